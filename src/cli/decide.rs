@@ -1,0 +1,97 @@
+//! `approve`, `reject` and `resume`: continuing a stored run. They print what `run` prints.
+
+use clap::Args;
+
+use super::exit::Exit;
+use super::options::{LimitOptions, StoreOptions};
+use super::present::Presentation;
+use crate::failure::Failure;
+use crate::os;
+use crate::run::{Decision, Status};
+use crate::runner::{self, Paused, Waiting};
+
+#[derive(Args)]
+struct Verdict {
+    /// The waiting call, as `approvals` lists it
+    id: String,
+    /// Why; on a rejection the model is told
+    #[arg(long)]
+    reason: Option<String>,
+    /// Who decides, for the record [default: your user name]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    #[command(flatten)]
+    presentation: Presentation,
+}
+
+impl Verdict {
+    async fn give(self, approved: bool, store: &StoreOptions) -> Result<Exit, Failure> {
+        let prepare = async {
+            let waiting = Waiting::claim(&store.required().await?, &self.id).await?;
+            let runner = waiting.paused.runner().await?;
+            let decision = Decision {
+                approved,
+                reason: self.reason,
+                by: self.by.unwrap_or_else(os::user_name),
+                time: runner::now(),
+            };
+            waiting.decide(&runner, decision).map(|run| (runner, run))
+        };
+        self.presentation.follow(store, prepare.await).await
+    }
+}
+
+/// Let a waiting call run, and continue its run
+#[derive(Args)]
+#[command(after_help = "Example:\n  crumb-agents approve d1x4k7m2q9s5t0-8c3f6h")]
+pub(super) struct Approve {
+    #[command(flatten)]
+    verdict: Verdict,
+}
+
+impl Approve {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+        self.verdict.give(true, store).await
+    }
+}
+
+/// Refuse a waiting call, and continue its run
+#[derive(Args)]
+#[command(after_help = "Example:\n  crumb-agents reject d1x4k7m2q9s5t0-8c3f6h --reason \"Already refunded\"")]
+pub(super) struct Reject {
+    #[command(flatten)]
+    verdict: Verdict,
+}
+
+impl Reject {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+        self.verdict.give(false, store).await
+    }
+}
+
+/// Continue a run after a crash, a failure or a limit
+#[derive(Args)]
+#[command(after_help = "Example:\n  crumb-agents resume d1x4k7m2q9s5t0 --max-turns 20")]
+pub(super) struct Resume {
+    /// The run, as `runs` lists it
+    run: String,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+impl Resume {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+        let paused = async { Paused::claim(&store.required().await?, &self.run).await }.await;
+        if let Some(done) = paused.as_ref().ok().filter(|paused| paused.state.status() == Status::Completed) {
+            return Ok(self.presentation.finish(&self.presentation.terminal(), store, &done.state.report()));
+        }
+        let prepare = async {
+            let paused = paused?;
+            let runner = paused.runner().await?;
+            paused.resume(&runner, self.limits.limits()).map(|run| (runner, run))
+        };
+        self.presentation.follow(store, prepare.await).await
+    }
+}

@@ -1,0 +1,103 @@
+//! The command line: one file for each family of commands.
+
+mod decide;
+mod exit;
+mod mcp;
+mod options;
+mod present;
+mod records;
+mod run;
+mod trace;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::exit::Exit;
+use crate::failure::{Failure, Kind};
+use crate::render::output;
+use crate::run::Report;
+
+/// Run, test and trust teams of LLM agents defined in YAML
+#[derive(Parser)]
+#[command(name = "crumb-agents", version, max_term_width = 110)]
+#[command(after_help = "Example:\n  crumb-agents run triage.yaml \"Where is order A1001?\"")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    store: options::StoreOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Chat(run::Chat),
+    Approvals(records::Approvals),
+    Approve(decide::Approve),
+    Reject(decide::Reject),
+    Resume(decide::Resume),
+    Runs(records::Runs),
+    Trace(trace::Trace),
+    Sessions(records::Sessions),
+    Mcp(mcp::Mcp),
+}
+
+impl Command {
+    async fn execute(self, store: &options::StoreOptions) -> Result<Exit, Failure> {
+        match self {
+            Self::Run(command) => command.execute(store).await,
+            Self::Chat(command) => command.execute(store).await,
+            Self::Approvals(command) => command.execute(store).await,
+            Self::Approve(command) => command.execute(store).await,
+            Self::Reject(command) => command.execute(store).await,
+            Self::Resume(command) => command.execute(store).await,
+            Self::Runs(command) => command.execute(store).await,
+            Self::Trace(command) => command.execute(store).await,
+            Self::Sessions(command) => command.execute(store).await,
+            Self::Mcp(command) => command.execute().await,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_usage(&error),
+    };
+    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let exit = runtime.block_on(async {
+                let exit = cli.command.execute(&cli.store).await;
+                cli.store.close().await;
+                exit
+            });
+            // A thread may still be waiting for input that will never come.
+            runtime.shutdown_background();
+            exit
+        }
+        Err(error) => Err(Kind::Tool.because(format!("cannot start: {error}"))),
+    };
+    let exit = exit.unwrap_or_else(|failure| {
+        output::error(&failure.message);
+        Exit::of_failure(&failure)
+    });
+    if output::write_failed() && exit == Exit::Completed { Exit::Failed } else { exit }.into()
+}
+
+/// `--json` prints one object however a run ends, even if it ends here.
+fn refuse_usage(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return Exit::Completed.into();
+    }
+    if std::env::args_os().any(|argument| argument == "--json") {
+        output::json(&Report::from(Kind::Usage.because(error.to_string().trim_start_matches("error: ").trim_end())));
+    }
+    Exit::Invalid.into()
+}
+
+/// Ends on Ctrl-C, or when the system asks the program to stop.
+fn stop_requested() -> Result<impl Future<Output = ()>, Failure> {
+    crate::os::stop_requested().map_err(|error| Kind::Tool.because(format!("cannot listen for signals: {error}")))
+}

@@ -1,0 +1,123 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::{Map, Value};
+use tokio::sync::OnceCell;
+
+use crate::failure::{Failure, Kind};
+use crate::runner::Runner;
+use crate::store::{self, Store};
+use crate::team::{Limits, Options};
+
+#[derive(Args)]
+#[command(next_help_heading = "Store")]
+pub(super) struct StoreOptions {
+    /// The SQLite file that keeps runs [default: a private file in your state folder]
+    #[arg(long, global = true, env = "CRUMB_STORE", hide_env_values = true, value_name = "FILE")]
+    store: Option<String>,
+    /// Keep nothing: no trace, no session, no pause to come back to
+    #[arg(long, global = true)]
+    no_store: bool,
+    #[arg(skip)]
+    opened: OnceCell<Arc<dyn Store>>,
+}
+
+impl StoreOptions {
+    fn location(&self) -> Option<&str> {
+        self.store.as_deref().filter(|location| !location.is_empty())
+    }
+
+    /// The store, unless the user wants none.
+    pub async fn optional(&self) -> Result<Option<Arc<dyn Store>>, Failure> {
+        if self.no_store { Ok(None) } else { self.required().await.map(Some) }
+    }
+
+    pub async fn required(&self) -> Result<Arc<dyn Store>, Failure> {
+        if self.no_store {
+            return Err(Kind::Usage.because("this needs the store; leave out --no-store"));
+        }
+        self.opened.get_or_try_init(|| store::open(self.location())).await.cloned()
+    }
+
+    pub async fn close(&self) {
+        if let Some(store) = self.opened.get() {
+            store.close().await;
+        }
+    }
+
+    /// A command that reaches this same store from any folder. Nothing, if no store keeps the run.
+    pub fn command(&self, arguments: &str) -> Option<String> {
+        let path = self.location().and_then(|location| std::path::absolute(location).ok());
+        let flag = path.map(|path| format!(" --store {}", quoted(&path.display().to_string())));
+        (!self.no_store).then(|| format!("crumb-agents {arguments}{}", flag.unwrap_or_default()))
+    }
+}
+
+/// One word for a shell.
+pub(super) fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
+}
+
+#[derive(Args)]
+pub(super) struct TeamOptions {
+    /// The team file
+    pub team: PathBuf,
+    /// Give every agent this model, as provider/name
+    #[arg(long)]
+    model: Option<String>,
+    /// Let a script stand in for the model; tools, servers and handoffs stay real
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// Set one of the team's vars
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    vars: Vec<(String, String)>,
+    /// Do not read the team's .env file
+    #[arg(long)]
+    no_env: bool,
+}
+
+fn name_and_value(written: &str) -> Result<(String, String), &'static str> {
+    written.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+impl TeamOptions {
+    pub fn options(&self) -> Options {
+        Options { model: self.model.clone(), script: self.script.clone(), no_env: self.no_env, ..Options::default() }
+    }
+
+    pub async fn runner(&self, store: &StoreOptions) -> Result<Arc<Runner>, Failure> {
+        Runner::load(&self.team, self.options(), store.optional().await?)
+    }
+
+    pub fn vars(&self) -> Map<String, Value> {
+        self.vars.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits, over the team's own")]
+pub(super) struct LimitOptions {
+    /// Model requests in the conversation, across handoffs
+    #[arg(long, value_name = "N")]
+    max_turns: Option<u64>,
+    /// Model requests in the whole run
+    #[arg(long, value_name = "N")]
+    max_requests: Option<u64>,
+    /// Tokens in the whole run
+    #[arg(long, value_name = "N")]
+    max_total_tokens: Option<u64>,
+    /// Working time of the whole run, such as 90s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+impl LimitOptions {
+    pub fn limits(&self) -> Limits {
+        let Self { max_turns, max_requests, max_total_tokens, timeout } = *self;
+        Limits { max_turns, max_requests, max_total_tokens, timeout, ..Limits::default() }
+    }
+}

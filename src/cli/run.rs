@@ -1,0 +1,85 @@
+//! `run` and `chat`: talking to a team.
+
+use std::io::IsTerminal;
+
+use clap::Args;
+
+use super::exit::Exit;
+use super::options::{LimitOptions, StoreOptions, TeamOptions};
+use super::present::{Presentation, what_next};
+use crate::failure::{Failure, Kind};
+use crate::runner::Request;
+use crate::{chat, text};
+
+#[derive(Args)]
+struct Conversation {
+    /// Continue this conversation, or begin it
+    #[arg(long, value_name = "NAME", conflicts_with = "no_store", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    session: Option<String>,
+    /// Give the message to this agent
+    #[arg(long)]
+    agent: Option<String>,
+}
+
+/// Send one message to a team
+#[derive(Args)]
+#[command(after_help = "Example:\n  crumb-agents run triage.yaml \"Where is order A1001?\" --expect-agent Delivery")]
+pub(super) struct Run {
+    #[command(flatten)]
+    team: TeamOptions,
+    /// What to say; read from stdin when absent or -
+    message: Option<String>,
+    #[command(flatten)]
+    conversation: Conversation,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+impl Run {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+        let prepare = async {
+            let runner = self.team.runner(store).await?;
+            let Conversation { session, agent } = self.conversation;
+            let (message, vars, limits) = (message(self.message)?.into(), self.team.vars(), self.limits.limits());
+            let run = runner.start(Request { message, session, agent, vars, limits, earlier: None }).await?;
+            Ok((runner, run))
+        };
+        self.presentation.follow(store, prepare.await).await
+    }
+}
+
+fn message(given: Option<String>) -> Result<String, Failure> {
+    match given {
+        Some(message) if message != "-" => Ok(message),
+        None if std::io::stdin().is_terminal() => {
+            Err(Kind::Usage.because("give a message, pipe one in, or use `crumb-agents chat`"))
+        }
+        _ => match text::read_all(std::io::stdin().lock()) {
+            Ok(piped) => Ok(piped.trim_end().into()),
+            Err(error) => Err(Kind::Usage.because(format!("cannot read the message from stdin: {error}"))),
+        },
+    }
+}
+
+/// Talk to a team, and see who answers and each step
+#[derive(Args)]
+#[command(after_help = "Example:\n  crumb-agents chat triage.yaml --session maya")]
+pub(super) struct Chat {
+    #[command(flatten)]
+    team: TeamOptions,
+    #[command(flatten)]
+    conversation: Conversation,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+impl Chat {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+        let Conversation { session, agent } = self.conversation;
+        let settings = chat::Settings { session, agent, vars: self.team.vars(), limits: self.limits.limits() };
+        let worst = chat::chat(self.team.runner(store).await?, settings, &|report| what_next(store, report)).await?;
+        Ok(worst.into())
+    }
+}

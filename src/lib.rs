@@ -1,0 +1,34 @@
+//! Run, test and trust teams of LLM agents defined in YAML.
+//!
+//! Load a team into a [`Runner`](runner::Runner), start a run and drive it; `examples/library.rs`
+//! does that in a dozen lines. The modules below are listed in layers, and imports point down only.
+
+// Front ends: they start runs and consume events.
+pub mod chat;
+pub mod cli;
+pub mod serve;
+
+// Events, as a terminal or JSON shows them.
+pub mod render;
+
+// The only loop.
+pub mod runner;
+
+// The outside world.
+pub mod model;
+pub mod store;
+pub mod tool;
+
+// Events, the state folded from them, and what comes next.
+pub mod run;
+
+// From YAML to a resolved graph.
+pub mod team;
+pub mod yaml;
+
+// Plumbing.
+pub mod failure;
+mod net;
+mod os;
+mod sync;
+mod text;

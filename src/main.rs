@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    crumb_agents::cli::main()
+}

@@ -1,0 +1,188 @@
+//! Assembles a Chat Completions stream, however the server cuts and labels its pieces.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::model::trouble::{Nature, Trouble};
+use crate::model::{Reader, count, list, request};
+use crate::run::{AgentMessage, Call, Ending, Raw, Reply, Usage};
+use crate::team::as_text;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Value,
+    x_groq: Value,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Choice {
+    delta: Option<Delta>,
+    finish_reason: Option<String>,
+    error: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta {
+    content: Value,
+    refusal: Option<String>,
+    tool_calls: Option<Vec<CallDelta>>,
+    reasoning_content: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CallDelta {
+    index: Option<u64>,
+    id: Option<String>,
+    function: Option<FunctionDelta>,
+    extra_content: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FunctionDelta {
+    name: Option<String>,
+    arguments: Value,
+}
+
+struct OpenCall {
+    index: Option<u64>,
+    call: Call,
+    extra_content: Value,
+}
+
+#[derive(Default)]
+pub(super) struct ChatReader {
+    text: String,
+    refusal: String,
+    calls: Vec<OpenCall>,
+    reasoning: Option<String>,
+    reasoning_details: Vec<Value>,
+    finish_reason: Option<String>,
+    usage: Usage,
+    done: bool,
+}
+
+impl Reader for ChatReader {
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<bool, Trouble> {
+        if data.trim() == "[DONE]" {
+            self.done = true;
+            return Ok(true);
+        }
+        let chunk: Chunk = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
+        let choice = chunk.choices.into_iter().flatten().next().unwrap_or_default();
+        if let Some(error) = [&chunk.error, &choice.error].into_iter().find(|error| !error.is_null()) {
+            return Err(Trouble::in_stream(&json!({"error": error})));
+        }
+        if let Some(usage) = [&chunk.usage, &chunk.x_groq["usage"]].into_iter().find(|usage| usage.is_object()) {
+            self.usage = usage_of(usage);
+        }
+        if let Some(delta) = choice.delta {
+            self.delta(delta, on_text);
+        }
+        match choice.finish_reason.filter(|reason| !reason.is_empty()) {
+            Some(reason) if reason == "error" => {
+                return Err(Trouble::new(Nature::Passing, "ended its reply with an error"));
+            }
+            Some(reason) => self.finish_reason = Some(reason),
+            None => {}
+        }
+        Ok(false)
+    }
+
+    fn finish(self: Box<Self>) -> Option<Reply> {
+        let ending = match self.finish_reason.as_deref() {
+            None if !self.done => return None,
+            _ if !self.refusal.is_empty() => Ending::Refused(self.refusal),
+            Some("content_filter") => Ending::Refused("the provider's content filter stopped it".into()),
+            Some("length" | "model_length" | "max_tokens") => Ending::CutOff("it reached the token limit".into()),
+            _ => Ending::Complete,
+        };
+        let (calls, extras): (Vec<_>, Vec<_>) =
+            self.calls.into_iter().map(|open| (open.call, open.extra_content)).unzip();
+        let opaque = request::fields([
+            ("reasoning_content", self.reasoning.into()),
+            ("reasoning_details", Some(self.reasoning_details).filter(|details| !details.is_empty()).into()),
+            ("extra_content", Some(extras).filter(|extras| !extras.iter().all(Value::is_null)).into()),
+        ]);
+        let raw = (!opaque.is_empty()).then(|| Raw { origin: String::new(), items: vec![opaque.into()] });
+        let message = AgentMessage { text: self.text, calls, raw, ..AgentMessage::default() };
+        Some(Reply { message: message.into(), ending, usage: self.usage, ..Reply::default() })
+    }
+}
+
+impl ChatReader {
+    fn delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) {
+        // Mistral's reasoning models send a list of parts.
+        let parts = list(&delta.content).iter().filter_map(|part| part["text"].as_str());
+        for text in delta.content.as_str().into_iter().chain(parts) {
+            on_text(text);
+            self.text.push_str(text);
+        }
+        self.refusal.extend(delta.refusal);
+        if let Some(more) = delta.reasoning_content {
+            self.reasoning.get_or_insert_default().push_str(&more);
+        }
+        self.reasoning_details.extend(delta.reasoning_details.into_iter().flatten());
+        delta.tool_calls.into_iter().flatten().for_each(|call| self.call_delta(call));
+    }
+
+    fn call_delta(&mut self, delta: CallDelta) {
+        let FunctionDelta { name, arguments } = delta.function.unwrap_or_default();
+        let (id, name) = (delta.id.unwrap_or_default(), name.unwrap_or_default());
+        let arguments = if arguments.is_null() { String::new() } else { as_text(arguments) };
+        let position = self.continued_call(delta.index, &id, &name, &arguments).unwrap_or_else(|| {
+            self.calls.push(OpenCall {
+                index: delta.index,
+                call: Call { id, ..Call::default() },
+                extra_content: Value::Null,
+            });
+            self.calls.len() - 1
+        });
+        let open = &mut self.calls[position];
+        if open.call.name != name {
+            open.call.name.push_str(&name);
+        }
+        open.call.arguments.push_str(&arguments);
+        if !delta.extra_content.is_null() {
+            open.extra_content = delta.extra_content;
+        }
+    }
+
+    /// Which call a piece belongs to. Nothing, if it opens a new one.
+    fn continued_call(&self, index: Option<u64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
+        let same_index = |open: &OpenCall| index.is_none() || open.index == index;
+        let position =
+            match self.calls.iter().rposition(|open| same_index(open) && (id.is_empty() || open.call.id == id)) {
+                None if id.is_empty() && name.is_empty() => self.calls.len().checked_sub(1)?,
+                found => found?,
+            };
+        let call = &self.calls[position].call;
+        let is_whole =
+            || call.arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        let only_repeats_name = name == call.name && arguments.is_empty() && !id.is_empty();
+        (name.is_empty() || only_repeats_name || !is_whole()).then_some(position)
+    }
+}
+
+fn usage_of(usage: &Value) -> Usage {
+    let (input_tokens, written) = (count(&usage["prompt_tokens"]), count(&usage["completion_tokens"]));
+    // Gemini counts its thinking in the total alone.
+    let output_tokens = written.max(count(&usage["total_tokens"]).saturating_sub(input_tokens));
+    Usage {
+        input_tokens,
+        output_tokens,
+        cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"])
+            .max(count(&usage["prompt_cache_hit_tokens"])),
+        reasoning_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"]).max(output_tokens - written),
+        cost_usd: usage["cost"].as_f64(),
+        ..Usage::default()
+    }
+}

@@ -1,0 +1,177 @@
+//! One request over HTTP, with its retries. All wires share it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use bytes::Bytes;
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{StatusCode, Url};
+
+use super::stream::{self, unless_silent};
+use super::trouble::{Nature, Trouble};
+use super::{Progress, Sink, Transcript, wire};
+use crate::failure::Kind;
+use crate::net::{self, Net};
+use crate::run::{Ask, Fault, Reply};
+use crate::team::{Api, Model, Provider};
+use crate::text;
+
+const MAX_ERROR_BODY: usize = 64 << 10;
+
+/// The real models.
+pub struct Models {
+    net: Arc<Net>,
+}
+
+impl Models {
+    pub fn new(net: Arc<Net>) -> Self {
+        Self { net }
+    }
+
+    /// Finds what would make every request to `provider` fail.
+    pub fn check(provider: &Provider) -> Result<(), String> {
+        endpoint(provider).and(headers(provider)).map(drop)
+    }
+
+    pub fn ask(
+        &self,
+        ask: &Ask,
+        transcript: &mut Transcript,
+        sink: Sink,
+    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+        let Model { provider, name, .. } = &**ask.model;
+        let origin = text::digest(
+            [&provider.base_url, provider.api_key.as_deref().unwrap_or(""), name, wire(provider.api).path()],
+            12,
+        );
+        let body = transcript.body(ask, &origin);
+        let exchange =
+            Exchange { net: self.net.clone(), model: ask.model.clone(), origin, sink, shows_text: ask.streams };
+        async move {
+            let body = body.map_err(|why| exchange.fault(&Trouble::new(Nature::Lasting, why), 0))?;
+            exchange.with_retries(body).await
+        }
+    }
+}
+
+struct Exchange {
+    net: Arc<Net>,
+    model: Arc<Model>,
+    origin: String,
+    sink: Sink,
+    shows_text: bool,
+}
+
+impl Exchange {
+    async fn with_retries(&self, body: Bytes) -> Result<Reply, Fault> {
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_delay(Duration::from_secs(8));
+        let mut delays = backoff.with_max_times(self.model.provider.retries).build();
+        let mut requests = 0;
+        loop {
+            requests += 1;
+            let trouble = match self.attempt(body.clone()).await {
+                Ok(reply) => return Ok(self.signed(reply, requests, body.len())),
+                Err(trouble) => trouble,
+            };
+            let Some(delay) = delays.next().filter(|_| matches!(trouble.nature, Nature::Passing | Nature::RateLimit))
+            else {
+                return Err(self.fault(&trouble, requests));
+            };
+            let wait = trouble.wait.unwrap_or_else(|| delay.mul_f64(0.75 + fastrand::f64() / 4.0));
+            (self.sink)(Progress::Retry { why: &format!("{} {}", self.model.label(), trouble.message), wait });
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    async fn attempt(&self, body: Bytes) -> Result<Reply, Trouble> {
+        let provider = &self.model.provider;
+        let lasting = |why: String| Trouble::new(Nature::Lasting, why);
+        let url = endpoint(provider).map_err(lasting)?;
+        let request =
+            self.net.client(&url).map_err(lasting)?.post(url).headers(headers(provider).map_err(lasting)?).body(body);
+        let response = unless_silent(provider.idle_timeout, request.send()).await?.map_err(|error| {
+            let address = error.url().map(net::shown).unwrap_or_default();
+            Trouble::new(
+                Nature::Passing,
+                format!("cannot be reached at {address}: {}", text::with_causes(&error.without_url())),
+            )
+        })?;
+        if response.status().is_success() {
+            return stream::read(response, provider.idle_timeout, wire(provider.api).reader(), &|text| self.show(text))
+                .await;
+        }
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = unless_silent(provider.idle_timeout, net::body_start(response, MAX_ERROR_BODY)).await?;
+        Err(Trouble::of_response(status, &headers, &body))
+    }
+
+    fn show(&self, text: &str) {
+        if self.shows_text && !text.is_empty() {
+            (self.sink)(Progress::Text(text));
+        }
+    }
+
+    /// Adds what the wire does not know: who wrote the reply and what it cost.
+    fn signed(&self, mut reply: Reply, requests: u64, sent: usize) -> Reply {
+        let (message, usage) = (Arc::make_mut(&mut reply.message), &mut reply.usage);
+        message.model = self.model.label();
+        message.raw.iter_mut().for_each(|raw| raw.origin.clone_from(&self.origin));
+        usage.requests = requests;
+        if usage.total_tokens() == 0 {
+            let written = message.text.len() + message.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+            usage.estimated_tokens = ((sent + written) / 4) as u64;
+        }
+        reply
+    }
+
+    fn fault(&self, trouble: &Trouble, requests: u64) -> Fault {
+        let provider = &self.model.provider;
+        let mut message = format!("{} {}", self.model.label(), trouble.message);
+        if requests > 1 {
+            message += &format!(" (tried {requests} times)");
+        }
+        let lacks_endpoint = [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED];
+        match trouble.status {
+            Some(status) if provider.api == Api::Responses && lacks_endpoint.contains(&status) => {
+                message += &format!(
+                    "\nIf this server has no Responses API, choose Chat Completions in the team file:\n  providers:\n    {}: {{api: chat}}",
+                    provider.name
+                );
+            }
+            Some(StatusCode::UNAUTHORIZED) => {
+                message += &format!("\nCheck the key of the provider `{}`.", provider.name)
+            }
+            Some(status) if status.is_redirection() => {
+                message += "\nA key never follows a redirect: set `base_url` to the new address."
+            }
+            _ => {}
+        }
+        Fault { failure: Kind::Provider.because(message), requests }
+    }
+}
+
+fn endpoint(provider: &Provider) -> Result<Url, String> {
+    let mut url = net::url(&provider.base_url)?;
+    url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), wire(provider.api).path()));
+    Ok(url)
+}
+
+fn headers(provider: &Provider) -> Result<HeaderMap, String> {
+    let key = provider.api_key.as_ref().map(|key| match provider.quirks.key_header {
+        Some(name) => (name.to_owned(), key.clone()),
+        None => (AUTHORIZATION.to_string(), format!("Bearer {key}")),
+    });
+    let mut headers = HeaderMap::from_iter([
+        (CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        (ACCEPT, HeaderValue::from_static("text/event-stream")),
+    ]);
+    for (name, value) in key.iter().chain(&provider.headers) {
+        let illegal = || format!("the header `{name}` holds a character that HTTP does not allow");
+        let mut value = HeaderValue::from_str(value).map_err(|_| illegal())?;
+        value.set_sensitive(true);
+        headers.insert(HeaderName::from_bytes(name.as_bytes()).map_err(|_| illegal())?, value);
+    }
+    Ok(headers)
+}

@@ -1,0 +1,93 @@
+//! Models: one wire a file, the HTTP exchange that they share, and the script that stands in for them.
+
+mod chat;
+mod exchange;
+mod request;
+mod responses;
+pub mod script;
+mod stream;
+mod strict;
+mod trouble;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+pub use exchange::Models;
+pub use request::Transcript;
+pub use script::Script;
+
+use self::request::{JsonList, Recipient};
+use self::trouble::Trouble;
+use crate::run::{Brief, Message, Reply};
+use crate::team::{Api, Model};
+
+/// What a request tells the display before it is over.
+pub enum Progress<'a> {
+    Text(&'a str),
+    /// The text so far is void.
+    Retry {
+        why: &'a str,
+        wait: Duration,
+    },
+}
+
+pub type Sink = Arc<dyn Fn(Progress) + Send + Sync>;
+
+/// One API. Implementers turn neutral messages into its requests, and its stream into a neutral reply.
+trait Wire: Sync {
+    /// What follows the provider's base URL.
+    fn path(&self) -> &'static str;
+
+    /// The field that holds the conversation.
+    fn history_field(&self) -> &'static str;
+
+    /// The request's fields, other than its tools and its conversation.
+    fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value>;
+
+    fn tools(&self, model: &Model, brief: &Brief, out: &mut JsonList);
+
+    /// What goes before the conversation, in the same list.
+    fn preamble(&self, _brief: &Brief, _out: &mut JsonList) {}
+
+    /// Must write the same bytes for the same message in every request, so that caches hit.
+    /// Fails if the message holds something that this API cannot carry.
+    fn message(
+        &self,
+        to: &Recipient,
+        previous: Option<&Message>,
+        message: &Message,
+        out: &mut JsonList,
+    ) -> Result<(), String>;
+
+    fn reader(&self) -> Box<dyn Reader>;
+}
+
+/// Assembles one streamed reply. What it does not know, it skips.
+trait Reader: Send {
+    /// Takes one event's data. Gives true once nothing more is needed.
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<bool, Trouble>;
+
+    /// Nothing, unless the stream came to a proper end.
+    fn finish(self: Box<Self>) -> Option<Reply>;
+}
+
+fn wire(api: Api) -> &'static dyn Wire {
+    match api {
+        Api::Responses => &responses::Responses,
+        Api::Chat => &chat::Chat,
+    }
+}
+
+fn string(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0)
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

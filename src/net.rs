@@ -1,0 +1,67 @@
+//! HTTP clients, built only when needed: loading the system's certificates takes longer than a whole run.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use reqwest::{Client, ClientBuilder, Url, redirect};
+
+use crate::text;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Shares connections between all runs. No client follows a redirect, so a key goes only where it was sent.
+#[derive(Default)]
+pub struct Net {
+    clients: [[OnceLock<Result<Client, String>>; 2]; 2],
+}
+
+impl Net {
+    pub fn client(&self, url: &Url) -> Result<&Client, String> {
+        let (secure, local) = (url.scheme() == "https", is_loopback(url));
+        let client = self.clients[usize::from(secure)][usize::from(local)].get_or_init(|| {
+            let builder = if secure { builder() } else { builder().tls_certs_only([]) };
+            let builder = if local { builder.no_proxy() } else { builder };
+            builder.build().map_err(|error| text::with_causes(&error))
+        });
+        client.as_ref().map_err(Clone::clone)
+    }
+}
+
+pub fn builder() -> ClientBuilder {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs nothing more than a C compiler")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder()
+        .user_agent(concat!("crumb-agents/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or("").trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
+/// Parses an address that must be `http` or `https`.
+pub fn url(written: &str) -> Result<Url, String> {
+    let url = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| {
+        format!("`{}` is not an address that begins with http:// or https://", text::excerpt(written, 100))
+    })
+}
+
+/// An address without the parts that may hold a credential.
+pub fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// The first `limit` bytes of a response, or as many as arrive.
+pub async fn body_start(mut response: reqwest::Response, limit: usize) -> String {
+    let mut body = Vec::new();
+    while body.len() < limit
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    body.truncate(limit);
+    String::from_utf8_lossy(&body).into_owned()
+}

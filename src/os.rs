@@ -1,0 +1,101 @@
+//! Everything that depends on Unix: process groups, file modes and locks.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, User, geteuid};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub const SHELL: &str = "/bin/sh";
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Options that create a file which only its owner can read.
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+/// Whether a file belongs to this user, or to root, who could do anything anyway.
+pub fn is_trusted(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| [geteuid().as_raw(), 0].contains(&file.uid()))
+}
+
+pub fn user_name() -> String {
+    User::from_uid(geteuid()).ok().flatten().map_or_else(|| format!("uid {}", geteuid()), |user| user.name)
+}
+
+/// Takes or releases one byte of `file`; false if another process has it.
+/// Such a lock dies with its process, and no child inherits it.
+pub fn lock_byte(file: &File, offset: i64, held: bool) -> io::Result<bool> {
+    match fcntl(file, FcntlArg::F_SETLK(&byte_lock(offset, held))) {
+        Ok(_) => Ok(true),
+        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Whether another process has that byte.
+pub fn is_byte_locked(file: &File, offset: i64) -> io::Result<bool> {
+    let mut lock = byte_lock(offset, true);
+    fcntl(file, FcntlArg::F_GETLK(&mut lock))?;
+    Ok(lock.l_type != byte_lock(offset, false).l_type)
+}
+
+fn byte_lock(offset: i64, held: bool) -> libc::flock {
+    let kind = if held { libc::F_WRLCK } else { libc::F_UNLCK };
+    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: offset, l_len: 1, l_pid: 0 }
+}
+
+/// Each conversation in flight holds a socket, and the usual soft limit is 1,024.
+pub fn allow_many_files() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most.min(1 << 16), most);
+    }
+}
+
+/// Starts listening at once, and ends when the user or the system asks the program to stop.
+pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    })
+}
+
+pub fn in_own_group(command: &mut tokio::process::Command) {
+    command.process_group(0);
+}
+
+pub fn kill_group(leader: u32) {
+    let _ = killpg(Pid::from_raw(leader.cast_signed()), Signal::SIGKILL);
+}
+
+pub fn kill_process(id: u32) {
+    let _ = kill(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
+}
+
+/// The living processes that were started with `wanted`, a `NAME=value`. Empty where there is no `/proc`.
+pub fn processes_with(wanted: &str) -> Vec<u32> {
+    let has_it = |id: &u32| {
+        let environment = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|entry| entry == wanted.as_bytes())
+    };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(has_it).collect()
+}

@@ -1,0 +1,191 @@
+//! The journal's vocabulary. These types are stored, so a change to them is a change of the store's format.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Fault, Id, Listing, Message, Output, Reply, UserMessage, is_default};
+use crate::failure::Failure;
+use crate::team::Limits;
+
+/// An event, after the milliseconds of work that the run had done by then. A pause does not count.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry(pub u64, pub Event);
+
+/// Something that happened. An `id` places it in its frame.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Started(Arc<Start>),
+    /// Another process took the run up. What had begun and not finished was interrupted.
+    Resumed {
+        limits: Limits,
+    },
+    Listed {
+        server: String,
+        listing: Arc<Listing>,
+    },
+    /// A nested conversation begins, with or without its parent's history.
+    Opened {
+        frame: Id,
+        agent: String,
+        message: String,
+        inherits: bool,
+    },
+    /// A guardrail's verdict: a reason means that it tripped.
+    Judged {
+        id: Id,
+        name: String,
+        reason: Option<String>,
+    },
+    /// The frame's message has passed its guardrails, and joins the conversation.
+    Admitted {
+        frame: Id,
+    },
+    /// `hidden` are the tools whose `when` did not hold.
+    Replied {
+        id: Id,
+        reply: Reply,
+        ms: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        hidden: Vec<String>,
+    },
+    Faulted {
+        id: Id,
+        model: String,
+        fault: Fault,
+        ms: u64,
+    },
+    /// An answer was not accepted, and the agent is told why.
+    Corrected {
+        frame: Id,
+        message: String,
+        bad_format: bool,
+    },
+    /// A call has its final arguments. With a `gate`, it waits for a person, who is given that reason.
+    Called {
+        id: Id,
+        tool: String,
+        args: Arc<Value>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        gate: Option<String>,
+    },
+    Asked {
+        id: Id,
+        pending: Pending,
+    },
+    Decided {
+        id: Id,
+        decision: Decision,
+    },
+    /// Work outside the runner is about to begin. Its processes carry `mark`.
+    Began {
+        id: Id,
+        mark: String,
+    },
+    Finished {
+        id: Id,
+        outcome: Outcome,
+    },
+    Returned {
+        id: Id,
+        index: usize,
+        output: Output,
+    },
+    /// `view` is what the handoff's filter left of the conversation.
+    HandedOff {
+        frame: Id,
+        to: String,
+        view: Option<Vec<Message>>,
+    },
+    Closed {
+        frame: Id,
+        result: Result<Value, Failure>,
+    },
+    /// The run completed, paused or failed.
+    Stopped {
+        failure: Option<Failure>,
+    },
+}
+
+impl Event {
+    /// Whether the journal must reach the disk before the run goes on.
+    pub fn must_be_durable(&self) -> bool {
+        match self {
+            Self::Began { .. } | Self::Asked { .. } | Self::Decided { .. } => true,
+            Self::Started(_)
+            | Self::Resumed { .. }
+            | Self::Listed { .. }
+            | Self::Opened { .. }
+            | Self::Judged { .. }
+            | Self::Admitted { .. }
+            | Self::Replied { .. }
+            | Self::Faulted { .. }
+            | Self::Corrected { .. }
+            | Self::Called { .. }
+            | Self::Finished { .. }
+            | Self::Returned { .. }
+            | Self::HandedOff { .. }
+            | Self::Closed { .. }
+            | Self::Stopped { .. } => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub run: String,
+    /// Milliseconds since 1970.
+    pub time: u64,
+    pub team: PathBuf,
+    /// The hash under which the store keeps the team's files.
+    pub definition: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<String>,
+    pub agent: String,
+    pub message: Arc<UserMessage>,
+    pub vars: Value,
+    /// Limits given with the request, over the team's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    /// A hash of each environment variable that says where a call goes.
+    pub places: BTreeMap<String, String>,
+}
+
+/// A call that waits for a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub agent: String,
+    pub tool: String,
+    pub args: Arc<Value>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub approved: bool,
+    pub reason: Option<String>,
+    pub by: String,
+    /// Milliseconds since 1970.
+    pub time: u64,
+}
+
+/// How one attempt at outside work ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done(Output),
+    /// It failed, and trying again may help.
+    Failed(String),
+    /// It failed, and would fail again.
+    Rejected(String),
+    /// It timed out or lost its connection, so it may have taken effect.
+    Unknown(String),
+    /// The runner died while it ran.
+    Interrupted,
+}

@@ -1,0 +1,27 @@
+//! A run as data: a journal of [`Event`]s, the [`State`] folded from them, and the pure function
+//! [`plan`] that says what comes next. There is no I/O here and nothing async.
+
+mod event;
+mod fold;
+mod id;
+mod listing;
+mod message;
+mod plan;
+mod reply;
+mod report;
+mod state;
+pub mod view;
+
+pub use event::*;
+pub use id::Id;
+pub use listing::{ListedTool, Listing};
+pub use message::*;
+pub use plan::{Ask, Brief, Effect, Job, Offer, Plan, Target, Work, notifications, plan};
+pub use reply::*;
+pub use report::*;
+pub use state::{Frame, State};
+
+/// For `skip_serializing_if`: the journal leaves out what it can assume.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,113 @@
+//! Whether a call may run, and with which arguments: validate, bind, hooks, validate again, approval.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::brief::{self, Offer, Target};
+use super::call::ToolCall;
+use super::{Effect, Flow, Planner};
+use crate::run::state::Turn;
+use crate::run::{Event, Fate, Id};
+use crate::team::{Approval, Leniency, Tool};
+
+/// A call as conditions see it in `calls`.
+#[derive(Serialize)]
+pub(super) struct Seen<'a> {
+    tool: &'a str,
+    args: &'a Value,
+}
+
+impl<'a> Seen<'a> {
+    pub fn of(tool: &'a str, args: &'a Value) -> Self {
+        Self { tool, args }
+    }
+}
+
+/// Why a call will not run.
+pub(super) enum Refusal {
+    BadArguments(String),
+    Denied(String),
+}
+
+impl<'a> Planner<'a> {
+    /// Records the call with its final arguments, or says why it will not run.
+    pub(super) fn admit(&mut self, call: &ToolCall<'a>, turn: &Turn, offers: &[Offer<'a>]) -> Flow<Refusal> {
+        let args = match call.written.args().and_then(|args| self.prepare(call.tool, args)) {
+            Ok(args) => args,
+            Err(why) => return Ok(Refusal::BadArguments(why)),
+        };
+        let (args, asked) = match self.before_tool(call, args)? {
+            Ok(allowed) => allowed,
+            Err(why) => return Ok(Refusal::Denied(why)),
+        };
+        let gate = asked
+            .or_else(|| self.repeats_uncertain_call(call, &args))
+            .or_else(|| self.needs_approval(call, &args, turn, offers));
+        self.record(Event::Called { id: call.id.clone(), tool: call.written.name.clone(), args: args.into(), gate })
+    }
+
+    /// Validates what the model may set, then adds what it may not.
+    pub(super) fn prepare(&self, tool: &Tool, mut args: Value) -> Result<Value, String> {
+        if let Some(fields) = args.as_object_mut() {
+            fields.retain(|name, _| !tool.bind.iter().any(|(bound, _)| bound == name));
+        }
+        let mut args = tool
+            .signature
+            .parameters
+            .accept(args, Leniency::Convert)
+            .map_err(|why| format!("invalid arguments: {why}"))?;
+        for (name, value) in &tool.bind {
+            args[name] =
+                value.value(&self.scope()).map_err(|why| format!("the bound argument `{name}` has no value: {why}"))?;
+        }
+        Ok(args)
+    }
+
+    fn repeats_uncertain_call(&self, call: &ToolCall, args: &Value) -> Option<String> {
+        let mut uncertain = self.state.uncertain.iter().map(|&index| &self.state.calls[index]);
+        (!call.tool.idempotent && uncertain.any(|earlier| earlier.tool == call.written.name && *earlier.args == *args))
+            .then(|| "the same call was made earlier, and its outcome is unknown".into())
+    }
+
+    fn needs_approval(&self, call: &ToolCall, args: &Value, turn: &Turn, offers: &[Offer]) -> Option<String> {
+        let condition = match &call.tool.approval {
+            Approval::Never => return None,
+            Approval::Always => return Some("this tool always needs approval".into()),
+            Approval::When(condition) => condition,
+        };
+        let mut scope = self.scope().with("args", args);
+        if condition.reads_calls {
+            let earlier = self.state.calls.iter().filter(|earlier| earlier.fate != Some(Fate::Refused));
+            let siblings = self.unrecorded_siblings(call, turn, offers);
+            let calls = earlier.map(|earlier| Seen::of(&earlier.tool, &earlier.args));
+            let calls = calls.chain(self.recorded_in_this_pass().map(|(_, seen)| seen));
+            let calls = calls.chain(siblings.iter().map(|(tool, args)| Seen::of(tool, args)));
+            scope = scope.with("calls", &calls.chain([Seen::of(&call.written.name, args)]).collect::<Vec<_>>());
+        }
+        match condition.holds(&scope) {
+            Ok(holds) => holds.then(|| format!("needs approval when {}", condition.source)),
+            Err(why) => Some(format!("its approval condition cannot be evaluated: {why}")),
+        }
+    }
+
+    fn recorded_in_this_pass(&self) -> impl Iterator<Item = (&Id, Seen<'_>)> {
+        self.effects.iter().filter_map(|effect| match effect {
+            Effect::Record(Event::Called { id, tool, args, .. }) => Some((id, Seen::of(tool, args))),
+            _ => None,
+        })
+    }
+
+    fn unrecorded_siblings<'t>(&self, call: &ToolCall, turn: &'t Turn, offers: &[Offer]) -> Vec<(&'t str, Value)> {
+        let siblings = turn.message.calls.iter().enumerate().filter(|(index, sibling)| {
+            let id = turn.id.nth("c", index);
+            let is_recorded =
+                self.state.call(&id).is_some() || self.recorded_in_this_pass().any(|(other, _)| *other == id);
+            id != call.id && sibling.result.is_none() && !is_recorded
+        });
+        let prepared = siblings.filter_map(|(_, sibling)| {
+            let Target::Tool(tool) = brief::find(offers, &sibling.name)? else { return None };
+            Some((sibling.name.as_str(), self.prepare(tool, sibling.args().ok()?).ok()?))
+        });
+        prepared.collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! What an agent is told and offered in one request.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::{Effect, Flow, Halt, Here, Planner};
+use crate::run::Fate;
+use crate::run::listing::is_allowed;
+use crate::team::{Agent, Condition, Handoff, Schema, ServerUse, Signature, Tool, ToolChoice, ToolKind, names};
+use crate::text;
+use crate::yaml::{Problem, Problems};
+
+pub struct Brief<'a> {
+    pub agent: &'a Agent,
+    pub instructions: Cow<'a, str>,
+    pub offers: Vec<Offer<'a>>,
+    /// The tools and handoffs whose `when` does not hold.
+    pub hidden: Vec<String>,
+    pub tool_choice: Option<&'a ToolChoice>,
+    pub output: Option<&'a Schema>,
+    /// The agent has answered in the wrong format, and only has to put that right.
+    pub reformatting: bool,
+}
+
+/// A tool or a handoff, under the name that this agent knows it by.
+pub struct Offer<'a> {
+    pub name: Cow<'a, str>,
+    pub target: Target<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Tool(&'a Tool),
+    Handoff(&'a Handoff),
+}
+
+impl<'a> Offer<'a> {
+    fn of(target: Target<'a>) -> Self {
+        Self { name: target.signature().name.as_str().into(), target }
+    }
+}
+
+impl<'a> Target<'a> {
+    pub fn signature(self) -> &'a Signature {
+        match self {
+            Self::Tool(tool) => &tool.signature,
+            Self::Handoff(handoff) => &handoff.signature,
+        }
+    }
+
+    fn when(self) -> Option<&'a Condition> {
+        match self {
+            Self::Tool(tool) => tool.when.as_ref(),
+            Self::Handoff(handoff) => handoff.when.as_ref(),
+        }
+    }
+}
+
+pub(super) fn find<'a>(offers: &[Offer<'a>], name: &str) -> Option<Target<'a>> {
+    offers.iter().find(|offer| offer.name == name).map(|offer| offer.target)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn brief(&mut self, here: Here<'a>) -> Flow<Brief<'a>> {
+        let Here { agent, frame, terms, .. } = here;
+        let (mut offers, mut hidden) = (self.offers(agent, &[])?, Vec::new());
+        self.check_named_tools_exist(agent, &offers)?;
+        offers.retain(|offer| {
+            let shown = offer.target.when().is_none_or(|when| self.is_offered(when));
+            hidden.extend((!shown).then(|| offer.name.to_string()));
+            shown
+        });
+        let can_be_forced = |choice: &&ToolChoice| match choice {
+            ToolChoice::Tool(name) => find(&offers, name).is_some(),
+            _ => true,
+        };
+        let tool_choice = agent.settings.tool_choice.as_ref().filter(can_be_forced);
+        Ok(Brief {
+            agent,
+            instructions: self.instructions(agent)?,
+            tool_choice: tool_choice.filter(|_| !frame.have_called.contains(&agent.name)),
+            offers,
+            hidden,
+            output: agent.output.as_ref().or(terms.output),
+            reformatting: frame.format_corrections > 0 && frame.turn.is_none(),
+        })
+    }
+
+    fn instructions(&self, agent: &'a Agent) -> Flow<Cow<'a, str>> {
+        let Some(template) = &agent.instructions else { return Ok("".into()) };
+        if let Some(fixed) = template.constant() {
+            return Ok(fixed.into());
+        }
+        template.text(&self.scope()).map(Cow::Owned).map_err(|why| {
+            let message = format!("the instructions of {} cannot be filled in: {why}", agent.name);
+            Halt::Abort(Problem::new(&agent.span, message, "give the value with --var, or a `default`").into())
+        })
+    }
+
+    /// Only calls that succeeded can unlock a tool, and a condition that fails hides it.
+    fn is_offered(&self, when: &Condition) -> bool {
+        let mut scope = self.scope();
+        if when.reads_calls {
+            let succeeded = self.state.calls.iter().filter(|call| call.fate == Some(Fate::Succeeded));
+            scope = scope.with(
+                "calls",
+                &succeeded.map(|call| super::admission::Seen::of(&call.tool, &call.args)).collect::<Vec<_>>(),
+            );
+        }
+        when.holds(&scope).unwrap_or(false)
+    }
+
+    /// Everything that `agent` can call: its servers' tools, its own, then its handoffs.
+    pub(super) fn offers(&mut self, agent: &'a Agent, hidden: &[String]) -> Flow<Vec<Offer<'a>>> {
+        let served = self.together(&agent.servers, Self::served_tools)?;
+        let tools = served.into_iter().flatten().chain(agent.tools.iter().map(|tool| &**tool));
+        let mut offers: Vec<_> =
+            tools.map(Target::Tool).chain(agent.handoffs.iter().map(Target::Handoff)).map(Offer::of).collect();
+        if !agent.servers.is_empty() {
+            self.rename_clashes(&mut offers);
+        }
+        offers.retain(|offer| !hidden.iter().any(|name| *name == offer.name));
+        Ok(offers)
+    }
+
+    fn served_tools(&mut self, used: &'a ServerUse) -> Flow<Vec<&'a Tool>> {
+        let server = &self.team.servers[used.server.0];
+        let Some(listing) = self.state.listing(&server.name) else { return self.wait_for(Effect::List(server.id)) };
+        let mut problems = Problems::default();
+        listing.check_names(server, used.only.iter().flatten(), &mut problems);
+        let tools = problems.or(()).and_then(|()| listing.resolve(server)).map_err(Halt::Abort)?;
+        Ok(tools.iter().filter(|tool| is_allowed(tool.own_name(), used.only.as_deref())).collect())
+    }
+
+    /// A server's tool that shares its name with another takes the server's name in front, then a hash.
+    fn rename_clashes(&self, offers: &mut [Offer]) {
+        for hashed in [false, true] {
+            let mut uses = HashMap::<_, usize>::new();
+            offers.iter().for_each(|offer| *uses.entry(&offer.name).or_default() += 1);
+            let clashing: Vec<bool> = offers.iter().map(|offer| uses[&offer.name] > 1).collect();
+            for (offer, _) in offers.iter_mut().zip(clashing).filter(|(_, clashes)| *clashes) {
+                if let Target::Tool(Tool { kind: ToolKind::Served { server, name }, .. }) = offer.target {
+                    let full = format!("{}__{name}", self.team.servers[server.0].name);
+                    offer.name = if hashed { names::with_hash(&offer.name, &full) } else { names::legal(&full) }.into();
+                }
+            }
+        }
+    }
+
+    /// The loader could not check these names, as it did not know the servers' tools.
+    fn check_named_tools_exist(&self, agent: &Agent, offers: &[Offer]) -> Flow<()> {
+        let mut problems = Problems::default();
+        if !agent.servers.is_empty() {
+            let own_names = offers
+                .iter()
+                .filter_map(|offer| if let Target::Tool(tool) = offer.target { Some(tool.own_name()) } else { None });
+            let names = offers.iter().map(|offer| &*offer.name).chain(own_names);
+            for named in agent.named_tools().filter(|named| !names.clone().any(|name| named.matches(name))) {
+                problems.add(
+                    &named.span,
+                    format!("{} has no tool `{}`", agent.name, named.name),
+                    text::suggest(&named.name, names.clone()),
+                );
+            }
+            self.check_team_hooks_match(&mut problems);
+        }
+        problems.or(()).map_err(Halt::Abort)
+    }
+
+    fn check_team_hooks_match(&self, problems: &mut Problems) {
+        let used =
+            self.team.agents.iter().flat_map(|agent| &agent.servers).map(|used| &self.team.servers[used.server.0]);
+        let mut patterns = self.team.checks.hooks().flat_map(|hook| &hook.tools).peekable();
+        if patterns.peek().is_none() {
+            return;
+        }
+        let mut known: Vec<String> = self.team.all_tools().map(|tool| tool.name().to_owned()).collect();
+        for server in used {
+            let Some(listing) = self.state.listing(&server.name) else { return };
+            let spellings =
+                |name: &String| [name.clone(), names::legal(name), names::legal(&format!("{}__{name}", server.name))];
+            known.extend(listing.tools.iter().flat_map(|tool| spellings(&tool.name)));
+        }
+        for pattern in patterns.filter(|pattern| !known.iter().any(|name| pattern.matches(name))) {
+            problems.add(
+                &pattern.span,
+                format!("`{}` matches no tool", pattern.name),
+                text::suggest(&pattern.name, &known),
+            );
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A reply's tool calls, from the model's words to the results that it reads.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::admission::Refusal;
+use super::brief::{self, Offer, Target};
+use super::work::{Repeat, Subject};
+use super::{Flow, Halt, Here, Planner, Work};
+use crate::failure::Kind;
+use crate::run::state::Turn;
+use crate::run::{Call, Ending, Event, Fate, Id, Output};
+use crate::team::{OnError, Tool, ToolKind};
+use crate::text;
+
+pub(super) struct ToolCall<'a> {
+    pub id: Id,
+    pub here: Here<'a>,
+    pub written: &'a Call,
+    pub tool: &'a Tool,
+}
+
+impl<'a> Planner<'a> {
+    /// Runs every call that is not a handoff, side by side.
+    pub(super) fn run_tools(&mut self, here: Here<'a>, turn: &'a Turn, offers: &[Offer<'a>]) -> Flow<()> {
+        let open = turn.message.calls.iter().enumerate().filter(|(_, call)| call.result.is_none());
+        let all = self.together(open, |planner, (index, written)| {
+            let id = turn.id.nth("c", index);
+            let output = match (&turn.ending, brief::find(offers, &written.name)) {
+                (Ending::CutOff(why), _) => {
+                    refusal(format!("the reply was cut off ({why}), so this call was not run."))
+                }
+                (_, Some(Target::Handoff(_))) => return Ok(()),
+                (_, Some(Target::Tool(tool))) => {
+                    planner.call(&ToolCall { id: id.clone(), here, written, tool }, turn, offers)?
+                }
+                (_, None) => refusal(super::handoff::why_not_offered(here.agent, &written.name, offers)),
+            };
+            planner.record(Event::Returned { id, index, output })
+        });
+        all?;
+        self.check_no_fatal_error(turn, offers)
+    }
+
+    fn call(&mut self, call: &ToolCall<'a>, turn: &Turn, offers: &[Offer<'a>]) -> Flow<Output> {
+        let Some(record) = self.state.call(&call.id) else {
+            return Ok(match self.admit(call, turn, offers)? {
+                Refusal::BadArguments(why) => {
+                    self.tell_of_error(call, &call.written.args().unwrap_or_default(), Fate::Refused, &why)
+                }
+                Refusal::Denied(why) => refusal(format!("the call was denied: {why}")),
+            });
+        };
+        let subject = Subject { agent: call.here.agent, name: &call.written.name, args: &record.args };
+        if let Some(reason) = &record.gate
+            && let Err(rejection) = self.approval(&call.id.part("gate"), subject, reason)?
+        {
+            return Ok(Output::new(Fate::Refused, rejection));
+        }
+        let mut output = self.execute(call, subject)?;
+        if output.fate.is_error() {
+            output = self.tell_of_error(call, &record.args, output.fate, &output.text);
+        }
+        let mut output = self.after_tool(call, &record.args, output)?;
+        if output.text.len() > call.tool.max_output + CUT_NOTE {
+            output.text = text::keep_ends(output.text.to_string(), call.tool.max_output).into();
+        }
+        self.withhold_blocked_answer(call, output)
+    }
+
+    fn execute(&mut self, call: &ToolCall<'a>, subject: Subject) -> Flow<Output> {
+        let ToolCall { id, tool, .. } = call;
+        let work = match &tool.kind {
+            ToolKind::Agent(nested) => return self.run_as_tool(call, nested, subject.args),
+            ToolKind::Action(action) => Work::Action(action.clone()),
+            ToolKind::Served { server, name } => Work::Served { server: *server, tool: name.clone() },
+        };
+        let job =
+            self.job(id, work, self.scope().with("args", subject.args), Arc::clone(subject.args), tool.max_output);
+        self.perform(job, Repeat { retries: tool.retries, unless_approved: (!tool.idempotent).then_some(subject) })
+    }
+
+    fn tell_of_error(&self, call: &ToolCall, args: &Value, fate: Fate, error: &str) -> Output {
+        let reworded = match &call.tool.on_error {
+            OnError::Template(template) => template.text(&self.scope().with("args", args).with("error", &error)).ok(),
+            OnError::TellModel | OnError::Fail => None,
+        };
+        Output::new(fate, reworded.unwrap_or_else(|| format!("Error: {error}")))
+    }
+
+    /// Comes after all results are in, so that no sibling is cut short with an unknown outcome.
+    fn check_no_fatal_error(&self, turn: &Turn, offers: &[Offer]) -> Flow<()> {
+        for (call, output) in
+            turn.message.results().filter(|(_, output)| matches!(output.fate, Fate::Failed | Fate::Unknown))
+        {
+            if let Some(Target::Tool(Tool { on_error: OnError::Fail, .. })) = brief::find(offers, &call.name) {
+                let why = output.text.trim_start_matches("Error: ");
+                return Err(Halt::Abort(Kind::Tool.because(format!("the tool `{}` failed: {why}", call.name))));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Room for the note in a result that was already cut while it was read.
+const CUT_NOTE: usize = 48;
+
+pub(super) fn refusal(why: String) -> Output {
+    Output::new(Fate::Refused, format!("Error: {why}"))
+}

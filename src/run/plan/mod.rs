@@ -1,0 +1,165 @@
+//! What a run does next, as a pure function of its team and its state.
+//!
+//! The code reads like a loop that blocks, but it never does. Whatever it needs from outside, it
+//! looks for in the state; if that is not there yet, it asks for an [`Effect`] and gives up with
+//! [`Halt::Wait`]. The next pass starts from the top and gets further. So a run that is resumed
+//! after a crash or a pause takes exactly the path of one that never stopped.
+
+mod admission;
+mod answer;
+mod brief;
+mod call;
+mod frame;
+mod guardrails;
+mod handoff;
+mod hooks;
+mod nested;
+mod request;
+mod work;
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use brief::{Brief, Offer, Target};
+pub use hooks::notifications;
+pub use work::{Job, Work};
+
+use super::{Event, Frame, Id, State};
+use crate::failure::Failure;
+use crate::team::{Agent, Limits, Model, Schema, Scope, ServerId, Team};
+
+pub struct Plan<'a> {
+    pub effects: Vec<Effect<'a>>,
+    /// Set once the run is over. With no end and nothing in flight, the run waits for a person.
+    pub end: Option<Result<(), Failure>>,
+}
+
+/// `Ask` and `List` appear in every plan until their answer is in the journal.
+pub enum Effect<'a> {
+    Record(Event),
+    Ask(Ask<'a>),
+    List(ServerId),
+    Perform(Job),
+}
+
+impl Effect<'_> {
+    pub fn into_event(self) -> Option<Event> {
+        if let Self::Record(event) = self { Some(event) } else { None }
+    }
+}
+
+/// One request to a model.
+pub struct Ask<'a> {
+    pub id: Id,
+    pub frame: Id,
+    pub model: &'a Arc<Model>,
+    pub brief: Brief<'a>,
+    pub view: &'a [super::Message],
+    /// While this and the frame stay the same, `view` only grows.
+    pub edition: u64,
+    /// Whether the user may see the text as it arrives.
+    pub streams: bool,
+}
+
+pub fn plan<'a>(team: &'a Team, state: &'a State) -> Plan<'a> {
+    let mut planner = Planner::new(team, state);
+    let end = match planner.converse(&Id::root(), Terms { max_turns: state.limits.max_turns, output: None }) {
+        Ok(_) => Some(Ok(())),
+        Err(Halt::Wait) => None,
+        Err(Halt::Fail(failure) | Halt::Abort(failure)) => Some(Err(failure)),
+    };
+    Plan { effects: planner.effects, end }
+}
+
+/// Why a pass goes no further here.
+enum Halt {
+    /// An effect, or a person, must come first.
+    Wait,
+    /// The frame has failed. A nested one becomes an error for its caller.
+    Fail(Failure),
+    /// The whole run has failed.
+    Abort(Failure),
+}
+
+type Flow<T> = Result<T, Halt>;
+
+struct Planner<'a> {
+    team: &'a Team,
+    state: &'a State,
+    limits: Limits,
+    effects: Vec<Effect<'a>>,
+    /// Model requests that this pass has found to be due.
+    requests: u64,
+    scope: OnceCell<Scope>,
+}
+
+/// What whoever opened a frame asks of it.
+#[derive(Clone, Copy, Default)]
+struct Terms<'a> {
+    max_turns: Option<u64>,
+    /// For an agent that has no `output_schema` of its own.
+    output: Option<&'a Schema>,
+}
+
+/// A frame, with the agent that is in charge of it.
+#[derive(Clone, Copy)]
+struct Here<'a> {
+    id: &'a Id,
+    frame: &'a Frame,
+    agent: &'a Agent,
+    terms: Terms<'a>,
+}
+
+impl<'a> Planner<'a> {
+    fn new(team: &'a Team, state: &'a State) -> Self {
+        Self {
+            team,
+            state,
+            limits: state.limits.over(team.limits),
+            effects: Vec::new(),
+            requests: 0,
+            scope: OnceCell::new(),
+        }
+    }
+
+    fn wait_for<T>(&mut self, effect: Effect<'a>) -> Flow<T> {
+        self.effects.push(effect);
+        Err(Halt::Wait)
+    }
+
+    fn record<T>(&mut self, event: Event) -> Flow<T> {
+        self.wait_for(Effect::Record(event))
+    }
+
+    /// Advances every item, so that they run side by side, and gives their values once all have one.
+    fn together<I, T>(
+        &mut self,
+        items: impl IntoIterator<Item = I>,
+        mut each: impl FnMut(&mut Self, I) -> Flow<T>,
+    ) -> Flow<Vec<T>> {
+        let (mut values, mut halt) = (Vec::new(), None);
+        for item in items {
+            match each(self, item) {
+                Ok(value) => values.push(value),
+                Err(Halt::Wait) => halt = Some(Halt::Wait),
+                Err(Halt::Fail(failure)) => halt = halt.or(Some(Halt::Fail(failure))),
+                Err(abort) => return Err(abort),
+            }
+        }
+        halt.map_or(Ok(values), Err)
+    }
+
+    /// What every template sees.
+    fn scope(&self) -> Scope {
+        let build =
+            || Scope::default().with("vars", &self.state.start.vars).with("workspace", &self.team.definition.workspace);
+        self.scope.get_or_init(build).clone()
+    }
+
+    /// The same, with each field of `input` under its own name.
+    fn scope_of(&self, input: &Value) -> Scope {
+        input.as_object().into_iter().flatten().fold(self.scope(), |scope, (name, value)| scope.with(name, value))
+    }
+}

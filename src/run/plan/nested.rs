@@ -1,0 +1,85 @@
+//! Agents inside other agents' turns: each gets a frame of its own, and control returns.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::call::ToolCall;
+use super::work::{Repeat, into_result};
+use super::{Flow, Halt, Here, Planner, Terms, Work};
+use crate::run::{Event, Fate, Id, Output, view};
+use crate::team::{AgentId, AsTool, Limits, as_text};
+
+/// A child's first message, and whether it sees its parent's conversation; or why it has none.
+type Opening = Result<(String, bool), String>;
+
+impl<'a> Planner<'a> {
+    /// Runs `agent` in the child frame `id`. Gives its answer, or why there is none.
+    pub(super) fn nest(
+        &mut self,
+        parent: Here<'a>,
+        id: &Id,
+        agent: AgentId,
+        terms: Terms<'a>,
+        opening: impl FnOnce(&mut Self) -> Flow<Opening>,
+    ) -> Flow<Result<&'a Value, String>> {
+        let agent = &self.team[agent].name;
+        if self.state.frames.contains_key(id) {
+            return match self.converse(id, terms) {
+                Err(Halt::Fail(failure)) => Ok(Err(format!("{agent} could not finish: {failure}"))),
+                other => other.map(Ok),
+            };
+        }
+        let most = self.limits.max_depth.unwrap_or(Limits::DEFAULT_DEPTH);
+        if parent.frame.depth >= most {
+            return Ok(Err(format!("{agent} was not started: agents may not nest deeper than max_depth ({most})")));
+        }
+        match opening(self)? {
+            Ok((message, inherits)) => {
+                self.record(Event::Opened { frame: id.clone(), agent: agent.clone(), message, inherits })
+            }
+            Err(why) => Ok(Err(why)),
+        }
+    }
+
+    pub(super) fn run_as_tool(&mut self, call: &ToolCall<'a>, nested: &'a AsTool, args: &Arc<Value>) -> Flow<Output> {
+        let (frame, terms) = (call.id.part("agent"), Terms { max_turns: nested.max_turns, output: None });
+        let opening = |planner: &mut Self| {
+            Ok(planner.build_input(call, nested, args)?.map(|message| (message, nested.propagate_session)))
+        };
+        let result = match self.nest(call.here, &frame, nested.agent, terms, opening)? {
+            Ok(answer) => self.extract_output(call, nested, &frame, answer)?,
+            Err(why) => Err(why),
+        };
+        Ok(result.map_or_else(|why| Output::new(Fate::Failed, why), |text| Output::new(Fate::Succeeded, text)))
+    }
+
+    fn build_input(&mut self, call: &ToolCall, nested: &AsTool, args: &Arc<Value>) -> Flow<Result<String, String>> {
+        let Some(builder) = &nested.input_builder else {
+            // Bound values would be lost in a bare string, so with them the child gets JSON.
+            let lone = nested.argument.as_ref().filter(|_| call.tool.bind.is_empty());
+            return Ok(Ok(as_text(lone.map_or(&**args, |name| &args[name]).clone())));
+        };
+        let scope = self.scope().with("args", args);
+        let job =
+            self.job(&call.id.part("builder"), Work::Action(builder.clone()), scope, args.clone(), usize::MAX >> 1);
+        let built = into_result(self.perform(job, Repeat::default())?);
+        Ok(built.map(|message| message.to_string()).map_err(|why| format!("its input_builder failed: {why}")))
+    }
+
+    fn extract_output(
+        &mut self,
+        call: &ToolCall,
+        nested: &AsTool,
+        frame: &Id,
+        answer: &Value,
+    ) -> Flow<Result<Arc<str>, String>> {
+        let Some(extractor) = &nested.output_extractor else { return Ok(Ok(as_text(answer.clone()).into())) };
+        let child = &self.state.frames[frame];
+        let steps: Vec<_> =
+            self.state.steps.iter().filter(|step| step.id.outwards().any(|id| id == frame.as_str())).collect();
+        let input = json!({"final_output": answer, "last_agent": child.agent(), "steps": steps, "messages": view::to_json(&child.view)});
+        let extracted = self.consult(&call.id.part("extractor"), extractor, input)?;
+        Ok(extracted.map_err(|why| format!("its output_extractor failed: {why}")))
+    }
+}

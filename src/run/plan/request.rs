@@ -1,0 +1,83 @@
+//! Asking a model, within the run's limits.
+
+use super::{Ask, Effect, Flow, Halt, Here, Planner};
+use crate::failure::Kind;
+use crate::team::{Limits, ToolKind};
+use crate::text;
+
+impl<'a> Planner<'a> {
+    pub(super) fn ask_model<T>(&mut self, here: Here<'a>) -> Flow<T> {
+        let Here { id, frame, agent, .. } = here;
+        let has_failed = |label: String| frame.faults.iter().any(|(failed, _)| *failed == label);
+        if let Some((_, fault)) = frame.faults.iter().find(|(_, fault)| fault.failure.kind == Kind::Script) {
+            return Err(Halt::Abort(fault.failure.clone()));
+        }
+        let Some(model) = agent.models.iter().find(|model| frame.faults.is_empty() || !has_failed(model.label()))
+        else {
+            let reasons: Vec<_> = frame.faults.iter().map(|(_, fault)| fault.failure.message.as_str()).collect();
+            return Err(Halt::Fail(Kind::Provider.because(reasons.join("\n"))));
+        };
+        self.check_turns(here)?;
+        let brief = self.brief(here)?;
+        self.check_budget()?;
+        self.wait_for(Effect::Ask(Ask {
+            id: id.nth("t", frame.turns + 1),
+            frame: id.clone(),
+            model,
+            streams: id.is_root() && self.output_guardrails(here).next().is_none() && brief.output.is_none(),
+            brief,
+            view: &frame.view,
+            edition: frame.edition,
+        }))
+    }
+
+    fn check_turns(&self, here: Here) -> Flow<()> {
+        let Here { frame, agent, terms, .. } = here;
+        let of_first_agent = || self.team[self.team.find(&frame.path[0]).ok()?].max_turns;
+        let most = terms.max_turns.or(agent.max_turns).or_else(of_first_agent).or(self.limits.max_turns);
+        let most = most.unwrap_or(Limits::DEFAULT_TURNS);
+        if frame.turns < most {
+            return Ok(());
+        }
+        let path = text::keep_ends(frame.path.join(" → "), 600);
+        Err(Halt::Fail(
+            Kind::MaxTurns.because(format!("max_turns ({most}) was used up with no answer, on the path {path}")),
+        ))
+    }
+
+    fn check_budget(&mut self) -> Flow<()> {
+        let usage = &self.state.usage;
+        let requests = usage.requests + self.requests;
+        let spent = |limit: &str, most: String, used: String| {
+            Err(Halt::Abort(Kind::Budget.because(format!("{limit} ({most}) was reached: the run has used {used}"))))
+        };
+        if let Some(most) = self.max_requests(requests).filter(|&most| requests >= most) {
+            return spent("max_requests", most.to_string(), text::counted(requests, "request"));
+        }
+        if let Some(most) = self.limits.max_total_tokens.filter(|&most| usage.total_tokens() >= most) {
+            return spent("max_total_tokens", most.to_string(), text::counted(usage.total_tokens(), "token"));
+        }
+        self.requests += 1;
+        Ok(())
+    }
+
+    /// The default follows the largest `max_turns`, which is looked for only once it could matter.
+    fn max_requests(&self, requests: u64) -> Option<u64> {
+        let for_turns = |turns: u64| turns.saturating_mul(Limits::REQUESTS_PER_TURN);
+        let general = for_turns(self.limits.max_turns.unwrap_or(Limits::DEFAULT_TURNS));
+        if self.limits.max_requests.is_some() || requests < general {
+            return self.limits.max_requests;
+        }
+        let tools = self.team.agents.iter().flat_map(|agent| &agent.tools);
+        let of_tools =
+            tools.filter_map(|tool| if let ToolKind::Agent(nested) = &tool.kind { nested.max_turns } else { None });
+        self.team
+            .agents
+            .iter()
+            .filter_map(|agent| agent.max_turns)
+            .chain(of_tools)
+            .map(for_turns)
+            .chain([general])
+            .max()
+    }
+}

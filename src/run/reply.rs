@@ -1,0 +1,81 @@
+//! What comes of asking a model.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AgentMessage, is_default};
+use crate::failure::Failure;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    pub message: Arc<AgentMessage>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ending: Ending,
+    pub usage: Usage,
+    /// Which reply of which script this is, so that it is used once in a session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scripted: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    #[default]
+    Complete,
+    /// Stopped early for this reason, so its calls may be incomplete.
+    CutOff(String),
+    Refused(String),
+}
+
+/// A request that got no usable reply, after its retries.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub failure: Failure,
+    pub requests: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// A retried attempt counts.
+    pub requests: u64,
+    /// Cached ones included.
+    pub input_tokens: u64,
+    /// Reasoning included.
+    pub output_tokens: u64,
+    pub cached_tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning_tokens: u64,
+    /// A guess from the size of the request and reply, where the server gave no count. Budgets use it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub estimated_tokens: u64,
+    /// Null unless the cost of every reply is known.
+    pub cost_usd: Option<f64>,
+}
+
+impl Usage {
+    pub fn total_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens).saturating_add(self.estimated_tokens)
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.cost_usd = match (self.cost_usd, more.cost_usd) {
+            (Some(so_far), Some(more)) => Some(so_far + more),
+            (None, first) if self.total_tokens() == 0 => first,
+            (so_far, None) if more.total_tokens() == 0 => so_far,
+            _ => None,
+        };
+        for (sum, more) in [
+            (&mut self.requests, more.requests),
+            (&mut self.input_tokens, more.input_tokens),
+            (&mut self.output_tokens, more.output_tokens),
+            (&mut self.cached_tokens, more.cached_tokens),
+            (&mut self.reasoning_tokens, more.reasoning_tokens),
+            (&mut self.estimated_tokens, more.estimated_tokens),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The result object and its steps: what users see of a run.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Fate, Id, Pending, State, Usage, is_default};
+use crate::failure::{Failure, Kind};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub run: Option<String>,
+    pub session: Option<String>,
+    pub status: Status,
+    pub last_agent: Option<String>,
+    pub path: Vec<String>,
+    pub final_output: Value,
+    pub steps: Vec<Step>,
+    pub usage: Usage,
+    pub pending: Vec<Pending>,
+    pub error: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Running,
+    Completed,
+    Failed,
+    Invalid,
+    Paused,
+    Blocked,
+    Limit,
+    Cancelled,
+}
+
+impl Status {
+    pub fn of(failure: &Failure) -> Self {
+        match failure.kind {
+            Kind::Definition | Kind::Usage => Self::Invalid,
+            Kind::Provider | Kind::Script | Kind::ModelBehavior | Kind::Tool | Kind::Store | Kind::Busy => Self::Failed,
+            Kind::Guardrail => Self::Blocked,
+            Kind::MaxTurns | Kind::Budget => Self::Limit,
+            Kind::Cancelled => Self::Cancelled,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Invalid => "invalid",
+            Self::Paused => "paused",
+            Self::Blocked => "blocked",
+            Self::Limit => "limit",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub detail: Detail,
+    /// Who was in charge.
+    pub agent: String,
+    pub depth: u64,
+    /// When it began, in milliseconds of the run's working time.
+    pub at: u64,
+    pub ms: u64,
+    pub id: Id,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Detail {
+    Model {
+        model: String,
+        usage: Usage,
+        #[serde(skip_serializing_if = "is_default")]
+        scripted: bool,
+    },
+    /// A model that could not be used.
+    Fault {
+        model: String,
+        error: String,
+    },
+    Handoff {
+        to: String,
+    },
+    Tool {
+        name: String,
+        args: Arc<Value>,
+        /// Null while it runs.
+        result: Option<Arc<str>>,
+        #[serde(skip_serializing_if = "is_default")]
+        error: Option<Fate>,
+    },
+    Guardrail {
+        name: String,
+        tripped: bool,
+        reason: Option<String>,
+    },
+    Approval {
+        name: String,
+        args: Arc<Value>,
+        approved: bool,
+        reason: Option<String>,
+        by: String,
+        time: String,
+    },
+    /// An answer that was sent back.
+    Correction {
+        message: String,
+    },
+}
+
+impl Step {
+    pub fn is_running(&self) -> bool {
+        matches!(self.detail, Detail::Tool { result: None, .. })
+    }
+}
+
+impl State {
+    pub fn status(&self) -> Status {
+        match &self.stopped {
+            None => Status::Running,
+            Some(Some(failure)) => Status::of(failure),
+            Some(None) if self.answer().is_some() => Status::Completed,
+            Some(None) => Status::Paused,
+        }
+    }
+
+    pub fn answer(&self) -> Option<&Value> {
+        self.root()?.result.as_ref()?.as_ref().ok()
+    }
+
+    pub fn report(&self) -> Report {
+        let path = self.root().map(|root| root.path.clone()).unwrap_or_default();
+        Report {
+            run: Some(self.start.run.clone()),
+            session: self.start.session.clone(),
+            status: self.status(),
+            last_agent: path.last().cloned(),
+            path,
+            final_output: self.answer().cloned().unwrap_or_default(),
+            steps: self.steps.clone(),
+            usage: self.usage,
+            pending: self.pending.values().cloned().collect(),
+            error: self.stopped.clone().flatten(),
+        }
+    }
+}
+
+/// The result of a run that never began.
+impl From<Failure> for Report {
+    fn from(failure: Failure) -> Self {
+        Self {
+            run: None,
+            session: None,
+            status: Status::of(&failure),
+            last_agent: None,
+            path: Vec::new(),
+            final_output: Value::Null,
+            steps: Vec::new(),
+            usage: Usage::default(),
+            pending: Vec::new(),
+            error: Some(failure),
+        }
+    }
+}
+
+/// Milliseconds since 1970, in RFC 3339.
+pub fn timestamp(time: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time)).to_string()
+}

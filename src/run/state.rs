@@ -1,0 +1,144 @@
+//! What is known about a run, and about the session before it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::{
+    AgentMessage, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome, Pending, Start, Step, Usage,
+    UserMessage,
+};
+use crate::failure::Failure;
+use crate::team::Limits;
+
+/// The fold of a journal. Folding the journals of a session's runs in turn carries the conversation on.
+#[derive(Clone, Default)]
+pub struct State {
+    pub start: Arc<Start>,
+    /// Entries in this run's journal.
+    pub length: u64,
+    /// Milliseconds of work so far.
+    pub worked: u64,
+    pub limits: Limits,
+    pub steps: Vec<Step>,
+    pub usage: Usage,
+    pub pending: IndexMap<Id, Pending>,
+    /// How the run last stopped, unless it has been resumed since.
+    pub stopped: Option<Option<Failure>>,
+    /// The script replies that the session has used.
+    pub scripted: HashSet<String>,
+    pub(super) frames: HashMap<Id, Frame>,
+    pub(super) listings: HashMap<String, Arc<Listing>>,
+    pub(super) verdicts: HashMap<Id, Option<String>>,
+    pub(super) attempts: HashMap<Id, Attempt>,
+    pub(super) decisions: HashMap<Id, Decision>,
+    /// Every call of the session that got its final arguments.
+    pub(super) calls: Vec<CallRecord>,
+    /// Where this run's calls are in `calls`.
+    pub(super) call_index: HashMap<Id, usize>,
+    /// Those of `calls` with an unknown outcome.
+    pub(super) uncertain: Vec<usize>,
+}
+
+/// One conversation: with the user, or with an agent that runs inside another's call.
+#[derive(Clone, Default)]
+pub struct Frame {
+    pub depth: u64,
+    /// The agents that have been in charge. Never empty.
+    pub path: Vec<String>,
+    /// The conversation as the model sees it.
+    pub view: Vec<Message>,
+    /// Goes up whenever `view` changes other than by growing.
+    pub edition: u64,
+    pub result: Option<Result<Value, Failure>>,
+    /// The message that waits for its guardrails.
+    pub(super) message: Option<Arc<UserMessage>>,
+    pub(super) turns: u64,
+    /// The latest reply, until it has been dealt with.
+    pub(super) turn: Option<Turn>,
+    /// The agents whose `tool_choice` is spent.
+    pub(super) have_called: HashSet<String>,
+    pub(super) call_ids: HashSet<String>,
+    pub(super) format_corrections: u64,
+    /// The models that failed here, which are not asked again.
+    pub(super) faults: Vec<(String, Fault)>,
+}
+
+impl Frame {
+    pub fn agent(&self) -> &str {
+        self.path.last().map_or("", String::as_str)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Turn {
+    pub id: Id,
+    pub message: Arc<AgentMessage>,
+    pub ending: Ending,
+    pub hidden: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub mark: String,
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Clone)]
+pub(super) struct CallRecord {
+    pub tool: String,
+    pub args: Arc<Value>,
+    pub gate: Option<String>,
+    pub began: bool,
+    pub fate: Option<Fate>,
+    pub step: Option<usize>,
+}
+
+impl State {
+    pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
+        let mut state = Self::default();
+        for entry in entries {
+            state.apply(entry);
+        }
+        state
+    }
+
+    /// The conversation with the user, once a run has started.
+    pub fn root(&self) -> Option<&Frame> {
+        self.frames.get(Id::root().as_str())
+    }
+
+    /// The innermost frame that `id` lies in.
+    pub fn frame_of(&self, id: &Id) -> Option<(&Id, &Frame)> {
+        id.outwards().find_map(|id| self.frames.get_key_value(id))
+    }
+
+    pub fn listing(&self, server: &str) -> Option<&Arc<Listing>> {
+        self.listings.get(server)
+    }
+
+    /// The pending call that a person knows by `name`.
+    pub fn find_pending(&self, name: &str) -> Option<&Id> {
+        self.pending.iter().find(|(_, pending)| pending.id == name).map(|(id, _)| id)
+    }
+
+    /// What a person calls the question at `id`. It begins with the run's id.
+    pub(super) fn pending_name(&self, id: &Id) -> String {
+        format!("{}-{}", self.start.run, crate::text::digest([id.as_str()], 6))
+    }
+
+    pub fn decision_on(&self, name: &str) -> Option<&Decision> {
+        self.decisions.iter().find(|(id, _)| self.pending_name(id) == name).map(|(_, decision)| decision)
+    }
+
+    /// Whether the run's message has passed its guardrails.
+    pub fn is_admitted(&self) -> bool {
+        self.root().is_some_and(|root| root.message.is_none())
+    }
+
+    pub(super) fn call(&self, id: &Id) -> Option<&CallRecord> {
+        self.call_index.get(id).map(|&index| &self.calls[index])
+    }
+}

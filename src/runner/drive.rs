@@ -1,0 +1,188 @@
+//! The loop: plan, journal, act, wait for what happens, and plan again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::flights::Flights;
+use super::journal::Journal;
+use super::{Host, Runner, Unattended, Update, World};
+use crate::failure::{Failure, Kind};
+use crate::run::{self, Decision, Effect, Entry, Event, Outcome, Report, State, Status};
+use crate::team::ServerId;
+
+/// A run that this process owns.
+pub struct Run {
+    pub state: State,
+    pub(super) runner: Arc<Runner>,
+    pub(super) world: Box<dyn World>,
+    /// The servers to start while the first request is in flight.
+    pub(super) servers: Vec<ServerId>,
+    journal: Journal,
+    host: Arc<dyn Host>,
+    /// When the working time was last known, and what it was.
+    clock: (Instant, u64),
+    /// What to journal first, once a host is there to see it.
+    opening: Vec<Event>,
+}
+
+impl Run {
+    pub(super) fn new(runner: Arc<Runner>, world: Box<dyn World>, state: State, journal: Journal) -> Self {
+        let clock = (Instant::now(), state.worked);
+        Self {
+            state,
+            runner,
+            world,
+            servers: Vec::new(),
+            journal,
+            host: Arc::new(Unattended),
+            clock,
+            opening: Vec::new(),
+        }
+    }
+
+    pub(super) fn begin(&mut self, event: Event) {
+        self.clock = (Instant::now(), if matches!(event, Event::Started(_)) { 0 } else { self.state.worked });
+        self.record(event);
+    }
+
+    pub(super) fn decide(&mut self, call: &str, decision: Decision) {
+        self.opening.extend(self.state.find_pending(call).map(|id| Event::Decided { id: id.clone(), decision }));
+    }
+
+    /// Ends the session's last run, if its process died, so that nothing of it waits any longer.
+    pub(super) async fn close_if_abandoned(&mut self) -> Result<(), Failure> {
+        if self.state.start.session.is_some() && self.state.stopped.is_none() {
+            self.record(Event::Stopped {
+                failure: Some(Kind::Cancelled.because("it was interrupted, and a new message followed")),
+            });
+        }
+        self.journal.commit(&self.runner, &self.state).await
+    }
+
+    /// Runs until the run completes, pauses or fails, or until `cancel` ends.
+    pub async fn drive(&mut self, host: Arc<dyn Host>, cancel: impl Future<Output = ()>) -> Report {
+        self.host = host;
+        let mut flights = Flights::default();
+        let failure = tokio::select! {
+            biased;
+            ended = self.advance(&mut flights) => ended.err(),
+            () = cancel => Some(Kind::Cancelled.because("the run was cancelled")),
+        };
+        drop(flights);
+        self.record(Event::Stopped { failure });
+        if let Err(failure) = self.journal.commit(&self.runner, &self.state).await {
+            self.record(Event::Stopped { failure: Some(failure) });
+        }
+        // A hook may well approve the call that it is told about.
+        self.journal.claim = None;
+        let report = self.state.report();
+        self.notify(&report).await;
+        report
+    }
+
+    async fn advance(&mut self, flights: &mut Flights) -> Result<(), Failure> {
+        self.host.update(Update::Started {
+            run: &self.state.start.run,
+            agent: self.state.root().map_or("", |root| root.agent()),
+        });
+        std::mem::take(&mut self.opening).into_iter().for_each(|event| self.record(event));
+        loop {
+            if let Some(end) = self.plan(flights) {
+                return self.let_tools_finish(flights).await.and(end);
+            }
+            // No flight moves before this, as nothing polls them.
+            self.journal.commit(&self.runner, &self.state).await?;
+            if flights.is_empty() {
+                if self.ask_person().await {
+                    continue;
+                }
+                return Ok(());
+            }
+            self.servers
+                .drain(..)
+                .filter(|_| self.world.is_real())
+                .for_each(|server| self.runner.tools.warm_up(server));
+            let event = self.within_time(flights.next()).await??;
+            self.record(event);
+            while let Some(event) = flights.landed() {
+                self.record(event?);
+            }
+        }
+    }
+
+    /// Journals all that follows from the state alone, then launches the work that is due.
+    fn plan(&mut self, flights: &mut Flights) -> Option<Result<(), Failure>> {
+        let runner = self.runner.clone();
+        loop {
+            let plan = run::plan(&runner.team, &self.state);
+            let (records, work): (Vec<_>, Vec<_>) =
+                plan.effects.into_iter().partition(|effect| matches!(effect, Effect::Record(_)));
+            let (end, settled) = (plan.end, records.is_empty());
+            let mut events: Vec<_> = records.into_iter().filter_map(Effect::into_event).collect();
+            if settled && end.is_none() {
+                events.extend(
+                    work.into_iter().filter_map(|effect| {
+                        flights.launch(effect, &runner, &mut *self.world, &self.state, &self.host)
+                    }),
+                );
+            }
+            events.into_iter().for_each(|event| self.record(event));
+            if settled {
+                return end;
+            }
+        }
+    }
+
+    fn record(&mut self, event: Event) {
+        let entry = self.journal.add(&self.runner, Entry(self.worked(), event));
+        if let Some(step) = self.state.apply(entry) {
+            self.host.update(Update::Step(step));
+        }
+    }
+
+    fn worked(&self) -> u64 {
+        self.clock.1 + self.clock.0.elapsed().as_millis() as u64
+    }
+
+    async fn within_time<T>(&self, future: impl Future<Output = T>) -> Result<T, Failure> {
+        let Some(limit) = self.state.limits.timeout.or(self.runner.team.limits.timeout) else {
+            return Ok(future.await);
+        };
+        let over = || Kind::Budget.because(format!("timeout ({}) was reached", humantime::format_duration(limit)));
+        let left = limit.checked_sub(Duration::from_millis(self.worked())).ok_or_else(over)?;
+        tokio::time::timeout(left, future).await.map_err(|_| over())
+    }
+
+    /// A run that fails does not cut a tool short, which would leave its outcome unknown.
+    async fn let_tools_finish(&mut self, flights: &mut Flights) -> Result<(), Failure> {
+        while let Some(event) = self.within_time(flights.next_tool()).await? {
+            self.record(event);
+        }
+        Ok(())
+    }
+
+    /// Whether the host found someone to decide on a waiting call.
+    async fn ask_person(&mut self) -> bool {
+        let worked = self.worked();
+        for (id, pending) in self.state.pending.clone() {
+            let decision = self.host.decide(&pending).await;
+            self.clock = (Instant::now(), worked);
+            if let Some(decision) = decision {
+                self.record(Event::Decided { id, decision });
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn notify(&mut self, report: &Report) {
+        let name = if report.status == Status::Paused { "on_pause" } else { "on_end" };
+        for job in run::notifications(&self.runner.team, &self.state, report) {
+            if let Outcome::Failed(why) | Outcome::Rejected(why) | Outcome::Unknown(why) = self.world.perform(job).await
+            {
+                self.host
+                    .update(Update::Warning(&self.runner.secrets.redact(&format!("an {name} hook failed: {why}"))));
+            }
+        }
+    }
+}

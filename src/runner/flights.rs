@@ -1,0 +1,156 @@
+//! The outside work of one run that has been launched and has not landed.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+
+use super::{Host, Runner, Update, World};
+use crate::failure::Failure;
+use crate::model::{Progress, Sink};
+use crate::run::{Ask, Effect, Event, Id, State};
+use crate::sync::lock;
+use crate::team::ServerId;
+
+#[derive(Default)]
+pub(super) struct Flights {
+    tools: FuturesUnordered<BoxFuture<'static, Event>>,
+    /// Requests and listings, which can be dropped with no harm done.
+    questions: FuturesUnordered<BoxFuture<'static, (Id, Result<Event, Failure>)>>,
+    asked: HashSet<Id>,
+}
+
+impl Flights {
+    pub fn is_empty(&self) -> bool {
+        self.tools.is_empty() && self.questions.is_empty()
+    }
+
+    /// Gives the event that must be in the journal before the work may be polled.
+    pub fn launch(
+        &mut self,
+        effect: Effect,
+        runner: &Runner,
+        world: &mut dyn World,
+        state: &State,
+        host: &Arc<dyn Host>,
+    ) -> Option<Event> {
+        match effect {
+            Effect::Record(event) => return Some(event),
+            Effect::Perform(job) => {
+                let (id, mark) = (job.id.clone(), runner.tools.mark(&job));
+                let began = Event::Began { id: id.clone(), mark };
+                self.tools.push(world.perform(job).map(|outcome| Event::Finished { id, outcome }).boxed());
+                return Some(began);
+            }
+            Effect::List(server) => self.list(server, runner, world),
+            Effect::Ask(ask) if self.asked.contains(&ask.id) => {}
+            Effect::Ask(ask) => {
+                let has_changed = |server: &ServerId| {
+                    state
+                        .listing(&runner.team.servers[server.0].name)
+                        .is_some_and(|known| runner.tools.has_changed(*server, known))
+                };
+                match ask.brief.agent.servers.iter().map(|used| used.server).find(has_changed) {
+                    Some(server) => self.list(server, runner, world),
+                    None => self.ask(ask, runner, world, state, host),
+                }
+            }
+        }
+        None
+    }
+
+    fn list(&mut self, server: ServerId, runner: &Runner, world: &mut dyn World) {
+        let (id, name) = (Id::root().nth("server", server.0), runner.team.servers[server.0].name.clone());
+        if self.asked.insert(id.clone()) {
+            self.questions.push(
+                world
+                    .list(server)
+                    .map(|listed| (id, listed.map(|listing| Event::Listed { server: name, listing })))
+                    .boxed(),
+            );
+        }
+    }
+
+    fn ask(&mut self, mut ask: Ask, runner: &Runner, world: &mut dyn World, state: &State, host: &Arc<dyn Host>) {
+        host.update(Update::Thinking { agent: &ask.brief.agent.name });
+        ask.streams &= host.shows_text();
+        let voice = Arc::new(Voice {
+            agent: ask.brief.agent.name.clone(),
+            host: host.clone(),
+            secrets: runner.secrets.clone(),
+            held: Mutex::default(),
+        });
+        let speaker = voice.clone();
+        let sink: Sink = Arc::new(move |progress| speaker.say(progress));
+        let reply = world.ask(&ask, state, sink);
+        let Ask { id, model, brief, .. } = ask;
+        let (model, hidden) = (model.clone(), brief.hidden);
+        self.asked.insert(id.clone());
+        self.questions.push(Box::pin(async move {
+            let since = Instant::now();
+            let (reply, ms) = (reply.await, since.elapsed().as_millis() as u64);
+            voice.finish();
+            let event = match reply {
+                Ok(reply) => Event::Replied { id: id.clone(), reply, ms, hidden },
+                Err(fault) => Event::Faulted { id: id.clone(), model: model.label(), fault, ms },
+            };
+            (id, Ok(event))
+        }));
+    }
+
+    /// Never ends if nothing is in flight.
+    pub async fn next(&mut self) -> Result<Event, Failure> {
+        tokio::select! {
+            biased;
+            Some(event) = self.tools.next() => Ok(event),
+            Some((id, event)) = self.questions.next() => {
+                self.asked.remove(&id);
+                event
+            }
+            else => std::future::pending().await,
+        }
+    }
+
+    /// Something that has already landed.
+    pub fn landed(&mut self) -> Option<Result<Event, Failure>> {
+        if self.is_empty() { None } else { self.next().now_or_never() }
+    }
+
+    pub async fn next_tool(&mut self) -> Option<Event> {
+        self.questions.clear();
+        self.tools.next().await
+    }
+}
+
+/// Passes a request's progress to the host, without secrets.
+struct Voice {
+    agent: String,
+    host: Arc<dyn Host>,
+    secrets: super::Secrets,
+    held: Mutex<String>,
+}
+
+impl Voice {
+    fn say(&self, progress: Progress) {
+        match progress {
+            Progress::Text(piece) => self.show(&self.secrets.release(&mut lock(&self.held), piece)),
+            Progress::Retry { why, wait } => {
+                lock(&self.held).clear();
+                self.host.update(Update::Retry { why: &self.secrets.redact(why), wait });
+            }
+        }
+    }
+
+    fn finish(&self) {
+        self.show(&std::mem::take(&mut *lock(&self.held)));
+    }
+
+    fn show(&self, text: &str) {
+        if !text.is_empty() {
+            self.host.update(Update::Text { agent: &self.agent, text });
+        }
+    }
+}

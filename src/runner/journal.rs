@@ -1,0 +1,80 @@
+//! A run's entries on their way to the store.
+
+use std::sync::Arc;
+
+use super::Runner;
+use crate::failure::Failure;
+use crate::run::{Entry, State, Status};
+use crate::store::{Append, Claim, Summary};
+use crate::text;
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// Held from before the run's first entry until after its last. Nothing, without a store.
+    pub claim: Option<Claim>,
+    lines: String,
+    count: u64,
+    durable: bool,
+    /// The status and the number of waiting calls that listings show.
+    listed: Option<(Status, usize)>,
+}
+
+impl Journal {
+    pub fn new(claim: Option<Claim>) -> Self {
+        Self { claim, ..Self::default() }
+    }
+
+    /// Gives the entry back without secrets, so that the state holds what a resumed run would read.
+    pub fn add(&mut self, runner: &Runner, mut entry: Entry) -> Entry {
+        let mut line = serde_json::to_string(&entry).unwrap_or_default();
+        if let Some(clean) = runner.secrets.redact_json(&line)
+            && let Ok(redacted) = serde_json::from_str(&clean)
+        {
+            (entry, line) = (redacted, clean);
+        }
+        if self.claim.is_some() {
+            self.lines.extend([&line, "\n"]);
+            self.count += 1;
+            self.durable |= entry.1.must_be_durable();
+        }
+        entry
+    }
+
+    pub async fn commit(&mut self, runner: &Runner, state: &State) -> Result<(), Failure> {
+        let (Some(store), Some(claim), 1..) = (&runner.store, &self.claim, self.count) else { return Ok(()) };
+        let listed = Some((state.status(), state.pending.len()));
+        let after = state.length - self.count;
+        let append = Append {
+            run: state.start.run.clone(),
+            after,
+            lines: std::mem::take(&mut self.lines),
+            count: std::mem::take(&mut self.count),
+            summary: (std::mem::replace(&mut self.listed, listed) != listed || !state.pending.is_empty())
+                .then(|| summary(state)),
+            definition: (after == 0).then(|| Arc::clone(&runner.stored_definition().1)),
+            durable: std::mem::take(&mut self.durable),
+        };
+        let appended = store.append(claim, append).await;
+        if appended.is_err() {
+            // A later append would leave a gap.
+            self.claim = None;
+        }
+        appended
+    }
+}
+
+fn summary(state: &State) -> Summary {
+    let start = &state.start;
+    Summary {
+        run: start.run.clone(),
+        team: start.team.display().to_string(),
+        session: start.session.clone(),
+        time: start.time,
+        status: state.status(),
+        last_agent: state.root().map_or("", |root| root.agent()).into(),
+        message: if state.is_admitted() { text::excerpt(&start.message.text, 60) } else { String::new() },
+        tokens: state.usage.total_tokens(),
+        pending: state.pending.values().cloned().collect(),
+        definition: start.definition.clone(),
+    }
+}

@@ -1,0 +1,82 @@
+//! Performs what a run's state asks for, and journals what happened. This is the only loop.
+
+mod direct;
+mod drive;
+mod flights;
+mod host;
+mod journal;
+mod preflight;
+mod resume;
+mod secrets;
+mod start;
+mod world;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use drive::Run;
+pub use host::{Host, Unattended, Update};
+pub use resume::{Paused, Waiting, stored_definition};
+pub use secrets::Secrets;
+pub use start::Request;
+pub use world::{Live, World};
+
+use crate::failure::Failure;
+use crate::model::{Models, Script};
+use crate::net::Net;
+use crate::store::Store;
+use crate::team::{Definition, Environment, Options, Team};
+use crate::text;
+use crate::tool::Tools;
+
+/// A team, ready to run. Its runs share its connections, its servers and its store.
+pub struct Runner {
+    pub team: Arc<Team>,
+    pub store: Option<Arc<dyn Store>>,
+    pub secrets: Secrets,
+    pub tools: Tools,
+    models: Models,
+    script: Option<Arc<Script>>,
+    /// The definition's hash and JSON.
+    stored_definition: OnceLock<(String, Arc<str>)>,
+}
+
+impl Runner {
+    pub fn load(team: &Path, options: Options, store: Option<Arc<dyn Store>>) -> Result<Arc<Self>, Failure> {
+        Self::new(Definition::new(team, options)?, store)
+    }
+
+    pub fn new(mut definition: Definition, store: Option<Arc<dyn Store>>) -> Result<Arc<Self>, Failure> {
+        let script = definition.options.script.clone().map(|path| definition.read_named(&path)).transpose()?;
+        let environment = Environment::of(&definition)?;
+        let team = Arc::new(Team::from_definition(definition, &environment)?);
+        let net = Arc::new(Net::default());
+        Ok(Arc::new(Self {
+            script: script.map(|source| Script::load(&source, &team)).transpose()?.map(Arc::new),
+            secrets: Secrets::of(&team, &environment),
+            tools: Tools::new(team.clone()),
+            models: Models::new(net),
+            stored_definition: OnceLock::new(),
+            team,
+            store,
+        }))
+    }
+
+    /// Ends the team's servers. The store stays open, as others may share it.
+    pub async fn shut_down(&self) {
+        self.tools.shut_down().await;
+    }
+
+    fn stored_definition(&self) -> &(String, Arc<str>) {
+        self.stored_definition.get_or_init(|| {
+            let json = serde_json::to_string(&self.team.definition).unwrap_or_default();
+            (text::digest([&json], 24), json.into())
+        })
+    }
+}
+
+/// Milliseconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}

@@ -1,0 +1,68 @@
+//! What must hold before a run's first request: variables, keys and vars.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::Runner;
+use crate::failure::{Failure, Kind};
+use crate::model::Models;
+use crate::team::{Leniency, Reach, Role};
+use crate::text;
+use crate::yaml::Problems;
+
+pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
+    let mut problems = Problems::default();
+    for variable in reach.variables().filter(|variable| variable.value.is_none() && !variable.has_default) {
+        let name = &variable.name;
+        let help = format!("export it, put it in a .env file beside the team, or give a default: `${{{name}:-value}}`");
+        problems.add(&variable.span, format!("the environment variable {name} is not set"), help);
+    }
+    problems.or(())?;
+    for provider in reach.providers() {
+        if let Some(variable) = provider.missing_key {
+            return Err(Kind::Definition.because(format!(
+                "the provider `{}` needs a key, and {variable} is not set. There are three ways on:\n  \
+                 a key:           export {variable}=..., or put it in a .env file beside the team\n  \
+                 a local server:  --model ollama/NAME, or set OPENAI_BASE_URL to a compatible server\n  \
+                 a script:        --script FILE stands in for the model",
+                provider.name
+            )));
+        }
+        Models::check(provider).map_err(|why| {
+            Kind::Definition.because(format!("the provider `{}` is not usable: {why}", provider.name))
+        })?;
+    }
+    Ok(())
+}
+
+/// A fingerprint of each variable that says where a call goes.
+pub(super) fn places(reach: &Reach, run: &str) -> BTreeMap<String, String> {
+    let places = reach.variables().filter(|variable| variable.role == Role::Place);
+    places
+        .map(|variable| (variable.name.clone(), text::digest([run, variable.value.as_deref().unwrap_or("")], 12)))
+        .collect()
+}
+
+impl Runner {
+    /// The vars of a run: those `given`, with those that its session has `kept`.
+    pub fn vars(&self, given: Map<String, Value>, kept: Option<&Value>) -> Result<Value, Failure> {
+        let schema = &self.team.vars;
+        if let Some(unknown) = given.keys().find(|name| schema.is_closed() && schema.property(name).is_none()) {
+            let help = text::suggest(unknown, schema.names());
+            return Err(Kind::Usage.because(format!("the team declares no var `{unknown}` under `vars`; {help}")));
+        }
+        let kept = kept.and_then(Value::as_object).cloned().unwrap_or_default();
+        let all = kept.clone().into_iter().chain(given).collect();
+        let vars = schema.accept(Value::Object(all), Leniency::Convert);
+        let vars = vars.map_err(|why| {
+            Kind::Usage.because(format!("the vars are not valid: {why}. Give each as --var NAME=VALUE"))
+        })?;
+        match kept.iter().find(|(name, before)| vars.get(name).is_some_and(|now| now != *before)) {
+            Some((name, _)) => Err(Kind::Usage.because(format!(
+                "this session began with another value of the var `{name}`, and a session's vars cannot change; use a new session"
+            ))),
+            None => Ok(vars),
+        }
+    }
+}

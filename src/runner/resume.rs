@@ -1,0 +1,123 @@
+//! Taking up a stored run, under the definition that it started with.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::journal::Journal;
+use super::{Live, Run, Runner, World, preflight};
+use crate::failure::{Failure, Kind};
+use crate::run::{Decision, Event, State};
+use crate::store::{Claim, Filter, Store, Summary};
+use crate::team::{Definition, Limits};
+use crate::text;
+
+/// How long a decision waits for a process that is acting on another decision of the same run.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A stored run that this process now owns.
+pub struct Paused {
+    pub state: State,
+    store: Arc<dyn Store>,
+    claim: Claim,
+}
+
+/// A call that waits for a person, with its run.
+pub struct Waiting {
+    pub paused: Paused,
+    call: String,
+}
+
+impl Paused {
+    pub async fn claim(store: &Arc<dyn Store>, run: &str) -> Result<Self, Failure> {
+        let summary = store.run(run).await?;
+        let claim = store.claim(&summary.subject()).await?;
+        let claim = claim.ok_or_else(|| Kind::Busy.because(format!("the run {run} is in use by another process")))?;
+        Self::load(store, &summary, claim).await
+    }
+
+    async fn load(store: &Arc<dyn Store>, summary: &Summary, claim: Claim) -> Result<Self, Failure> {
+        let state = State::of(store.entries(summary.chain()).await?);
+        if state.start.run != summary.run {
+            let message =
+                format!("the run {} cannot continue: its session has gone on to {}", summary.run, state.start.run);
+            return Err(Kind::Usage.because(message));
+        }
+        Ok(Self { state, store: store.clone(), claim })
+    }
+
+    /// The team as it was when the run started.
+    pub async fn runner(&self) -> Result<Arc<Runner>, Failure> {
+        Runner::new(stored_definition(&*self.store, &self.state.start.definition).await?, Some(self.store.clone()))
+    }
+
+    /// Refuses, and changes nothing, if the environment would send the run's calls elsewhere.
+    pub fn resume(self, runner: &Arc<Runner>, limits: Limits) -> Result<Run, Failure> {
+        let (start, world) = (&self.state.start, Live::new(runner.clone()));
+        let reach = runner.team.reach(runner.team.find(&start.agent)?, world.uses_providers());
+        let places = preflight::places(&reach, &start.run);
+        let changed: Vec<_> =
+            start.places.iter().filter(|(name, then)| places.get(*name) != Some(then)).map(|(name, _)| name).collect();
+        if !changed.is_empty() {
+            return Err(Kind::Definition.because(format!(
+                "the run started with another value of {}, which says where its calls go. Nothing was decided; set it as it was, and try again",
+                text::quoted_list(changed)
+            )));
+        }
+        preflight::check(&reach)?;
+        let mut run = Run::new(runner.clone(), Box::new(world), self.state, Journal::new(Some(self.claim)));
+        run.begin(Event::Resumed { limits });
+        Ok(run)
+    }
+}
+
+pub async fn stored_definition(store: &dyn Store, hash: &str) -> Result<Definition, Failure> {
+    let json = store.definition(hash).await?.unwrap_or_default();
+    serde_json::from_str(&json).map_err(|_| Kind::Store.because("the store is damaged: the run's team is not in it"))
+}
+
+impl Waiting {
+    /// Of all who race for one call, one gets it; the others are told that it is decided.
+    pub async fn claim(store: &Arc<dyn Store>, call: &str) -> Result<Self, Failure> {
+        let (run, since) = (call.split('-').next().unwrap_or(call), Instant::now());
+        loop {
+            let summary = store.runs(Filter::Run(run.into()), 1).await?.pop();
+            let Some(summary) = summary.filter(|summary| summary.pending.iter().any(|pending| pending.id == call))
+            else {
+                return Err(not_waiting(store, run, call).await);
+            };
+            if let Some(claim) = store.claim(&summary.subject()).await? {
+                let paused = Paused::load(store, &summary, claim).await?;
+                if paused.state.find_pending(call).is_some() {
+                    return Ok(Self { paused, call: call.into() });
+                }
+                return Err(not_waiting(store, run, call).await);
+            }
+            if since.elapsed() > PATIENCE {
+                return Err(
+                    Kind::Busy.because(format!("the run {run} is in use by another process; nothing was decided"))
+                );
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    pub fn decide(self, runner: &Arc<Runner>, decision: Decision) -> Result<Run, Failure> {
+        let mut run = self.paused.resume(runner, Limits::default())?;
+        run.decide(&self.call, decision);
+        Ok(run)
+    }
+}
+
+async fn not_waiting(store: &Arc<dyn Store>, run: &str, call: &str) -> Failure {
+    let state = State::of(store.entries(Filter::Run(run.into())).await.unwrap_or_default());
+    Kind::Usage.because(match state.decision_on(call) {
+        Some(Decision { approved, by, time, .. }) => {
+            format!(
+                "{call} was already {} by {by} at {}",
+                if *approved { "approved" } else { "rejected" },
+                crate::run::timestamp(*time)
+            )
+        }
+        None => format!("no call `{call}` is waiting in this store; `crumb-agents approvals` lists those that are"),
+    })
+}

@@ -1,0 +1,133 @@
+//! A new message: claiming its session, and carrying the conversation on.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde_json::{Map, Value};
+
+use super::journal::Journal;
+use super::{Live, Run, Runner, World, now, preflight};
+use crate::failure::{Failure, Kind};
+use crate::run::{Event, Start, State, Status, UserMessage};
+use crate::store::{self, Filter};
+use crate::team::{AgentId, Limits};
+use crate::text;
+
+#[derive(Default)]
+pub struct Request {
+    pub message: UserMessage,
+    pub session: Option<String>,
+    /// Who hears the message, in place of the agent that is listening.
+    pub agent: Option<String>,
+    pub vars: Map<String, Value>,
+    pub limits: Limits,
+    /// The conversation so far, where no stored session holds it.
+    pub earlier: Option<State>,
+}
+
+impl From<&str> for Request {
+    fn from(message: &str) -> Self {
+        Self { message: message.to_owned().into(), ..Self::default() }
+    }
+}
+
+impl Runner {
+    /// Checks a request and makes a run of it. Nothing happens until the run is driven.
+    pub async fn start(self: &Arc<Self>, request: Request) -> Result<Run, Failure> {
+        self.start_in(Box::new(Live::new(self.clone())), request).await
+    }
+
+    pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
+        let Request { message, session, agent, vars, limits, earlier } = request;
+        if message.text.trim().is_empty() && message.attachments.is_empty() {
+            return Err(Kind::Usage.because("the message is empty"));
+        }
+        let mut id = new_run_id("");
+        let mut run = self.open_session(world, session.as_deref(), &id, earlier).await?;
+        if run.state.start.run >= id {
+            id = new_run_id(&run.state.start.run);
+        }
+        let agent = self.listener(agent.as_deref(), &run.state)?;
+        let reach = self.team.reach(agent, run.world.uses_providers());
+        if run.world.is_real() {
+            preflight::check(&reach)?;
+        }
+        let start = Start {
+            time: now(),
+            team: self.team.definition.path.clone(),
+            definition: self.store.as_ref().map(|_| self.stored_definition().0.clone()).unwrap_or_default(),
+            agent: self.team[agent].name.clone(),
+            message: message.into(),
+            vars: self.vars(vars, run.state.root().map(|_| &run.state.start.vars))?,
+            places: preflight::places(&reach, &id),
+            run: id,
+            session,
+            limits,
+        };
+        run.close_if_abandoned().await?;
+        run.servers = reach.servers().map(|server| server.id).collect();
+        run.begin(Event::Started(start.into()));
+        Ok(run)
+    }
+
+    /// A run that holds the claim, and the state that the session's last run left.
+    async fn open_session(
+        self: &Arc<Self>,
+        world: Box<dyn World>,
+        name: Option<&str>,
+        id: &str,
+        earlier: Option<State>,
+    ) -> Result<Run, Failure> {
+        let team = self.team.definition.path.display().to_string();
+        let (mut state, mut claim) = (earlier.unwrap_or_default(), None);
+        if let Some(store) = &self.store {
+            claim = Some(store.claim(&store::subject(&team, name, id)).await?.ok_or_else(|| {
+                Kind::Busy.because(format!(
+                    "the session `{}` is in use by another run; wait for it to end",
+                    name.unwrap_or(id)
+                ))
+            })?);
+            if let Some(name) = name {
+                state = State::of(store.entries(Filter::Session { team, name: name.into() }).await?);
+            }
+        }
+        if state.status() == Status::Paused {
+            let waits = state
+                .pending
+                .values()
+                .map(|call| format!("\n  {}  {} {}", call.id, call.tool, text::excerpt(&call.args.to_string(), 200)));
+            return Err(Kind::Usage.because(format!(
+                "this session is paused, and takes no new message until each of these is approved or rejected:{}",
+                waits.collect::<String>()
+            )));
+        }
+        Ok(Run::new(self.clone(), world, state, Journal::new(claim)))
+    }
+
+    /// The agent that answered last keeps listening, if the team still has it.
+    fn listener(&self, named: Option<&str>, earlier: &State) -> Result<AgentId, Failure> {
+        if self.team.agents.is_empty() {
+            return Err(Kind::Definition
+                .because("the file defines no agents; add `agents:`, or serve its tools with `crumb-agents mcp`"));
+        }
+        let listening = earlier.root().and_then(|root| self.team.find(root.agent()).ok());
+        named.map_or(Ok(listening.unwrap_or(self.team.start)), |name| self.team.find(name))
+    }
+}
+
+/// Ids sort by time, and after `previous` even if the clock has gone back.
+fn new_run_id(previous: &str) -> String {
+    const TIME: usize = 10;
+    const RANDOM: usize = 4;
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let digit = |c: &u8| text::BASE32.iter().position(|digit| digit == c).unwrap_or(0) as u64;
+    let floor = previous.as_bytes().iter().take(TIME).fold(0, |time, c| time << 5 | digit(c)) + 1;
+    let earliest = (now() << 8).max(floor);
+    LAST.fetch_max(earliest, Ordering::Relaxed);
+    let time = LAST.fetch_add(1, Ordering::Relaxed);
+    let digits = (0..TIME)
+        .rev()
+        .map(|place| (time >> (5 * place)) as usize % 32)
+        .chain((0..RANDOM).map(|_| fastrand::usize(..32)));
+    digits.map(|digit| char::from(text::BASE32[digit])).collect()
+}

@@ -1,0 +1,163 @@
+//! Where journals are kept.
+
+mod sqlite;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use etcetera::BaseStrategy;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::failure::{Failure, Kind};
+use crate::run::{Entry, Pending, Status};
+
+/// The version of the tables and of the events in them.
+pub const FORMAT: i64 = 1;
+
+pub type Stored<T> = Result<T, Failure>;
+
+/// Implementers are shared by many runs and by many processes. Every failure has the kind `store`.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Makes the caller the one owner of `subject` until the claim is dropped or its process dies.
+    /// Gives nothing if it has another owner.
+    async fn claim(&self, subject: &str) -> Stored<Option<Claim>>;
+
+    async fn is_claimed(&self, subject: &str) -> Stored<bool>;
+
+    /// Adds all of the entries or none. Fails unless they follow the run's last one and `claim` still holds.
+    async fn append(&self, claim: &Claim, append: Append) -> Stored<()>;
+
+    /// The journals of the runs that `filter` selects, oldest first, one after another.
+    async fn entries(&self, filter: Filter) -> Stored<Vec<Entry>>;
+
+    /// Newest first.
+    async fn runs(&self, filter: Filter, most: usize) -> Stored<Vec<Summary>>;
+
+    /// The latest run of each session, newest first, and how many runs the session has.
+    async fn sessions(&self) -> Stored<Vec<(Summary, u64)>>;
+
+    async fn definition(&self, hash: &str) -> Stored<Option<String>>;
+
+    /// Removes runs, leaving none of their text behind.
+    async fn delete(&self, runs: Vec<String>) -> Stored<()>;
+
+    async fn close(&self);
+}
+
+pub struct Claim {
+    /// Releases the claim when it is dropped.
+    _hold: Box<dyn Send + Sync>,
+}
+
+pub struct Append {
+    pub run: String,
+    /// How many entries the run has so far.
+    pub after: u64,
+    /// Entries as JSON, one a line.
+    pub lines: String,
+    pub count: u64,
+    /// The run's line in listings, if it has changed.
+    pub summary: Option<Summary>,
+    /// With a run's first entries: the JSON of its definition, which is stored once.
+    pub definition: Option<Arc<str>>,
+    /// Whether this must survive a loss of power.
+    pub durable: bool,
+}
+
+/// A run as listings show it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub run: String,
+    pub team: String,
+    pub session: Option<String>,
+    /// Milliseconds since 1970.
+    pub time: u64,
+    pub status: Status,
+    pub last_agent: String,
+    pub message: String,
+    pub tokens: u64,
+    pub pending: Vec<Pending>,
+    pub definition: String,
+}
+
+#[derive(Clone)]
+pub enum Filter {
+    All,
+    Run(String),
+    Session {
+        team: String,
+        name: String,
+    },
+    /// Runs with a call that waits for a person.
+    Waiting,
+    /// Runs that have not stopped, whether or not their owner is alive.
+    Unfinished,
+}
+
+impl Summary {
+    pub fn subject(&self) -> String {
+        subject(&self.team, self.session.as_deref(), &self.run)
+    }
+
+    /// The run with all that came before it in its session, and after.
+    pub fn chain(&self) -> Filter {
+        match &self.session {
+            Some(name) => Filter::Session { team: self.team.clone(), name: name.clone() },
+            None => Filter::Run(self.run.clone()),
+        }
+    }
+}
+
+/// What a run's owner claims: its session, if it has one.
+pub fn subject(team: &str, session: Option<&str>, run: &str) -> String {
+    session.map_or_else(|| run.to_owned(), |session| format!("{team}\n{session}"))
+}
+
+impl dyn Store + '_ {
+    /// Each call that waits for a person, oldest first, with its run and session.
+    pub async fn waiting(&self) -> Stored<Vec<Value>> {
+        let runs = self.runs(Filter::Waiting, usize::MAX).await?;
+        let calls = runs.iter().rev().flat_map(|run| run.pending.iter().map(move |call| (run, call)));
+        let described = |(run, call): (&Summary, &Pending)| {
+            let mut call = json!(call);
+            for (field, value) in [("run", json!(run.run)), ("session", json!(run.session)), ("team", json!(run.team))]
+            {
+                call[field] = value;
+            }
+            call
+        };
+        Ok(calls.map(described).collect())
+    }
+
+    pub async fn run(&self, id: &str) -> Stored<Summary> {
+        let found = self.runs(Filter::Run(id.into()), 1).await?.pop();
+        found
+            .ok_or_else(|| Kind::Usage.because(format!("this store has no run `{id}`; `crumb-agents runs` lists them")))
+    }
+}
+
+/// Opens the store at `location`, or the user's own.
+pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
+    let path = match location {
+        Some(url) if url.contains("://") => {
+            return Err(Kind::Usage.because("the store must be the path of a SQLite file"));
+        }
+        Some(path) => path.into(),
+        None => state_folder()?.join("store.db"),
+    };
+    Ok(Arc::new(sqlite::Sqlite::open(&path)?))
+}
+
+/// Where this user's store, tokens and chat history live.
+pub fn state_folder() -> Stored<PathBuf> {
+    let folders = etcetera::choose_base_strategy()
+        .map_err(|error| Kind::Store.because(format!("{error}; name a store with --store, or use --no-store")))?;
+    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("crumb-agents"))
+}
+
+fn parse_lines(lines: &str, entries: &mut Vec<Entry>) -> serde_json::Result<()> {
+    lines.lines().try_for_each(|line| serde_json::from_str(line).map(|entry| entries.push(entry)))
+}

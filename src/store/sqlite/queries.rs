@@ -1,0 +1,97 @@
+//! The SQL.
+
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params, params_from_iter};
+
+use super::Error;
+use crate::run::{Entry, Status};
+use crate::store::{Append, Filter, Summary, parse_lines};
+
+/// The bits of `runs.state`.
+const UNFINISHED: i64 = 1;
+const WAITING: i64 = 2;
+
+pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<(), Error> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut add_lines = transaction.prepare_cached("INSERT INTO journal VALUES (?, ?, ?)")?;
+    for Append { run, after, lines, summary, definition, .. } in appends {
+        add_lines.execute(params![run, after.cast_signed(), lines]).map_err(|error| {
+            match error.sqlite_error_code() {
+                Some(ErrorCode::ConstraintViolation) => Error::Overtaken,
+                _ => error.into(),
+            }
+        })?;
+        let Some(summary) = summary else { continue };
+        let state = i64::from(summary.status == Status::Running) * UNFINISHED
+            + i64::from(!summary.pending.is_empty()) * WAITING;
+        let team = summary.session.as_ref().map(|_| &summary.team);
+        let row = params![run, team, summary.session, state, serde_json::to_string(summary)?];
+        transaction.prepare_cached("REPLACE INTO runs VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+        if let Some(files) = definition {
+            transaction
+                .prepare_cached("INSERT OR IGNORE INTO definitions VALUES (?, ?)")?
+                .execute([&summary.definition, &**files])?;
+        }
+    }
+    drop(add_lines);
+    Ok(transaction.commit()?)
+}
+
+fn condition(filter: &Filter) -> (String, Vec<&str>) {
+    match filter {
+        Filter::All => ("1".into(), vec![]),
+        Filter::Run(id) => ("id = ?".into(), vec![id]),
+        Filter::Session { team, name } => ("session = ? AND team = ?".into(), vec![name, team]),
+        Filter::Waiting => (in_state(WAITING), vec![]),
+        Filter::Unfinished => (in_state(UNFINISHED), vec![]),
+    }
+}
+
+fn in_state(bit: i64) -> String {
+    format!("id IN (SELECT id FROM runs INDEXED BY open_runs WHERE state > 0 AND state & {bit})")
+}
+
+pub(super) fn entries(connection: &Connection, filter: &Filter) -> Result<Vec<Entry>, Error> {
+    let (condition, values) = condition(filter);
+    let sql = format!("SELECT lines FROM runs CROSS JOIN journal ON run = id WHERE {condition} ORDER BY id, after");
+    let mut statement = connection.prepare_cached(&sql)?;
+    let (mut rows, mut entries) = (statement.query(params_from_iter(values))?, Vec::new());
+    while let Some(row) = rows.next()? {
+        parse_lines(row.get_ref(0)?.as_str().map_err(|_| Error::Foreign)?, &mut entries)?;
+    }
+    Ok(entries)
+}
+
+pub(super) fn runs(connection: &Connection, filter: &Filter, most: usize) -> Result<Vec<Summary>, Error> {
+    let (condition, values) = condition(filter);
+    let mut statement =
+        connection.prepare_cached(&format!("SELECT summary FROM runs WHERE {condition} ORDER BY id DESC"))?;
+    let rows = statement.query_map(params_from_iter(values), |row| row.get::<_, String>(0))?;
+    rows.take(most).map(|summary| Ok(serde_json::from_str(&summary?)?)).collect()
+}
+
+pub(super) fn sessions(connection: &Connection) -> Result<Vec<(Summary, u64)>, Error> {
+    let sql =
+        "SELECT summary, count(*), max(id) FROM runs WHERE session IS NOT NULL GROUP BY session, team ORDER BY 3 DESC";
+    let mut statement = connection.prepare(sql)?;
+    let rows = statement.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, i64>(1)?)))?;
+    rows.map(|row| {
+        row.map_err(Error::from).and_then(|(summary, runs)| Ok((serde_json::from_str(&summary)?, runs.cast_unsigned())))
+    })
+    .collect()
+}
+
+pub(super) fn definition(connection: &Connection, hash: &str) -> Result<Option<String>, Error> {
+    Ok(connection.query_row("SELECT files FROM definitions WHERE hash = ?", [hash], |row| row.get(0)).optional()?)
+}
+
+pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(), Error> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for run in runs {
+        transaction.prepare_cached("DELETE FROM journal WHERE run = ?")?.execute([run])?;
+        transaction.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])?;
+    }
+    transaction.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT summary ->> 'definition' FROM runs)", [])?;
+    transaction.commit()?;
+    // Free pages and the log still hold the text, until the file is rewritten and the log is emptied.
+    Ok(connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")?)
+}

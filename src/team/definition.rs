@@ -1,0 +1,91 @@
+//! The files and flags that a team was loaded from, unexpanded, so that a run can continue under them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::failure::{Failure, Kind};
+use crate::text;
+use crate::yaml::Source;
+
+/// What children inherit, besides their own `env:`. None of it is a secret.
+const INHERITED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "TZ",
+    "TMPDIR",
+    "VIRTUAL_ENV",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
+
+/// How to load a team, beyond what its file says.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// Replaces every agent's model.
+    pub model: Option<String>,
+    /// A script that stands in for the models.
+    pub script: Option<PathBuf>,
+    /// Skips the `.env` file.
+    pub no_env: bool,
+    /// Starts with a stand-in agent that has every tool, for calls that come with no model.
+    #[serde(skip)]
+    pub direct_calls: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    /// The team file, as an absolute path with no links in it.
+    pub path: PathBuf,
+    pub options: Options,
+    pub workspace: PathBuf,
+    /// Kept so that an approver's `PATH` never decides which program runs.
+    pub child_environment: BTreeMap<String, String>,
+    files: BTreeMap<PathBuf, String>,
+}
+
+impl Definition {
+    pub fn new(path: &Path, mut options: Options) -> Result<Self, Failure> {
+        let locate = |path: &Path| path.canonicalize().map_err(|error| unreadable(path, &error));
+        options.script = options.script.as_deref().map(locate).transpose()?;
+        let inherited = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
+        Ok(Self {
+            path: locate(path)?,
+            options,
+            workspace: locate(Path::new("."))?,
+            child_environment: inherited.collect(),
+            files: BTreeMap::new(),
+        })
+    }
+
+    /// A file as it was when this definition first read it.
+    pub fn read(&mut self, path: &Path) -> io::Result<Arc<Source>> {
+        if !self.files.contains_key(path) {
+            self.files.insert(path.to_owned(), text::read_file(path)?);
+        }
+        Ok(Arc::new(Source { path: path.to_owned(), text: self.files[path].clone() }))
+    }
+
+    /// Like [`read`](Self::read), for a file that the command line names.
+    pub fn read_named(&mut self, path: &Path) -> Result<Arc<Source>, Failure> {
+        self.read(path).map_err(|error| unreadable(path, &error))
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.keys().map(PathBuf::as_path)
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    Kind::Definition.because(format!("cannot read {}: {error}", text::shown(path)))
+}

@@ -1,0 +1,104 @@
+//! Environment variables: where their values come from, and what a team uses them for.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::{AgentId, Definition, ServerId};
+use crate::failure::{Failure, Kind};
+use crate::yaml::Span;
+use crate::{os, text};
+
+/// The real environment, over the team's `.env` file.
+#[derive(Clone, Default)]
+pub struct Environment(HashMap<String, String>);
+
+impl Environment {
+    pub fn of(definition: &Definition) -> Result<Self, Failure> {
+        let mut values = HashMap::new();
+        if let Some(path) = nearest_env_file(&definition.path).filter(|_| !definition.options.no_env) {
+            values.extend(read_env_file(&path)?);
+        }
+        let real = std::env::vars_os();
+        values.extend(real.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))));
+        Ok(Self(values))
+    }
+
+    /// An empty variable counts as unset, as an unset secret in CI is empty.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The model keys that are set, whether or not the team uses them.
+    pub fn api_keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(name, _)| name.ends_with("_API_KEY")).map(|(_, value)| value.as_str())
+    }
+}
+
+fn nearest_env_file(team: &Path) -> Option<PathBuf> {
+    for folder in team.ancestors().skip(1) {
+        let file = folder.join(".env");
+        if file.is_file() {
+            return os::is_trusted(&file).then_some(file);
+        }
+        if folder.join(".git").exists() {
+            break;
+        }
+    }
+    None
+}
+
+fn read_env_file(path: &Path) -> Result<Vec<(String, String)>, Failure> {
+    let refuse = |why: String| {
+        Kind::Definition.because(format!("cannot read {}: {why}\nFix it, or skip it with --no-env.", text::shown(path)))
+    };
+    let contents = text::read_file(path).map_err(|error| refuse(error.to_string()))?;
+    dotenvy::from_read_iter(contents.as_bytes()).collect::<Result<_, _>>().map_err(|error| match error {
+        // The line itself may hold a key, so only its number is shown.
+        dotenvy::Error::LineParse(part, _) => {
+            let part = part.lines().next().unwrap_or("");
+            let line = contents.lines().position(|line| line.contains(part)).map_or(1, |index| index + 1);
+            refuse(format!("line {line} is not NAME=value; a value with spaces needs quotes"))
+        }
+        other => refuse(other.to_string()),
+    })
+}
+
+/// One use of `${NAME}`.
+pub struct Variable {
+    pub name: String,
+    pub value: Option<String>,
+    pub has_default: bool,
+    pub role: Role,
+    pub owner: Owner,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Says where a call goes, so it may not change while a run is paused.
+    Place,
+    /// A credential: it may be rotated, and is never stored or shown.
+    Secret,
+    Other,
+}
+
+/// The part of the team that needs a variable. A run that cannot reach it does not.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Team,
+    Agent(AgentId),
+    Tool(String),
+    Server(ServerId),
+    /// The choice of a model, which a script makes needless.
+    Models,
+    Provider(String),
+}
+
+impl Role {
+    /// A variable that is named like a credential is one, wherever it is used.
+    pub fn for_variable(self, name: &str) -> Self {
+        const SECRET: [&str; 8] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASS", "PAT", "CREDENTIALS"];
+        let last_word = name.rsplit('_').next().unwrap_or(name);
+        if SECRET.iter().any(|word| word.eq_ignore_ascii_case(last_word)) { Self::Secret } else { self }
+    }
+}

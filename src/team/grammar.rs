@@ -1,0 +1,293 @@
+//! Every key of a team file: the shape of its value, and what it is for.
+
+use crate::yaml::shape::Shape::{
+    Any, Count, Duration, Either, Flag, List, Named, NotBuilt, Number, Record as Of, Text, Word,
+};
+use crate::yaml::shape::{Key, Record, Shape};
+
+pub static TEAM: Shape = Of(&Record {
+    noun: "a team file",
+    keys: &[
+        &[
+            Key("agents", Named(&Of(&AGENT)), "The agents, by name. The first one starts."),
+            Key("tools", Named(&Of(&TOOL)), "Tools that agents can name."),
+            Key("mcp_servers", Named(&Of(&SERVER)), "MCP servers that agents can name."),
+            Key("providers", Named(&Of(&PROVIDER)), "Adds model providers, or changes the built-in ones."),
+            Key("include", List(&Text), "Files whose agents, tools, servers and providers join this team."),
+            Key("start", Text, "The agent that hears the first message."),
+            Key("vars", FIELDS, "Values that each run is given, with --var."),
+            Key("limits", Of(&LIMITS), "How far a run may go."),
+            Key("prices", NotBuilt, ""),
+            Key("permissions", NotBuilt, ""),
+            Key("workspace", NotBuilt, ""),
+        ],
+        &MODEL,
+        &CHECKS,
+    ],
+});
+
+/// The keys that an included file may have.
+pub const INCLUDED: [&str; 5] = ["agents", "tools", "mcp_servers", "providers", "include"];
+
+static MODEL: [Key; 2] = [
+    Key("model", List(&Text), "`provider/name`, or a list of them to fall back through."),
+    Key("model_settings", Of(&MODEL_SETTINGS), "Settings sent with each request."),
+];
+
+static MODEL_SETTINGS: Record = Record {
+    noun: "model settings",
+    keys: &[&[
+        Key("temperature", Number, "How freely the model samples."),
+        Key("top_p", Number, "Nucleus sampling."),
+        Key("max_tokens", Count, "The longest reply, in tokens."),
+        Key("tool_choice", Text, "`auto`, `required`, `none` or a tool's name. Reset once the agent has made a call."),
+        Key("parallel_tool_calls", Flag, "Whether one reply may hold several calls."),
+        Key("reasoning_effort", Text, "How hard a reasoning model thinks, such as `low` or `high`."),
+        Key("extra_body", Named(&Any), "Fields merged into each request."),
+    ]],
+};
+
+static PROVIDER: Record = Record {
+    noun: "a provider",
+    keys: &[&[
+        Key("api", Word(&["responses", "chat"]), "The API that it speaks. A new provider's default is `chat`."),
+        Key("base_url", Text, "The address before `/responses` or `/chat/completions`."),
+        Key("api_key", Text, "Its key, as `${NAME}`."),
+        Key("headers", Named(&Text), "Headers for each request."),
+        Key("retries", Count, "How often a passing fault is retried. Default 2."),
+        Key("timeout", Duration, "How long the server may stay silent. Default 5m."),
+    ]],
+};
+
+static LIMITS: Record = Record {
+    noun: "the limits",
+    keys: &[&[
+        Key("max_turns", Count, "Model requests in one conversation, across handoffs. Default 10."),
+        Key("max_depth", Count, "How deeply agents may nest. Default 5."),
+        Key("max_requests", Count, "Model requests in the whole run. Default 20 times the largest `max_turns`."),
+        Key("max_total_tokens", Count, "Input and output tokens in the whole run."),
+        Key("max_cost", NotBuilt, ""),
+        Key("timeout", Duration, "Working time of the whole run. A pause does not count."),
+    ]],
+};
+
+pub static FILE: Record =
+    Record { noun: "a file reference", keys: &[&[Key("file", Text, "A path, relative to this file.")]] };
+
+static AGENT: Record = Record {
+    noun: "an agent",
+    keys: &[
+        &[
+            Key("instructions", Either(&[Text, Of(&FILE)]), "The system prompt: a template, in place or `{file:}`."),
+            Key("description", Text, "What it is for. Other agents read this to choose it."),
+            Key("handoff_description", Text, "Another spelling of `description`."),
+            Key("tools", List(&Either(&[Text, Of(&TOOL_IN_PLACE)])), "Its tools, by name or defined in place."),
+            Key("handoffs", List(&Either(&[Text, Of(&HANDOFF)])), "Agents that it may pass the conversation to."),
+            Key("mcp_servers", List(&Either(&[Text, Of(&SERVER_USE)])), "Servers whose tools it has."),
+            Key("output_schema", FIELDS, "The fields of its answer, which is then a JSON object."),
+            Key("tool_use_behavior", TOOL_USE_BEHAVIOR, "Whether a tool's result is the final answer."),
+            Key("max_turns", Count, "Replaces `limits.max_turns` for conversations that it starts."),
+            Key("must_hand_off", NotBuilt, ""),
+            Key("permissions", NotBuilt, ""),
+            Key("steps", NotBuilt, ""),
+        ],
+        &MODEL,
+        &CHECKS,
+    ],
+};
+
+const TOOL_USE_BEHAVIOR: Shape = Either(&[
+    Word(&["run_llm_again", "stop_on_first_tool"]),
+    Of(&Record {
+        noun: "a list of final tools",
+        keys: &[&[Key("stop_at_tool_names", List(&Text), "The tools whose result is the final answer.")]],
+    }),
+]);
+
+static HANDOFF: Record = Record {
+    noun: "a handoff",
+    keys: &[&[
+        Key("to", Text, "The agent that takes over."),
+        Key("tool_name", Text, "Replaces `transfer_to_<agent>`."),
+        Key("tool_description", Text, "Replaces the description that the model reads."),
+        Key("parameters", FIELDS, "What the model must say when it hands off."),
+        Key("on_handoff", Of(&ACTION), "Runs once, before the handoff. A failure stops it."),
+        Key("input_filter", Either(&[Word(&FILTERS), Of(&FILTER)]), "What the next agent sees of the conversation."),
+        Key("when", Text, "A condition; the handoff is offered only while it holds."),
+    ]],
+};
+
+const FILTERS: [&str; 2] = ["remove_all_tools", "last_user_message"];
+
+static FILTER: Record = Record {
+    noun: "an input filter",
+    keys: &[&[Key("keep_last", Count, "Keeps about this many messages, cut at a user's message.")], &ACTION_KEYS],
+};
+
+static ACTION: Record = Record { noun: "an action", keys: &[&ACTION_KEYS] };
+
+/// The keys that say what kind of action it is.
+pub const ACTION_KINDS: [&str; 5] = ["template", "command", "sh", "http", "python"];
+
+static ACTION_KEYS: [Key; 9] = [
+    Key("template", Any, "Renders text, or a mapping of templates as JSON."),
+    Key("command", List(&Text), "A program and its arguments. It gets JSON on stdin; stdout is the result."),
+    Key("sh", Text, "A shell script. Arguments arrive on stdin and as `$ARG_NAME`."),
+    Key("http", NotBuilt, ""),
+    Key("python", NotBuilt, ""),
+    Key("data", Any, "A table that templates see as `data`, in place or `{file:}`."),
+    Key("env", Named(&Text), "Environment variables for the program."),
+    Key("cwd", Text, "The program's working folder. Default: this file's."),
+    Key("timeout", Duration, "How long it may take. Default 60s."),
+];
+
+static TOOL: Record = Record { noun: "a tool", keys: &[&TOOL_KEYS, &ACTION_KEYS, &AS_TOOL_KEYS] };
+
+static TOOL_IN_PLACE: Record = Record {
+    noun: "a tool",
+    keys: &[&[Key("name", Text, "The name that the model calls.")], &TOOL_KEYS, &ACTION_KEYS, &AS_TOOL_KEYS],
+};
+
+static TOOL_KEYS: [Key; 12] = [
+    Key("description", Text, "What the model reads about it."),
+    Key("parameters", FIELDS, "Its arguments: names with a type or a JSON Schema each."),
+    Key("bind", Named(&Any), "Arguments that the model neither sees nor sets."),
+    Key("needs_approval", Either(&[Flag, Text]), "`true`, or a condition under which a person must approve."),
+    Key("when", Text, "A condition; the tool is offered only while it holds."),
+    Key("retries", Count, "How often a failed call is tried again. Default 0."),
+    Key("idempotent", Flag, "Whether a call with an unknown outcome may simply run again."),
+    Key("on_error", Text, "A template of what the model is told, which sees `error`; or `fail`."),
+    Key("max_output", Count, "The longest result, in bytes. Default 100000."),
+    Key("as_tool", Text, "An agent to run as this tool."),
+    Key("hosted", NotBuilt, ""),
+    Key("a2a", NotBuilt, ""),
+];
+
+pub static AS_TOOL_KEYS: [Key; 6] = [
+    Key("arg_name", Text, "The name of its one argument. Default `input`."),
+    Key("arg_description", Text, "What the model reads about that argument."),
+    Key("input_builder", Either(&[Text, Of(&ACTION)]), "Turns the arguments into the agent's message."),
+    Key("output_extractor", Either(&[Text, Of(&ACTION)]), "Turns the agent's run into the result."),
+    Key("propagate_session", Flag, "Lets the agent see the caller's conversation."),
+    Key("max_turns", Count, "The agent's turns in each call."),
+];
+
+static SERVER: Record = Record {
+    noun: "an MCP server",
+    keys: &[&[
+        Key("command", List(&Text), "The program that serves over stdio."),
+        Key("args", List(&Text), "More arguments for the program."),
+        Key("env", Named(&Text), "Environment variables for the program."),
+        Key("cwd", Text, "The program's working folder. Default: this file's."),
+        Key("url", NotBuilt, ""),
+        Key("headers", NotBuilt, ""),
+        Key("oauth", NotBuilt, ""),
+        Key("tools", List(&Text), "The only tools that agents get."),
+        Key("timeout", Duration, "How long starting, or one call, may take. Default 60s."),
+        Key("needs_approval", Either(&[Flag, Named(&Text), Text, List(&Text)]), "`true`, tools, or tool: condition."),
+        Key("idempotent", Either(&[Flag, Named(&Flag), Text, List(&Text)]), "`true`, tools, or tool: true."),
+        Key("bind", Named(&Any), "Argument: value, for every tool that has the argument."),
+    ]],
+};
+
+static SERVER_USE: Record = Record {
+    noun: "an agent's server",
+    keys: &[&[Key("name", Text, "The server."), Key("tools", List(&Text), "The only tools that this agent gets.")]],
+};
+
+static CHECKS: [Key; 3] = [
+    Key("input_guardrails", List(&Of(&GUARDRAIL)), "Checks on a message, before any model or tool sees it."),
+    Key("output_guardrails", List(&Of(&GUARDRAIL)), "Checks on an answer, before anyone sees it."),
+    Key("hooks", Of(&HOOKS), "Actions at fixed points of a run."),
+];
+
+static GUARDRAIL: Record = Record {
+    noun: "a guardrail",
+    keys: &[
+        &[
+            Key("name", Text, "What to call it in the trace."),
+            Key("message", Text, "What to say when it trips."),
+            Key("pattern", Text, "A regular expression; a match trips it."),
+            Key("agent", Text, "An agent that answers `{tripwire, reason}`."),
+        ],
+        &ACTION_KEYS,
+    ],
+};
+
+static HOOKS: Record = Record {
+    noun: "the hooks",
+    keys: &[&[
+        Key("before_tool", List(&Of(&TOOL_HOOK)), "May allow, deny, ask about or change a call."),
+        Key("after_tool", List(&Of(&TOOL_HOOK)), "May replace or withhold a result."),
+        Key("before_finish", List(&Of(&ACTION)), "A failure sends the agent back to work."),
+        Key("on_pause", List(&Of(&ACTION)), "Gets the result object when a run pauses."),
+        Key("on_end", List(&Of(&ACTION)), "Gets the result object when a run ends."),
+    ]],
+};
+
+static TOOL_HOOK: Record = Record {
+    noun: "a hook",
+    keys: &[&[Key("tools", List(&Text), "The tools it covers; `*` matches any text. Default: all.")], &ACTION_KEYS],
+};
+
+/// Names with a type each, or a whole JSON Schema: the loader tells which, and checks against [`FIELD`].
+const FIELDS: Shape = Named(&Any);
+
+const TYPES: Shape = Word(&["string", "integer", "number", "boolean", "array", "object", "null"]);
+
+pub static FIELD: Shape = Either(&FIELD_FORMS);
+
+static FIELD_FORMS: [Shape; 3] = [TYPES, Flag, Of(&JSON_SCHEMA)];
+
+static JSON_SCHEMA: Record = Record {
+    noun: "a JSON Schema",
+    keys: &[&[
+        Key("type", List(&TYPES), ""),
+        Key("optional", Flag, ""),
+        Key("description", Text, ""),
+        Key("title", Text, ""),
+        Key("default", Any, ""),
+        Key("examples", Any, ""),
+        Key("enum", List(&Any), ""),
+        Key("const", Any, ""),
+        Key("format", Text, ""),
+        Key("pattern", Text, ""),
+        Key("minimum", Number, ""),
+        Key("maximum", Number, ""),
+        Key("exclusiveMinimum", Number, ""),
+        Key("exclusiveMaximum", Number, ""),
+        Key("multipleOf", Number, ""),
+        Key("minLength", Count, ""),
+        Key("maxLength", Count, ""),
+        Key("minItems", Count, ""),
+        Key("maxItems", Count, ""),
+        Key("minProperties", Count, ""),
+        Key("maxProperties", Count, ""),
+        Key("uniqueItems", Flag, ""),
+        Key("required", List(&Text), ""),
+        Key("properties", Named(&FIELD), ""),
+        Key("patternProperties", Named(&FIELD), ""),
+        Key("$defs", Named(&FIELD), ""),
+        Key("definitions", Named(&FIELD), ""),
+        Key("items", Either(&FIELD_FORMS), ""),
+        Key("contains", Either(&FIELD_FORMS), ""),
+        Key("additionalProperties", Either(&FIELD_FORMS), ""),
+        Key("unevaluatedProperties", Either(&FIELD_FORMS), ""),
+        Key("propertyNames", Either(&FIELD_FORMS), ""),
+        Key("not", Either(&FIELD_FORMS), ""),
+        Key("if", Either(&FIELD_FORMS), ""),
+        Key("then", Either(&FIELD_FORMS), ""),
+        Key("else", Either(&FIELD_FORMS), ""),
+        Key("prefixItems", List(&FIELD), ""),
+        Key("anyOf", List(&FIELD), ""),
+        Key("oneOf", List(&FIELD), ""),
+        Key("allOf", List(&FIELD), ""),
+        Key("dependentRequired", Named(&List(&Text)), ""),
+        Key("deprecated", Flag, ""),
+        Key("readOnly", Flag, ""),
+        Key("$ref", Text, ""),
+        Key("$id", Text, ""),
+        Key("$schema", Text, ""),
+        Key("$comment", Text, ""),
+    ]],
+};

@@ -1,0 +1,125 @@
+//! A team file, resolved into a graph in which no name can dangle.
+
+mod action;
+mod agent;
+mod definition;
+mod environment;
+pub mod grammar;
+mod load;
+pub mod names;
+mod provider;
+mod reach;
+mod schema;
+mod template;
+mod tool;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use action::{Action, ActionKind, Process, Program};
+pub use agent::*;
+pub use definition::{Definition, Options};
+pub use environment::{Environment, Owner, Role, Variable};
+pub use load::pattern;
+pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
+pub use reach::Reach;
+pub use schema::{Leniency, Schema};
+pub use template::{Condition, Scope, Template, ValueTemplate};
+pub use tool::*;
+
+use crate::failure::{Failure, Kind};
+use crate::text;
+use crate::yaml::{Node, Problems};
+
+pub struct Team {
+    pub agents: Vec<Agent>,
+    pub start: AgentId,
+    /// The tools defined under `tools:`, whether or not an agent has them.
+    pub tools: Vec<Arc<Tool>>,
+    pub servers: Vec<Arc<Server>>,
+    pub vars: Schema,
+    pub limits: Limits,
+    pub checks: Checks,
+    /// Every use of an environment variable.
+    pub variables: Vec<Variable>,
+    /// What it was loaded from, to load the same team again later.
+    pub definition: Definition,
+    by_name: HashMap<String, AgentId>,
+}
+
+impl Team {
+    /// The agent of that name, without regard to case, spaces or punctuation.
+    pub fn find(&self, name: &str) -> Result<AgentId, Failure> {
+        self.by_name.get(&names::key(name)).copied().ok_or_else(|| {
+            let help = text::suggest(name, self.agents.iter().map(|agent| &agent.name));
+            Kind::Usage.because(format!("the team has no agent `{name}`; {help}"))
+        })
+    }
+
+    /// The agent that another file, such as a script, names at `node`.
+    pub fn named(&self, node: &Node, problems: &mut Problems) -> Option<AgentId> {
+        let found = self.find(node.text()).ok();
+        if found.is_none() {
+            let help = text::suggest(node.text(), self.agents.iter().map(|agent| &agent.name));
+            problems.add(&node.span, format!("the team has no agent `{}`", node.text()), help);
+        }
+        found
+    }
+
+    /// The tools that its files define, by name or in place. One that agents share comes more than once.
+    pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> + Clone {
+        self.tools.iter().chain(self.agents.iter().flat_map(|agent| &agent.tools))
+    }
+
+    /// The team's file name without its extension.
+    pub fn name(&self) -> String {
+        self.definition.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+}
+
+impl std::ops::Index<AgentId> for Team {
+    type Output = Agent;
+
+    fn index(&self, id: AgentId) -> &Agent {
+        &self.agents[id.0]
+    }
+}
+
+/// A run's limits. What is unset takes its default, or is unlimited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_depth: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_requests: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_total_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+}
+
+impl Limits {
+    pub const DEFAULT_TURNS: u64 = 10;
+    pub const DEFAULT_DEPTH: u64 = 5;
+    pub const REQUESTS_PER_TURN: u64 = 20;
+
+    /// These limits, with `base` filling what they leave unset.
+    pub fn over(self, base: Self) -> Self {
+        Self {
+            max_turns: self.max_turns.or(base.max_turns),
+            max_depth: self.max_depth.or(base.max_depth),
+            max_requests: self.max_requests.or(base.max_requests),
+            max_total_tokens: self.max_total_tokens.or(base.max_total_tokens),
+            max_cost: self.max_cost.or(base.max_cost),
+            timeout: self.timeout.or(base.timeout),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What a run can get to from the agent that starts it. It needs nothing else.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Agent, AgentId, Checks, Judge, Owner, Provider, Server, Team, ToolKind, Variable};
+
+pub struct Reach<'a> {
+    team: &'a Team,
+    pub agents: Vec<&'a Agent>,
+    owners: HashSet<Owner>,
+}
+
+impl Team {
+    /// Without `models`, as under a script, no provider is needed.
+    pub fn reach(&self, start: AgentId, models: bool) -> Reach<'_> {
+        let mut reach = Reach { team: self, agents: Vec::new(), owners: HashSet::from([Owner::Team]) };
+        let mut waiting: Vec<AgentId> = judges(&self.checks).chain([start]).collect();
+        while let Some(id) = waiting.pop() {
+            if !reach.owners.insert(Owner::Agent(id)) {
+                continue;
+            }
+            let agent = &self[id];
+            reach.agents.push(agent);
+            reach.owners.extend(agent.tools.iter().map(|tool| Owner::Tool(tool.name().into())));
+            reach.owners.extend(agent.servers.iter().map(|used| Owner::Server(used.server)));
+            waiting.extend(agent.handoffs.iter().map(|handoff| handoff.to).chain(agent.nested()));
+            if models {
+                let providers = agent.models.iter().map(|model| Owner::Provider(model.provider.name.clone()));
+                reach.owners.extend(providers.chain([Owner::Models]));
+            }
+        }
+        reach
+    }
+}
+
+impl Agent {
+    /// The agents that it runs in frames of their own.
+    pub fn nested(&self) -> impl Iterator<Item = AgentId> {
+        let as_tools = self.tools.iter().filter_map(|tool| match &tool.kind {
+            ToolKind::Agent(nested) => Some(nested.agent),
+            _ => None,
+        });
+        as_tools.chain(judges(&self.checks))
+    }
+}
+
+fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
+    checks.guardrails().filter_map(|guardrail| match guardrail.judge {
+        Judge::Agent(agent) => Some(agent),
+        _ => None,
+    })
+}
+
+impl<'a> Reach<'a> {
+    pub fn variables(&self) -> impl Iterator<Item = &'a Variable> {
+        self.team.variables.iter().filter(|variable| self.owners.contains(&variable.owner))
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &'a Arc<Server>> {
+        self.team.servers.iter().filter(|server| self.owners.contains(&Owner::Server(server.id)))
+    }
+
+    pub fn providers(&self) -> impl Iterator<Item = &'a Provider> {
+        let all = self.agents.iter().flat_map(|agent| &agent.models).map(|model| &*model.provider);
+        all.filter(|provider| self.owners.contains(&Owner::Provider(provider.name.clone())))
+    }
+}
