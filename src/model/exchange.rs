@@ -13,7 +13,7 @@ use super::trouble::{Nature, Trouble};
 use super::{Progress, Sink, Transcript, wire};
 use crate::failure::Kind;
 use crate::net::{self, Net};
-use crate::run::{Ask, Fault, Reply};
+use crate::run::{Ask, Ending, Fault, Reply};
 use crate::team::{Api, Model, Provider};
 use crate::text;
 
@@ -46,8 +46,14 @@ impl Models {
             12,
         );
         let body = transcript.body(ask, &origin);
-        let exchange =
-            Exchange { net: self.net.clone(), model: ask.model.clone(), origin, sink, shows_text: ask.streams };
+        let exchange = Exchange {
+            net: self.net.clone(),
+            model: ask.model.clone(),
+            origin,
+            sink,
+            shows_text: ask.streams,
+            max_tokens: ask.brief.agent.settings.max_tokens,
+        };
         async move {
             let body = body.map_err(|why| exchange.fault(&Trouble::new(Nature::Lasting, why), 0))?;
             exchange.with_retries(body).await
@@ -61,6 +67,7 @@ struct Exchange {
     origin: String,
     sink: Sink,
     shows_text: bool,
+    max_tokens: Option<u64>,
 }
 
 impl Exchange {
@@ -119,6 +126,13 @@ impl Exchange {
         message.model = self.model.label();
         message.raw.iter_mut().for_each(|raw| raw.origin.clone_from(&self.origin));
         usage.requests = requests;
+        // llama.cpp's Responses API calls such a reply complete.
+        if self.model.provider.api == Api::Responses
+            && reply.ending == Ending::Complete
+            && Some(usage.output_tokens) == self.max_tokens
+        {
+            reply.ending = Ending::CutOff("it reached the token limit".into());
+        }
         if usage.total_tokens() == 0 {
             let written = message.text.len() + message.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
             usage.estimated_tokens = ((sent + written) / 4) as u64;

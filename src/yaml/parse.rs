@@ -164,6 +164,8 @@ impl Builder<'_> {
             QUOTE_TEMPLATE
         } else if line.contains("${") {
             "inside `[ ]` or `{ }`, put quotes around a value that holds `${ }`"
+        } else if line.contains(['[', '{']) {
+            "check that each bracket is closed; inside brackets, quote any text that holds `,` `:` or a bracket"
         } else if line.matches(": ").count() > 1 || (line.contains(": ") && line.ends_with(':')) {
             "a colon in a sentence needs quotes around the whole value, or `|` and the text on the next line"
         } else if text.contains('\0') {

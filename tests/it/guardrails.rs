@@ -1,0 +1,58 @@
+use crate::support::*;
+
+#[test]
+fn a_blocked_message_reaches_no_model_now_or_later() {
+    let team = r"
+        input_guardrails:
+          - {sh: cat >> seen}
+          - {name: cards, pattern: '\b\d{16}\b', message: No card numbers.}
+        agents: {A: {}}";
+    let project = Project::new(team).replies([say("Hi.")]);
+    let blocked = project.say("card 4111111111111111", &["--session", "s"]).exits(5).tells("No card numbers.");
+    assert_eq!((blocked.text("/status").as_str(), blocked.text("/error/kind").as_str()), ("blocked", "guardrail"));
+    project.say("hello", &["--session", "s"]).ok();
+    assert_eq!(project.requests()[0].user_messages(), ["hello"]);
+    assert_lacks(project.read("seen") + &project.cli(&["runs"]).stdout, "4111");
+}
+
+#[test]
+fn an_agent_can_be_the_guardrail() {
+    let team = "agents: {A: {instructions: Help., input_guardrails: {agent: Scope}}, Scope: {instructions: Judge.}}";
+    for wire in WIRES {
+        let verdicts = [say(r#"{"tripwire": true, "reason": "homework"}"#), say(r#"{"tripwire": false}"#), say("Hi.")];
+        let project = Project::on(wire, team).replies(verdicts).answering(|_| say("no idea"));
+        project.run().exits(5).tells("homework");
+        project.run().ok();
+        project.run().exits(5).tells("gave no verdict");
+        assert_eq!(project.requests().iter().filter(|request| request.instructions() == "Help.").count(), 1);
+    }
+}
+
+#[test]
+fn a_guardrail_that_fails_or_hangs_blocks() {
+    for guardrail in
+        ["{command: no-such-program}", "{sh: sleep 60, timeout: 100ms}", "{template: \"{{ fail('no') }}\"}"]
+    {
+        Project::new(&format!("agents: {{A: {{input_guardrails: {guardrail}}}}}")).run().exits(5);
+    }
+}
+
+#[test]
+fn a_blocked_answer_is_never_shown() {
+    let team = "{output_guardrails: {pattern: FORBIDDEN}, agents: {A: {tool_use_behavior: stop_on_first_tool, tools: {name: t, template: 'ab{{ \"forbidden\" | upper }}'}}}}";
+    for reply in [say("ab is FORBIDDEN"), say("ab first").and("t", json!({}))] {
+        let project = Project::new(team).replies([reply, say("Fine.")]);
+        let ran = project.cli(&["run", "team.yaml", "hi", "--events", "--session", "s"]).exits(5);
+        let shown = [
+            ran.stdout,
+            ran.stderr,
+            project.cli(&["trace", "--json"]).stdout,
+            project.cli(&["sessions", "show", "s"]).stdout,
+        ]
+        .concat();
+        assert_lacks(&shown, "FORB");
+        assert_lacks(&shown, "\"type\":\"text\"");
+        project.run_with(&["--session", "s"]).ok();
+        assert_lacks(project.requests()[1].body.to_string(), "FORB");
+    }
+}

@@ -1,0 +1,21 @@
+//! All integration tests, in one binary. They drive the real program against a model server on loopback.
+
+mod support;
+
+mod approvals;
+mod as_tool;
+mod budgets;
+mod crashes;
+mod front_ends;
+mod guardrails;
+mod handoffs;
+mod hooks;
+mod journal;
+mod loading;
+mod mcp;
+mod secrets;
+mod sessions;
+mod shipped;
+mod store;
+mod tools;
+mod wires;

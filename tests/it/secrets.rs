@@ -1,0 +1,34 @@
+use crate::support::*;
+
+const KEY: &str = "sk-live-0123456789abcdef";
+const TOKEN: &str = "shop-\"token\"-987654";
+
+#[test]
+fn no_key_is_stored_or_shown_even_when_it_is_echoed() {
+    let team = "agents: {A: {tools: {name: t, sh: 'echo \"$T\"; echo \"$T\" >&2; exit 1', env: {T: '${SHOP_TOKEN}'}}}}";
+    for wire in WIRES {
+        let echo = format!("Incorrect key: {KEY}");
+        let replies = [
+            status(500, &echo),
+            say(&echo).and("t", json!({"key": KEY})),
+            say(&format!("It is {KEY}, sk-")),
+            status(401, &echo),
+        ];
+        let project = Project::on(wire, team).env("OPENAI_API_KEY", KEY).env("SHOP_TOKEN", TOKEN).replies(replies);
+        let first = project.cli(&["run", "team.yaml", KEY, "--events"]).ok();
+        let streamed: String = first.lines().iter().filter_map(|event| event["text"].as_str()).collect();
+        assert_eq!(streamed, "Incorrect key: [redacted]It is [redacted], sk-");
+        let second = project.run().exits(1).tells("[redacted]");
+        let everything = [
+            first.stdout,
+            first.stderr,
+            second.stdout,
+            second.stderr,
+            project.stored_text(),
+            project.requests()[2].body.to_string(),
+        ]
+        .concat();
+        assert_lacks(&everything, "0123456789");
+        assert_lacks(&everything, "987654");
+    }
+}
