@@ -4,6 +4,7 @@
 //! does that in a dozen lines. The modules below are listed in layers, and imports point down only.
 
 // Front ends: they start runs and consume events.
+pub mod batch;
 pub mod chat;
 pub mod cli;
 pub mod serve;

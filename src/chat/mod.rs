@@ -27,6 +27,9 @@ pub async fn chat(runner: Arc<Runner>, mut settings: Settings, what_next: &dyn F
     let broken = |error: &dyn std::error::Error| Kind::Usage.because(format!("cannot read from the terminal: {error}"));
     let mut editor = DefaultEditor::new().map_err(|error| broken(&error))?;
     let (mut earlier, mut status): (Option<State>, _) = (None, Status::Completed);
+    if runner.store.is_some() {
+        settings.session.get_or_insert_with(|| format!("chat-{}", crate::runner::new_run_id("")));
+    }
     let interactive = std::io::stdin().is_terminal();
     loop {
         let line = match editor.readline(if interactive { "> " } else { "" }) {
@@ -40,6 +43,7 @@ pub async fn chat(runner: Arc<Runner>, mut settings: Settings, what_next: &dyn F
         let Settings { session, agent, vars, limits } = &mut settings;
         let request = Request {
             message: line.into(),
+            id: None,
             session: session.clone(),
             agent: agent.take(),
             vars: vars.clone(),

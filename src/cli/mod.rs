@@ -1,5 +1,6 @@
 //! The command line: one file for each family of commands.
 
+mod batch;
 mod decide;
 mod exit;
 mod mcp;
@@ -12,6 +13,7 @@ mod trace;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use self::exit::Exit;
 use crate::failure::{Failure, Kind};
@@ -33,6 +35,7 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Chat(run::Chat),
+    Batch(batch::Batch),
     Approvals(records::Approvals),
     Approve(decide::Approve),
     Reject(decide::Reject),
@@ -48,6 +51,7 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(store).await,
             Self::Chat(command) => command.execute(store).await,
+            Self::Batch(command) => command.execute(store).await,
             Self::Approvals(command) => command.execute(store).await,
             Self::Approve(command) => command.execute(store).await,
             Self::Reject(command) => command.execute(store).await,
@@ -65,7 +69,13 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
-    let exit = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    // One conversation is done before more threads would have started.
+    let mut runtime = if matches!(cli.command, Command::Batch(_)) {
+        Builder::new_multi_thread()
+    } else {
+        Builder::new_current_thread()
+    };
+    let exit = match runtime.enable_all().build() {
         Ok(runtime) => {
             let exit = runtime.block_on(async {
                 let exit = cli.command.execute(&cli.store).await;

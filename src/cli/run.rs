@@ -43,7 +43,7 @@ impl Run {
             let runner = self.team.runner(store).await?;
             let Conversation { session, agent } = self.conversation;
             let (message, vars, limits) = (message(self.message)?.into(), self.team.vars(), self.limits.limits());
-            let run = runner.start(Request { message, session, agent, vars, limits, earlier: None }).await?;
+            let run = runner.start(Request { message, session, agent, vars, limits, ..Request::default() }).await?;
             Ok((runner, run))
         };
         self.presentation.follow(store, prepare.await).await

@@ -1,6 +1,8 @@
 //! One request over HTTP, with its retries. All wires share it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -8,25 +10,36 @@ use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 
+use super::pace::Pace;
 use super::stream::{self, unless_silent};
 use super::trouble::{Nature, Trouble};
 use super::{Progress, Sink, Transcript, wire};
 use crate::failure::Kind;
 use crate::net::{self, Net};
 use crate::run::{Ask, Ending, Fault, Reply};
+use crate::sync::lock;
 use crate::team::{Api, Model, Provider};
 use crate::text;
 
+/// How long a patient request waits while the provider refuses everyone.
+const PATIENCE: Duration = Duration::from_secs(90);
 const MAX_ERROR_BODY: usize = 64 << 10;
 
 /// The real models.
 pub struct Models {
     net: Arc<Net>,
+    paces: Mutex<HashMap<String, Arc<Pace>>>,
+    patient: AtomicBool,
 }
 
 impl Models {
     pub fn new(net: Arc<Net>) -> Self {
-        Self { net }
+        Self { net, paces: Mutex::default(), patient: false.into() }
+    }
+
+    /// From now on a 429 costs time, and none of a request's retries.
+    pub fn wait_out_rate_limits(&self) {
+        self.patient.store(true, Ordering::Relaxed);
     }
 
     /// Finds what would make every request to `provider` fail.
@@ -46,7 +59,10 @@ impl Models {
             12,
         );
         let body = transcript.body(ask, &origin);
+        let pace = lock(&self.paces).entry(origin.clone()).or_default().clone();
         let exchange = Exchange {
+            pace,
+            patient: self.patient.load(Ordering::Relaxed),
             net: self.net.clone(),
             model: ask.model.clone(),
             origin,
@@ -62,6 +78,8 @@ impl Models {
 }
 
 struct Exchange {
+    pace: Arc<Pace>,
+    patient: bool,
     net: Arc<Net>,
     model: Arc<Model>,
     origin: String,
@@ -74,19 +92,26 @@ impl Exchange {
     async fn with_retries(&self, body: Bytes) -> Result<Reply, Fault> {
         let backoff =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_delay(Duration::from_secs(8));
-        let mut delays = backoff.with_max_times(self.model.provider.retries).build();
-        let mut requests = 0;
+        let (mut delays, mut requests) = (backoff.without_max_times().build(), 1);
         loop {
-            requests += 1;
+            let slot = self.pace.slot().await;
             let trouble = match self.attempt(body.clone()).await {
-                Ok(reply) => return Ok(self.signed(reply, requests, body.len())),
+                Ok(reply) => {
+                    self.pace.succeeded();
+                    return Ok(self.signed(reply, requests, body.len()));
+                }
                 Err(trouble) => trouble,
             };
-            let Some(delay) = delays.next().filter(|_| matches!(trouble.nature, Nature::Passing | Nature::RateLimit))
-            else {
+            let delay = delays.next().unwrap_or_default().mul_f64(0.75 + fastrand::f64() / 4.0);
+            let wait = trouble.wait.unwrap_or(delay);
+            let is_free = trouble.nature == Nature::RateLimit && self.pace.limited(wait) < PATIENCE && self.patient;
+            drop(slot);
+            let may_retry = matches!(trouble.nature, Nature::Passing | Nature::RateLimit)
+                && requests <= self.model.provider.retries as u64;
+            if !is_free && !may_retry {
                 return Err(self.fault(&trouble, requests));
-            };
-            let wait = trouble.wait.unwrap_or_else(|| delay.mul_f64(0.75 + fastrand::f64() / 4.0));
+            }
+            requests += u64::from(!is_free);
             (self.sink)(Progress::Retry { why: &format!("{} {}", self.model.label(), trouble.message), wait });
             tokio::time::sleep(wait).await;
         }

@@ -2,6 +2,7 @@
 
 mod chat;
 mod exchange;
+mod pace;
 mod request;
 mod responses;
 pub mod script;

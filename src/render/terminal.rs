@@ -101,7 +101,7 @@ impl Terminal {
     fn step(&self, screen: &mut Screen, step: &Step) {
         screen.end_line();
         screen.unshown.retain(|running| running.id != step.id);
-        let contains_step = |running: &mut Step| step.id.outwards().any(|id| id == running.id.as_str());
+        let contains_step = |running: &mut Step| step.id.is_inside(&running.id);
         for outer in screen.unshown.extract_if(.., contains_step) {
             output::note(&step_line(&outer, self.width));
         }

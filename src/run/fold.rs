@@ -146,7 +146,7 @@ impl State {
         let Some(turn) = self.root().and_then(|root| root.turn.clone()) else { return };
         for (index, _) in turn.message.calls.iter().enumerate().filter(|(_, call)| call.result.is_none()) {
             let id = turn.id.nth("c", index);
-            let began = self.attempts.keys().any(|attempt| attempt.outwards().any(|outer| outer == id.as_str()));
+            let began = self.attempts.keys().any(|attempt| attempt.is_inside(&id));
             self.returned(id, index, if began { unknown() } else { not_run() });
         }
     }
@@ -227,7 +227,20 @@ impl State {
             }
             None if fate.is_error() => {
                 let call = &message.calls[index];
-                let args = call.args().unwrap_or_else(|_| call.arguments.as_str().into()).into();
+                let args = call.args().unwrap_or_else(|_| call.arguments.as_str().into());
+                let args = Arc::new(args);
+                // A handoff has no record, unless its `on_handoff` is in doubt.
+                if fate == Fate::Unknown {
+                    self.calls.push(CallRecord {
+                        tool: call.name.clone(),
+                        args: args.clone(),
+                        gate: None,
+                        began: true,
+                        fate: None,
+                        step: None,
+                    });
+                    self.settle_call(self.calls.len() - 1, fate);
+                }
                 self.add_step(id, 0, Detail::Tool { name: call.name.clone(), args, result: None, error: None })?
             }
             None => return None,

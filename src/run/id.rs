@@ -32,6 +32,10 @@ impl Id {
         std::iter::successors(Some(self.as_str()), |id| Some(id.rsplit_once('/')?.0))
     }
 
+    pub fn is_inside(&self, outer: &Self) -> bool {
+        self.0.strip_prefix(&outer.0).is_some_and(|rest| rest.starts_with('/'))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

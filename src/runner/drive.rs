@@ -1,7 +1,10 @@
 //! The loop: plan, journal, act, wait for what happens, and plan again.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
 
 use super::flights::Flights;
 use super::journal::Journal;
@@ -62,11 +65,11 @@ impl Run {
     /// Runs until the run completes, pauses or fails, or until `cancel` ends.
     pub async fn drive(&mut self, host: Arc<dyn Host>, cancel: impl Future<Output = ()>) -> Report {
         self.host = host;
-        let mut flights = Flights::default();
+        let (mut flights, mut cancel) = (Flights::default(), pin!(cancel.fuse()));
         let failure = tokio::select! {
             biased;
             ended = self.advance(&mut flights) => ended.err(),
-            () = cancel => Some(Kind::Cancelled.because("the run was cancelled")),
+            () = &mut cancel => Some(Kind::Cancelled.because("the run was cancelled")),
         };
         drop(flights);
         self.record(Event::Stopped { failure });
@@ -76,7 +79,11 @@ impl Run {
         // A hook may well approve the call that it is told about.
         self.journal.claim = None;
         let report = self.state.report();
-        self.notify(&report).await;
+        tokio::select! {
+            biased;
+            () = self.notify(&report) => {}
+            () = cancel => {}
+        }
         report
     }
 
@@ -117,7 +124,7 @@ impl Run {
             let plan = run::plan(&runner.team, &self.state);
             let (records, work): (Vec<_>, Vec<_>) =
                 plan.effects.into_iter().partition(|effect| matches!(effect, Effect::Record(_)));
-            let (end, settled) = (plan.end, records.is_empty());
+            let (end, settled) = (plan.end.or_else(|| self.time_left().err().map(Err)), records.is_empty());
             let mut events: Vec<_> = records.into_iter().filter_map(Effect::into_event).collect();
             if settled && end.is_none() {
                 events.extend(
@@ -144,18 +151,29 @@ impl Run {
         self.clock.1 + self.clock.0.elapsed().as_millis() as u64
     }
 
+    /// Nothing, if the run has no time limit.
+    fn time_left(&self) -> Result<Option<Duration>, Failure> {
+        let Some(limit) = self.state.limits.timeout.or(self.runner.team.limits.timeout) else { return Ok(None) };
+        let left = limit.checked_sub(Duration::from_millis(self.worked())).filter(|left| !left.is_zero());
+        left.map(Some)
+            .ok_or_else(|| Kind::Budget.because(format!("timeout ({}) was reached", humantime::format_duration(limit))))
+    }
+
     async fn within_time<T>(&self, future: impl Future<Output = T>) -> Result<T, Failure> {
-        let Some(limit) = self.state.limits.timeout.or(self.runner.team.limits.timeout) else {
-            return Ok(future.await);
-        };
-        let over = || Kind::Budget.because(format!("timeout ({}) was reached", humantime::format_duration(limit)));
-        let left = limit.checked_sub(Duration::from_millis(self.worked())).ok_or_else(over)?;
-        tokio::time::timeout(left, future).await.map_err(|_| over())
+        let mut future = pin!(future);
+        while let Some(left) = self.time_left()? {
+            if let Ok(value) = tokio::time::timeout(left, &mut future).await {
+                return Ok(value);
+            }
+        }
+        Ok(future.await)
     }
 
     /// A run that fails does not cut a tool short, which would leave its outcome unknown.
     async fn let_tools_finish(&mut self, flights: &mut Flights) -> Result<(), Failure> {
-        while let Some(event) = self.within_time(flights.next_tool()).await? {
+        while flights.has_tools()
+            && let Some(event) = self.within_time(flights.next_tool()).await?
+        {
             self.record(event);
         }
         Ok(())

@@ -119,6 +119,10 @@ impl Flights {
         if self.is_empty() { None } else { self.next().now_or_never() }
     }
 
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty()
+    }
+
     pub async fn next_tool(&mut self) -> Option<Event> {
         self.questions.clear();
         self.tools.next().await

@@ -19,7 +19,7 @@ pub use drive::Run;
 pub use host::{Host, Unattended, Update};
 pub use resume::{Paused, Waiting, stored_definition};
 pub use secrets::Secrets;
-pub use start::Request;
+pub use start::{Request, new_run_id};
 pub use world::{Live, World};
 
 use crate::failure::Failure;
@@ -61,6 +61,11 @@ impl Runner {
             team,
             store,
         }))
+    }
+
+    /// For work that nobody is waiting on: a 429 then slows every run, and fails none.
+    pub fn wait_out_rate_limits(&self) {
+        self.models.wait_out_rate_limits();
     }
 
     /// Ends the team's servers. The store stays open, as others may share it.

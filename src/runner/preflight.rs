@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::Runner;
 use crate::failure::{Failure, Kind};
 use crate::model::Models;
-use crate::team::{Leniency, Reach, Role};
+use crate::team::{Leniency, Reach};
 use crate::text;
 use crate::yaml::Problems;
 
@@ -38,7 +38,7 @@ pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
 
 /// A fingerprint of each variable that says where a call goes.
 pub(super) fn places(reach: &Reach, run: &str) -> BTreeMap<String, String> {
-    let places = reach.variables().filter(|variable| variable.role == Role::Place);
+    let places = reach.variables().filter(|variable| variable.is_place());
     places
         .map(|variable| (variable.name.clone(), text::digest([run, variable.value.as_deref().unwrap_or("")], 12)))
         .collect()
@@ -51,6 +51,12 @@ impl Runner {
         if let Some(unknown) = given.keys().find(|name| schema.is_closed() && schema.property(name).is_none()) {
             let help = text::suggest(unknown, schema.names());
             return Err(Kind::Usage.because(format!("the team declares no var `{unknown}` under `vars`; {help}")));
+        }
+        if let Some((name, _)) = given.iter().find(|(_, value)| self.secrets.redact_json(&value.to_string()).is_some())
+        {
+            return Err(Kind::Usage.because(format!(
+                "the var `{name}` holds a secret, and vars are stored; pass it as `${{NAME}}` in `env` or a header"
+            )));
         }
         let kept = kept.and_then(Value::as_object).cloned().unwrap_or_default();
         let all = kept.clone().into_iter().chain(given).collect();

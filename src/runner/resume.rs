@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
-use super::{Live, Run, Runner, World, preflight};
+use super::{Live, Run, Runner, Unattended, World, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Decision, Event, State};
+use crate::run::{Decision, Event, Report, State};
 use crate::store::{Claim, Filter, Store, Summary};
 use crate::team::{Definition, Limits};
 use crate::text;
@@ -67,6 +67,24 @@ impl Paused {
         let mut run = Run::new(runner.clone(), Box::new(world), self.state, Journal::new(Some(self.claim)));
         run.begin(Event::Resumed { limits });
         Ok(run)
+    }
+}
+
+impl Runner {
+    /// Drives a stored run with this runner, or with its own if it started under another definition.
+    pub async fn carry_on(
+        self: &Arc<Self>,
+        paused: Paused,
+        cancel: impl Future<Output = ()>,
+        take_up: impl FnOnce(Paused, &Arc<Self>) -> Result<Run, Failure>,
+    ) -> Result<Report, Failure> {
+        let is_ours = paused.state.start.definition == self.stored_definition().0;
+        let runner = if is_ours { self.clone() } else { paused.runner().await? };
+        let report = take_up(paused, &runner)?.drive(Arc::new(Unattended), cancel).await;
+        if !is_ours {
+            runner.shut_down().await;
+        }
+        Ok(report)
     }
 }
 

@@ -5,13 +5,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::team::{Environment, Role, Team};
+use crate::team::{Environment, Team};
 
 /// A shorter value is more likely a placeholder or a common word than a key.
 const MIN_LENGTH: usize = 8;
 const REDACTED: &str = "[redacted]";
 /// What [`crate::text::excerpt`] and [`crate::text::keep_ends`] put where they cut, possibly through a key.
 const CUTS: [&str; 2] = ["…", "\n[... "];
+
+/// The journal's fields that name things. A weak password such as `postgres` may well occur in one.
+const NAMES: [&str; 11] =
+    ["agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame"];
+const PAYLOADS: [&str; 3] = ["args", "Ok", "items"];
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -23,7 +28,7 @@ pub struct Secrets {
 
 impl Secrets {
     pub(super) fn of(team: &Team, environment: &Environment) -> Self {
-        let used = team.variables.iter().filter(|variable| variable.role == Role::Secret);
+        let used = team.variables.iter().filter(|variable| variable.is_secret());
         let values = used.filter_map(|variable| variable.value.as_deref()).chain(environment.api_keys());
         let mut plain: Vec<String> =
             values.map(str::trim).filter(|value| value.len() >= MIN_LENGTH).map(Into::into).collect();
@@ -60,17 +65,26 @@ impl Secrets {
     pub fn redact_json(&self, json: &str) -> Option<String> {
         self.in_json.iter().find(|secret| secret.find(json.as_bytes()).is_some())?;
         let mut value = serde_json::from_str(json).ok()?;
-        self.redact_value(&mut value);
-        Some(value.to_string())
+        self.redact_value(&mut value, false).then(|| value.to_string())
     }
 
-    fn redact_value(&self, value: &mut Value) {
+    /// Gives whether anything changed. Inside `payload` no field is the journal's own.
+    fn redact_value(&self, value: &mut Value, payload: bool) -> bool {
+        let mut changed = false;
         match value {
-            Value::String(text) => *text = self.redact(text).into_owned(),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_value(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.redact_value(field)),
+            Value::String(text) => {
+                let clean = self.redact(text).into_owned();
+                changed = clean != std::mem::replace(text, clean.clone());
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| changed |= self.redact_value(item, payload)),
+            Value::Object(fields) => {
+                for (name, field) in fields.iter_mut().filter(|(name, _)| payload || !NAMES.contains(&name.as_str())) {
+                    changed |= self.redact_value(field, payload || PAYLOADS.contains(&name.as_str()));
+                }
+            }
             _ => {}
         }
+        changed
     }
 
     /// Adds a piece to a stream, and gives what is safe to show. `held` keeps an end that may begin a key.

@@ -16,12 +16,15 @@ use crate::text;
 #[derive(Default)]
 pub struct Request {
     pub message: UserMessage,
+    /// The run's id, for a caller that must find the run again without having been told it.
+    pub id: Option<String>,
     pub session: Option<String>,
     /// Who hears the message, in place of the agent that is listening.
     pub agent: Option<String>,
     pub vars: Map<String, Value>,
     pub limits: Limits,
-    /// The conversation so far, where no stored session holds it.
+    /// The state that the previous run left. It carries a conversation that has no session,
+    /// and saves reading one that has.
     pub earlier: Option<State>,
 }
 
@@ -38,11 +41,11 @@ impl Runner {
     }
 
     pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
-        let Request { message, session, agent, vars, limits, earlier } = request;
+        let Request { message, id, session, agent, vars, limits, earlier } = request;
         if message.text.trim().is_empty() && message.attachments.is_empty() {
             return Err(Kind::Usage.because("the message is empty"));
         }
-        let mut id = new_run_id("");
+        let mut id = id.unwrap_or_else(|| new_run_id(""));
         let mut run = self.open_session(world, session.as_deref(), &id, earlier).await?;
         if run.state.start.run >= id {
             id = new_run_id(&run.state.start.run);
@@ -70,6 +73,11 @@ impl Runner {
         Ok(run)
     }
 
+    /// Finds what would stop any new conversation from starting.
+    pub fn check(&self, agent: Option<&str>) -> Result<(), Failure> {
+        preflight::check(&self.team.reach(self.listener(agent, &State::default())?, self.script.is_none()))
+    }
+
     /// A run that holds the claim, and the state that the session's last run left.
     async fn open_session(
         self: &Arc<Self>,
@@ -88,7 +96,11 @@ impl Runner {
                 ))
             })?);
             if let Some(name) = name {
-                state = State::of(store.entries(Filter::Session { team, name: name.into() }).await?);
+                let chain = Filter::Session { team, name: name.into() };
+                let latest = store.runs(chain.clone(), 1).await?.pop();
+                if state.status() != Status::Completed || latest.is_none_or(|latest| latest.run != state.start.run) {
+                    state = State::of(store.entries(chain).await?);
+                }
             }
         }
         if state.status() == Status::Paused {
@@ -116,7 +128,7 @@ impl Runner {
 }
 
 /// Ids sort by time, and after `previous` even if the clock has gone back.
-fn new_run_id(previous: &str) -> String {
+pub fn new_run_id(previous: &str) -> String {
     const TIME: usize = 10;
     const RANDOM: usize = 4;
     static LAST: AtomicU64 = AtomicU64::new(0);

@@ -8,12 +8,12 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::run::{Detail, Report};
+use crate::run::{Detail, Fate, Report};
 use crate::runner::{Request, Runner, Unattended};
 use crate::team::Signature;
-use crate::tool::mcp::IDEMPOTENCY_KEY;
+use crate::tool::mcp::{IDEMPOTENCY_KEY, OUTCOME_UNKNOWN};
 
 /// Its runner must be loaded with `direct_calls`.
 pub struct ToolServer {
@@ -72,6 +72,11 @@ fn result_of(report: &Report) -> CallToolResult {
     });
     match (returned, &report.error) {
         (Some((result, None)), _) => CallToolResult::success(vec![ContentBlock::text(&**result)]),
+        (Some((result, Some(Fate::Unknown))), _) => {
+            let mut unknown = CallToolResult::error(text(result));
+            unknown.meta = serde_json::from_value(json!({OUTCOME_UNKNOWN: true})).ok();
+            unknown
+        }
         (Some((result, Some(_))), _) => CallToolResult::error(text(result)),
         (None, Some(failure)) => CallToolResult::error(text(&failure.message)),
         (None, None) => {

@@ -41,6 +41,11 @@ pub trait Store: Send + Sync {
 
     async fn definition(&self, hash: &str) -> Stored<Option<String>>;
 
+    /// A small fact that is not part of any run, such as that a batch is under way.
+    async fn note(&self, key: &str) -> Stored<Option<String>>;
+
+    async fn set_note(&self, key: &str, value: Option<String>) -> Stored<()>;
+
     /// Removes runs, leaving none of their text behind.
     async fn delete(&self, runs: Vec<String>) -> Stored<()>;
 

@@ -75,10 +75,11 @@ pub struct Variable {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Says where a call goes, so it may not change while a run is paused.
+    /// Part of a URL or a command.
     Place,
-    /// A credential: it may be rotated, and is never stored or shown.
-    Secret,
+    /// Passed to a program, which may use it as a place or as a credential.
+    Passed,
+    Credential,
     Other,
 }
 
@@ -94,11 +95,15 @@ pub enum Owner {
     Provider(String),
 }
 
-impl Role {
-    /// A variable that is named like a credential is one, wherever it is used.
-    pub fn for_variable(self, name: &str) -> Self {
-        const SECRET: [&str; 8] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASS", "PAT", "CREDENTIALS"];
-        let last_word = name.rsplit('_').next().unwrap_or(name);
-        if SECRET.iter().any(|word| word.eq_ignore_ascii_case(last_word)) { Self::Secret } else { self }
+impl Variable {
+    /// A secret is never stored or shown.
+    pub fn is_secret(&self) -> bool {
+        const ENDINGS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "_PASS", "_PAT", "CREDENTIALS"];
+        self.role == Role::Credential || ENDINGS.iter().any(|ending| self.name.to_uppercase().ends_with(ending))
+    }
+
+    /// Whether it says where a call goes, and so may not change while a run is paused.
+    pub fn is_place(&self) -> bool {
+        self.role == Role::Place || (self.role == Role::Passed && !self.is_secret())
     }
 }

@@ -2,6 +2,7 @@
 
 mod action;
 mod agent;
+mod condition;
 mod definition;
 mod environment;
 pub mod grammar;
@@ -21,13 +22,14 @@ use serde::{Deserialize, Serialize};
 
 pub use action::{Action, ActionKind, Process, Program};
 pub use agent::*;
+pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
 pub use load::pattern;
 pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
-pub use template::{Condition, Scope, Template, ValueTemplate};
+pub use template::{Scope, Template, ValueTemplate};
 pub use tool::*;
 
 use crate::failure::{Failure, Kind};

@@ -1,4 +1,4 @@
-//! Jinja: templates and conditions over the values of a run.
+//! Jinja: templates over the values of a run.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock};
@@ -16,10 +16,8 @@ const URL_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b
 
 /// Templates may test an optional argument with `if`; the loader has checked the names.
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| jinja(UndefinedBehavior::SemiStrict));
-/// In a condition an absent value is an error, so that it takes the safe side.
-static CONDITIONS: LazyLock<Environment> = LazyLock::new(|| jinja(UndefinedBehavior::Strict));
 
-fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
+pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut jinja = Environment::new();
     jinja.set_undefined_behavior(undefined);
     jinja.set_fuel(Some(FUEL));
@@ -41,7 +39,7 @@ fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
 #[error("raised by fail()")]
 struct Raised;
 
-fn defined(value: &minijinja::Value) -> Result<(), Error> {
+pub(super) fn defined(value: &minijinja::Value) -> Result<(), Error> {
     if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(()) }
 }
 
@@ -49,7 +47,7 @@ fn json_of(value: &minijinja::Value) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
-fn explain(error: &Error, source: &str) -> String {
+pub(super) fn explain(error: &Error, source: &str) -> String {
     if std::error::Error::source(error).is_some_and(|cause| cause.is::<Raised>()) {
         return error.detail().unwrap_or_default().to_owned();
     }
@@ -72,7 +70,7 @@ impl Scope {
         self
     }
 
-    fn context(&self, settings: &[String]) -> minijinja::Value {
+    pub(super) fn context(&self, settings: &[String]) -> minijinja::Value {
         let settings = settings.iter().enumerate();
         let settings =
             settings.map(|(at, value)| (setting_name(at).into(), minijinja::Value::from_safe_string(value.clone())));
@@ -180,7 +178,7 @@ impl Template {
     }
 }
 
-fn is_function(name: &str) -> bool {
+pub(super) fn is_function(name: &str) -> bool {
     TEMPLATES.globals().any(|(global, _)| global == name)
 }
 
@@ -236,32 +234,5 @@ impl ValueTemplate {
             Self::List(items) => items.iter().map(|item| item.value(scope)).collect(),
             Self::Map(entries) => entries.iter().map(|(key, value)| Ok((key, value.value(scope)?))).collect(),
         }
-    }
-}
-
-/// A Jinja expression that is true or false.
-#[derive(Clone)]
-pub struct Condition {
-    pub source: String,
-    expression: Arc<Expression<'static, 'static>>,
-    pub reads_calls: bool,
-}
-
-impl Condition {
-    pub fn new(source: &str) -> Result<Self, String> {
-        let source = source.trim();
-        let bare = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source).trim();
-        let expression = CONDITIONS.compile_expression_owned(bare.to_owned()).map_err(|error| explain(&error, bare))?;
-        let reads_calls = expression.undeclared_variables(false).contains("calls");
-        Ok(Self { source: bare.into(), expression: expression.into(), reads_calls })
-    }
-
-    pub fn names(&self) -> HashSet<String> {
-        self.expression.undeclared_variables(true).into_iter().filter(|name| !is_function(name)).collect()
-    }
-
-    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        let value = self.expression.eval(scope.context(&[]));
-        value.and_then(|value| defined(&value).map(|()| value.is_true())).map_err(|error| explain(&error, &self.source))
     }
 }

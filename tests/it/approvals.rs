@@ -104,3 +104,28 @@ fn twenty_processes_approve_one_call_and_it_runs_once() {
     assert_eq!((won.len(), project.read("ledger").as_str()), (1, "500\n"));
     lost.into_iter().for_each(|ran| drop(ran.tells("already approved")));
 }
+
+#[test]
+fn a_slip_in_a_condition_never_removes_the_gate() {
+    for (condition, exit) in [
+        ("args.amount > vars.limit", 4),
+        ("args.amount > '200'", 4),
+        ("calls | map(attribute='args.ammount') | sum > 200", 4),
+        ("calls | map(attribute='amount') | sum > 200", 2),
+        ("calls | selectattr('tool', 'eq', 'credt') | list", 2),
+        ("args.amount > vars.limit | int * 100", 0),
+    ] {
+        let tool =
+            format!("{{name: credit, parameters: {{amount: integer}}, template: x, needs_approval: \"{condition}\"}}");
+        let project = Project::new(&format!("{{vars: {{limit: string}}, agents: {{A: {{tools: {tool}}}}}}}"));
+        project.replies([credit(5000), say("Done.")]).run_with(&["--var", "limit=200"]).exits(exit);
+    }
+}
+
+#[test]
+fn a_pause_in_a_chat_keeps_the_conversation() {
+    let project = Project::new(BANK).replies([credit(150), say("One."), credit(100), say("Two.")]);
+    project.piped(&["chat", "team.yaml"], "first\nsecond\n").exits(4);
+    project.cli(&["approve", &project.cli(&["approvals", "--json"]).text("/0/id")]).ok();
+    assert_eq!(project.requests()[3].user_messages(), ["first", "second"]);
+}

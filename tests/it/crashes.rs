@@ -90,3 +90,24 @@ fn random_kills_never_double_an_entry_or_lose_a_session() {
     assert!(!heard.is_empty() && !ledger.is_empty());
     assert_eq!(ledger.lines().collect::<std::collections::HashSet<_>>().len(), ledger.lines().count(), "{ledger}");
 }
+
+#[test]
+fn work_in_doubt_is_not_repeated_through_a_handoff_a_server_or_a_child() {
+    let slow = "sh: echo x >> log; sleep 60, timeout: 300ms";
+    let (pay, child) = (call("pay", json!({})), call("b", json!({"input": "Pay."})));
+    for (team, replies) in [
+        (format!("agents: {{A: {{handoffs: {{to: B, on_handoff: {{{slow}}}}}}}, B: {{}}}}"), vec![transfer("b"); 2]),
+        (
+            "{agents: {A: {mcp_servers: s}}, mcp_servers: {s: {command: crumb-agents mcp s.yaml}}}".into(),
+            vec![pay.clone(); 2],
+        ),
+        (
+            "agents: {A: {tools: [as_tool: B]}, B: {max_turns: 1, tools: {name: pay, sh: echo x >> log}}}".into(),
+            vec![child.clone(), pay, child],
+        ),
+    ] {
+        let project = Project::new(&team).file("s.yaml", &format!("tools: {{pay: {{{slow}}}}}")).replies(replies);
+        project.run().exits(4);
+        assert_eq!(project.read("log"), "x\n", "{team}");
+    }
+}

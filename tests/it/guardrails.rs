@@ -56,3 +56,11 @@ fn a_blocked_answer_is_never_shown() {
         assert_lacks(project.requests()[1].body.to_string(), "FORB");
     }
 }
+
+#[test]
+fn an_answer_is_judged_as_text_and_is_not_quoted_in_the_reason() {
+    let structured = r"agents: {A: {output_schema: {reply: string}, output_guardrails: {pattern: '\b\d{4}\b'}}}";
+    Project::new(structured).replies([say(r#"{"reply": "Code:\n1234"}"#)]).run().exits(5);
+    let project = Project::new("agents: {A: {output_guardrails: {sh: 'echo \"found: $ARG_TEXT\"; exit 1'}}}");
+    assert_lacks(project.replies([say("The recipe is two eggs.")]).run().exits(5).tells("found: …").stdout, "eggs");
+}

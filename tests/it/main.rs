@@ -4,6 +4,7 @@ mod support;
 
 mod approvals;
 mod as_tool;
+mod batch;
 mod budgets;
 mod crashes;
 mod front_ends;

@@ -32,3 +32,12 @@ fn no_key_is_stored_or_shown_even_when_it_is_echoed() {
         assert_lacks(&everything, "987654");
     }
 }
+
+#[test]
+fn a_password_that_is_also_a_name_breaks_nothing() {
+    let team = "agents: {postgres: {tools: {name: postgres_query, sh: echo $P, env: {P: '${PGPASSWORD}'}}}}";
+    let project =
+        Project::new(team).env("PGPASSWORD", "postgres").replies([call("postgres_query", json!({})), say("Done.")]);
+    assert_eq!(project.run_with(&["--session", "postgres"]).ok().text("/last_agent"), "postgres");
+    assert_eq!(project.results(), ["[redacted]"]);
+}

@@ -10,6 +10,8 @@ use crate::run::state::Turn;
 use crate::run::{Event, Fate, Id};
 use crate::team::{Approval, Leniency, Tool};
 
+pub(super) const REPEATS_UNKNOWN: &str = "the same call was made earlier, and its outcome is unknown";
+
 /// A call as conditions see it in `calls`.
 #[derive(Serialize)]
 pub(super) struct Seen<'a> {
@@ -66,7 +68,7 @@ impl<'a> Planner<'a> {
     fn repeats_uncertain_call(&self, call: &ToolCall, args: &Value) -> Option<String> {
         let mut uncertain = self.state.uncertain.iter().map(|&index| &self.state.calls[index]);
         (!call.tool.idempotent && uncertain.any(|earlier| earlier.tool == call.written.name && *earlier.args == *args))
-            .then(|| "the same call was made earlier, and its outcome is unknown".into())
+            .then(|| REPEATS_UNKNOWN.into())
     }
 
     fn needs_approval(&self, call: &ToolCall, args: &Value, turn: &Turn, offers: &[Offer]) -> Option<String> {

@@ -1,7 +1,9 @@
 //! Guardrails on messages and answers. One that cannot give a verdict trips.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::call::ToolCall;
@@ -16,11 +18,17 @@ static VERDICT: LazyLock<Schema> = LazyLock::new(|| {
     Schema::of_properties(fields, vec!["tripwire".into()])
 });
 
+#[derive(Clone, Copy, PartialEq)]
+enum Judged {
+    Message,
+    Answer,
+}
+
 impl<'a> Planner<'a> {
     pub(super) fn guard_input(&mut self, here: Here<'a>, message: &UserMessage) -> Flow<()> {
         let of_team = self.team.checks.input_guardrails.iter().filter(|_| here.id.is_root());
-        let guardrails = of_team.chain(&here.agent.checks.input_guardrails).collect();
-        self.guard(here, &here.id.part("input"), guardrails, &message.text, "message")
+        let guardrails: Vec<_> = of_team.chain(&here.agent.checks.input_guardrails).collect();
+        self.guard(here, &here.id.part("input"), guardrails, &message.text.as_str().into(), Judged::Message)
     }
 
     pub(super) fn output_guardrails(&self, here: Here<'a>) -> impl Iterator<Item = &'a Guardrail> + use<'a> {
@@ -30,11 +38,7 @@ impl<'a> Planner<'a> {
 
     /// `source` is the turn or the call that gave the answer.
     pub(super) fn guard_output(&mut self, here: Here<'a>, source: &Id, answer: &Value) -> Flow<()> {
-        let guardrails: Vec<_> = self.output_guardrails(here).collect();
-        if guardrails.is_empty() {
-            return Ok(());
-        }
-        self.guard(here, &source.part("output"), guardrails, &as_text(answer.clone()), "answer")
+        self.guard(here, &source.part("output"), self.output_guardrails(here).collect(), answer, Judged::Answer)
     }
 
     /// A result that would be the final answer is judged before it can appear in a step.
@@ -54,18 +58,24 @@ impl<'a> Planner<'a> {
         here: Here<'a>,
         id: &Id,
         mut guardrails: Vec<&'a Guardrail>,
-        text: &str,
-        what: &str,
+        content: &Value,
+        what: Judged,
     ) -> Flow<()> {
         guardrails.sort_by_key(|guardrail| !matches!(guardrail.judge, Judge::Pattern(_)));
         for (index, guardrail) in guardrails.into_iter().enumerate() {
             let (id, name) = (id.nth("g", index), &guardrail.name);
             let Some(verdict) = self.state.verdicts.get(&id) else {
-                let reason =
-                    self.judge(here, &id, guardrail, text)?.map(|why| guardrail.message.clone().unwrap_or(why));
+                let reason = self.judge(here, &id, guardrail, content)?.map(|why| match (&guardrail.message, what) {
+                    (Some(message), _) => message.clone(),
+                    (None, Judged::Answer) if !matches!(guardrail.judge, Judge::Pattern(_)) => {
+                        without_quotes(&why, &as_text(content.clone()))
+                    }
+                    (None, _) => why,
+                });
                 return self.record(Event::Judged { id, name: name.clone(), reason });
             };
             if let Some(reason) = verdict {
+                let what = if what == Judged::Answer { "answer" } else { "message" };
                 return Err(Halt::Fail(
                     Kind::Guardrail.because(format!("the guardrail `{name}` blocked the {what}: {reason}")),
                 ));
@@ -75,15 +85,17 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives the reason if the guardrail trips.
-    fn judge(&mut self, here: Here<'a>, id: &Id, guardrail: &'a Guardrail, text: &str) -> Flow<Option<String>> {
+    fn judge(&mut self, here: Here<'a>, id: &Id, guardrail: &'a Guardrail, content: &Value) -> Flow<Option<String>> {
+        let text = as_text(content.clone());
         match &guardrail.judge {
-            Judge::Pattern(pattern) => Ok(pattern.is_match(text).then(|| "it matches a forbidden pattern".into())),
+            Judge::Pattern(pattern) => Ok((pattern.is_match(&text) || matches_inside(pattern, content))
+                .then(|| "it matches a forbidden pattern".into())),
             Judge::Action(action) => {
                 Ok(self.consult(id, action, json!({"agent": here.agent.name, "text": text}))?.err())
             }
             Judge::Agent(agent) => {
                 let (frame, terms) = (id.part("agent"), Terms { max_turns: None, output: Some(&VERDICT) });
-                let answer = self.nest(here, &frame, *agent, terms, |_| Ok(Ok((text.to_owned(), false))))?;
+                let answer = self.nest(here, &frame, *agent, terms, |_| Ok(Ok((text, false))))?;
                 Ok(match answer.map(|answer| (answer["tripwire"].as_bool(), answer["reason"].as_str())) {
                     Ok((Some(false), _)) => None,
                     Ok((Some(true), reason)) => Some(reason.unwrap_or("its tripwire was set").into()),
@@ -93,4 +105,24 @@ impl<'a> Planner<'a> {
             }
         }
     }
+}
+
+/// JSON's escapes would hide a line break or a quote from the pattern.
+fn matches_inside(pattern: &Regex, value: &Value) -> bool {
+    let matches =
+        |inner: &Value| inner.as_str().map_or_else(|| matches_inside(pattern, inner), |text| pattern.is_match(text));
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values)).any(matches)
+}
+
+/// A reason is shown, so it may not repeat any stretch of the answer that it blocks.
+fn without_quotes(reason: &str, answer: &str) -> String {
+    const STRETCH: usize = 12;
+    let stretch = answer.len().clamp(1, STRETCH);
+    let stretches: HashSet<_> = answer.as_bytes().windows(stretch).collect();
+    let mut quoted = vec![false; reason.len()];
+    for (at, _) in reason.as_bytes().windows(stretch).enumerate().filter(|(_, window)| stretches.contains(window)) {
+        quoted[at..at + stretch].fill(true);
+    }
+    let kept = reason.char_indices().filter(|&(at, _)| !quoted[at] || at == 0 || !quoted[at - 1]);
+    kept.map(|(at, c)| if quoted[at] { '…' } else { c }).collect()
 }

@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use serde_json::{Map, json};
 
+use super::admission::REPEATS_UNKNOWN;
 use super::brief::{self, Offer, Target};
 use super::call::refusal;
-use super::work::{Repeat, Subject, into_result};
+use super::work::{Repeat, Subject};
 use super::{Flow, Halt, Here, Planner};
 use crate::failure::Kind;
 use crate::run::state::Turn;
@@ -71,8 +72,13 @@ impl<'a> Planner<'a> {
             let job = self.job_with_names(id, action, json!({"from": here.agent.name, "to": to, "args": args}));
             let subject = Subject { agent: here.agent, name: &call.name, args: &args.into() };
             let repeat = Repeat { retries: 0, unless_approved: (!action.is_idempotent()).then_some(subject) };
-            if let Err(why) = into_result(self.perform(job, repeat)?) {
-                return Ok(Output::new(Fate::Failed, format!("Error: the handoff did not happen: {why}")));
+            let is_in_doubt = self.state.uncertain.iter().any(|&earlier| self.state.calls[earlier].tool == call.name);
+            if is_in_doubt && let Err(rejection) = self.approval(&id.part("gate"), subject, REPEATS_UNKNOWN)? {
+                return Ok(Output::new(Fate::Refused, rejection));
+            }
+            let Output { text, fate, .. } = self.perform(job, repeat)?;
+            if fate.is_error() {
+                return Ok(Output::new(fate, format!("Error: the handoff did not happen: {text}")));
             }
         }
         Ok(Output::new(Fate::Transferred, transfer_result(to)))

@@ -1,5 +1,6 @@
 //! Agents inside other agents' turns: each gets a frame of its own, and control returns.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -9,6 +10,7 @@ use super::work::{Repeat, into_result};
 use super::{Flow, Halt, Here, Planner, Terms, Work};
 use crate::run::{Event, Fate, Id, Output, view};
 use crate::team::{AgentId, AsTool, Limits, as_text};
+use crate::text;
 
 /// A child's first message, and whether it sees its parent's conversation; or why it has none.
 type Opening = Result<(String, bool), String>;
@@ -51,7 +53,23 @@ impl<'a> Planner<'a> {
             Ok(answer) => self.extract_output(call, nested, &frame, answer)?,
             Err(why) => Err(why),
         };
-        Ok(result.map_or_else(|why| Output::new(Fate::Failed, why), |text| Output::new(Fate::Succeeded, text)))
+        Ok(result.map_or_else(|why| self.failed_after_work(&frame, why), |text| Output::new(Fate::Succeeded, text)))
+    }
+
+    /// A child that failed after its tools had effects is not simply safe to call again.
+    fn failed_after_work(&self, frame: &Id, why: String) -> Output {
+        let inside =
+            self.state.call_index.iter().filter(|(id, _)| id.is_inside(frame)).map(|(_, &at)| &self.state.calls[at]);
+        let is_idempotent = |name: &str| self.team.all_tools().any(|tool| tool.name() == name && tool.idempotent);
+        let ran: BTreeSet<_> =
+            inside.filter(|call| call.began && !is_idempotent(&call.tool)).map(|call| &call.tool).collect();
+        if ran.is_empty() {
+            return Output::new(Fate::Failed, why);
+        }
+        Output::new(
+            Fate::Unknown,
+            format!("{why}. It had already run {}, and those effects stand.", text::quoted_list(ran)),
+        )
     }
 
     fn build_input(&mut self, call: &ToolCall, nested: &AsTool, args: &Arc<Value>) -> Flow<Result<String, String>> {
@@ -76,8 +94,7 @@ impl<'a> Planner<'a> {
     ) -> Flow<Result<Arc<str>, String>> {
         let Some(extractor) = &nested.output_extractor else { return Ok(Ok(as_text(answer.clone()).into())) };
         let child = &self.state.frames[frame];
-        let steps: Vec<_> =
-            self.state.steps.iter().filter(|step| step.id.outwards().any(|id| id == frame.as_str())).collect();
+        let steps: Vec<_> = self.state.steps.iter().filter(|step| step.id.is_inside(frame)).collect();
         let input = json!({"final_output": answer, "last_agent": child.agent(), "steps": steps, "messages": view::to_json(&child.view)});
         let extracted = self.consult(&call.id.part("extractor"), extractor, input)?;
         Ok(extracted.map_err(|why| format!("its output_extractor failed: {why}")))

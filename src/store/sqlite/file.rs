@@ -23,7 +23,8 @@ const TABLES: &str = "
     CREATE INDEX sessions ON runs (session, team) WHERE session IS NOT NULL;
     CREATE INDEX open_runs ON runs (state) WHERE state > 0;
     CREATE TABLE journal (run TEXT NOT NULL, after INTEGER NOT NULL, lines TEXT NOT NULL, UNIQUE (run, after));
-    CREATE TABLE definitions (hash TEXT PRIMARY KEY, files TEXT NOT NULL);";
+    CREATE TABLE definitions (hash TEXT PRIMARY KEY, files TEXT NOT NULL);
+    CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;";
 
 /// The file's real path, so that all its users agree on where its locks are.
 pub(super) fn locate(named: &Path) -> io::Result<PathBuf> {

@@ -108,6 +108,16 @@ impl Store for Sqlite {
         self.with(move |connection| queries::definition(connection, &hash)).await
     }
 
+    async fn note(&self, key: &str) -> Stored<Option<String>> {
+        let key = key.to_owned();
+        self.with(move |connection| queries::note(connection, &key)).await
+    }
+
+    async fn set_note(&self, key: &str, value: Option<String>) -> Stored<()> {
+        let key = key.to_owned();
+        self.with(move |connection| queries::set_note(connection, &key, value)).await
+    }
+
     async fn delete(&self, runs: Vec<String>) -> Stored<()> {
         self.with(move |connection| queries::delete(connection, &runs)).await
     }

@@ -84,6 +84,18 @@ pub(super) fn definition(connection: &Connection, hash: &str) -> Result<Option<S
     Ok(connection.query_row("SELECT files FROM definitions WHERE hash = ?", [hash], |row| row.get(0)).optional()?)
 }
 
+pub(super) fn note(connection: &Connection, key: &str) -> Result<Option<String>, Error> {
+    Ok(connection.query_row("SELECT value FROM notes WHERE key = ?", [key], |row| row.get(0)).optional()?)
+}
+
+pub(super) fn set_note(connection: &Connection, key: &str, value: Option<String>) -> Result<(), Error> {
+    match value {
+        Some(value) => connection.execute("REPLACE INTO notes VALUES (?, ?)", [key, &value])?,
+        None => connection.execute("DELETE FROM notes WHERE key = ?", [key])?,
+    };
+    Ok(())
+}
+
 pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(), Error> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for run in runs {

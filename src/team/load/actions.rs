@@ -49,7 +49,9 @@ impl Loader<'_> {
     }
 
     pub(super) fn process(&mut self, node: &Node, program: Program, sees: Sees) -> Process {
-        let variable = |(name, value): &(Node, Node)| (name.text().to_owned(), self.template(value, PLACE, sees));
+        let variable = |(name, value): &(Node, Node)| {
+            (name.text().to_owned(), self.template(value, Use::Setting(Role::Passed), sees))
+        };
         Process {
             program,
             env: node.entries_of("env").iter().map(variable).collect(),

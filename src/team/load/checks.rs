@@ -56,16 +56,19 @@ impl Loader<'_> {
         Some(Guardrail { name, span: node.span.clone(), message: self.prose_of(node, "message"), judge })
     }
 
-    /// A hook whose pattern matches nothing is a gate that a typo has removed.
+    /// A hook or a condition whose tool matches nothing is a gate that a typo has removed.
     /// Where a server may add tools, the run makes this check once it has their names.
-    pub(super) fn check_hooks_match(&mut self, team: &Checks, agents: &[Agent]) {
+    pub(super) fn check_tools_exist(&mut self, team: &Checks, agents: &[Agent]) {
         if agents.iter().any(|agent| !agent.servers.is_empty()) {
             return;
         }
         let in_place = agents.iter().flat_map(|agent| &agent.tools).map(|tool| tool.name());
         let all = in_place.chain(self.tools.keys().map(String::as_str));
-        for pattern in
-            team.hooks().flat_map(|hook| &hook.tools).filter(|pattern| !all.clone().any(|tool| pattern.matches(tool)))
+        for pattern in team
+            .hooks()
+            .flat_map(|hook| &hook.tools)
+            .chain(&self.tools_in_conditions)
+            .filter(|pattern| !all.clone().any(|tool| pattern.matches(tool)))
         {
             self.problems.add(
                 &pattern.span,

@@ -18,8 +18,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::{
-    AgentId, Checks, Definition, Environment, Limits, Options, Owner, Provider, Schema, ServerId, Team, Tool, Variable,
-    grammar, names,
+    AgentId, Checks, Definition, Environment, Limits, Mention, Options, Owner, Provider, Schema, ServerId, Team, Tool,
+    Variable, grammar, names,
 };
 use crate::failure::Failure;
 use crate::text;
@@ -49,6 +49,7 @@ impl Team {
             agent_ids: HashMap::new(),
             tools: IndexMap::new(),
             providers: HashMap::new(),
+            tools_in_conditions: Vec::new(),
             root: root.clone(),
         };
         loader.team(&root)
@@ -80,6 +81,7 @@ struct Loader<'a> {
     agent_ids: HashMap<String, AgentId>,
     tools: IndexMap<String, Option<Arc<Tool>>>,
     providers: HashMap<String, Arc<Provider>>,
+    tools_in_conditions: Vec<Mention>,
 }
 
 impl Loader<'_> {
@@ -96,7 +98,7 @@ impl Loader<'_> {
             self.tools.insert(name, tool);
         }
         let mut agents = self.agents();
-        self.check_hooks_match(&checks, &agents);
+        self.check_tools_exist(&checks, &agents);
         if agents.is_empty() && self.tools.is_empty() {
             let help = "the smallest team is `agents: {Helper: {instructions: Be brief.}}`";
             self.problems.add(&root.span, "the file defines no agents", help);

@@ -79,16 +79,15 @@ impl Loader<'_> {
         };
         let key_variable = built_in.and_then(|built_in| built_in.key);
         let api_key = match get("api_key") {
-            Some(key) => Some(self.constant(key, Use::Setting(Role::Secret))),
-            None => {
-                key_variable.map(|name| self.constant_at(span, &format!("${{{name}:-}}"), Use::Setting(Role::Secret)))
-            }
+            Some(key) => Some(self.constant(key, Use::Setting(Role::Credential))),
+            None => key_variable
+                .map(|name| self.constant_at(span, &format!("${{{name}:-}}"), Use::Setting(Role::Credential))),
         };
         let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         // Another address, such as a local server's, may well need no key.
         let at_home = built_in.is_some_and(|built_in| built_in.base_url.ends_with(&format!(":-{base_url}}}")));
         let header =
-            |(name, value): &(Node, Node)| (name.text().into(), self.constant(value, Use::Setting(Role::Secret)));
+            |(name, value): &(Node, Node)| (name.text().into(), self.constant(value, Use::Setting(Role::Credential)));
         Provider {
             name: name.into(),
             api: match get("api").map(Node::text) {

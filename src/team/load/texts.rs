@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Loader;
-use crate::team::{Condition, Role, Schema, Template, ValueTemplate, Variable};
+use crate::team::{Condition, Mention, Role, Schema, Template, ValueTemplate, Variable};
 use crate::text;
 use crate::yaml::{Node, Span};
 
@@ -101,7 +101,7 @@ impl Loader<'_> {
             name: reference.name.into(),
             value: value.map(Into::into),
             has_default: reference.default.is_some(),
-            role: role.for_variable(reference.name),
+            role,
             owner: self.owner.clone(),
             span: span.clone(),
         });
@@ -148,6 +148,19 @@ impl Loader<'_> {
         let help = "a condition is a Jinja expression, such as `args.amount > 200`";
         let condition = Condition::new(node.text()).map_err(|why| self.problems.add(&node.span, why, help)).ok()?;
         self.check_names(&node.span, condition.names(), sees);
+        for (attribute, equal_to) in condition.quoted_attributes() {
+            if !["tool", "args"].contains(&attribute.split('.').next().unwrap_or(attribute))
+                && !condition.source.contains("attribute='args')")
+            {
+                self.problems.add(
+                    &node.span,
+                    format!("a call has no `{attribute}`"),
+                    "each of `calls` has `tool` and `args`, as in `args.amount`",
+                );
+            }
+            let tool = equal_to.filter(|_| attribute == "tool");
+            self.tools_in_conditions.extend(tool.map(|name| Mention { name: name.into(), span: node.span.clone() }));
+        }
         Some(condition)
     }
 

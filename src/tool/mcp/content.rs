@@ -27,6 +27,9 @@ pub(super) fn outcome(result: CallToolResult) -> Outcome {
         text = format!("[{}]", crate::text::counted(images.len(), "image"));
     }
     match result.is_error {
+        Some(true) if result.meta.is_some_and(|meta| meta.contains_key(super::OUTCOME_UNKNOWN)) => {
+            Outcome::Unknown(text)
+        }
         Some(true) => Outcome::Failed(text),
         _ => Outcome::Done(Output { text: text.into(), images, fate: Fate::Succeeded }),
     }

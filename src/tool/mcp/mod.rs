@@ -8,3 +8,6 @@ pub(super) use client::Client;
 
 /// Where a call's `_meta` carries its idempotency key.
 pub const IDEMPOTENCY_KEY: &str = "crumb-agents/idempotency-key";
+
+/// Where a result's `_meta` says that the call may have taken effect after all.
+pub const OUTCOME_UNKNOWN: &str = "crumb-agents/outcome-unknown";

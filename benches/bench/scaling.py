@@ -1,0 +1,112 @@
+"""crumb-agents alone: at the usual size and at ten times it, and against a slow model."""
+
+import json
+import ssl
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .lab import BINARY, LOOKUP, PADDING, TEMPLATE, Cost, Lab, answers, row, table, time
+from .peers import TRIAGE
+
+WIRES = ["chat", "responses"]
+
+
+def turns(lab: Lab, size: int, orders: str = "", **team: Any) -> Cost:
+    return lab.measure([BINARY, "run", lab.team(**team), f"go turns={size} {orders}"], answers(f"done after {size} results"))
+
+
+def deltas(lab: Lab, size: int, api: str) -> Cost:
+    return lab.measure([BINARY, "run", lab.team(api), f"go turns=0 deltas={size}"], answers("word " * size))
+
+
+def over_https(lab: Lab, size: int) -> Cost:
+    """With the system's own roots beside the server's, as loading them is part of the cost."""
+    roots = Path(ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt").read_text()
+    lab.env["SSL_CERT_FILE"] = lab.write("roots.pem", roots + (lab.folder / "certificate.pem").read_text())
+    try:
+        return turns(lab, size - 1, url=lab.secure_url)
+    finally:
+        del lab.env["SSL_CERT_FILE"]
+
+
+def served(lab: Lab, start: str = "") -> dict[str, Any]:
+    tools = lab.write("served.yaml", json.dumps({"tools": {"lookup": LOOKUP | TEMPLATE}}))
+    return {"menu": {"command": ["sh", "-c", f"{start} exec {BINARY} mcp {tools}"]}}
+
+
+def mcp_turns(lab: Lab, size: int) -> Cost:
+    return turns(lab, size, agents={"Worker": {"mcp_servers": ["menu"]}}, mcp_servers=served(lab))
+
+
+def big_team(lab: Lab, size: int) -> Cost:
+    def agent(n: int) -> dict[str, Any]:
+        handoffs = [f"Agent {(n + step) % size}" for step in (1, 2, 3)]
+        return {"description": f"Topic {n}.", "instructions": "Help. " * 80, "tools": ["lookup"], "handoffs": handoffs}
+
+    return turns(lab, 0, agents={f"Agent {n}": agent(n) for n in range(size)})
+
+
+def long_session(lab: Lab, size: int) -> Cost:
+    team, session, check = lab.team(), ["--session", f"long{size}"], answers("done after 0 results")
+    lines = lab.write("lines", f"go turns=0 {'words ' * 30}\n" * (size // 2))
+    lab.once([BINARY, "chat", team, *session], answers("done after 0 results", size // 2), lines)
+    costs = [lab.once([BINARY, "run", team, "go turns=0", *session], check) for _ in range(9)]
+    return sorted(costs, key=lambda cost: cost.wall)[4]
+
+
+def batch(lab: Lab, size: int) -> Cost:
+    command = [BINARY, "batch", lab.team(), lab.rows("go turns=0", size), "--jobs", "100"]
+    return lab.once(command, answers("done after 0 results", size))
+
+
+Case = tuple[str, int, Callable[[Lab, int], Cost]]
+CASES: list[Case] = [
+    *((f"tool turns on `{api}`", 20, partial(turns, api=api)) for api in WIRES),
+    *((f"deltas on `{api}`", 10_000, partial(deltas, api=api)) for api in WIRES),
+    ("requests over HTTPS", 2, over_https),
+    ("turns with a `command` tool", 20, partial(turns, tools={"lookup": LOOKUP | {"command": ["echo", PADDING]}})),
+    ("turns with an MCP tool", 20, mcp_turns),
+    ("calls in one reply", 100, lambda lab, size: turns(lab, size, f"together={size}")),
+    ("agents in the team", 200, big_team),
+    ("messages in the session", 1000, long_session),
+    ("rows in a batch", 10_000, batch),
+]
+
+
+def sizes(lab: Lab) -> None:
+    table(["What grows", "Usual size", "At that size", "At ten times it"])
+    for name, size, case in CASES:
+        lab.forget_runs()
+        row([name, f"{size:,}", case(lab, size), case(lab, size * 10)])
+
+
+def store(lab: Lab) -> None:
+    table(["Runs in the store", "One message", "`runs`", "`approvals`"])
+    lab.forget_runs()
+    for total, batches in [(0, 0), (100_000, 1), (1_000_000, 9)]:
+        for _ in range(batches):
+            batch(lab, 100_000)
+        run = turns(lab, 0)
+        runs = lab.measure([BINARY, "runs"], lambda output: output.count("completed") == 20)
+        row([f"{total:,}", time(run.wall), time(runs.wall), time(lab.measure([BINARY, "approvals"], answers("", 0)).wall)])
+    lab.forget_runs()
+
+
+def overlap(lab: Lab) -> None:
+    table(["With a model that takes 200 ms", "Critical path", "Wall time", "Over"])
+    slow_tool = {"lookup": LOOKUP | {"sh": f"sleep 0.2; echo {PADDING}"}}
+    late = TRIAGE | {"Refunds": {"instructions": "You do refunds.", "mcp_servers": ["menu"], "tools": [{"as_tool": "Expert"}]}}
+
+    def triage(**team: Any) -> Cost:
+        # The expert's message has no orders in it, so its instructions give them.
+        team["agents"] = team["agents"] | {"Expert": TRIAGE["Expert"] | {"instructions": "You are the expert. delay=200"}}
+        return lab.measure([BINARY, "run", lab.team(**team), "go delay=200"], answers("done after 2 results"))
+
+    for name, path, cost in [
+        ("the triage flow", 1200, triage(agents=TRIAGE)),
+        ("the same, with an MCP server that takes 150 ms to start", 1200, triage(agents=late, mcp_servers=served(lab, "sleep 0.15;"))),
+        ("five calls of 200 ms in one reply", 600, turns(lab, 5, "together=5 delay=200", tools=slow_tool)),
+    ]:
+        row([name, time(path), time(cost.wall), f"{cost.wall / path - 1:.1%}"])
