@@ -10,7 +10,7 @@ from typing import Any
 from .lab import BINARY, LOOKUP, PADDING, TEMPLATE, Cost, Lab, answers, row, table, time
 from .peers import TRIAGE
 
-WIRES = ["chat", "responses"]
+WIRES = ["chat", "responses", "anthropic"]
 
 
 def turns(lab: Lab, size: int, orders: str = "", **team: Any) -> Cost:

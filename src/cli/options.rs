@@ -110,6 +110,9 @@ pub(super) struct LimitOptions {
     /// Tokens in the whole run
     #[arg(long, value_name = "N")]
     max_total_tokens: Option<u64>,
+    /// US dollars for the whole run
+    #[arg(long, value_name = "DOLLARS")]
+    max_cost: Option<f64>,
     /// Working time of the whole run, such as 90s
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
@@ -117,7 +120,7 @@ pub(super) struct LimitOptions {
 
 impl LimitOptions {
     pub fn limits(&self) -> Limits {
-        let Self { max_turns, max_requests, max_total_tokens, timeout } = *self;
-        Limits { max_turns, max_requests, max_total_tokens, timeout, ..Limits::default() }
+        let Self { max_turns, max_requests, max_total_tokens, max_cost, timeout } = *self;
+        Limits { max_turns, max_requests, max_total_tokens, max_cost, timeout, ..Limits::default() }
     }
 }

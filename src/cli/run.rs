@@ -29,6 +29,9 @@ pub(super) struct Run {
     team: TeamOptions,
     /// What to say; read from stdin when absent or -
     message: Option<String>,
+    /// Send a text file, an image or a PDF with the message
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<std::path::PathBuf>,
     #[command(flatten)]
     conversation: Conversation,
     #[command(flatten)]
@@ -42,7 +45,8 @@ impl Run {
         let prepare = async {
             let runner = self.team.runner(store).await?;
             let Conversation { session, agent } = self.conversation;
-            let (message, vars, limits) = (message(self.message)?.into(), self.team.vars(), self.limits.limits());
+            let (mut message, vars, limits) = (message(self.message)?.into(), self.team.vars(), self.limits.limits());
+            self.attach.iter().try_for_each(|file| crate::runner::attach(&mut message, file))?;
             let run = runner.start(Request { message, session, agent, vars, limits, ..Request::default() }).await?;
             Ok((runner, run))
         };

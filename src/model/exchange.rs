@@ -16,7 +16,7 @@ use super::trouble::{Nature, Trouble};
 use super::{Progress, Sink, Transcript, wire};
 use crate::failure::Kind;
 use crate::net::{self, Net};
-use crate::run::{Ask, Ending, Fault, Reply};
+use crate::run::{Ask, Ending, Fault, Reply, Usage};
 use crate::sync::lock;
 use crate::team::{Api, Model, Provider};
 use crate::text;
@@ -54,12 +54,14 @@ impl Models {
         sink: Sink,
     ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
         let Model { provider, name, .. } = &**ask.model;
-        let origin = text::digest(
+        let account = text::digest(
             [&provider.base_url, provider.api_key.as_deref().unwrap_or(""), name, wire(provider.api).path()],
             12,
         );
-        let body = transcript.body(ask, &origin);
-        let pace = lock(&self.paces).entry(origin.clone()).or_default().clone();
+        let (body, origin) = transcript
+            .body(ask, &account)
+            .map_or_else(|why| (Err(why), String::new()), |(body, origin)| (Ok(body), origin));
+        let pace = lock(&self.paces).entry(account).or_default().clone();
         let exchange = Exchange {
             pace,
             patient: self.patient.load(Ordering::Relaxed),
@@ -161,6 +163,8 @@ impl Exchange {
         if usage.total_tokens() == 0 {
             let written = message.text.len() + message.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
             usage.estimated_tokens = ((sent + written) / 4) as u64;
+        } else if usage.cost_usd.is_none() {
+            usage.cost_usd = cost(&self.model, usage);
         }
         reply
     }
@@ -187,26 +191,48 @@ impl Exchange {
             }
             _ => {}
         }
-        Fault { failure: Kind::Provider.because(message), requests }
+        let remedy = if let Nature::Curable(remedy) = trouble.nature { Some(remedy) } else { None };
+        Fault { failure: Kind::Provider.because(message), requests, remedy }
     }
+}
+
+/// Anthropic charges more for tokens that it writes to its cache.
+fn cost(model: &Model, usage: &Usage) -> Option<f64> {
+    let price = model.price?;
+    let surcharge = usage.cache_write_tokens as f64 * 0.25 + usage.hour_cache_write_tokens as f64 * 0.75;
+    let fresh = usage.input_tokens.saturating_sub(usage.cached_tokens) as f64
+        + if model.provider.api == Api::Anthropic { surcharge } else { 0.0 };
+    Some(
+        (fresh * price.input + usage.cached_tokens as f64 * price.cached + usage.output_tokens as f64 * price.output)
+            / 1e6,
+    )
 }
 
 fn endpoint(provider: &Provider) -> Result<Url, String> {
     let mut url = net::url(&provider.base_url)?;
-    url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), wire(provider.api).path()));
+    let mut path: Vec<_> = url.path().split('/').filter(|part| !part.is_empty()).collect();
+    // Anthropic's own clients take a base URL without the version.
+    if provider.api == Api::Anthropic && path.last() != Some(&"v1") {
+        path.push("v1");
+    }
+    path.push(wire(provider.api).path());
+    url.set_path(&path.join("/"));
     Ok(url)
 }
 
 fn headers(provider: &Provider) -> Result<HeaderMap, String> {
-    let key = provider.api_key.as_ref().map(|key| match provider.quirks.key_header {
-        Some(name) => (name.to_owned(), key.clone()),
-        None => (AUTHORIZATION.to_string(), format!("Bearer {key}")),
-    });
+    let is_anthropic = provider.api == Api::Anthropic;
+    let version = is_anthropic.then(|| ("anthropic-version".to_owned(), "2023-06-01".to_owned()));
+    let key =
+        provider.api_key.as_ref().map(|key| match provider.quirks.key_header.or(is_anthropic.then_some("x-api-key")) {
+            Some(name) => (name.to_owned(), key.clone()),
+            None => (AUTHORIZATION.to_string(), format!("Bearer {key}")),
+        });
     let mut headers = HeaderMap::from_iter([
         (CONTENT_TYPE, HeaderValue::from_static("application/json")),
         (ACCEPT, HeaderValue::from_static("text/event-stream")),
     ]);
-    for (name, value) in key.iter().chain(&provider.headers) {
+    for (name, value) in key.iter().chain(&version).chain(&provider.headers) {
         let illegal = || format!("the header `{name}` holds a character that HTTP does not allow");
         let mut value = HeaderValue::from_str(value).map_err(|_| illegal())?;
         value.set_sensitive(true);

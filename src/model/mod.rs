@@ -1,5 +1,6 @@
 //! Models: one wire a file, the HTTP exchange that they share, and the script that stands in for them.
 
+mod anthropic;
 mod chat;
 mod exchange;
 mod pace;
@@ -47,10 +48,20 @@ trait Wire: Sync {
     /// The request's fields, other than its tools and its conversation.
     fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value>;
 
+    /// Whether raw items are valid only under the instructions and tools that they were made with.
+    fn binds_raw_to_brief(&self) -> bool {
+        false
+    }
+
+    /// A field that later requests take from a reply's raw items.
+    fn carried_over(&self, _raw: &[Value]) -> Option<(&'static str, Value)> {
+        None
+    }
+
     fn tools(&self, model: &Model, brief: &Brief, out: &mut JsonList);
 
     /// What goes before the conversation, in the same list.
-    fn preamble(&self, _brief: &Brief, _out: &mut JsonList) {}
+    fn preamble(&self, _model: &Model, _brief: &Brief, _out: &mut JsonList) {}
 
     /// Must write the same bytes for the same message in every request, so that caches hit.
     /// Fails if the message holds something that this API cannot carry.
@@ -78,6 +89,7 @@ fn wire(api: Api) -> &'static dyn Wire {
     match api {
         Api::Responses => &responses::Responses,
         Api::Chat => &chat::Chat,
+        Api::Anthropic => &anthropic::Anthropic,
     }
 }
 

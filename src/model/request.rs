@@ -36,6 +36,18 @@ impl Recipient<'_> {
         message.raw.as_ref().filter(|raw| raw.origin == self.origin).map(|raw| raw.items.as_slice())
     }
 
+    /// An agent speaks only after a user or a tool. Where a filter has left it otherwise, this fills the gap,
+    /// as models take their own last words for an answer to complete.
+    fn prompt_after(&self, previous: Option<&Message>, out: &mut JsonList) -> Result<(), String> {
+        match previous {
+            Some(Message::User(_)) => Ok(()),
+            Some(Message::Agent(said)) if !said.calls.is_empty() || (said.unfinished && self.raw(said).is_some()) => {
+                Ok(())
+            }
+            _ => wire(self.model.provider.api).message(self, previous, &Message::user("Continue."), out),
+        }
+    }
+
     /// Another provider's id becomes nine letters and digits, which is legal everywhere.
     pub fn call_id<'m>(&self, message: &AgentMessage, call: &'m Call) -> std::borrow::Cow<'m, str> {
         let provider = |label: &'_ str| label.split('/').next().map(str::to_owned);
@@ -52,30 +64,37 @@ pub struct Transcript {
     recipient: (String, u64),
     encoded: JsonList,
     messages: usize,
+    carried: Option<(&'static str, Value)>,
 }
 
 impl Transcript {
-    /// `origin` tells the endpoint, account and model apart from all others.
-    pub(super) fn body(&mut self, ask: &Ask, origin: &str) -> Result<Bytes, String> {
+    /// Gives the body, and the origin with which to tag the reply's raw items.
+    /// `account` tells the endpoint, key and model apart from all others.
+    pub(super) fn body(&mut self, ask: &Ask, account: &str) -> Result<(Bytes, String), String> {
         let (wire, model, brief) = (wire(ask.model.provider.api), &**ask.model, &ask.brief);
+        let (mut tools, mut preamble, mut postscript): (JsonList, _, _) = Default::default();
+        wire.tools(model, brief, &mut tools);
+        wire.preamble(model, brief, &mut preamble);
+        let origin = match wire.binds_raw_to_brief() {
+            true => text::digest([account.as_bytes(), brief.instructions.as_bytes(), &tools.0], 12),
+            false => account.into(),
+        };
         if self.recipient.0 != origin || self.recipient.1 != ask.edition {
-            *self = Self { recipient: (origin.into(), ask.edition), ..Self::default() };
+            *self = Self { recipient: (origin.clone(), ask.edition), ..Self::default() };
         }
-        let to = Recipient { model, label: model.label(), origin };
+        let to = Recipient { model, label: model.label(), origin: &origin };
         while let Some(message) = ask.view.get(self.messages) {
-            wire.message(&to, ask.view[..self.messages].last(), message, &mut self.encoded)?;
+            let previous = ask.view[..self.messages].last();
+            if let Message::Agent(said) = message {
+                to.prompt_after(previous, &mut self.encoded)?;
+                self.carried = to.raw(said).and_then(|raw| wire.carried_over(raw)).or(self.carried.take());
+            }
+            wire.message(&to, previous, message, &mut self.encoded)?;
             self.messages += 1;
         }
-        let (mut tools, mut preamble, mut postscript) = Default::default();
-        wire.tools(model, brief, &mut tools);
-        wire.preamble(brief, &mut preamble);
-        if let Some(last @ Message::Agent(said)) = ask.view.last()
-            && said.calls.is_empty()
-        {
-            // A filter left the agent's own words last, which models take as an answer to complete.
-            wire.message(&to, Some(last), &Message::user("Continue."), &mut postscript)?;
-        }
+        to.prompt_after(ask.view.last(), &mut postscript)?;
         let mut fields = wire.fields(model, brief);
+        fields.extend(self.carried.clone().map(|(field, value)| (field.into(), value)));
         merge(&mut fields, &brief.agent.settings.extra_body);
         if let Some(Value::Array(extra)) = fields.shift_remove("tools") {
             extra.iter().for_each(|tool| tools.push(tool));
@@ -88,7 +107,7 @@ impl Transcript {
         }
         append_list(&mut body, wire.history_field(), &[&preamble, &self.encoded, &postscript]);
         body.push(b'}');
-        Ok(body.into())
+        Ok((body.into(), origin))
     }
 }
 

@@ -76,7 +76,7 @@ impl Script {
                 text::excerpt(heard, 80),
                 agent.name
             );
-            return Err(Fault { failure: Kind::Script.because(message), requests: 0 });
+            return Err(Fault { failure: Kind::Script.because(message), requests: 0, remedy: None });
         };
         used.insert(line.id.clone());
         let usage = Usage { requests: 1, ..Usage::default() };
@@ -102,7 +102,7 @@ impl Line {
         Self {
             id,
             only_if: node.get("match").and_then(|pattern| team::pattern(pattern, problems)),
-            message: AgentMessage { model: "script".into(), text, calls, raw: None }.into(),
+            message: AgentMessage { model: "script".into(), text, calls, ..AgentMessage::default() }.into(),
         }
     }
 }

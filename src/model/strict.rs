@@ -34,6 +34,10 @@ pub(super) fn for_openai(schema: &Value) -> Option<Value> {
     Dialect { bounds, has_optional: false }.root(schema)
 }
 
+pub(super) fn for_anthropic(schema: &Value) -> Option<Value> {
+    Dialect { bounds: &[], has_optional: true }.root(schema)
+}
+
 impl Dialect {
     fn root(&self, schema: &Value) -> Option<Value> {
         let is_plain_object = schema.get("anyOf").or(schema.get("oneOf")).is_none();

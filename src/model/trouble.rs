@@ -6,6 +6,7 @@ use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use crate::run::Remedy;
 use crate::text;
 
 /// A server that asks for a longer wait than this is given up on.
@@ -27,6 +28,7 @@ pub(super) enum Nature {
     Passing,
     RateLimit,
     Lasting,
+    Curable(Remedy),
 }
 
 impl Trouble {
@@ -101,8 +103,32 @@ impl Trouble {
 
 /// Faults that only an error's words tell apart, as providers share no codes for them.
 fn nature_in_words(body: &str) -> Option<Nature> {
-    const KINDS: &[(Nature, &[&str])] =
-        &[(Nature::Lasting, &["insufficient_quota", "billing_error", "credit balance", "spend limit", "usage limits"])];
+    const SPENT: &[&str] = &["insufficient_quota", "billing_error", "credit balance", "spend limit", "usage limits"];
+    const TOO_LONG: &[&str] = &[
+        "context_length_exceeded",
+        "context length",
+        "context window",
+        "context size",
+        "prompt is too long",
+        "maximum prompt length",
+        "input token count",
+        "request_too_large",
+    ];
+    const STALE: &[&str] = &[
+        "encrypted_content",
+        "encrypted content",
+        "different conversation",
+        "invalid `signature`",
+        "required following item",
+        "required 'reasoning' item",
+        "item with id",
+    ];
+    const KINDS: &[(Nature, &[&str])] = &[
+        (Nature::Lasting, SPENT),
+        (Nature::Curable(Remedy::Shorten), TOO_LONG),
+        (Nature::Curable(Remedy::DropReasoning), STALE),
+        (Nature::Passing, &["tool_use_failed"]),
+    ];
     let body = body.to_lowercase();
     KINDS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| body.contains(phrase))).map(|(nature, _)| *nature)
 }

@@ -42,9 +42,14 @@ pub fn step_line(step: &Step, width: usize) -> String {
         Detail::Tool { name, args, result: None, .. } => {
             (ACCENT, format!("tool {name}"), format!("{args} …"), String::new())
         }
-        Detail::Tool { name, args, result: Some(result), error } => {
+        Detail::Tool { name, args, result: Some(result), error, hosted } => {
             let detail = format!("{} → {}", text::excerpt(&args.to_string(), width / 3), text::excerpt(result, width));
-            (if error.is_some() { BAD } else { ACCENT }, format!("tool {name}"), detail, time())
+            (
+                if error.is_some() { BAD } else { ACCENT },
+                format!("{} {name}", if *hosted { "hosted" } else { "tool" }),
+                detail,
+                time(),
+            )
         }
         Detail::Guardrail { name, reason: None, .. } => {
             (plain, format!("guardrail {name}"), "passed".into(), String::new())
@@ -56,6 +61,12 @@ pub fn step_line(step: &Step, width: usize) -> String {
             let (verdict, reason) = (if *approved { "approved" } else { "rejected" }, reason.as_deref().unwrap_or(""));
             (WARN, format!("{verdict} {name}"), format!("by {by} at {time} {reason}"), String::new())
         }
+        Detail::Summary { messages, summary, usage, .. } => (
+            WARN,
+            format!("summarised {}", text::counted(*messages, "message")),
+            summary.clone(),
+            format!("{} tokens, {}", usage_line(usage), time()),
+        ),
         Detail::Correction { message } => (WARN, "sent back".into(), message.clone(), String::new()),
     };
     let (indent, what) = ("  ".repeat(step.depth as usize), text::excerpt(&what, 100));

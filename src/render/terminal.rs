@@ -67,8 +67,19 @@ impl Terminal {
         let mut screen = lock(&self.screen);
         screen.end_line();
         let answer = as_text(report.final_output.clone());
+        let uncited = report.citations.iter().filter(|source| {
+            report.final_output.is_string() && !answer.contains(source.url.as_ref().unwrap_or(&source.title))
+        });
+        let sources: String = uncited
+            .map(|source| {
+                format!("{}\n", format!("- {} {}", source.title, source.url.as_deref().unwrap_or("")).trim_end())
+            })
+            .collect();
         if report.status == Status::Completed && std::mem::take(&mut screen.streamed) != answer {
             output::data(&if answer.ends_with('\n') { answer } else { answer + "\n" });
+        }
+        if !sources.is_empty() {
+            output::data(&format!("\nSources:\n{sources}"));
         }
     }
 

@@ -53,6 +53,13 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         hidden: Vec<String>,
     },
+    /// The first `messages` of the view give way to the reply's text.
+    Summarised {
+        id: Id,
+        reply: Reply,
+        ms: u64,
+        messages: usize,
+    },
     Faulted {
         id: Id,
         model: String,
@@ -123,6 +130,7 @@ impl Event {
             | Self::Judged { .. }
             | Self::Admitted { .. }
             | Self::Replied { .. }
+            | Self::Summarised { .. }
             | Self::Faulted { .. }
             | Self::Corrected { .. }
             | Self::Called { .. }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
 use crate::team::{DEFAULT_MAX_OUTPUT, Mention, OnError, Schema, Server, Signature, Tool, ToolKind, names};
@@ -88,13 +88,35 @@ impl ListedTool {
     }
 }
 
-fn as_object_schema(mut schema: Value) -> Value {
-    if !schema.is_object() {
-        schema = json!({});
+/// Model APIs want a plain object at the root, and one bad tool fails a whole request.
+/// What is lost here, the server still checks.
+fn as_object_schema(schema: Value) -> Value {
+    let mut root = if let Value::Object(root) = schema { root } else { Map::new() };
+    let mut properties = root.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    for branches in ["anyOf", "oneOf", "allOf"].map(|keyword| root.shift_remove(keyword).unwrap_or_default()) {
+        for (name, property) in
+            branches.as_array().into_iter().flatten().filter_map(|it| it["properties"].as_object()).flatten()
+        {
+            let merged = properties.entry(name).or_insert_with(|| property.clone());
+            if merged != property {
+                *merged = json!({"anyOf": [merged.take(), property]});
+            }
+        }
     }
-    schema["type"] = "object".into();
-    if !schema["properties"].is_object() {
-        schema["properties"] = json!({});
-    }
+    root.retain(|keyword, value| !["$schema", "not", "enum"].contains(&keyword.as_str()) && !value.is_null());
+    root.extend([("type".into(), "object".into()), ("properties".into(), properties.into())]);
+    let mut schema = root.into();
+    give_arrays_items(&mut schema);
     schema
+}
+
+fn give_arrays_items(schema: &mut Value) {
+    if schema["type"] == "array" && schema.get("items").is_none() {
+        schema["items"] = json!({});
+    }
+    match schema {
+        Value::Object(keywords) => keywords.values_mut().for_each(give_arrays_items),
+        Value::Array(schemas) => schemas.iter_mut().for_each(give_arrays_items),
+        _ => {}
+    }
 }

@@ -4,11 +4,14 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::is_default;
 use crate::team::names;
+
+pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +23,17 @@ pub enum Message {
 impl Message {
     pub fn user(text: impl Into<String>) -> Self {
         Self::User(UserMessage::from(text.into()).into())
+    }
+
+    /// The bytes of its text, calls and results.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::User(user) => user.text.len(),
+            Self::Agent(said) => {
+                said.text.len()
+                    + said.results().map(|(call, output)| call.arguments.len() + output.text.len()).sum::<usize>()
+            }
+        }
     }
 
     /// A message from the user, and not a correction that the runner sent in that role.
@@ -55,6 +69,17 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    /// Nothing, unless the bytes are an image or a PDF that models take.
+    pub fn of(name: &str, bytes: &[u8]) -> Option<Self> {
+        let media_type = infer::get(bytes)?.mime_type();
+        let is_taken = media_type == "application/pdf" || IMAGE_TYPES.contains(&media_type);
+        is_taken.then(|| Self {
+            name: name.into(),
+            media_type: media_type.into(),
+            base64: BASE64_STANDARD.encode(bytes).into(),
+        })
+    }
+
     pub fn is_image(&self) -> bool {
         self.media_type.starts_with("image/")
     }
@@ -71,6 +96,9 @@ pub struct AgentMessage {
     pub calls: Vec<Call>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub raw: Option<Raw>,
+    /// The provider paused in the middle of this message, and goes on when it is sent back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: bool,
 }
 
 impl AgentMessage {

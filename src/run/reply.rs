@@ -1,8 +1,10 @@
 //! What comes of asking a model.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{AgentMessage, is_default};
 use crate::failure::Failure;
@@ -14,6 +16,15 @@ pub struct Reply {
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Ending,
     pub usage: Usage,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosted: Vec<HostedCall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub citations: Vec<Citation>,
+    /// Generated images in Base64, until they are saved as `files`.
+    #[serde(skip)]
+    pub images: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<PathBuf>,
     /// Which reply of which script this is, so that it is used once in a session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scripted: Option<String>,
@@ -29,11 +40,43 @@ pub enum Ending {
     Refused(String),
 }
 
+/// What the provider did with one of its own tools.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostedCall {
+    pub name: String,
+    pub args: Value,
+    pub result: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Citation {
+    pub title: String,
+    pub url: Option<String>,
+}
+
+impl Citation {
+    /// Reads a citation of any provider's.
+    pub fn of(json: &Value) -> Option<Self> {
+        let title =
+            ["title", "filename", "document_title", "url", "file_id"].iter().find_map(|field| json[field].as_str())?;
+        Some(Self { title: title.into(), url: json["url"].as_str().map(Into::into) })
+    }
+}
+
+/// A change to the history after which the same model may answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remedy {
+    Shorten,
+    DropReasoning,
+}
+
 /// A request that got no usable reply, after its retries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
     pub failure: Failure,
     pub requests: u64,
+    pub remedy: Option<Remedy>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +91,11 @@ pub struct Usage {
     pub cached_tokens: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning_tokens: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+    /// Those of them that are kept for an hour. They only count towards the cost.
+    #[serde(skip)]
+    pub hour_cache_write_tokens: u64,
     /// A guess from the size of the request and reply, where the server gave no count. Budgets use it.
     #[serde(skip_serializing_if = "is_default")]
     pub estimated_tokens: u64,
@@ -73,6 +121,7 @@ impl Usage {
             (&mut self.output_tokens, more.output_tokens),
             (&mut self.cached_tokens, more.cached_tokens),
             (&mut self.reasoning_tokens, more.reasoning_tokens),
+            (&mut self.cache_write_tokens, more.cache_write_tokens),
             (&mut self.estimated_tokens, more.estimated_tokens),
         ] {
             *sum = sum.saturating_add(more);

@@ -1,12 +1,14 @@
 //! The result object and its steps: what users see of a run.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Fate, Id, Pending, State, Usage, is_default};
+use super::{Citation, Fate, Id, Pending, State, Usage, is_default};
 use crate::failure::{Failure, Kind};
 
 #[derive(Clone, Debug, Serialize)]
@@ -19,6 +21,9 @@ pub struct Report {
     pub final_output: Value,
     pub steps: Vec<Step>,
     pub usage: Usage,
+    pub usage_by_agent: IndexMap<String, Usage>,
+    pub citations: Vec<Citation>,
+    pub files: Vec<PathBuf>,
     pub pending: Vec<Pending>,
     pub error: Option<Failure>,
 }
@@ -98,6 +103,9 @@ pub enum Detail {
         result: Option<Arc<str>>,
         #[serde(skip_serializing_if = "is_default")]
         error: Option<Fate>,
+        /// The provider ran it, inside a request.
+        #[serde(skip_serializing_if = "is_default")]
+        hosted: bool,
     },
     Guardrail {
         name: String,
@@ -111,6 +119,13 @@ pub enum Detail {
         reason: Option<String>,
         by: String,
         time: String,
+    },
+    /// So many older messages gave way to a summary.
+    Summary {
+        model: String,
+        usage: Usage,
+        messages: usize,
+        summary: String,
     },
     /// An answer that was sent back.
     Correction {
@@ -149,6 +164,9 @@ impl State {
             final_output: self.answer().cloned().unwrap_or_default(),
             steps: self.steps.clone(),
             usage: self.usage,
+            usage_by_agent: self.usage_by_agent.clone(),
+            citations: self.answer().map(|_| self.citations.clone()).unwrap_or_default(),
+            files: self.files.clone(),
             pending: self.pending.values().cloned().collect(),
             error: self.stopped.clone().flatten(),
         }
@@ -167,6 +185,9 @@ impl From<Failure> for Report {
             final_output: Value::Null,
             steps: Vec::new(),
             usage: Usage::default(),
+            usage_by_agent: IndexMap::new(),
+            citations: Vec::new(),
+            files: Vec::new(),
             pending: Vec::new(),
             error: Some(failure),
         }

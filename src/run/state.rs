@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    AgentMessage, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome, Pending, Start, Step, Usage,
-    UserMessage,
+    AgentMessage, Citation, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome, Pending, Start, Step,
+    Usage, UserMessage,
 };
 use crate::failure::Failure;
 use crate::team::Limits;
@@ -24,6 +24,12 @@ pub struct State {
     pub limits: Limits,
     pub steps: Vec<Step>,
     pub usage: Usage,
+    pub usage_by_agent: IndexMap<String, Usage>,
+    /// The cost of the replies whose cost is known.
+    pub(super) known_cost: f64,
+    pub citations: Vec<Citation>,
+    /// Images that were generated and saved.
+    pub files: Vec<std::path::PathBuf>,
     pub pending: IndexMap<Id, Pending>,
     /// How the run last stopped, unless it has been resumed since.
     pub stopped: Option<Option<Failure>>,
@@ -62,6 +68,10 @@ pub struct Frame {
     pub(super) have_called: HashSet<String>,
     pub(super) call_ids: HashSet<String>,
     pub(super) format_corrections: u64,
+    /// The conversation's size by the model's latest count, with a guess for the results since.
+    pub(super) context_tokens: u64,
+    /// How often it has been refused as too long since the last reply.
+    pub(super) overflows: u32,
     /// The models that failed here, which are not asked again.
     pub(super) faults: Vec<(String, Fault)>,
 }

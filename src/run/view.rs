@@ -9,7 +9,7 @@ use super::{AgentMessage, Call, Fate, Message, Output, UserMessage};
 use crate::{team, text};
 
 /// The same message without what only fits the history that it came from.
-fn portable(message: &Message) -> Message {
+pub(super) fn portable(message: &Message) -> Message {
     match message {
         Message::Agent(said) if said.raw.is_some() => {
             Message::Agent(AgentMessage { raw: None, ..(**said).clone() }.into())
@@ -40,6 +40,16 @@ pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
         Some(first) => kept[first..].iter().map(portable).collect(),
         None => last_user_message(dropped).into_iter().chain(kept.iter().map(portable)).collect(),
     }
+}
+
+/// A summary in place of the first `count` messages. The user's latest message stays as it was.
+pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<Message> {
+    let (older, newer) = view.split_at(count.min(view.len()));
+    let text = format!("A summary of the earlier conversation:\n{summary}");
+    let summary = Message::User(UserMessage { text, from_runner: true, ..UserMessage::default() }.into());
+    let request =
+        if newer.iter().any(|message| message.as_user().is_some()) { Vec::new() } else { last_user_message(older) };
+    request.into_iter().chain([summary]).chain(newer.iter().map(portable)).collect()
 }
 
 /// The conversation as `{role, content}` objects, with `tool_calls` and `tool` results.

@@ -142,7 +142,7 @@ impl Run {
 
     fn record(&mut self, event: Event) {
         let entry = self.journal.add(&self.runner, Entry(self.worked(), event));
-        if let Some(step) = self.state.apply(entry) {
+        for step in self.state.apply(entry) {
             self.host.update(Update::Step(step));
         }
     }

@@ -86,7 +86,7 @@ impl Flights {
         let speaker = voice.clone();
         let sink: Sink = Arc::new(move |progress| speaker.say(progress));
         let reply = world.ask(&ask, state, sink);
-        let Ask { id, model, brief, .. } = ask;
+        let Ask { id, model, brief, summarises, .. } = ask;
         let (model, hidden) = (model.clone(), brief.hidden);
         self.asked.insert(id.clone());
         self.questions.push(Box::pin(async move {
@@ -94,6 +94,9 @@ impl Flights {
             let (reply, ms) = (reply.await, since.elapsed().as_millis() as u64);
             voice.finish();
             let event = match reply {
+                Ok(reply) if let Some(messages) = summarises => {
+                    Event::Summarised { id: id.clone(), reply, ms, messages }
+                }
                 Ok(reply) => Event::Replied { id: id.clone(), reply, ms, hidden },
                 Err(fault) => Event::Faulted { id: id.clone(), model: model.label(), fault, ms },
             };

@@ -1,5 +1,6 @@
 //! Performs what a run's state asks for, and journals what happened. This is the only loop.
 
+mod attach;
 mod direct;
 mod drive;
 mod flights;
@@ -15,6 +16,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use attach::attach;
 pub use drive::Run;
 pub use host::{Host, Unattended, Update};
 pub use resume::{Paused, Waiting, stored_definition};

@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 use super::Runner;
 use crate::failure::{Failure, Kind};
 use crate::model::Models;
-use crate::team::{Leniency, Reach};
+use crate::run::UserMessage;
+use crate::team::{Agent, Leniency, Reach};
 use crate::text;
 use crate::yaml::Problems;
 
@@ -34,6 +35,20 @@ pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
         })?;
     }
     Ok(())
+}
+
+/// Refused here, a file that cannot be sent does not stay in the session for ever.
+pub(super) fn check_attachments(message: &UserMessage, agent: &Agent) -> Result<(), Failure> {
+    match message.attachments.iter().find(|file| !file.is_image()) {
+        Some(file) if !agent.models.iter().any(|model| model.provider.takes_pdf()) => {
+            Err(Kind::Usage.because(format!(
+                "cannot attach {}: the API of {} takes no PDF files. Attach the text, or use another provider",
+                file.name,
+                agent.models[0].label()
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A fingerprint of each variable that says where a call goes.

@@ -64,6 +64,7 @@ impl Paused {
             )));
         }
         preflight::check(&reach)?;
+        reach.check_prices(limits)?;
         let mut run = Run::new(runner.clone(), Box::new(world), self.state, Journal::new(Some(self.claim)));
         run.begin(Event::Resumed { limits });
         Ok(run)

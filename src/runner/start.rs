@@ -55,6 +55,8 @@ impl Runner {
         if run.world.is_real() {
             preflight::check(&reach)?;
         }
+        reach.check_prices(limits)?;
+        preflight::check_attachments(&message, &self.team[agent])?;
         let start = Start {
             time: now(),
             team: self.team.definition.path.clone(),
@@ -75,7 +77,8 @@ impl Runner {
 
     /// Finds what would stop any new conversation from starting.
     pub fn check(&self, agent: Option<&str>) -> Result<(), Failure> {
-        preflight::check(&self.team.reach(self.listener(agent, &State::default())?, self.script.is_none()))
+        let reach = self.team.reach(self.listener(agent, &State::default())?, self.script.is_none());
+        preflight::check(&reach).and_then(|()| reach.check_prices(Limits::default()))
     }
 
     /// A run that holds the claim, and the state that the session's last run left.

@@ -47,7 +47,13 @@ impl Live {
 impl World for Live {
     fn ask(&mut self, ask: &Ask, state: &State, sink: Sink) -> BoxFuture<'static, Result<Reply, Fault>> {
         let Some(script) = &self.script else {
-            return self.runner.models.ask(ask, self.transcripts.entry(ask.frame.clone()).or_default(), sink).boxed();
+            let reply = self.runner.models.ask(ask, self.transcripts.entry(ask.frame.clone()).or_default(), sink);
+            let team = self.runner.team.clone();
+            return Box::pin(async move {
+                let mut reply = reply.await?;
+                super::attach::save_images(&mut reply, &team.definition.workspace);
+                Ok(reply)
+            });
         };
         let (reply, streams) =
             (script.reply(ask, self.used_lines.get_or_insert_with(|| state.scripted.clone())), ask.streams);

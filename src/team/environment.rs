@@ -93,6 +93,8 @@ pub enum Owner {
     /// The choice of a model, which a script makes needless.
     Models,
     Provider(String),
+    /// A hosted tool of this kind, which a script makes needless too.
+    Hosted(String),
 }
 
 impl Variable {

@@ -17,7 +17,7 @@ pub static TEAM: Shape = Of(&Record {
             Key("start", Text, "The agent that hears the first message."),
             Key("vars", FIELDS, "Values that each run is given, with --var."),
             Key("limits", Of(&LIMITS), "How far a run may go."),
-            Key("prices", NotBuilt, ""),
+            Key("prices", Named(&Of(&PRICE)), "What each model costs."),
             Key("permissions", NotBuilt, ""),
             Key("workspace", NotBuilt, ""),
         ],
@@ -43,6 +43,7 @@ static MODEL_SETTINGS: Record = Record {
         Key("tool_choice", Text, "`auto`, `required`, `none` or a tool's name. Reset once the agent has made a call."),
         Key("parallel_tool_calls", Flag, "Whether one reply may hold several calls."),
         Key("reasoning_effort", Text, "How hard a reasoning model thinks, such as `low` or `high`."),
+        Key("context_window", Count, "The tokens that the model can hold. Near it, older turns are summarised."),
         Key("extra_body", Named(&Any), "Fields merged into each request."),
     ]],
 };
@@ -50,12 +51,25 @@ static MODEL_SETTINGS: Record = Record {
 static PROVIDER: Record = Record {
     noun: "a provider",
     keys: &[&[
-        Key("api", Word(&["responses", "chat"]), "The API that it speaks. A new provider's default is `chat`."),
-        Key("base_url", Text, "The address before `/responses` or `/chat/completions`."),
+        Key(
+            "api",
+            Word(&["responses", "chat", "anthropic"]),
+            "The API that it speaks. A new provider's default is `chat`.",
+        ),
+        Key("base_url", Text, "The address before `/responses`, `/chat/completions` or `/messages`."),
         Key("api_key", Text, "Its key, as `${NAME}`."),
         Key("headers", Named(&Text), "Headers for each request."),
         Key("retries", Count, "How often a passing fault is retried. Default 2."),
         Key("timeout", Duration, "How long the server may stay silent. Default 5m."),
+    ]],
+};
+
+static PRICE: Record = Record {
+    noun: "a price",
+    keys: &[&[
+        Key("input", Number, "US dollars a million input tokens."),
+        Key("cached", Number, "The same, for those read from a cache. Default: as `input`."),
+        Key("output", Number, "US dollars a million output tokens."),
     ]],
 };
 
@@ -66,7 +80,7 @@ static LIMITS: Record = Record {
         Key("max_depth", Count, "How deeply agents may nest. Default 5."),
         Key("max_requests", Count, "Model requests in the whole run. Default 20 times the largest `max_turns`."),
         Key("max_total_tokens", Count, "Input and output tokens in the whole run."),
-        Key("max_cost", NotBuilt, ""),
+        Key("max_cost", Number, "US dollars for the whole run. Each model needs a price."),
         Key("timeout", Duration, "Working time of the whole run. A pause does not count."),
     ]],
 };
@@ -159,7 +173,7 @@ static TOOL_KEYS: [Key; 12] = [
     Key("on_error", Text, "A template of what the model is told, which sees `error`; or `fail`."),
     Key("max_output", Count, "The longest result, in bytes. Default 100000."),
     Key("as_tool", Text, "An agent to run as this tool."),
-    Key("hosted", NotBuilt, ""),
+    Key("hosted", Either(&[Text, Named(&Any)]), "A tool that the provider runs: a name, or `{type, ...options}`."),
     Key("a2a", NotBuilt, ""),
 ];
 

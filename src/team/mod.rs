@@ -2,6 +2,7 @@
 
 mod action;
 mod agent;
+mod built_in;
 mod condition;
 mod definition;
 mod environment;

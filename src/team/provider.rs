@@ -43,10 +43,28 @@ pub struct Provider {
     pub quirks: Quirks,
 }
 
+impl Provider {
+    pub fn takes_pdf(&self) -> bool {
+        self.api != Api::Chat || self.quirks.files
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     Responses,
     Chat,
+    Anthropic,
+}
+
+impl Api {
+    /// As `providers` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Responses => "responses",
+            Self::Chat => "chat",
+            Self::Anthropic => "anthropic",
+        }
+    }
 }
 
 /// Where a service departs from the API that it imitates.
@@ -75,61 +93,11 @@ pub enum Formats {
     Native,
     /// A response format suppresses tool calls, so it goes only in a request without tools.
     WithoutTools,
+    /// It promises JSON but takes no schema, so the model is told the schema.
+    JsonMode,
+    /// It takes no format while it streams, so the model is only told.
+    InWords,
 }
-
-impl Quirks {
-    /// What is safe to send to a server that nothing is known about.
-    pub const COMPATIBLE: Self = Self {
-        key_header: None,
-        max_tokens: "max_tokens",
-        strict_tools: false,
-        stream_options: true,
-        formats: Formats::WithoutTools,
-        files: false,
-        takes_reasoning: true,
-        needs_reasoning: false,
-        needs_signature: false,
-    };
-    const OPENAI: Self = Self {
-        max_tokens: "max_completion_tokens",
-        strict_tools: true,
-        formats: Formats::Native,
-        files: true,
-        ..Self::COMPATIBLE
-    };
-}
-
-pub struct BuiltIn {
-    pub name: &'static str,
-    pub api: Api,
-    pub base_url: &'static str,
-    pub key: Option<&'static str>,
-    pub quirks: Quirks,
-}
-
-pub const BUILT_IN: &[BuiltIn] = &[
-    BuiltIn {
-        name: "openai",
-        api: Api::Responses,
-        base_url: "${OPENAI_BASE_URL:-https://api.openai.com/v1}",
-        key: Some("OPENAI_API_KEY"),
-        quirks: Quirks::OPENAI,
-    },
-    BuiltIn {
-        name: "ollama",
-        api: Api::Chat,
-        base_url: "${OLLAMA_BASE_URL:-http://127.0.0.1:11434/v1}",
-        key: None,
-        quirks: Quirks::COMPATIBLE,
-    },
-    BuiltIn {
-        name: "llamacpp",
-        api: Api::Chat,
-        base_url: "${LLAMACPP_BASE_URL:-http://127.0.0.1:8080/v1}",
-        key: None,
-        quirks: Quirks::COMPATIBLE,
-    },
-];
 
 #[derive(Clone, Default)]
 pub struct ModelSettings {
@@ -139,6 +107,8 @@ pub struct ModelSettings {
     pub tool_choice: Option<ToolChoice>,
     pub parallel_tool_calls: Option<bool>,
     pub reasoning_effort: Option<String>,
+    /// The tokens that the model can hold. Near it, older turns are summarised.
+    pub context_window: Option<u64>,
     pub extra_body: Map<String, Value>,
 }
 

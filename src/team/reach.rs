@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Agent, AgentId, Checks, Judge, Owner, Provider, Server, Team, ToolKind, Variable};
+use super::{Agent, AgentId, Checks, Judge, Limits, Owner, Provider, Server, Team, ToolKind, Variable};
+use crate::failure::Failure;
+use crate::yaml::Problems;
 
 pub struct Reach<'a> {
     team: &'a Team,
@@ -27,7 +29,14 @@ impl Team {
             waiting.extend(agent.handoffs.iter().map(|handoff| handoff.to).chain(agent.nested()));
             if models {
                 let providers = agent.models.iter().map(|model| Owner::Provider(model.provider.name.clone()));
-                reach.owners.extend(providers.chain([Owner::Models]));
+                let hosted = agent.tools.iter().filter_map(|tool| {
+                    if let ToolKind::Hosted(hosted) = &tool.kind {
+                        Some(Owner::Hosted(hosted.kind.clone()))
+                    } else {
+                        None
+                    }
+                });
+                reach.owners.extend(providers.chain(hosted).chain([Owner::Models]));
             }
         }
         reach
@@ -55,6 +64,24 @@ fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
 impl<'a> Reach<'a> {
     pub fn variables(&self) -> impl Iterator<Item = &'a Variable> {
         self.team.variables.iter().filter(|variable| self.owners.contains(&variable.owner))
+    }
+
+    /// A limit on cost would mean nothing with a model that has no price.
+    pub fn check_prices(&self, limits: Limits) -> Result<(), Failure> {
+        let mut problems = Problems::default();
+        let models = self
+            .agents
+            .iter()
+            .flat_map(|agent| &agent.models)
+            .filter(|_| limits.over(self.team.limits).max_cost.is_some());
+        for model in models.filter(|model| model.price.is_none()) {
+            let help = format!(
+                "add `prices: {{{}: {{input: ..., output: ...}}}}`, in US dollars a million tokens",
+                model.label()
+            );
+            problems.add(&model.span, format!("`max_cost` is set, and {} has no price", model.label()), help);
+        }
+        problems.or(())
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &'a Arc<Server>> {

@@ -52,11 +52,18 @@ impl Tool {
 pub enum ToolKind {
     Action(Arc<Action>),
     Agent(Arc<AsTool>),
+    Hosted(Arc<Hosted>),
     /// A server's tool, under the name that the server knows.
     Served {
         server: ServerId,
         name: String,
     },
+}
+
+/// A tool that the provider runs inside a request.
+pub struct Hosted {
+    pub kind: String,
+    pub options: serde_json::Map<String, Value>,
 }
 
 pub struct AsTool {

@@ -14,6 +14,8 @@ mod hooks;
 mod journal;
 mod loading;
 mod mcp;
+mod models;
+mod providers;
 mod secrets;
 mod sessions;
 mod shipped;

@@ -52,7 +52,9 @@ impl Wire for Chat {
             other => other.word().into(),
         });
         let format = match quirks.formats {
-            Formats::WithoutTools if has_tools => None,
+            Formats::WithoutTools | Formats::JsonMode if has_tools => None,
+            Formats::InWords => None,
+            Formats::JsonMode => brief.output.map(|_| json!({"type": "json_object"})),
             Formats::Native | Formats::WithoutTools => {
                 request::output_format(brief).map(|it| json!({"type": "json_schema", "json_schema": it}))
             }
@@ -77,9 +79,19 @@ impl Wire for Chat {
         }
     }
 
-    fn preamble(&self, brief: &Brief, out: &mut JsonList) {
-        if !brief.instructions.is_empty() {
-            out.push(&Said::by("system", &brief.instructions));
+    fn preamble(&self, model: &Model, brief: &Brief, out: &mut JsonList) {
+        let must_be_told = matches!(model.provider.quirks.formats, Formats::JsonMode | Formats::InWords);
+        let instructions = match brief.output.filter(|_| must_be_told) {
+            Some(schema) => format!(
+                "{}\n\nGive your final answer as a JSON object that fits this schema: {}",
+                brief.instructions,
+                schema.json()
+            )
+            .into(),
+            None => brief.instructions.clone(),
+        };
+        if !instructions.is_empty() {
+            out.push(&Said::by("system", &instructions));
         }
     }
 
@@ -131,7 +143,7 @@ fn user_message<'a>(
     }
     let part = |file: &Attachment| match file.is_image() {
         true => Ok(json!({"type": "image_url", "image_url": {"url": data_url(file)}})),
-        false if to.model.provider.quirks.files => {
+        false if to.model.provider.takes_pdf() => {
             Ok(json!({"type": "file", "file": {"filename": file.name, "file_data": data_url(file)}}))
         }
         false => Err(format!(

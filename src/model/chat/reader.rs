@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::model::trouble::{Nature, Trouble};
 use crate::model::{Reader, count, list, request};
-use crate::run::{AgentMessage, Call, Ending, Raw, Reply, Usage};
+use crate::run::{AgentMessage, Call, Citation, Ending, Raw, Reply, Usage};
 use crate::team::as_text;
 
 #[derive(Default, Deserialize)]
@@ -34,6 +34,7 @@ struct Delta {
     tool_calls: Option<Vec<CallDelta>>,
     reasoning_content: Option<String>,
     reasoning_details: Option<Vec<Value>>,
+    annotations: Option<Vec<Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +66,7 @@ pub(super) struct ChatReader {
     calls: Vec<OpenCall>,
     reasoning: Option<String>,
     reasoning_details: Vec<Value>,
+    citations: Vec<Citation>,
     finish_reason: Option<String>,
     usage: Usage,
     done: bool,
@@ -114,7 +116,13 @@ impl Reader for ChatReader {
         ]);
         let raw = (!opaque.is_empty()).then(|| Raw { origin: String::new(), items: vec![opaque.into()] });
         let message = AgentMessage { text: self.text, calls, raw, ..AgentMessage::default() };
-        Some(Reply { message: message.into(), ending, usage: self.usage, ..Reply::default() })
+        Some(Reply {
+            message: message.into(),
+            ending,
+            usage: self.usage,
+            citations: self.citations,
+            ..Reply::default()
+        })
     }
 }
 
@@ -126,6 +134,8 @@ impl ChatReader {
             on_text(text);
             self.text.push_str(text);
         }
+        self.citations
+            .extend(delta.annotations.iter().flatten().filter_map(|note| Citation::of(&note["url_citation"])));
         self.refusal.extend(delta.refusal);
         if let Some(more) = delta.reasoning_content {
             self.reasoning.get_or_insert_default().push_str(&more);
@@ -182,6 +192,7 @@ fn usage_of(usage: &Value) -> Usage {
         cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"])
             .max(count(&usage["prompt_cache_hit_tokens"])),
         reasoning_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"]).max(output_tokens - written),
+        cache_write_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
         cost_usd: usage["cost"].as_f64(),
         ..Usage::default()
     }

@@ -65,7 +65,14 @@ impl Wire for Responses {
     fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
         let (settings, has_tools) = (&brief.agent.settings, !brief.offers.is_empty());
         let tool_choice = brief.tool_choice.filter(|_| has_tools).map(|choice| match choice {
-            ToolChoice::Tool(name) => json!({"type": "function", "name": name}),
+            ToolChoice::Tool(name) => {
+                match brief.offers.iter().find(|offer| offer.name == *name).and_then(|offer| offer.target.hosted()) {
+                    Some(hosted) => {
+                        json!({"type": "allowed_tools", "mode": "required", "tools": [{"type": hosted.kind}]})
+                    }
+                    None => json!({"type": "function", "name": name}),
+                }
+            }
             other => other.word().into(),
         });
         let format = request::output_format(brief).map(|mut format| {
@@ -75,11 +82,18 @@ impl Wire for Responses {
         // Some models that do not reason refuse to be asked for their reasoning.
         let reasons = !["gpt-3", "gpt-4", "chatgpt"].iter().any(|family| model.name.starts_with(family))
             && !model.name.contains("-chat");
+        let results = brief.offers.iter().filter_map(|offer| match offer.target.hosted()?.kind.as_str() {
+            "web_search" => Some("web_search_call.action.sources"),
+            "file_search" => Some("file_search_call.results"),
+            "code_interpreter" => Some("code_interpreter_call.outputs"),
+            _ => None,
+        });
+        let include: Vec<_> = reasons.then_some("reasoning.encrypted_content").into_iter().chain(results).collect();
         request::fields([
             ("model", model.name.as_str().into()),
             ("stream", true.into()),
             ("store", false.into()),
-            ("include", reasons.then(|| json!(["reasoning.encrypted_content"])).into()),
+            ("include", Some(include).filter(|include| !include.is_empty()).into()),
             ("instructions", Some(&*brief.instructions).filter(|text| !text.is_empty()).into()),
             ("temperature", settings.temperature.into()),
             ("top_p", settings.top_p.into()),
@@ -92,7 +106,17 @@ impl Wire for Responses {
     }
 
     fn tools(&self, _: &Model, brief: &Brief, out: &mut JsonList) {
-        brief.offers.iter().for_each(|offer| out.push(&Tool { function: Function::new(offer, true) }));
+        for offer in &brief.offers {
+            match offer.target.hosted() {
+                Some(hosted) => out.push(
+                    &[("type".into(), hosted.kind.as_str().into())]
+                        .into_iter()
+                        .chain(hosted.options.clone())
+                        .collect::<Map<_, _>>(),
+                ),
+                None => out.push(&Tool { function: Function::new(offer, true) }),
+            }
+        }
     }
 
     fn message(

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::model::trouble::Trouble;
-use crate::model::{Reader, count, list, string};
-use crate::run::{AgentMessage, Call, Ending, Raw, Reply, Usage};
+use crate::model::{Reader, count, list, request, string};
+use crate::run::{AgentMessage, Call, Citation, Ending, HostedCall, Raw, Reply, Usage};
 use crate::team::as_text;
 
 #[derive(Default, Deserialize)]
@@ -94,14 +94,38 @@ impl Reader for ResponsesReader {
             true => of_type("message").rfind(|message| message["phase"] != "commentary").map(words).unwrap_or_default(),
             false => of_type("message").map(words).collect::<Vec<_>>().join("\n\n"),
         };
+        let notes = of_type("message")
+            .flat_map(|message| list(&message["content"]))
+            .flat_map(|part| list(&part["annotations"]));
+        let citations = notes.filter_map(Citation::of).collect();
+        let images =
+            of_type("image_generation_call").filter_map(|call| call["result"].as_str().map(String::from)).collect();
+        let hosted = self.items.iter().filter_map(hosted_call).collect();
         let message = AgentMessage { text, calls, raw: replayable(self.items), ..AgentMessage::default() };
-        Some(Reply { message: message.into(), ending, usage, ..Reply::default() })
+        Some(Reply { message: message.into(), ending, usage, hosted, citations, images, ..Reply::default() })
     }
 }
 
 fn call_of(item: &Value) -> Call {
     let arguments = if item["arguments"].is_null() { String::new() } else { as_text(item["arguments"].clone()) };
     Call { id: string(&item["call_id"]), name: string(&item["name"]), arguments, result: None }
+}
+
+fn hosted_call(item: &Value) -> Option<HostedCall> {
+    let name = item["type"].as_str()?.strip_suffix("_call").filter(|&name| name != "function")?;
+    let args = request::fields(
+        ["action", "queries", "code", "revised_prompt", "name", "arguments"].map(|field| (field, item[field].clone())),
+    );
+    let found = [&item["results"], &item["outputs"]]
+        .into_iter()
+        .flat_map(list)
+        .filter_map(|it| it["filename"].as_str().or(it["logs"].as_str()));
+    let found = found.chain(item["output"].as_str()).collect::<Vec<_>>().join("\n");
+    Some(HostedCall {
+        name: name.into(),
+        args: args.into(),
+        result: if found.is_empty() { string(&item["status"]) } else { found },
+    })
 }
 
 /// The items that the server will take back, if they say more than the text and the calls do.
@@ -130,6 +154,7 @@ fn usage_of(usage: &Value) -> Usage {
         output_tokens: count(&usage["output_tokens"]),
         cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
         reasoning_tokens: count(&usage["output_tokens_details"]["reasoning_tokens"]),
+        cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
         cost_usd: usage["cost"].as_f64(),
         ..Usage::default()
     }

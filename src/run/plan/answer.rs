@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Flow, Halt, Here, Planner};
 use crate::failure::Kind;
 use crate::run::state::Turn;
-use crate::run::{Ending, Event, Fate, Id};
+use crate::run::{Ending, Event, Fate, Id, Message};
 use crate::team::{Leniency, Schema};
 
 const MAX_FORMAT_CORRECTIONS: u64 = 2;
@@ -27,7 +27,12 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn answer_in_words(&mut self, here: Here<'a>, turn: &Turn) -> Flow<Value> {
-        let (agent, text) = (&here.agent.name, &turn.message.text);
+        let beginning = here.frame.view.iter().rev().map_while(|message| match message {
+            Message::Agent(said) if said.unfinished && said.calls.is_empty() => Some(said.text.as_str()),
+            _ => None,
+        });
+        let (agent, text) =
+            (&here.agent.name, &beginning.fold(turn.message.text.clone(), |rest, earlier| [earlier, &rest].concat()));
         if let Ending::CutOff(why) = &turn.ending {
             return misbehaved(format!(
                 "the answer of {agent} was cut off ({why}); if that is a token limit, raise `model_settings.max_tokens`"

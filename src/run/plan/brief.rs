@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::{Effect, Flow, Halt, Here, Planner};
 use crate::run::Fate;
 use crate::run::listing::is_allowed;
-use crate::team::{Agent, Condition, Handoff, Schema, ServerUse, Signature, Tool, ToolChoice, ToolKind, names};
+use crate::team::{Agent, Condition, Handoff, Hosted, Schema, ServerUse, Signature, Tool, ToolChoice, ToolKind, names};
 use crate::text;
 use crate::yaml::{Problem, Problems};
 
@@ -20,6 +20,22 @@ pub struct Brief<'a> {
     pub output: Option<&'a Schema>,
     /// The agent has answered in the wrong format, and only has to put that right.
     pub reformatting: bool,
+}
+
+impl<'a> Brief<'a> {
+    /// Other instructions for the agent's model, and nothing to call.
+    pub fn plain(agent: &'a Agent, instructions: &'a str) -> Self {
+        let (offers, hidden) = Default::default();
+        Self {
+            agent,
+            instructions: instructions.into(),
+            offers,
+            hidden,
+            tool_choice: None,
+            output: None,
+            reformatting: false,
+        }
+    }
 }
 
 /// A tool or a handoff, under the name that this agent knows it by.
@@ -46,6 +62,10 @@ impl<'a> Target<'a> {
             Self::Tool(tool) => &tool.signature,
             Self::Handoff(handoff) => &handoff.signature,
         }
+    }
+
+    pub fn hosted(self) -> Option<&'a Hosted> {
+        if let Self::Tool(Tool { kind: ToolKind::Hosted(hosted), .. }) = self { Some(hosted) } else { None }
     }
 
     fn when(self) -> Option<&'a Condition> {

@@ -73,6 +73,7 @@ impl<'a> Planner<'a> {
         let ToolCall { id, tool, .. } = call;
         let work = match &tool.kind {
             ToolKind::Agent(nested) => return self.run_as_tool(call, nested, subject.args),
+            ToolKind::Hosted(_) => return Ok(Output::new(Fate::Refused, "only the provider can run this tool")),
             ToolKind::Action(action) => Work::Action(action.clone()),
             ToolKind::Served { server, name } => Work::Served { server: *server, tool: name.clone() },
         };

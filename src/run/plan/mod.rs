@@ -15,8 +15,10 @@ mod handoff;
 mod hooks;
 mod nested;
 mod request;
+mod summary;
 mod work;
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
@@ -56,11 +58,13 @@ pub struct Ask<'a> {
     pub frame: Id,
     pub model: &'a Arc<Model>,
     pub brief: Brief<'a>,
-    pub view: &'a [super::Message],
+    pub view: Cow<'a, [super::Message]>,
     /// While this and the frame stay the same, `view` only grows.
     pub edition: u64,
     /// Whether the user may see the text as it arrives.
     pub streams: bool,
+    /// Set if it asks for a summary of so many messages, and not for the agent's next turn.
+    pub summarises: Option<usize>,
 }
 
 pub fn plan<'a>(team: &'a Team, state: &'a State) -> Plan<'a> {

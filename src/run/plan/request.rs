@@ -1,23 +1,24 @@
 //! Asking a model, within the run's limits.
 
+use std::sync::Arc;
+
 use super::{Ask, Effect, Flow, Halt, Here, Planner};
 use crate::failure::Kind;
-use crate::team::{Limits, ToolKind};
+use crate::team::{Limits, Model, ToolKind};
 use crate::text;
 
 impl<'a> Planner<'a> {
     pub(super) fn ask_model<T>(&mut self, here: Here<'a>) -> Flow<T> {
-        let Here { id, frame, agent, .. } = here;
-        let has_failed = |label: String| frame.faults.iter().any(|(failed, _)| *failed == label);
+        let Here { id, frame, .. } = here;
         if let Some((_, fault)) = frame.faults.iter().find(|(_, fault)| fault.failure.kind == Kind::Script) {
             return Err(Halt::Abort(fault.failure.clone()));
         }
-        let Some(model) = agent.models.iter().find(|model| frame.faults.is_empty() || !has_failed(model.label()))
-        else {
+        self.check_turns(here)?;
+        self.make_room(here)?;
+        let Some(model) = self.usable_model(here) else {
             let reasons: Vec<_> = frame.faults.iter().map(|(_, fault)| fault.failure.message.as_str()).collect();
             return Err(Halt::Fail(Kind::Provider.because(reasons.join("\n"))));
         };
-        self.check_turns(here)?;
         let brief = self.brief(here)?;
         self.check_budget()?;
         self.wait_for(Effect::Ask(Ask {
@@ -26,9 +27,15 @@ impl<'a> Planner<'a> {
             model,
             streams: id.is_root() && self.output_guardrails(here).next().is_none() && brief.output.is_none(),
             brief,
-            view: &frame.view,
+            view: frame.view.as_slice().into(),
+            summarises: None,
             edition: frame.edition,
         }))
+    }
+
+    /// The first of the agent's models that has not failed in this frame.
+    pub(super) fn usable_model(&self, here: Here<'a>) -> Option<&'a Arc<Model>> {
+        here.agent.models.iter().find(|model| !here.frame.faults.iter().any(|(failed, _)| *failed == model.label()))
     }
 
     fn check_turns(&self, here: Here) -> Flow<()> {
@@ -45,7 +52,7 @@ impl<'a> Planner<'a> {
         ))
     }
 
-    fn check_budget(&mut self) -> Flow<()> {
+    pub(super) fn check_budget(&mut self) -> Flow<()> {
         let usage = &self.state.usage;
         let requests = usage.requests + self.requests;
         let spent = |limit: &str, most: String, used: String| {
@@ -57,8 +64,18 @@ impl<'a> Planner<'a> {
         if let Some(most) = self.limits.max_total_tokens.filter(|&most| usage.total_tokens() >= most) {
             return spent("max_total_tokens", most.to_string(), text::counted(usage.total_tokens(), "token"));
         }
+        if let Some(most) = self.limits.max_cost.filter(|&most| self.cost() >= most) {
+            return spent("max_cost", format!("${most}"), format!("${:.4}", self.cost()));
+        }
         self.requests += 1;
         Ok(())
+    }
+
+    /// Tokens that a server did not count are taken at the team's highest price.
+    fn cost(&self) -> f64 {
+        let prices = self.team.agents.iter().flat_map(|agent| &agent.models).filter_map(|model| model.price);
+        self.state.known_cost
+            + self.state.usage.estimated_tokens as f64 * prices.map(|price| price.output).fold(0.0, f64::max) / 1e6
     }
 
     /// The default follows the largest `max_turns`, which is looked for only once it could matter.

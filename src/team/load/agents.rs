@@ -44,6 +44,7 @@ impl Loader<'_> {
             max_turns: node.count_of("max_turns"),
         };
         self.check_tool_names(&agent, node, &spans);
+        self.check_models_can_host(&agent);
         agent
     }
 

@@ -9,8 +9,21 @@ use crate::team::{Agent, Checks, Guardrail, Hook, Judge, grammar};
 use crate::text;
 use crate::yaml::Node;
 
-const RESULT: &[&str] =
-    &["run", "session", "status", "last_agent", "path", "final_output", "steps", "usage", "pending", "error"];
+const RESULT: &[&str] = &[
+    "run",
+    "session",
+    "status",
+    "last_agent",
+    "path",
+    "final_output",
+    "steps",
+    "usage",
+    "usage_by_agent",
+    "citations",
+    "files",
+    "pending",
+    "error",
+];
 
 impl Loader<'_> {
     pub(super) fn checks(&mut self, owner: &Node) -> Checks {

@@ -3,6 +3,7 @@
 mod actions;
 mod agents;
 mod checks;
+mod hosted;
 mod models;
 mod schemas;
 mod servers;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Loader;
 use super::texts::Use;
-use crate::team::provider::BUILT_IN;
-use crate::team::{Api, Model, ModelSettings, Owner, Provider, Quirks, Role, ToolChoice};
+use crate::team::built_in::{BUILT_IN, COMPATIBLE};
+use crate::team::{Api, Model, ModelSettings, Owner, Price, Provider, Role, ToolChoice};
 use crate::text;
 use crate::yaml::{Node, Span};
 
@@ -48,8 +48,15 @@ impl Loader<'_> {
             }
             _ => ("openai", full.as_str()),
         };
-        let provider = self.provider(provider, span);
-        Some(Arc::new(Model { provider, name: name.into(), price: None, span: span.clone() }))
+        let price = self.price(&format!("{provider}/{name}")).or_else(|| self.price(name));
+        Some(Arc::new(Model { provider: self.provider(provider, span), name: name.into(), price, span: span.clone() }))
+    }
+
+    fn price(&mut self, model: &str) -> Option<Price> {
+        let price = self.root.get("prices")?.get(model)?.clone();
+        let mut dollars = |key| self.required(&price, key, "a price")?.number();
+        let (input, output) = (dollars("input")?, dollars("output")?);
+        Some(Price { input, output, cached: price.get("cached").and_then(Node::number).unwrap_or(input) })
     }
 
     fn provider_names(&self) -> impl Iterator<Item = &str> {
@@ -85,13 +92,17 @@ impl Loader<'_> {
         };
         let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
         // Another address, such as a local server's, may well need no key.
-        let at_home = built_in.is_some_and(|built_in| built_in.base_url.ends_with(&format!(":-{base_url}}}")));
+        let at_home = get("headers").is_none()
+            && built_in.is_some_and(|built_in| {
+                !built_in.base_url.contains(":-") || built_in.base_url.ends_with(&format!(":-{base_url}}}"))
+            });
         let header =
             |(name, value): &(Node, Node)| (name.text().into(), self.constant(value, Use::Setting(Role::Credential)));
         Provider {
             name: name.into(),
             api: match get("api").map(Node::text) {
                 Some("responses") => Api::Responses,
+                Some("anthropic") => Api::Anthropic,
                 Some(_) => Api::Chat,
                 None => built_in.map_or(Api::Chat, |built_in| built_in.api),
             },
@@ -101,7 +112,7 @@ impl Loader<'_> {
             headers: get("headers").map_or([].as_slice(), Node::entries).iter().map(header).collect(),
             retries: get("retries").and_then(Node::count).unwrap_or(DEFAULT_RETRIES) as usize,
             idle_timeout: get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_IDLE_TIMEOUT),
-            quirks: built_in.map_or(Quirks::COMPATIBLE, |built_in| built_in.quirks),
+            quirks: built_in.map_or(COMPATIBLE, |built_in| built_in.quirks),
         }
     }
 
@@ -122,6 +133,7 @@ impl Loader<'_> {
             }),
             parallel_tool_calls: get("parallel_tool_calls").and_then(Node::flag),
             reasoning_effort: get("reasoning_effort").map(|effort| effort.text().into()),
+            context_window: get("context_window").and_then(Node::count),
             extra_body: extra.map(|(key, value)| (key.text().into(), value.json())).collect(),
         }
     }

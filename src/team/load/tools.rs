@@ -24,6 +24,8 @@ impl Loader<'_> {
         }
         let help = if self.agent_ids.contains_key(&names::key(name)) {
             format!("to call that agent as a tool, write `as_tool: {name}`")
+        } else if super::hosted::HOSTED.iter().any(|(hosted, _)| *hosted == name) {
+            format!("to use the provider's, write `hosted: {name}`")
         } else if self.declared.servers.contains_key(name) {
             "that is an MCP server: list it under the agent's `mcp_servers`".into()
         } else {
@@ -50,6 +52,12 @@ impl Loader<'_> {
         let sees = Sees { names: &["args"], args: fields.as_deref(), data: false };
         let kind = if kind == "as_tool" {
             ToolKind::Agent(self.as_tool(node, body, &mut signature, sees)?.into())
+        } else if kind == "hosted" {
+            let hosted = self.hosted(node, body)?;
+            if signature.name.is_empty() {
+                signature.name.clone_from(&hosted.kind);
+            }
+            ToolKind::Hosted(hosted.into())
         } else {
             self.refuse(node, grammar::AS_TOOL_KEYS.iter().map(|key| key.0), kind);
             ToolKind::Action(self.action(node, sees)?)

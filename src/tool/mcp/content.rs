@@ -3,9 +3,7 @@
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::Value;
 
-use crate::run::{Attachment, Fate, Outcome, Output};
-
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+use crate::run::{Attachment, Fate, IMAGE_TYPES, Outcome, Output};
 
 pub(super) fn outcome(result: CallToolResult) -> Outcome {
     let (mut texts, mut images) = (Vec::new(), Vec::new());

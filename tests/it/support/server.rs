@@ -20,7 +20,7 @@ pub enum Wire {
     Anthropic,
 }
 
-pub const WIRES: [Wire; 2] = [Wire::Responses, Wire::Chat];
+pub const WIRES: [Wire; 3] = [Wire::Responses, Wire::Chat, Wire::Anthropic];
 
 impl Wire {
     pub fn name(self) -> &'static str {

@@ -1,0 +1,152 @@
+//! How each event changes the state. This needs no team, so a stored run can always be read.
+
+mod calls;
+mod replies;
+
+use std::mem::take;
+use std::sync::Arc;
+
+use super::state::{Attempt, CallRecord};
+use super::{Detail, Entry, Event, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
+
+impl State {
+    /// Folds one entry in. Gives the steps that it began or finished.
+    pub fn apply(&mut self, Entry(worked, event): Entry) -> &[Step] {
+        let known = self.steps.len();
+        let touched = self.fold(worked, event);
+        self.length += 1;
+        touched.map_or(&[], |last| &self.steps[last.min(known)..=last])
+    }
+
+    fn fold(&mut self, worked: u64, event: Event) -> Option<usize> {
+        self.worked = worked;
+        match event {
+            Event::Started(start) => self.begin_run(start),
+            Event::Resumed { limits } => {
+                self.limits = limits.over(self.limits);
+                self.stopped = None;
+                self.frames.values_mut().for_each(|frame| (frame.faults, frame.overflows) = Default::default());
+                for attempt in self.attempts.values_mut() {
+                    attempt.outcome.get_or_insert(Outcome::Interrupted);
+                }
+            }
+            Event::Listed { server, listing } => drop(self.listings.insert(server, listing)),
+            Event::Opened { frame, agent, message, inherits } => {
+                let (_, parent) = self.frame_of(&frame)?;
+                let mut child = if inherits { parent.carried_on() } else { Frame::default() };
+                child.depth = parent.depth + 1;
+                child.path = vec![agent];
+                child.message = Some(UserMessage::from(message).into());
+                self.frames.insert(frame, child);
+            }
+            Event::Judged { id, name, reason } => {
+                self.verdicts.insert(id.clone(), reason.clone());
+                return self.add_step(id, 0, Detail::Guardrail { name, tripped: reason.is_some(), reason });
+            }
+            Event::Admitted { frame } => {
+                let frame = self.frames.get_mut(&frame)?;
+                frame.view.extend(frame.message.take().map(Message::User));
+            }
+            Event::Replied { id, reply, ms, hidden } => return self.replied(id, reply, ms, hidden),
+            Event::Summarised { id, reply, ms, messages } => return self.summarised(id, &reply, ms, messages),
+            Event::Faulted { id, model, fault, ms } => return self.faulted(id, model, fault, ms),
+            Event::Corrected { frame: id, message, bad_format } => {
+                let frame = self.frames.get_mut(&id)?;
+                frame.accept_answer();
+                frame.format_corrections += u64::from(bad_format);
+                let correction = UserMessage { text: message.clone(), from_runner: true, ..UserMessage::default() };
+                frame.view.push(Message::User(correction.into()));
+                return self.add_step(id, 0, Detail::Correction { message });
+            }
+            Event::Called { id, tool, args, gate } => {
+                let waits = gate.is_some();
+                self.call_index.insert(id.clone(), self.calls.len());
+                self.calls.push(CallRecord { tool, args, gate, began: false, fate: None, step: None });
+                return if waits { None } else { self.begin_step(&id) };
+            }
+            Event::Asked { id, pending } => drop(self.pending.insert(id, pending)),
+            Event::Decided { id, decision } => return self.decided(id, decision),
+            Event::Began { id, mark } => {
+                let call = self.call_around(&id);
+                self.attempts.insert(id, Attempt { mark, outcome: None });
+                return self.call_began(call?);
+            }
+            Event::Finished { id, outcome } => self.attempts.get_mut(&id)?.outcome = Some(outcome),
+            Event::Returned { id, index, output } => return self.returned(id, index, output),
+            Event::HandedOff { frame: id, to, view } => {
+                let step = self.add_step(id.clone(), 0, Detail::Handoff { to: to.clone() });
+                let frame = self.frames.get_mut(&id)?;
+                frame.turn = None;
+                frame.format_corrections = 0;
+                frame.path.push(to);
+                if let Some(view) = view {
+                    frame.replace_view(view);
+                    frame.context_tokens = 0;
+                }
+                return step;
+            }
+            Event::Closed { frame, result } => {
+                let frame = self.frames.get_mut(&frame)?;
+                if result.is_ok() {
+                    frame.accept_answer();
+                }
+                frame.result = Some(result);
+            }
+            Event::Stopped { failure } => {
+                // A failed run waits for nobody. If it is resumed, it asks again.
+                if failure.is_some() {
+                    self.pending.clear();
+                }
+                self.stopped = Some(failure);
+            }
+        }
+        None
+    }
+
+    /// Keeps what belongs to the session, and forgets the run before.
+    fn begin_run(&mut self, start: Arc<Start>) {
+        self.close_open_calls();
+        let mut root = self.frames.remove(&Id::root()).unwrap_or_default();
+        let root = Frame {
+            path: vec![start.agent.clone()],
+            message: Some(start.message.clone()),
+            view: take(&mut root.view),
+            call_ids: take(&mut root.call_ids),
+            context_tokens: root.context_tokens,
+            ..Frame::default()
+        };
+        *self = Self {
+            limits: start.limits,
+            start,
+            frames: [(Id::root(), root)].into(),
+            scripted: take(&mut self.scripted),
+            calls: take(&mut self.calls),
+            uncertain: take(&mut self.uncertain),
+            ..Self::default()
+        };
+    }
+
+    fn frame_mut(&mut self, id: &Id) -> Option<&mut Frame> {
+        let frame = id.outwards().find(|outer| self.frames.contains_key(*outer))?;
+        self.frames.get_mut(frame)
+    }
+
+    fn add_step(&mut self, id: Id, ms: u64, detail: Detail) -> Option<usize> {
+        let (_, frame) = self.frame_of(&id)?;
+        let (agent, depth) = (frame.agent().to_owned(), frame.depth);
+        self.steps.push(Step { detail, agent, depth, at: self.worked.saturating_sub(ms), ms, id });
+        Some(self.steps.len() - 1)
+    }
+}
+
+impl Frame {
+    fn carried_on(&self) -> Self {
+        Self { view: self.view.clone(), call_ids: self.call_ids.clone(), ..Self::default() }
+    }
+
+    /// An answer joins the conversation only here, so one that is blocked never does.
+    fn accept_answer(&mut self) {
+        let answer = self.turn.take().map(|turn| turn.message).filter(|message| message.calls.is_empty());
+        self.view.extend(answer.map(Message::Agent));
+    }
+}

@@ -1,0 +1,119 @@
+//! What a model's replies and faults do to the state.
+
+use std::sync::Arc;
+
+use crate::failure::Kind;
+use crate::run::state::Turn;
+use crate::run::{
+    AgentMessage, Detail, Ending, Fault, Frame, HostedCall, Id, Message, Remedy, Reply, State, Usage, view,
+};
+use crate::text;
+
+/// The longest call id that every API takes.
+const MAX_CALL_ID: usize = 40;
+
+impl State {
+    pub(super) fn replied(&mut self, id: Id, reply: Reply, ms: u64, hidden: Vec<String>) -> Option<usize> {
+        let Reply { mut message, ending, usage, hosted, citations, files, scripted, .. } = reply;
+        self.count(&id, &usage);
+        let mut step = self.add_step(
+            id.clone(),
+            ms,
+            Detail::Model { model: message.model.clone(), usage, scripted: scripted.is_some() },
+        );
+        for (index, HostedCall { name, args, result }) in hosted.into_iter().enumerate() {
+            let detail =
+                Detail::Tool { name, args: args.into(), result: Some(result.into()), error: None, hosted: true };
+            step = self.add_step(id.nth("hosted", index), 0, detail);
+        }
+        for citation in citations {
+            if !self.citations.contains(&citation) {
+                self.citations.push(citation);
+            }
+        }
+        self.files.extend(files);
+        self.scripted.extend(scripted);
+        let frame = self.frame_mut(&id)?;
+        (frame.turns, frame.overflows, frame.context_tokens) = (frame.turns + 1, 0, usage.total_tokens());
+        if !message.calls.is_empty() {
+            frame.have_called.insert(frame.agent().to_owned());
+            frame.make_ids_unique(Arc::make_mut(&mut message));
+        }
+        if message.unfinished && message.calls.is_empty() {
+            frame.view.push(Message::Agent(message));
+            frame.turn = None;
+        } else {
+            frame.turn = Some(Turn { id, message, ending, hidden });
+        }
+        step
+    }
+
+    pub(super) fn summarised(&mut self, id: Id, reply: &Reply, ms: u64, messages: usize) -> Option<usize> {
+        let AgentMessage { model, text, .. } = &*reply.message;
+        self.count(&id, &reply.usage);
+        if text.trim().is_empty() || matches!(reply.ending, Ending::Refused(_)) {
+            let failure =
+                Kind::Provider.because(format!("{model} gave no summary of a conversation that is too long for it"));
+            return self.faulted(id, model.clone(), Fault { failure, requests: 0, remedy: None }, ms);
+        }
+        let frame = self.frame_mut(&id)?;
+        frame.faults.retain(|(_, fault)| fault.remedy != Some(Remedy::Shorten));
+        frame.context_tokens = 0;
+        frame.replace_view(view::summarised(&frame.view, messages, text));
+        self.add_step(
+            id,
+            ms,
+            Detail::Summary { model: model.clone(), usage: reply.usage, messages, summary: text.clone() },
+        )
+    }
+
+    pub(super) fn faulted(&mut self, id: Id, model: String, fault: Fault, ms: u64) -> Option<usize> {
+        self.count(&id, &Usage { requests: fault.requests, ..Usage::default() });
+        let detail = Detail::Fault { model: model.clone(), error: fault.failure.message.clone() };
+        let frame = self.frame_mut(&id)?;
+        frame.overflows += u32::from(fault.remedy == Some(Remedy::Shorten));
+        let has_reasoning = |message: &Message| matches!(message, Message::Agent(said) if said.raw.is_some());
+        if fault.remedy == Some(Remedy::DropReasoning) && frame.view.iter().any(has_reasoning) {
+            frame.replace_view(frame.view.iter().map(view::portable).collect());
+        } else {
+            frame.faults.push((model, fault));
+        }
+        self.add_step(id, ms, detail)
+    }
+
+    fn count(&mut self, id: &Id, usage: &Usage) {
+        self.usage.add(usage);
+        self.known_cost += usage.cost_usd.unwrap_or(0.0);
+        if let Some(agent) = self.frame_of(id).map(|(_, frame)| frame.agent().to_owned()) {
+            self.usage_by_agent.entry(agent).or_default().add(usage);
+        }
+    }
+}
+
+impl Frame {
+    pub(super) fn replace_view(&mut self, view: Vec<Message>) {
+        self.view = view;
+        self.edition += 1;
+    }
+
+    /// Some servers send no call ids, some repeat a call, and some use the same id in every turn.
+    fn make_ids_unique(&mut self, message: &mut AgentMessage) {
+        let (calls, mut seen) = (&mut message.calls, std::collections::HashSet::new());
+        if let written @ 2.. = calls.len() {
+            calls.retain(|call| {
+                call.id.is_empty() || seen.insert((call.id.clone(), call.name.clone(), call.arguments.clone()))
+            });
+            // Raw items are matched to calls by position.
+            message.raw.take_if(|_| calls.len() < written);
+        }
+        for call in calls {
+            let is_legal = |id: &str| {
+                (1..=MAX_CALL_ID).contains(&id.len())
+                    && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+            };
+            while !is_legal(&call.id) || !self.call_ids.insert(call.id.clone()) {
+                call.id = text::digest([&call.id, &self.call_ids.len().to_string()], 9);
+            }
+        }
+    }
+}
