@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::{Client, ClientBuilder, Url, redirect};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::{Client, ClientBuilder, Response, Url, redirect};
 
 use crate::text;
 
@@ -27,9 +28,14 @@ impl Net {
     }
 }
 
-pub fn builder() -> ClientBuilder {
+/// Must come before any TLS client is built, a library's included.
+pub fn choose_cryptography() {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs nothing more than a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+pub fn builder() -> ClientBuilder {
+    choose_cryptography();
     Client::builder()
         .user_agent(concat!("crumb-agents/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
@@ -55,7 +61,7 @@ pub fn shown(url: &Url) -> String {
 }
 
 /// The first `limit` bytes of a response, or as many as arrive.
-pub async fn body_start(mut response: reqwest::Response, limit: usize) -> String {
+pub async fn body_start(mut response: Response, limit: usize) -> String {
     let mut body = Vec::new();
     while body.len() < limit
         && let Ok(Some(chunk)) = response.chunk().await
@@ -64,4 +70,46 @@ pub async fn body_start(mut response: reqwest::Response, limit: usize) -> String
     }
     body.truncate(limit);
     String::from_utf8_lossy(&body).into_owned()
+}
+
+/// A whole response of at most [`text::MAX_FILE`] bytes.
+pub async fn body(mut response: Response) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response
+        .chunk()
+        .await
+        .map_err(|error| format!("its body broke off: {}", text::with_causes(&error.without_url())))?
+    {
+        body.extend_from_slice(&chunk);
+        if body.len() as u64 > text::MAX_FILE {
+            return Err(format!("its body is larger than the limit of {} MB", text::MAX_FILE >> 20));
+        }
+    }
+    Ok(body)
+}
+
+/// A body in the character set that its headers name.
+pub fn text(headers: &HeaderMap, body: &[u8]) -> String {
+    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<mime::Mime>().ok());
+    let charset =
+        kind.and_then(|kind| encoding_rs::Encoding::for_label(kind.get_param(mime::CHARSET)?.as_str().as_bytes()));
+    charset.unwrap_or(encoding_rs::UTF_8).decode(body).0.into_owned()
+}
+
+/// Where a response redirects to.
+pub fn redirect(response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    response.url().join(location.to_str().ok()?).ok()
+}
+
+/// A later header replaces an earlier one of the same name.
+pub fn headers<'a>(written: impl IntoIterator<Item = &'a (String, String)>) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in written {
+        let illegal = || format!("the header `{name}` holds a character that HTTP does not allow");
+        let mut value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| illegal())?;
+        value.set_sensitive(true);
+        headers.insert(HeaderName::from_bytes(name.as_bytes()).map_err(|_| illegal())?, value);
+    }
+    Ok(headers)
 }

@@ -3,8 +3,9 @@
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use etcetera::BaseStrategy;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
@@ -14,6 +15,15 @@ use nix::unistd::{Pid, User, geteuid};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub const SHELL: &str = "/bin/sh";
+
+/// The program that opens an address in the user's browser.
+pub const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+
+/// Where this user's store, tokens and chat history live.
+pub fn state_folder() -> io::Result<PathBuf> {
+    let folders = etcetera::choose_base_strategy().map_err(io::Error::other)?;
+    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("crumb-agents"))
+}
 
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)

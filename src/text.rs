@@ -17,7 +17,7 @@ pub fn decoded<R: Read>(bytes: R) -> DecodeReaderBytes<R, Vec<u8>> {
 
 /// Reads a whole text of at most [`MAX_FILE`] bytes, with `\n` line ends.
 pub fn read_all(bytes: impl Read) -> io::Result<String> {
-    let mut all = Vec::new();
+    let mut all = Vec::with_capacity(8 << 10);
     decoded(bytes).take(MAX_FILE + 1).read_to_end(&mut all)?;
     if all.len() as u64 > MAX_FILE {
         return Err(io::Error::other(format!("it is larger than the limit of {} MB", MAX_FILE >> 20)));

@@ -183,10 +183,7 @@ impl Batch {
         if state.root().is_none() || !matches!(state.status(), Status::Running | Status::Cancelled) {
             return Ok(state.root().map(|_| state.report()));
         }
-        let paused = Paused::claim(store, id).await?;
-        self.runner
-            .carry_on(paused, self.cancel.cancelled(), |paused, runner| paused.resume(runner, self.settings.limits))
-            .await
-            .map(Some)
+        let mut run = Paused::claim(store, id).await?.resume(Some(&self.runner), self.settings.limits).await?;
+        Ok(Some(run.drive(Arc::new(Unattended), self.cancel.cancelled()).await))
     }
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions};
 use super::present::Presentation;
-use crate::failure::Failure;
+use crate::failure::{Failure, Kind};
 use crate::os;
 use crate::run::{Decision, Status};
 use crate::runner::{self, Paused, Waiting};
@@ -28,14 +28,13 @@ impl Verdict {
     async fn give(self, approved: bool, store: &StoreOptions) -> Result<Exit, Failure> {
         let prepare = async {
             let waiting = Waiting::claim(&store.required().await?, &self.id).await?;
-            let runner = waiting.paused.runner().await?;
             let decision = Decision {
                 approved,
                 reason: self.reason,
                 by: self.by.unwrap_or_else(os::user_name),
                 time: runner::now(),
             };
-            waiting.decide(&runner, decision).map(|run| (runner, run))
+            waiting.decide(None, decision).await
         };
         self.presentation.follow(store, prepare.await).await
     }
@@ -75,6 +74,9 @@ impl Reject {
 pub(super) struct Resume {
     /// The run, as `runs` lists it
     run: String,
+    /// Answer the question that the run has asked
+    #[arg(long, value_name = "TEXT")]
+    answer: Option<String>,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -84,13 +86,21 @@ pub(super) struct Resume {
 impl Resume {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         let paused = async { Paused::claim(&store.required().await?, &self.run).await }.await;
-        if let Some(done) = paused.as_ref().ok().filter(|paused| paused.state.status() == Status::Completed) {
+        if let Some(done) =
+            paused.as_ref().ok().filter(|paused| paused.state.status() == Status::Completed && self.answer.is_none())
+        {
             return Ok(self.presentation.finish(&self.presentation.terminal(), store, &done.state.report()));
         }
         let prepare = async {
-            let paused = paused?;
-            let runner = paused.runner().await?;
-            paused.resume(&runner, self.limits.limits()).map(|run| (runner, run))
+            let mut run = paused?.resume(None, self.limits.limits()).await?;
+            if let Some(answer) = self.answer {
+                let question = run
+                    .state
+                    .question()
+                    .ok_or_else(|| Kind::Usage.because("this run has asked no question; leave out --answer"))?;
+                run.decide(&question.id.clone(), runner::answer(answer));
+            }
+            Ok(run)
         };
         self.presentation.follow(store, prepare.await).await
     }

@@ -3,6 +3,7 @@
 mod batch;
 mod decide;
 mod exit;
+mod login;
 mod mcp;
 mod options;
 mod present;
@@ -44,6 +45,7 @@ enum Command {
     Trace(trace::Trace),
     Sessions(records::Sessions),
     Mcp(mcp::Mcp),
+    Login(login::Login),
 }
 
 impl Command {
@@ -59,6 +61,7 @@ impl Command {
             Self::Runs(command) => command.execute(store).await,
             Self::Trace(command) => command.execute(store).await,
             Self::Sessions(command) => command.execute(store).await,
+            Self::Login(command) => command.execute().await,
             Self::Mcp(command) => command.execute().await,
         }
     }

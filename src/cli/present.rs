@@ -10,7 +10,7 @@ use crate::failure::{Failure, Kind};
 use crate::render::events::{EventLines, PublicEvent};
 use crate::render::{self, Terminal, Verbosity, WARN, output, paint};
 use crate::run::{Report, Status};
-use crate::runner::{Host, Run, Runner};
+use crate::runner::{Host, Run};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -36,13 +36,10 @@ impl Presentation {
     }
 
     /// Takes a run from its preparation to an exit code.
-    pub async fn follow(
-        &self,
-        store: &StoreOptions,
-        prepared: Result<(Arc<Runner>, Run), Failure>,
-    ) -> Result<Exit, Failure> {
+    pub async fn follow(&self, store: &StoreOptions, prepared: Result<Run, Failure>) -> Result<Exit, Failure> {
         let terminal = self.terminal();
-        let checked = prepared.and_then(|(runner, run)| {
+        let checked = prepared.and_then(|run| {
+            let runner = run.runner.clone();
             let expected = self.expect_agent.as_ref().map(|name| runner.team.find(name)).transpose()?;
             Ok((expected, runner, run))
         });
@@ -85,6 +82,12 @@ pub(super) fn what_next(store: &StoreOptions, report: &Report) {
     }
     for pending in &report.pending {
         output::note(&render::describe(pending));
+        if pending.is_question
+            && let Some(answer) = store.command(&format!("resume {run} --answer \"...\""))
+        {
+            output::note(&format!("  {answer}"));
+            continue;
+        }
         match [format!("approve {}", pending.id), format!("reject {} --reason \"...\"", pending.id)]
             .map(|it| store.command(&it))
         {

@@ -47,8 +47,7 @@ impl Run {
             let Conversation { session, agent } = self.conversation;
             let (mut message, vars, limits) = (message(self.message)?.into(), self.team.vars(), self.limits.limits());
             self.attach.iter().try_for_each(|file| crate::runner::attach(&mut message, file))?;
-            let run = runner.start(Request { message, session, agent, vars, limits, ..Request::default() }).await?;
-            Ok((runner, run))
+            runner.start(Request { message, session, agent, vars, limits, ..Request::default() }).await
         };
         self.presentation.follow(store, prepare.await).await
     }

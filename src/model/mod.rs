@@ -6,6 +6,7 @@ mod exchange;
 mod pace;
 mod request;
 mod responses;
+mod route;
 pub mod script;
 mod stream;
 mod strict;

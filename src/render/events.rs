@@ -13,6 +13,7 @@ pub enum PublicEvent<'a> {
     Retry { reason: &'a str, wait_ms: u128 },
     ToolStarted(&'a Step),
     Step(&'a Step),
+    Progress { message: &'a str },
     Warning { message: &'a str },
     Result(&'a Report),
 }
@@ -26,6 +27,7 @@ impl<'a> PublicEvent<'a> {
             Update::Retry { why, wait } => Self::Retry { reason: why, wait_ms: wait.as_millis() },
             Update::Step(step) if step.is_running() => Self::ToolStarted(step),
             Update::Step(step) => Self::Step(step),
+            Update::Progress(message) => Self::Progress { message },
             Update::Warning(message) => Self::Warning { message },
         })
     }

@@ -157,6 +157,7 @@ impl Host for Terminal {
             }
             Update::Step(step) if self.verbosity == Verbosity::Trace => self.step(screen, step),
             Update::Step(_) => {}
+            Update::Progress(note) => self.spin(screen, note.into()),
             Update::Warning(message) => {
                 screen.end_line();
                 output::warning(message);
@@ -183,6 +184,15 @@ impl Host for Terminal {
         }
     }
 
+    async fn ask(&self, question: &str) -> Option<String> {
+        if !can_ask() {
+            return None;
+        }
+        lock(&self.screen).end_line();
+        output::note(&paint(ACCENT, question));
+        read_line("? ").await
+    }
+
     fn shows_text(&self) -> bool {
         self.streams
     }
@@ -202,6 +212,9 @@ async fn read_line(prompt: &str) -> Option<String> {
 
 /// A waiting call with its exact arguments.
 pub fn describe(pending: &Pending) -> String {
+    if pending.is_question {
+        return format!("{} asks: {}", paint(BOLD, &pending.agent), text::printable(&pending.reason));
+    }
     format!(
         "{} wants to call {} {}\n  {}",
         paint(BOLD, &pending.agent),

@@ -172,11 +172,15 @@ pub struct Pending {
     pub tool: String,
     pub args: Arc<Value>,
     pub reason: String,
+    /// It waits for an answer, and not for an approval.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_question: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
     pub approved: bool,
+    /// For a question, this is the answer.
     pub reason: Option<String>,
     pub by: String,
     /// Milliseconds since 1970.

@@ -6,9 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
-use crate::team::{DEFAULT_MAX_OUTPUT, Mention, OnError, Schema, Server, Signature, Tool, ToolKind, names};
+use crate::team::{Mention, Schema, Server, Signature, Team, Tool, ToolKind, Transport, names};
 use crate::text;
 use crate::yaml::Problems;
+
+/// The tools that stand for a server's resources.
+pub const LIST_RESOURCES: &str = "resources/list";
+pub const READ_RESOURCE: &str = "resources/read";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Listing {
@@ -37,9 +41,15 @@ impl Listing {
     }
 
     /// The tools that `server` allows. Fails if one of its settings names something that is not there.
-    pub fn resolve(&self, server: &Server) -> Result<&[Tool], Failure> {
+    pub fn resolve(&self, team: &Team, server: &Server) -> Result<&[Tool], Failure> {
         let resolved = self.resolved.get_or_init(|| {
             let mut problems = Problems::default();
+            if matches!(server.transport, Transport::Python(_)) {
+                let functions =
+                    team.all_tools().filter(|tool| tool.python().is_some_and(|(worker, _)| worker == server.id));
+                let completed = functions.filter_map(|tool| self.complete(tool, &mut problems)).collect();
+                return problems.or(completed);
+            }
             let approvals = server.approval.named.iter().map(|(tool, _)| tool);
             let idempotent = server.idempotent.named.iter().map(|(tool, _)| tool);
             self.check_names(server, server.only.iter().flatten().chain(approvals).chain(idempotent), &mut problems);
@@ -55,6 +65,29 @@ impl Listing {
         resolved.as_deref().map_err(Clone::clone)
     }
 
+    /// A Python tool, with what its function's signature and docstring add to its definition.
+    fn complete(&self, written: &Tool, problems: &mut Problems) -> Option<Tool> {
+        let function =
+            self.tools.iter().find(|listed| written.python().is_some_and(|(_, name)| name == listed.name))?;
+        let mut tool = written.clone();
+        if tool.signature.description.is_empty() {
+            tool.signature.description.clone_from(&function.description);
+        }
+        if tool.infers_parameters {
+            let schema = Schema::new(function.schema.clone(), function.schema["additionalProperties"] == false);
+            let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
+            for name in bound.iter().filter(|name| schema.is_closed() && schema.property(name).is_none()) {
+                problems.add(
+                    &tool.span,
+                    format!("`bind` names `{name}`, which `{}` does not take", function.name),
+                    text::suggest(name, schema.names()),
+                );
+            }
+            tool.signature.parameters = schema.without(&bound);
+        }
+        Some(tool)
+    }
+
     pub fn check_names<'a>(&self, server: &Server, names: impl Iterator<Item = &'a Mention>, problems: &mut Problems) {
         for named in names.filter(|named| !self.tools.iter().any(|tool| tool.name == named.name)) {
             let help = text::suggest(&named.name, self.tools.iter().map(|tool| &tool.name));
@@ -64,7 +97,8 @@ impl Listing {
 }
 
 pub(super) fn is_allowed(tool: &str, only: Option<&[Mention]>) -> bool {
-    only.is_none_or(|only| only.iter().any(|allowed| allowed.name == tool))
+    [LIST_RESOURCES, READ_RESOURCE].contains(&tool)
+        || only.is_none_or(|only| only.iter().any(|allowed| allowed.name == tool))
 }
 
 impl ListedTool {
@@ -73,17 +107,19 @@ impl ListedTool {
         let bind = server.bind.iter().filter(|(argument, _)| whole.property(&argument.name).is_some());
         let bind: Vec<_> = bind.map(|(argument, value)| (argument.name.clone(), value.clone())).collect();
         let parameters = whole.without(&bind.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
+        let (name, reads) = match self.name.as_str() {
+            LIST_RESOURCES => ("list_resources".into(), true),
+            READ_RESOURCE => ("read_resource".into(), true),
+            name => (names::legal(name), false),
+        };
+        let signature = Signature { name, description: self.description.clone(), parameters };
+        let tool =
+            Tool::new(signature, server.span.clone(), ToolKind::Served { server: server.id, name: self.name.clone() });
         Tool {
-            signature: Signature { name: names::legal(&self.name), description: self.description.clone(), parameters },
-            span: server.span.clone(),
-            kind: ToolKind::Served { server: server.id, name: self.name.clone() },
             bind,
             approval: server.approval.of(&self.name),
-            when: None,
-            retries: 0,
-            idempotent: server.idempotent.of(&self.name),
-            on_error: OnError::TellModel,
-            max_output: DEFAULT_MAX_OUTPUT,
+            idempotent: reads || server.idempotent.of(&self.name),
+            ..tool
         }
     }
 }

@@ -179,6 +179,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn image(image: Attachment) -> Self {
+        Self { images: vec![image], ..Self::new(Fate::Succeeded, "[1 image]") }
+    }
+
     pub fn new(fate: Fate, text: impl Into<Arc<str>>) -> Self {
         Self { text: text.into(), images: Vec::new(), fate }
     }

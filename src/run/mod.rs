@@ -14,7 +14,7 @@ pub mod view;
 
 pub use event::*;
 pub use id::Id;
-pub use listing::{ListedTool, Listing};
+pub use listing::{LIST_RESOURCES, ListedTool, Listing, READ_RESOURCE};
 pub use message::*;
 pub use plan::{Ask, Brief, Effect, Job, Offer, Plan, Target, Work, notifications, plan};
 pub use reply::*;

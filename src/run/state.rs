@@ -139,6 +139,11 @@ impl State {
         format!("{}-{}", self.start.run, crate::text::digest([id.as_str()], 6))
     }
 
+    /// The first question that waits for the user's answer.
+    pub fn question(&self) -> Option<&Pending> {
+        self.pending.values().find(|pending| pending.is_question)
+    }
+
     pub fn decision_on(&self, name: &str) -> Option<&Decision> {
         self.decisions.iter().find(|(id, _)| self.pending_name(id) == name).map(|(_, decision)| decision)
     }

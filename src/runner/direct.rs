@@ -10,6 +10,7 @@ use crate::failure::Failure;
 use crate::model::Sink;
 use crate::run::{AgentMessage, Ask, Call, Fault, Job, Listing, Outcome, Reply, State};
 use crate::team::ServerId;
+use crate::tool::Attendant;
 
 struct Direct {
     live: Live,
@@ -38,9 +39,9 @@ impl World for Direct {
         Box::pin(std::future::ready(Ok(Reply { message: message.into(), ..Reply::default() })))
     }
 
-    fn perform(&mut self, mut job: Job) -> BoxFuture<'static, Outcome> {
+    fn perform(&mut self, mut job: Job, attendant: Arc<dyn Attendant>) -> BoxFuture<'static, Outcome> {
         job.given_key = self.key.clone().filter(|_| job.is_first_call());
-        self.live.perform(job)
+        self.live.perform(job, attendant)
     }
 
     fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<Listing>, Failure>> {

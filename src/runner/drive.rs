@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 
 use super::flights::Flights;
 use super::journal::Journal;
+use super::voice::Voice;
 use super::{Host, Runner, Unattended, Update, World};
 use crate::failure::{Failure, Kind};
 use crate::run::{self, Decision, Effect, Entry, Event, Outcome, Report, State, Status};
@@ -16,11 +17,13 @@ use crate::team::ServerId;
 /// A run that this process owns.
 pub struct Run {
     pub state: State,
-    pub(super) runner: Arc<Runner>,
+    pub runner: Arc<Runner>,
     pub(super) world: Box<dyn World>,
     /// The servers to start while the first request is in flight.
     pub(super) servers: Vec<ServerId>,
-    journal: Journal,
+    /// The runner was made for this run alone, and ends with it.
+    pub(super) owns_runner: bool,
+    pub(super) journal: Journal,
     host: Arc<dyn Host>,
     /// When the working time was last known, and what it was.
     clock: (Instant, u64),
@@ -36,6 +39,7 @@ impl Run {
             runner,
             world,
             servers: Vec::new(),
+            owns_runner: false,
             journal,
             host: Arc::new(Unattended),
             clock,
@@ -48,7 +52,8 @@ impl Run {
         self.record(event);
     }
 
-    pub(super) fn decide(&mut self, call: &str, decision: Decision) {
+    /// `call` is the waiting call's name.
+    pub fn decide(&mut self, call: &str, decision: Decision) {
         self.opening.extend(self.state.find_pending(call).map(|id| Event::Decided { id: id.clone(), decision }));
     }
 
@@ -83,6 +88,9 @@ impl Run {
             biased;
             () = self.notify(&report) => {}
             () = cancel => {}
+        }
+        if self.owns_runner {
+            self.runner.shut_down().await;
         }
         report
     }
@@ -183,7 +191,10 @@ impl Run {
     async fn ask_person(&mut self) -> bool {
         let worked = self.worked();
         for (id, pending) in self.state.pending.clone() {
-            let decision = self.host.decide(&pending).await;
+            let decision = match pending.is_question {
+                true => self.host.ask(&format!("{} asks: {}", pending.agent, pending.reason)).await.map(super::answer),
+                false => self.host.decide(&pending).await,
+            };
             self.clock = (Instant::now(), worked);
             if let Some(decision) = decision {
                 self.record(Event::Decided { id, decision });
@@ -196,7 +207,8 @@ impl Run {
     async fn notify(&mut self, report: &Report) {
         let name = if report.status == Status::Paused { "on_pause" } else { "on_end" };
         for job in run::notifications(&self.runner.team, &self.state, report) {
-            if let Outcome::Failed(why) | Outcome::Rejected(why) | Outcome::Unknown(why) = self.world.perform(job).await
+            if let Outcome::Failed(why) | Outcome::Rejected(why) | Outcome::Unknown(why) =
+                self.world.perform(job, Voice::new("", &self.host, &self.runner.secrets)).await
             {
                 self.host
                     .update(Update::Warning(&self.runner.secrets.redact(&format!("an {name} hook failed: {why}"))));

@@ -1,18 +1,18 @@
 //! The outside work of one run that has been launched and has not landed.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
+use super::voice::Voice;
 use super::{Host, Runner, Update, World};
 use crate::failure::Failure;
-use crate::model::{Progress, Sink};
+use crate::model::Sink;
 use crate::run::{Ask, Effect, Event, Id, State};
-use crate::sync::lock;
 use crate::team::ServerId;
 
 #[derive(Default)]
@@ -42,7 +42,12 @@ impl Flights {
             Effect::Perform(job) => {
                 let (id, mark) = (job.id.clone(), runner.tools.mark(&job));
                 let began = Event::Began { id: id.clone(), mark };
-                self.tools.push(world.perform(job).map(|outcome| Event::Finished { id, outcome }).boxed());
+                self.tools.push(
+                    world
+                        .perform(job, Voice::new("", host, &runner.secrets))
+                        .map(|outcome| Event::Finished { id, outcome })
+                        .boxed(),
+                );
                 return Some(began);
             }
             Effect::List(server) => self.list(server, runner, world),
@@ -77,12 +82,7 @@ impl Flights {
     fn ask(&mut self, mut ask: Ask, runner: &Runner, world: &mut dyn World, state: &State, host: &Arc<dyn Host>) {
         host.update(Update::Thinking { agent: &ask.brief.agent.name });
         ask.streams &= host.shows_text();
-        let voice = Arc::new(Voice {
-            agent: ask.brief.agent.name.clone(),
-            host: host.clone(),
-            secrets: runner.secrets.clone(),
-            held: Mutex::default(),
-        });
+        let voice = Voice::new(&ask.brief.agent.name, host, &runner.secrets);
         let speaker = voice.clone();
         let sink: Sink = Arc::new(move |progress| speaker.say(progress));
         let reply = world.ask(&ask, state, sink);
@@ -129,35 +129,5 @@ impl Flights {
     pub async fn next_tool(&mut self) -> Option<Event> {
         self.questions.clear();
         self.tools.next().await
-    }
-}
-
-/// Passes a request's progress to the host, without secrets.
-struct Voice {
-    agent: String,
-    host: Arc<dyn Host>,
-    secrets: super::Secrets,
-    held: Mutex<String>,
-}
-
-impl Voice {
-    fn say(&self, progress: Progress) {
-        match progress {
-            Progress::Text(piece) => self.show(&self.secrets.release(&mut lock(&self.held), piece)),
-            Progress::Retry { why, wait } => {
-                lock(&self.held).clear();
-                self.host.update(Update::Retry { why: &self.secrets.redact(why), wait });
-            }
-        }
-    }
-
-    fn finish(&self) {
-        self.show(&std::mem::take(&mut *lock(&self.held)));
-    }
-
-    fn show(&self, text: &str) {
-        if !text.is_empty() {
-            self.host.update(Update::Text { agent: &self.agent, text });
-        }
     }
 }

@@ -16,6 +16,11 @@ pub trait Host: Send + Sync {
         None
     }
 
+    /// Puts a question to the user. Nothing, if nobody is there.
+    async fn ask(&self, _question: &str) -> Option<String> {
+        None
+    }
+
     /// Whether it wants [`Update::Text`] at all.
     fn shows_text(&self) -> bool {
         true
@@ -34,6 +39,8 @@ pub enum Update<'a> {
     Retry { why: &'a str, wait: Duration },
     /// A step began or finished.
     Step(&'a Step),
+    /// How far a server has got with a call.
+    Progress(&'a str),
     /// Something went wrong that does not change how the run ends.
     Warning(&'a str),
 }

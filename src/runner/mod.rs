@@ -10,6 +10,7 @@ mod preflight;
 mod resume;
 mod secrets;
 mod start;
+mod voice;
 mod world;
 
 use std::path::Path;
@@ -27,6 +28,7 @@ pub use world::{Live, World};
 use crate::failure::Failure;
 use crate::model::{Models, Script};
 use crate::net::Net;
+use crate::run::Decision;
 use crate::store::Store;
 use crate::team::{Definition, Environment, Options, Team};
 use crate::text;
@@ -57,7 +59,7 @@ impl Runner {
         Ok(Arc::new(Self {
             script: script.map(|source| Script::load(&source, &team)).transpose()?.map(Arc::new),
             secrets: Secrets::of(&team, &environment),
-            tools: Tools::new(team.clone()),
+            tools: Tools::new(team.clone(), net.clone()),
             models: Models::new(net),
             stored_definition: OnceLock::new(),
             team,
@@ -81,6 +83,11 @@ impl Runner {
             (text::digest([&json], 24), json.into())
         })
     }
+}
+
+/// The user's answer to a question.
+pub fn answer(text: String) -> Decision {
+    Decision { approved: true, reason: Some(text), by: "the user".into(), time: now() }
 }
 
 /// Milliseconds since 1970.

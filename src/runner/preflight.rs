@@ -1,6 +1,6 @@
 //! What must hold before a run's first request: variables, keys and vars.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value};
 
@@ -20,7 +20,9 @@ pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
         problems.add(&variable.span, format!("the environment variable {name} is not set"), help);
     }
     problems.or(())?;
-    for provider in reach.providers() {
+    let mut checked = HashSet::new();
+    for model in reach.models().filter(|model| checked.insert(&model.provider.name)) {
+        let provider = &model.provider;
         if let Some(variable) = provider.missing_key {
             return Err(Kind::Definition.because(format!(
                 "the provider `{}` needs a key, and {variable} is not set. There are three ways on:\n  \
@@ -30,7 +32,7 @@ pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
                 provider.name
             )));
         }
-        Models::check(provider).map_err(|why| {
+        Models::check(model).map_err(|why| {
             Kind::Definition.because(format!("the provider `{}` is not usable: {why}", provider.name))
         })?;
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
-use super::{Live, Run, Runner, Unattended, World, preflight};
+use super::{Live, Run, Runner, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Decision, Event, Report, State};
+use crate::run::{Decision, Event, State};
 use crate::store::{Claim, Filter, Store, Summary};
 use crate::team::{Definition, Limits};
 use crate::text;
@@ -23,7 +23,7 @@ pub struct Paused {
 
 /// A call that waits for a person, with its run.
 pub struct Waiting {
-    pub paused: Paused,
+    paused: Paused,
     call: String,
 }
 
@@ -45,15 +45,26 @@ impl Paused {
         Ok(Self { state, store: store.clone(), claim })
     }
 
-    /// The team as it was when the run started.
-    pub async fn runner(&self) -> Result<Arc<Runner>, Failure> {
-        Runner::new(stored_definition(&*self.store, &self.state.start.definition).await?, Some(self.store.clone()))
+    /// Continues under the team as it was when the run started, with `current` if that is the same.
+    pub async fn resume(self, current: Option<&Arc<Runner>>, limits: Limits) -> Result<Run, Failure> {
+        let hash = &self.state.start.definition;
+        let shared = current.filter(|runner| runner.stored_definition().0 == *hash).cloned();
+        let owns_runner = shared.is_none();
+        let runner = match shared {
+            Some(runner) => runner,
+            None => Runner::new(stored_definition(&*self.store, hash).await?, Some(self.store))?,
+        };
+        let mut run = Run::new(runner.clone(), Box::new(Live::new(runner)), self.state, Journal::new(Some(self.claim)));
+        run.owns_runner = owns_runner;
+        run.resumed(limits)
     }
+}
 
+impl Run {
     /// Refuses, and changes nothing, if the environment would send the run's calls elsewhere.
-    pub fn resume(self, runner: &Arc<Runner>, limits: Limits) -> Result<Run, Failure> {
-        let (start, world) = (&self.state.start, Live::new(runner.clone()));
-        let reach = runner.team.reach(runner.team.find(&start.agent)?, world.uses_providers());
+    pub(super) fn resumed(mut self, limits: Limits) -> Result<Self, Failure> {
+        let (start, team) = (&self.state.start, &self.runner.team);
+        let reach = team.reach(team.find(&start.agent)?, self.world.uses_providers());
         let places = preflight::places(&reach, &start.run);
         let changed: Vec<_> =
             start.places.iter().filter(|(name, then)| places.get(*name) != Some(then)).map(|(name, _)| name).collect();
@@ -63,29 +74,34 @@ impl Paused {
                 text::quoted_list(changed)
             )));
         }
-        preflight::check(&reach)?;
-        reach.check_prices(limits)?;
-        let mut run = Run::new(runner.clone(), Box::new(world), self.state, Journal::new(Some(self.claim)));
-        run.begin(Event::Resumed { limits });
-        Ok(run)
-    }
-}
-
-impl Runner {
-    /// Drives a stored run with this runner, or with its own if it started under another definition.
-    pub async fn carry_on(
-        self: &Arc<Self>,
-        paused: Paused,
-        cancel: impl Future<Output = ()>,
-        take_up: impl FnOnce(Paused, &Arc<Self>) -> Result<Run, Failure>,
-    ) -> Result<Report, Failure> {
-        let is_ours = paused.state.start.definition == self.stored_definition().0;
-        let runner = if is_ours { self.clone() } else { paused.runner().await? };
-        let report = take_up(paused, &runner)?.drive(Arc::new(Unattended), cancel).await;
-        if !is_ours {
-            runner.shut_down().await;
+        if self.world.is_real() {
+            preflight::check(&reach)?;
         }
-        Ok(report)
+        reach.check_prices(limits)?;
+        self.begin(Event::Resumed { limits });
+        Ok(self)
+    }
+
+    /// A message to a paused conversation answers its question, or is refused.
+    pub(super) async fn answered(mut self, message: String) -> Result<Self, Failure> {
+        let Some(question) = self.state.question().map(|question| question.id.clone()) else {
+            let waits =
+                self.state.pending.values().map(|call| {
+                    format!("\n  {}  {} {}", call.id, call.tool, text::excerpt(&call.args.to_string(), 200))
+                });
+            return Err(Kind::Usage.because(format!(
+                "this session is paused, and takes no new message until each of these is approved or rejected:{}",
+                waits.collect::<String>()
+            )));
+        };
+        let mut run = match self.runner.store.clone().zip(self.journal.claim.take()) {
+            Some((store, claim)) => {
+                Paused { state: self.state, store, claim }.resume(Some(&self.runner), Limits::default()).await?
+            }
+            None => self.resumed(Limits::default())?,
+        };
+        run.decide(&question, super::answer(message));
+        Ok(run)
     }
 }
 
@@ -120,8 +136,15 @@ impl Waiting {
         }
     }
 
-    pub fn decide(self, runner: &Arc<Runner>, decision: Decision) -> Result<Run, Failure> {
-        let mut run = self.paused.resume(runner, Limits::default())?;
+    pub async fn decide(self, current: Option<&Arc<Runner>>, decision: Decision) -> Result<Run, Failure> {
+        let is_question =
+            self.paused.state.pending.values().any(|pending| pending.id == self.call && pending.is_question);
+        if is_question && decision.approved && decision.reason.is_none() {
+            let run = &self.paused.state.start.run;
+            return Err(Kind::Usage
+                .because(format!("that is a question; answer it with `crumb-agents resume {run} --answer TEXT`")));
+        }
+        let mut run = self.paused.resume(current, Limits::default()).await?;
         run.decide(&self.call, decision);
         Ok(run)
     }

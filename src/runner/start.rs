@@ -47,6 +47,10 @@ impl Runner {
         }
         let mut id = id.unwrap_or_else(|| new_run_id(""));
         let mut run = self.open_session(world, session.as_deref(), &id, earlier).await?;
+        let vars = self.vars(vars, run.state.root().map(|_| &run.state.start.vars))?;
+        if run.state.status() == Status::Paused {
+            return Box::pin(run.answered(message.text)).await;
+        }
         if run.state.start.run >= id {
             id = new_run_id(&run.state.start.run);
         }
@@ -63,7 +67,7 @@ impl Runner {
             definition: self.store.as_ref().map(|_| self.stored_definition().0.clone()).unwrap_or_default(),
             agent: self.team[agent].name.clone(),
             message: message.into(),
-            vars: self.vars(vars, run.state.root().map(|_| &run.state.start.vars))?,
+            vars,
             places: preflight::places(&reach, &id),
             run: id,
             session,
@@ -105,16 +109,6 @@ impl Runner {
                     state = State::of(store.entries(chain).await?);
                 }
             }
-        }
-        if state.status() == Status::Paused {
-            let waits = state
-                .pending
-                .values()
-                .map(|call| format!("\n  {}  {} {}", call.id, call.tool, text::excerpt(&call.args.to_string(), 200)));
-            return Err(Kind::Usage.because(format!(
-                "this session is paused, and takes no new message until each of these is approved or rejected:{}",
-                waits.collect::<String>()
-            )));
         }
         Ok(Run::new(self.clone(), world, state, Journal::new(claim)))
     }

@@ -11,12 +11,13 @@ use crate::failure::Failure;
 use crate::model::{Progress, Script, Sink, Transcript};
 use crate::run::{Ask, Fault, Id, Job, Listing, Outcome, Reply, State};
 use crate::team::ServerId;
+use crate::tool::Attendant;
 
 /// One run's way out. Its futures do nothing until they are polled, and stop their work when dropped.
 pub trait World: Send + Sync {
     fn ask(&mut self, ask: &Ask, state: &State, sink: Sink) -> BoxFuture<'static, Result<Reply, Fault>>;
 
-    fn perform(&mut self, job: Job) -> BoxFuture<'static, Outcome>;
+    fn perform(&mut self, job: Job, attendant: Arc<dyn Attendant>) -> BoxFuture<'static, Outcome>;
 
     fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<Listing>, Failure>>;
 
@@ -65,9 +66,9 @@ impl World for Live {
         })
     }
 
-    fn perform(&mut self, job: Job) -> BoxFuture<'static, Outcome> {
+    fn perform(&mut self, job: Job, attendant: Arc<dyn Attendant>) -> BoxFuture<'static, Outcome> {
         let runner = self.runner.clone();
-        async move { runner.tools.perform(&job).await }.boxed()
+        async move { runner.tools.perform(&job, attendant).await }.boxed()
     }
 
     fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<Listing>, Failure>> {

@@ -2,15 +2,15 @@
 
 mod sqlite;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use etcetera::BaseStrategy;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::sqlite::{Keeping, Sqlite};
 use crate::failure::{Failure, Kind};
+use crate::os;
 use crate::run::{Entry, Pending, Status};
 
 /// The version of the tables and of the events in them.
@@ -146,21 +146,18 @@ impl dyn Store + '_ {
 
 /// Opens the store at `location`, or the user's own.
 pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
-    let path = match location {
+    Ok(match location {
         Some(url) if url.contains("://") => {
             return Err(Kind::Usage.because("the store must be the path of a SQLite file"));
         }
-        Some(path) => path.into(),
-        None => state_folder()?.join("store.db"),
-    };
-    Ok(Arc::new(sqlite::Sqlite::open(&path)?))
-}
-
-/// Where this user's store, tokens and chat history live.
-pub fn state_folder() -> Stored<PathBuf> {
-    let folders = etcetera::choose_base_strategy()
-        .map_err(|error| Kind::Store.because(format!("{error}; name a store with --store, or use --no-store")))?;
-    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("crumb-agents"))
+        Some(path) => Arc::new(Sqlite::open(path.as_ref(), Keeping::OneFile)?),
+        None => {
+            let folder = os::state_folder().map_err(|error| {
+                Kind::Store.because(format!("{error}; name a store with --store, or use --no-store"))
+            })?;
+            Arc::new(Sqlite::open(&folder.join("store.db"), Keeping::WithLog)?)
+        }
+    })
 }
 
 fn parse_lines(lines: &str, entries: &mut Vec<Entry>) -> serde_json::Result<()> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Template, ValueTemplate};
+use super::{ServerId, Template, ValueTemplate};
 use crate::yaml::Span;
 
 pub struct Action {
@@ -17,15 +17,36 @@ pub struct Action {
 pub enum ActionKind {
     Template(ValueTemplate),
     Process(Process),
+    Http(Box<Http>),
+    Python { worker: ServerId, function: String },
+}
+
+pub struct Http {
+    pub method: String,
+    pub url: Template,
+    pub headers: Vec<(String, Template)>,
+    pub query: Option<ValueTemplate>,
+    pub json: Option<ValueTemplate>,
 }
 
 pub struct Process {
     pub program: Program,
+    pub surroundings: Surroundings,
+}
+
+/// A program's variables and working folder.
+pub struct Surroundings {
     pub env: Vec<(String, Template)>,
     /// The folder of the file that names it.
     pub folder: PathBuf,
     /// Relative to `folder`.
     pub cwd: Option<Template>,
+}
+
+impl Surroundings {
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.env.iter().map(|(_, value)| value).chain(&self.cwd)
+    }
 }
 
 pub enum Program {
@@ -36,13 +57,19 @@ pub enum Program {
 impl Action {
     /// Whether running it twice is as good as running it once, unless the team says otherwise.
     pub fn is_idempotent(&self) -> bool {
-        matches!(self.kind, ActionKind::Template(_))
+        match &self.kind {
+            ActionKind::Template(_) => true,
+            ActionKind::Http(http) => ["GET", "HEAD"].contains(&http.method.as_str()),
+            ActionKind::Process(_) | ActionKind::Python { .. } => false,
+        }
     }
 
     /// A few words that tell it from the others in a trace.
     pub fn label(&self) -> String {
         match &self.kind {
             ActionKind::Template(_) => "template".into(),
+            ActionKind::Http(http) => format!("{} {}", http.method, http.url.source()),
+            ActionKind::Python { function, .. } => function.clone(),
             ActionKind::Process(Process { program: Program::Shell(_), .. }) => "sh".into(),
             ActionKind::Process(Process { program: Program::Command(words), .. }) => {
                 words.iter().take(2).map(Template::source).collect::<Vec<_>>().join(" ")

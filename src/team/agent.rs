@@ -5,7 +5,7 @@ use std::sync::Arc;
 use regex::Regex;
 use wildmatch::WildMatch;
 
-use super::{Action, Condition, Model, ModelSettings, Schema, ServerId, Signature, Template, Tool};
+use super::{Action, Condition, Model, ModelSettings, Schema, ServerId, Signature, Template, Tool, ValueTemplate};
 use crate::yaml::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,7 +16,7 @@ pub struct Agent {
     pub name: String,
     pub span: Span,
     pub description: String,
-    pub instructions: Option<Template>,
+    pub instructions: Option<Instructions>,
     /// The first that answers is used. Never empty.
     pub models: Vec<Arc<Model>>,
     pub settings: ModelSettings,
@@ -35,6 +35,16 @@ impl Agent {
         let final_tools = if let StopAt::Tools(tools) = &self.stop_at { tools.as_slice() } else { &[] };
         self.checks.hooks().flat_map(|hook| &hook.tools).chain(final_tools)
     }
+}
+
+pub enum Instructions {
+    Text(Template),
+    /// One of a server's prompts.
+    Prompt {
+        server: ServerId,
+        name: String,
+        args: ValueTemplate,
+    },
 }
 
 pub struct ServerUse {

@@ -12,6 +12,11 @@ pub static TEAM: Shape = Of(&Record {
             Key("agents", Named(&Of(&AGENT)), "The agents, by name. The first one starts."),
             Key("tools", Named(&Of(&TOOL)), "Tools that agents can name."),
             Key("mcp_servers", Named(&Of(&SERVER)), "MCP servers that agents can name."),
+            Key(
+                "mcpServers",
+                Named(&Of(&SERVER)),
+                "Another spelling of `mcp_servers`, so that a usual JSON file can be included.",
+            ),
             Key("providers", Named(&Of(&PROVIDER)), "Adds model providers, or changes the built-in ones."),
             Key("include", List(&Text), "Files whose agents, tools, servers and providers join this team."),
             Key("start", Text, "The agent that hears the first message."),
@@ -27,7 +32,7 @@ pub static TEAM: Shape = Of(&Record {
 });
 
 /// The keys that an included file may have.
-pub const INCLUDED: [&str; 5] = ["agents", "tools", "mcp_servers", "providers", "include"];
+pub const INCLUDED: [&str; 6] = ["agents", "tools", "mcp_servers", "mcpServers", "providers", "include"];
 
 static MODEL: [Key; 2] = [
     Key("model", List(&Text), "`provider/name`, or a list of them to fall back through."),
@@ -85,14 +90,25 @@ static LIMITS: Record = Record {
     ]],
 };
 
-pub static FILE: Record =
-    Record { noun: "a file reference", keys: &[&[Key("file", Text, "A path, relative to this file.")]] };
+static INSTRUCTIONS: Record = Record {
+    noun: "the instructions' source",
+    keys: &[&[
+        Key("file", Text, "A path, relative to this file."),
+        Key("server", Text, "The MCP server that has the prompt."),
+        Key("prompt", Text, "The prompt's name."),
+        Key("args", Named(&Any), "The prompt's arguments."),
+    ]],
+};
 
 static AGENT: Record = Record {
     noun: "an agent",
     keys: &[
         &[
-            Key("instructions", Either(&[Text, Of(&FILE)]), "The system prompt: a template, in place or `{file:}`."),
+            Key(
+                "instructions",
+                Either(&[Text, Of(&INSTRUCTIONS)]),
+                "The system prompt: a template, a file, or a server's prompt.",
+            ),
             Key("description", Text, "What it is for. Other agents read this to choose it."),
             Key("handoff_description", Text, "Another spelling of `description`."),
             Key("tools", List(&Either(&[Text, Of(&TOOL_IN_PLACE)])), "Its tools, by name or defined in place."),
@@ -147,13 +163,28 @@ static ACTION_KEYS: [Key; 9] = [
     Key("template", Any, "Renders text, or a mapping of templates as JSON."),
     Key("command", List(&Text), "A program and its arguments. It gets JSON on stdin; stdout is the result."),
     Key("sh", Text, "A shell script. Arguments arrive on stdin and as `$ARG_NAME`."),
-    Key("http", NotBuilt, ""),
-    Key("python", NotBuilt, ""),
+    Key("http", Either(&[Text, Of(&HTTP)]), "An HTTP request, or the URL of a GET."),
+    Key("python", Text, "A Python function, as `file.py:function`."),
     Key("data", Any, "A table that templates see as `data`, in place or `{file:}`."),
     Key("env", Named(&Text), "Environment variables for the program."),
     Key("cwd", Text, "The program's working folder. Default: this file's."),
     Key("timeout", Duration, "How long it may take. Default 60s."),
 ];
+
+static HTTP: Record = Record {
+    noun: "an HTTP request",
+    keys: &[&[
+        Key(
+            "method",
+            Word(&["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "get", "post", "put", "patch", "delete", "head"]),
+            "Default GET, or POST with `json`.",
+        ),
+        Key("url", Text, "Values in it are percent-encoded."),
+        Key("headers", Named(&Text), "Its headers."),
+        Key("query", Named(&Any), "Its query. Default for a GET: the arguments."),
+        Key("json", Any, "Its body. Default for other methods: the arguments."),
+    ]],
+};
 
 static TOOL: Record = Record { noun: "a tool", keys: &[&TOOL_KEYS, &ACTION_KEYS, &AS_TOOL_KEYS] };
 
@@ -193,14 +224,35 @@ static SERVER: Record = Record {
         Key("args", List(&Text), "More arguments for the program."),
         Key("env", Named(&Text), "Environment variables for the program."),
         Key("cwd", Text, "The program's working folder. Default: this file's."),
-        Key("url", NotBuilt, ""),
-        Key("headers", NotBuilt, ""),
-        Key("oauth", NotBuilt, ""),
+        Key("url", Text, "The address of a server over streamable HTTP."),
+        Key("headers", Named(&Text), "Headers for each request."),
+        Key("oauth", Either(&[Flag, Of(&OAUTH)]), "Settings for `login`, where the server needs any."),
+        Key("resources", Flag, "Lets its agents list and read its resources."),
+        Key(
+            "type",
+            Word(&["stdio", "http", "streamable-http", "streamableHttp", "sse"]),
+            "As in an `mcpServers` file. Not needed.",
+        ),
+        Key("disabled", Flag, "As in an `mcpServers` file. It must be false."),
+        Key("description", Text, "As in an `mcpServers` file. Not used."),
+        Key("autoApprove", List(&Text), "As in an `mcpServers` file. Not used: see `needs_approval`."),
+        Key("alwaysAllow", List(&Text), "As in an `mcpServers` file. Not used: see `needs_approval`."),
         Key("tools", List(&Text), "The only tools that agents get."),
         Key("timeout", Duration, "How long starting, or one call, may take. Default 60s."),
         Key("needs_approval", Either(&[Flag, Named(&Text), Text, List(&Text)]), "`true`, tools, or tool: condition."),
         Key("idempotent", Either(&[Flag, Named(&Flag), Text, List(&Text)]), "`true`, tools, or tool: true."),
         Key("bind", Named(&Any), "Argument: value, for every tool that has the argument."),
+    ]],
+};
+
+static OAUTH: Record = Record {
+    noun: "the OAuth settings",
+    keys: &[&[
+        Key("client_id", Text, "A client that is registered already."),
+        Key("client_secret", Text, "That client's secret, as `${NAME}`."),
+        Key("client_metadata_url", Text, "The address of a client ID metadata document."),
+        Key("scopes", List(&Text), "Replaces the scopes that the server asks for."),
+        Key("port", Count, "The port of `http://127.0.0.1:PORT/callback`. Default: any free one."),
     ]],
 };
 

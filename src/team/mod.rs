@@ -2,7 +2,8 @@
 
 mod action;
 mod agent;
-mod built_in;
+mod built_in_providers;
+mod built_in_tools;
 mod condition;
 mod definition;
 mod environment;
@@ -12,6 +13,7 @@ pub mod names;
 mod provider;
 mod reach;
 mod schema;
+mod server;
 mod template;
 mod tool;
 
@@ -21,8 +23,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use action::{Action, ActionKind, Process, Program};
+pub use action::{Action, ActionKind, Http, Process, Program, Surroundings};
 pub use agent::*;
+pub use built_in_tools::BuiltInTool;
 pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
@@ -30,6 +33,7 @@ pub use load::pattern;
 pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
+pub use server::*;
 pub use template::{Scope, Template, ValueTemplate};
 pub use tool::*;
 

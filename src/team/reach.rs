@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Agent, AgentId, Checks, Judge, Limits, Owner, Provider, Server, Team, ToolKind, Variable};
+use super::{
+    Agent, AgentId, Checks, Instructions, Judge, Limits, Model, Owner, Server, ServerId, Team, ToolKind, Variable,
+};
 use crate::failure::Failure;
 use crate::yaml::Problems;
 
@@ -25,7 +27,7 @@ impl Team {
             let agent = &self[id];
             reach.agents.push(agent);
             reach.owners.extend(agent.tools.iter().map(|tool| Owner::Tool(tool.name().into())));
-            reach.owners.extend(agent.servers.iter().map(|used| Owner::Server(used.server)));
+            reach.owners.extend(agent.all_servers().map(Owner::Server));
             waiting.extend(agent.handoffs.iter().map(|handoff| handoff.to).chain(agent.nested()));
             if models {
                 let providers = agent.models.iter().map(|model| Owner::Provider(model.provider.name.clone()));
@@ -44,6 +46,14 @@ impl Team {
 }
 
 impl Agent {
+    /// The servers behind its tools, its Python functions and its instructions.
+    pub fn all_servers(&self) -> impl Iterator<Item = ServerId> {
+        let workers = self.tools.iter().filter_map(|tool| Some(tool.python()?.0));
+        let prompt =
+            if let Some(Instructions::Prompt { server, .. }) = &self.instructions { Some(*server) } else { None };
+        self.servers.iter().map(|used| used.server).chain(workers).chain(prompt)
+    }
+
     /// The agents that it runs in frames of their own.
     pub fn nested(&self) -> impl Iterator<Item = AgentId> {
         let as_tools = self.tools.iter().filter_map(|tool| match &tool.kind {
@@ -88,8 +98,9 @@ impl<'a> Reach<'a> {
         self.team.servers.iter().filter(|server| self.owners.contains(&Owner::Server(server.id)))
     }
 
-    pub fn providers(&self) -> impl Iterator<Item = &'a Provider> {
-        let all = self.agents.iter().flat_map(|agent| &agent.models).map(|model| &*model.provider);
-        all.filter(|provider| self.owners.contains(&Owner::Provider(provider.name.clone())))
+    /// None, if the run needs no provider.
+    pub fn models(&self) -> impl Iterator<Item = &'a Arc<Model>> {
+        let needed = self.owners.contains(&Owner::Models);
+        self.agents.iter().filter(move |_| needed).flat_map(|agent| &agent.models)
     }
 }

@@ -44,7 +44,7 @@ impl Schema {
         Self::new(json, false)
     }
 
-    fn new(json: Value, closed: bool) -> Self {
+    pub fn new(json: Value, closed: bool) -> Self {
         Self(Arc::new(Inner { json, closed, validator: OnceLock::new(), strict: OnceLock::new() }))
     }
 

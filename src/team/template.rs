@@ -153,6 +153,32 @@ impl Template {
         names
     }
 
+    /// For a URL: whether a value that is steered stands before the path begins.
+    pub(super) fn lets_values_choose_host(&self) -> bool {
+        let Form::Text(jinja) = &self.form else { return false };
+        let source = jinja.get_template("").map(|text| text.source().to_owned()).unwrap_or_default();
+        let filled = self
+            .settings
+            .iter()
+            .enumerate()
+            .fold(source, |url, (at, value)| url.replace(&format!("{{{{ {} }}}}", setting_name(at)), value));
+        let origin = filled
+            .split_once("://")
+            .map_or(filled.as_str(), |(_, rest)| rest)
+            .split(['/', '?', '#'])
+            .next()
+            .unwrap_or("");
+        Self::new(origin, &[origin.into()], Vec::new(), true).map_or(true, |origin| origin.is_steered())
+    }
+
+    /// Whether it is just an optional argument that was left out.
+    fn is_left_out(&self, scope: &Scope) -> bool {
+        let Form::Lone(expression) = &self.form else { return false };
+        let name = self.source.trim_matches(['{', '}', ' ']).strip_prefix("args.");
+        name.is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+            && expression.eval(scope.context(&[])).is_ok_and(|value| value.is_undefined())
+    }
+
     /// Whether a model or a user has a say in its value.
     pub fn is_steered(&self) -> bool {
         self.names().iter().any(|name| !["vars", "workspace", "data"].contains(&name.split('.').next().unwrap_or(name)))
@@ -232,7 +258,11 @@ impl ValueTemplate {
             Self::Fixed(value) => Ok(value.clone()),
             Self::Text(template) => template.value(scope),
             Self::List(items) => items.iter().map(|item| item.value(scope)).collect(),
-            Self::Map(entries) => entries.iter().map(|(key, value)| Ok((key, value.value(scope)?))).collect(),
+            Self::Map(entries) => {
+                let present =
+                    entries.iter().filter(|(_, value)| !matches!(value, Self::Text(text) if text.is_left_out(scope)));
+                present.map(|(key, value)| Ok((key, value.value(scope)?))).collect()
+            }
         }
     }
 }

@@ -1,11 +1,11 @@
-//! Tools, and the MCP servers that offer more of them.
+//! Tools.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Action, AgentId, Condition, Mention, Process, Schema, Template, ValueTemplate};
+use super::{Action, ActionKind, AgentId, BuiltInTool, Condition, Schema, ServerId, Template, ValueTemplate};
 use crate::yaml::Span;
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,9 +32,42 @@ pub struct Tool {
     pub idempotent: bool,
     pub on_error: OnError,
     pub max_output: usize,
+    /// Its parameters are those of its Python function, which only the worker can tell.
+    pub infers_parameters: bool,
 }
 
 impl Tool {
+    /// A tool with every setting at its default.
+    pub fn new(signature: Signature, span: Span, kind: ToolKind) -> Self {
+        let (bind, approval, when, retries, idempotent, on_error, infers_parameters) = Default::default();
+        Self {
+            signature,
+            span,
+            kind,
+            bind,
+            approval,
+            when,
+            retries,
+            idempotent,
+            on_error,
+            max_output: DEFAULT_MAX_OUTPUT,
+            infers_parameters,
+        }
+    }
+
+    pub fn action(&self) -> Option<&Arc<Action>> {
+        if let ToolKind::Action(action) = &self.kind { Some(action) } else { None }
+    }
+
+    /// Its worker and its function, if it is one.
+    pub fn python(&self) -> Option<(ServerId, &str)> {
+        if let ActionKind::Python { worker, function } = &self.action()?.kind {
+            Some((*worker, function))
+        } else {
+            None
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.signature.name
     }
@@ -53,6 +86,7 @@ pub enum ToolKind {
     Action(Arc<Action>),
     Agent(Arc<AsTool>),
     Hosted(Arc<Hosted>),
+    BuiltIn(BuiltInTool),
     /// A server's tool, under the name that the server knows.
     Served {
         server: ServerId,
@@ -90,38 +124,6 @@ pub enum OnError {
     TellModel,
     Template(Arc<Template>),
     Fail,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ServerId(pub usize);
-
-pub struct Server {
-    pub id: ServerId,
-    pub name: String,
-    pub span: Span,
-    pub transport: Transport,
-    pub only: Option<Vec<Mention>>,
-    pub timeout: Duration,
-    pub approval: PerTool<Approval>,
-    pub idempotent: PerTool<bool>,
-    pub bind: Vec<(Mention, Arc<ValueTemplate>)>,
-}
-
-pub enum Transport {
-    Stdio(Process),
-}
-
-/// A server's setting, for all of its tools or for those named.
-#[derive(Default)]
-pub struct PerTool<T> {
-    pub all: T,
-    pub named: Vec<(Mention, T)>,
-}
-
-impl<T: Clone> PerTool<T> {
-    pub fn of(&self, tool: &str) -> T {
-        self.named.iter().find(|(mention, _)| mention.name == tool).map_or(&self.all, |(_, value)| value).clone()
-    }
 }
 
 /// A JSON value as a tool's result: strings as they are, anything else as JSON.

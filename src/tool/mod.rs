@@ -1,48 +1,72 @@
 //! The outside work that tools and other actions do: one kind a file.
 
 mod capture;
+mod http;
 pub mod mcp;
 mod process;
+mod python;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
 
 use crate::failure::Failure;
+use crate::net::Net;
 use crate::run::{Job, Listing, Outcome, Work};
 use crate::team::{ActionKind, ServerId, Team};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+/// Whoever is watching a call, as a server may want to reach them.
+#[async_trait]
+pub trait Attendant: Send + Sync {
+    fn progress(&self, note: &str);
+
+    fn warn(&self, message: &str);
+
+    /// Nothing, if nobody is there.
+    async fn ask(&self, question: &str) -> Option<String>;
+}
 
 /// Performs jobs for all runs of one team, and owns the servers that they share.
 pub struct Tools {
     team: Arc<Team>,
+    net: Arc<Net>,
     servers: Vec<Arc<mcp::Client>>,
 }
 
 impl Tools {
-    pub fn new(team: Arc<Team>) -> Self {
-        let servers = team.servers.iter().map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone())));
-        Self { servers: servers.collect(), team }
+    pub(crate) fn new(team: Arc<Team>, net: Arc<Net>) -> Self {
+        let servers =
+            team.servers.iter().map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone())));
+        Self { servers: servers.collect(), team, net }
     }
 
     /// The environment entry by which the job's processes can be found after a crash.
     pub fn mark(&self, job: &Job) -> String {
-        match &job.work {
-            Work::Action(_) => process::mark(job),
-            Work::Served { server, .. } => self.servers[server.0].mark().to_owned(),
-        }
+        job.server().map_or_else(|| process::mark(job), |server| self.servers[server.0].mark().to_owned())
     }
 
-    pub async fn perform(&self, job: &Job) -> Outcome {
-        if let Some(mark) = &job.replaces {
-            let patience = match &job.work {
-                Work::Action(action) => action.timeout,
-                Work::Served { server, .. } => self.team.servers[server.0].timeout,
-            };
-            process::outlive(mark, patience).await;
+    pub async fn perform(&self, job: &Job, attendant: Arc<dyn Attendant>) -> Outcome {
+        let timeout = job.timeout(&self.team);
+        match (&job.replaces, job.attempt) {
+            (Some(mark), _) => process::outlive(mark, timeout).await,
+            (None, 0) => {}
+            (None, retry) => tokio::time::sleep(LONGEST_RETRY.min(FIRST_RETRY * (1 << (retry - 1).min(8)))).await,
         }
         match &job.work {
-            Work::Served { server, tool } => self.servers[server.0].call(tool, job).await,
+            Work::Served { server, tool: name } | Work::Prompt { server, name } => {
+                self.servers[server.0].request(name, job, attendant).await
+            }
             Work::Action(action) => match &action.kind {
                 ActionKind::Template(template) => job.render(template),
-                ActionKind::Process(process) => process::run(process, action.timeout, job, &self.team.definition).await,
+                ActionKind::Process(process) => process::run(process, timeout, job, &self.team.definition).await,
+                ActionKind::Http(http) => http::run(http, timeout, job, &self.net).await,
+                ActionKind::Python { worker, function } => {
+                    self.servers[worker.0].request(function, job, attendant).await
+                }
             },
         }
     }
@@ -64,4 +88,8 @@ impl Tools {
     pub async fn shut_down(&self) {
         futures_util::future::join_all(self.servers.iter().map(|server| server.shut_down())).await;
     }
+}
+
+fn timed_out(limit: Duration) -> Outcome {
+    Outcome::Unknown(format!("it timed out after {}", humantime::format_duration(limit)))
 }

@@ -10,7 +10,7 @@ use tokio::process::{Child, Command};
 
 use super::capture::Capture;
 use crate::run::{Fate, Job, Outcome, Output};
-use crate::team::{Definition, Process, Program, Scope, Template, as_text};
+use crate::team::{Definition, Process, Program, Scope, Surroundings, Template, as_text};
 use crate::{os, text};
 
 const KEY_VARIABLE: &str = "CRUMB_IDEMPOTENCY_KEY";
@@ -27,8 +27,10 @@ pub(super) fn mark(job: &Job) -> String {
 /// A running program. Dropping it ends the program and all that it started.
 pub(super) struct Tree {
     pub child: Child,
-    /// The group's id and the mark of its processes, for as long as they are ours to end.
-    claim: Option<(u32, String)>,
+    /// The group's id, for as long as it is ours to end.
+    leader: Option<u32>,
+    /// The mark by which processes that left the group are found. A server shares its mark with its successor.
+    own_mark: Option<String>,
 }
 
 impl Tree {
@@ -42,22 +44,15 @@ impl Tree {
                 None => format!("cannot start `{}`: {error}", text::shown(Path::new(command.get_program()))),
             }
         })?;
-        Ok(Self { claim: child.id().map(|id| (id, mark.to_owned())), child })
-    }
-
-    /// Ends the process group, without the search for processes that have left it.
-    pub fn kill_group(&mut self) {
-        if let Some((leader, _)) = self.claim.take() {
-            os::kill_group(leader);
-        }
+        Ok(Self { leader: child.id(), own_mark: mark.starts_with(KEY_VARIABLE).then(|| mark.to_owned()), child })
     }
 }
 
 impl Drop for Tree {
     fn drop(&mut self) {
-        if let Some((leader, mark)) = self.claim.take() {
+        if let Some(leader) = self.leader {
             os::kill_group(leader);
-            os::processes_with(&mark).into_iter().for_each(os::kill_process);
+            self.own_mark.iter().flat_map(|mark| os::processes_with(mark)).for_each(os::kill_process);
         }
     }
 }
@@ -93,10 +88,10 @@ pub(super) async fn run_command(command: Command, timeout: Duration, job: &Job) 
     let input = format!("{}\n", job.input);
     let Ok(status) = tokio::time::timeout(timeout, converse(&mut tree.child, &input, &mut stdout, &mut stderr)).await
     else {
-        return Outcome::Unknown(format!("it timed out after {}", humantime::format_duration(timeout)));
+        return super::timed_out(timeout);
     };
     // What it left running on purpose may stay.
-    tree.claim = None;
+    tree.leader = None;
     let said = || [stderr.text(), stdout.text()].into_iter().find(|text| !text.trim().is_empty());
     match status.map(|status| (status.code(), status)) {
         Ok((Some(0), _)) => Outcome::Done(Output::new(Fate::Succeeded, stdout.text())),
@@ -140,7 +135,7 @@ pub(super) fn command(
         Program::Command(words) => {
             let words = arguments(words, scope)?;
             let (program, rest) = words.split_first().ok_or("the command is empty")?;
-            let mut command = base_command(&locate(program, &process.folder)?, definition);
+            let mut command = base_command(&locate(program, &process.surroundings.folder)?, definition);
             command.args(rest);
             command
         }
@@ -150,12 +145,17 @@ pub(super) fn command(
             command
         }
     };
-    for (name, value) in &process.env {
+    situate(&mut command, &process.surroundings, scope)?;
+    Ok(command)
+}
+
+pub(super) fn situate(command: &mut Command, surroundings: &Surroundings, scope: &Scope) -> Result<(), String> {
+    for (name, value) in &surroundings.env {
         command.env(name, value.text(scope)?);
     }
-    let cwd = process.cwd.as_ref().map(|cwd| cwd.text(scope)).transpose()?;
-    command.current_dir(process.folder.join(cwd.unwrap_or_default()));
-    Ok(command)
+    let cwd = surroundings.cwd.as_ref().map(|cwd| cwd.text(scope)).transpose()?;
+    command.current_dir(surroundings.folder.join(cwd.unwrap_or_default()));
+    Ok(())
 }
 
 pub(super) fn base_command(program: &Path, definition: &Definition) -> Command {

@@ -40,12 +40,15 @@ pub fn reply(body: &[u8]) -> (Reply, usize) {
     (reply, results)
 }
 
-fn event(out: &mut Vec<u8>, data: &Value, times: usize) {
+/// Each event, and how often it is sent.
+pub type Events = Vec<(String, usize)>;
+
+fn event(out: &mut Events, data: &Value, times: usize) {
     let name = data["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
-    out.extend(format!("{name}data: {data}\n\n").repeat(times).bytes());
+    out.push((format!("{name}data: {data}\n\n"), times));
 }
 
-pub fn stream(path: &str, reply: &Reply, turn: usize) -> Vec<u8> {
+pub fn stream(path: &str, reply: &Reply, turn: usize) -> Events {
     let mut out = Vec::new();
     let id = |name: &str, index: usize| format!("call_{}_{turn}_{index}", name.len());
     let write = if path.ends_with("/responses") { responses } else if path.ends_with("/messages") { anthropic } else { chat };
@@ -55,7 +58,7 @@ pub fn stream(path: &str, reply: &Reply, turn: usize) -> Vec<u8> {
 
 type Ids<'a> = &'a dyn Fn(&str, usize) -> String;
 
-fn chat(out: &mut Vec<u8>, reply: &Reply, id: Ids) {
+fn chat(out: &mut Events, reply: &Reply, id: Ids) {
     let chunk = |choices: Value| json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices});
     let delta = |delta: Value, reason: Value| chunk(json!([{"index": 0, "delta": delta, "finish_reason": reason}]));
     event(out, &delta(json!({"role": "assistant", "content": ""}), Value::Null), 1);
@@ -76,10 +79,10 @@ fn chat(out: &mut Vec<u8>, reply: &Reply, id: Ids) {
     let mut last = chunk(json!([]));
     last["usage"] = json!({"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120});
     event(out, &last, 1);
-    out.extend(b"data: [DONE]\n\n");
+    out.push(("data: [DONE]\n\n".into(), 1));
 }
 
-fn responses(out: &mut Vec<u8>, reply: &Reply, id: Ids) {
+fn responses(out: &mut Events, reply: &Reply, id: Ids) {
     let items: Vec<Value> = match reply {
         Reply::Say(text, times) => {
             event(out, &json!({"type": "response.output_text.delta", "item_id": "m", "output_index": 0, "delta": text}), *times);
@@ -94,7 +97,7 @@ fn responses(out: &mut Vec<u8>, reply: &Reply, id: Ids) {
     event(out, &json!({"type": "response.completed", "response": {"output": items, "usage": {"input_tokens": 100, "output_tokens": 20}}}), 1);
 }
 
-fn anthropic(out: &mut Vec<u8>, reply: &Reply, id: Ids) {
+fn anthropic(out: &mut Events, reply: &Reply, id: Ids) {
     event(out, &json!({"type": "message_start", "message": {"usage": {"input_tokens": 100}}}), 1);
     let mut block = |index: usize, start: Value, delta: Value, times: usize| {
         event(out, &json!({"type": "content_block_start", "index": index, "content_block": start}), 1);

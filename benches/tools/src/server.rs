@@ -56,7 +56,7 @@ async fn converse(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> Option<()>
             buffer.reserve(start + length - buffer.len());
         };
         let content = if path.starts_with("/tool") {
-            format!("{}{}", "x".repeat(2000), model::RESULT_END).into_bytes()
+            vec![("x".repeat(2000) + model::RESULT_END, 1)]
         } else {
             if let Some(delay) = model::order(body, "delay") {
                 tokio::time::sleep(Duration::from_millis(delay as u64)).await;
@@ -65,15 +65,28 @@ async fn converse(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> Option<()>
             model::stream(&path, &reply, turn)
         };
         let mut out = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n".to_vec();
-        for chunk in content.chunks(CHUNK) {
-            if out.len() > CHUNK {
-                socket.write_all(&out).await.ok()?;
-                out.clear();
+        let mut chunk = Vec::new();
+        for (event, times) in content {
+            for _ in 0..times {
+                chunk.extend_from_slice(event.as_bytes());
+                if chunk.len() >= CHUNK {
+                    frame(&mut chunk, &mut out);
+                    socket.write_all(&out).await.ok()?;
+                    out.clear();
+                }
             }
-            out.extend([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
         }
+        frame(&mut chunk, &mut out);
         out.extend(b"0\r\n\r\n");
         socket.write_all(&out).await.ok()?;
         socket.flush().await.ok()?;
+    }
+}
+
+fn frame(chunk: &mut Vec<u8>, out: &mut Vec<u8>) {
+    if !chunk.is_empty() {
+        out.extend_from_slice(format!("{:x}\r\n", chunk.len()).as_bytes());
+        out.append(chunk);
+        out.extend(b"\r\n");
     }
 }

@@ -1,7 +1,10 @@
 //! Assembles a Chat Completions stream, however the server cuts and labels its pieces.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::model::trouble::{Nature, Trouble};
@@ -9,27 +12,29 @@ use crate::model::{Reader, count, list, request};
 use crate::run::{AgentMessage, Call, Citation, Ending, Raw, Reply, Usage};
 use crate::team::as_text;
 
+/// One of these is parsed for every token, so what is rare is boxed or left unparsed.
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Chunk {
-    choices: Option<Vec<Choice>>,
-    usage: Value,
-    x_groq: Value,
-    error: Value,
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Chunk<'a> {
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<Box<Value>>,
+    x_groq: Option<Box<Value>>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Choice {
-    delta: Option<Delta>,
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Choice<'a> {
+    delta: Option<Delta<'a>>,
     finish_reason: Option<String>,
-    error: Value,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Delta {
-    content: Value,
+struct Delta<'a> {
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
     refusal: Option<String>,
     tool_calls: Option<Vec<CallDelta>>,
     reasoning_content: Option<String>,
@@ -80,10 +85,10 @@ impl Reader for ChatReader {
         }
         let chunk: Chunk = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
         let choice = chunk.choices.into_iter().flatten().next().unwrap_or_default();
-        if let Some(error) = [&chunk.error, &choice.error].into_iter().find(|error| !error.is_null()) {
+        if let Some(error) = chunk.error.or(choice.error) {
             return Err(Trouble::in_stream(&json!({"error": error})));
         }
-        if let Some(usage) = [&chunk.usage, &chunk.x_groq["usage"]].into_iter().find(|usage| usage.is_object()) {
+        if let Some(usage) = chunk.usage.as_deref().or_else(|| chunk.x_groq.as_ref()?.get("usage")) {
             self.usage = usage_of(usage);
         }
         if let Some(delta) = choice.delta {
@@ -128,11 +133,9 @@ impl Reader for ChatReader {
 
 impl ChatReader {
     fn delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) {
-        // Mistral's reasoning models send a list of parts.
-        let parts = list(&delta.content).iter().filter_map(|part| part["text"].as_str());
-        for text in delta.content.as_str().into_iter().chain(parts) {
-            on_text(text);
-            self.text.push_str(text);
+        if let Some(text) = delta.content.map(words) {
+            on_text(&text);
+            self.text.push_str(&text);
         }
         self.citations
             .extend(delta.annotations.iter().flatten().filter_map(|note| Citation::of(&note["url_citation"])));
@@ -180,6 +183,16 @@ impl ChatReader {
         let only_repeats_name = name == call.name && arguments.is_empty() && !id.is_empty();
         (name.is_empty() || only_repeats_name || !is_whole()).then_some(position)
     }
+}
+
+/// Mistral's reasoning models send a list of parts in place of a string.
+fn words(content: &RawValue) -> Cow<'_, str> {
+    serde_json::from_str(content.get()).map(Cow::Borrowed).unwrap_or_else(|_| {
+        match serde_json::from_str(content.get()).unwrap_or_default() {
+            Value::String(text) => text.into(),
+            parts => list(&parts).iter().filter_map(|part| part["text"].as_str()).collect(),
+        }
+    })
 }
 
 fn usage_of(usage: &Value) -> Usage {

@@ -36,6 +36,10 @@ impl State {
             time: crate::run::timestamp(decision.time),
         };
         self.decisions.insert(id.clone(), decision);
+        // An answer shows as its call's result, once it has passed the guardrails.
+        if pending.is_question {
+            return None;
+        }
         self.add_step(id, 0, detail)
     }
 

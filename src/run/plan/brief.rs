@@ -2,11 +2,16 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use super::{Effect, Flow, Halt, Here, Planner};
-use crate::run::Fate;
+use super::work::{Repeat, into_result};
+use super::{Effect, Flow, Halt, Here, Planner, Work};
 use crate::run::listing::is_allowed;
-use crate::team::{Agent, Condition, Handoff, Hosted, Schema, ServerUse, Signature, Tool, ToolChoice, ToolKind, names};
+use crate::run::{Fate, Id, Listing};
+use crate::team::{
+    Agent, Condition, Handoff, Hosted, Instructions, Schema, ServerId, ServerUse, Signature, Tool, ToolChoice,
+    ToolKind, names,
+};
 use crate::text;
 use crate::yaml::{Problem, Problems};
 
@@ -106,15 +111,31 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn instructions(&self, agent: &'a Agent) -> Flow<Cow<'a, str>> {
-        let Some(template) = &agent.instructions else { return Ok("".into()) };
-        if let Some(fixed) = template.constant() {
-            return Ok(fixed.into());
-        }
-        template.text(&self.scope()).map(Cow::Owned).map_err(|why| {
+    fn instructions(&mut self, agent: &'a Agent) -> Flow<Cow<'a, str>> {
+        let unfilled = |why| {
             let message = format!("the instructions of {} cannot be filled in: {why}", agent.name);
-            Halt::Abort(Problem::new(&agent.span, message, "give the value with --var, or a `default`").into())
-        })
+            Halt::Abort(Problem::new(&agent.span, message, "check the names that they use, and the run's vars").into())
+        };
+        match &agent.instructions {
+            None => Ok("".into()),
+            Some(Instructions::Text(text)) => text
+                .constant()
+                .map_or_else(|| text.text(&self.scope()).map(Cow::Owned).map_err(unfilled), |fixed| Ok(fixed.into())),
+            Some(Instructions::Prompt { server, name, args }) => {
+                let (work, args) = (
+                    Work::Prompt { server: *server, name: name.clone() },
+                    args.value(&self.scope()).map_err(unfilled)?,
+                );
+                let job = self.job(
+                    &Id::root().nth("prompt-", names::key(&agent.name)),
+                    work,
+                    self.scope(),
+                    args.into(),
+                    usize::MAX,
+                );
+                into_result(self.perform(job, Repeat::default())?).map(|text| text.to_string().into()).map_err(unfilled)
+            }
+        }
     }
 
     /// Only calls that succeeded can unlock a tool, and a condition that fails hides it.
@@ -133,7 +154,8 @@ impl<'a> Planner<'a> {
     /// Everything that `agent` can call: its servers' tools, its own, then its handoffs.
     pub(super) fn offers(&mut self, agent: &'a Agent, hidden: &[String]) -> Flow<Vec<Offer<'a>>> {
         let served = self.together(&agent.servers, Self::served_tools)?;
-        let tools = served.into_iter().flatten().chain(agent.tools.iter().map(|tool| &**tool));
+        let tools =
+            served.into_iter().flatten().chain(self.together(&agent.tools, |planner, tool| planner.completed(tool))?);
         let mut offers: Vec<_> =
             tools.map(Target::Tool).chain(agent.handoffs.iter().map(Target::Handoff)).map(Offer::of).collect();
         if !agent.servers.is_empty() {
@@ -143,12 +165,24 @@ impl<'a> Planner<'a> {
         Ok(offers)
     }
 
-    fn served_tools(&mut self, used: &'a ServerUse) -> Flow<Vec<&'a Tool>> {
-        let server = &self.team.servers[used.server.0];
+    fn listed(&mut self, server: ServerId) -> Flow<(&'a Listing, &'a [Tool])> {
+        let server = &self.team.servers[server.0];
         let Some(listing) = self.state.listing(&server.name) else { return self.wait_for(Effect::List(server.id)) };
-        let mut problems = Problems::default();
-        listing.check_names(server, used.only.iter().flatten(), &mut problems);
-        let tools = problems.or(()).and_then(|()| listing.resolve(server)).map_err(Halt::Abort)?;
+        Ok((listing, listing.resolve(self.team, server).map_err(Halt::Abort)?))
+    }
+
+    /// A Python tool as its worker describes it; any other as it is.
+    fn completed(&mut self, tool: &'a Tool) -> Flow<&'a Tool> {
+        let Some((worker, _)) = tool.python() else { return Ok(tool) };
+        let is_it =
+            |other: &&Tool| other.action().zip(tool.action()).is_some_and(|(theirs, ours)| Arc::ptr_eq(theirs, ours));
+        Ok(self.listed(worker)?.1.iter().find(is_it).unwrap_or(tool))
+    }
+
+    fn served_tools(&mut self, used: &'a ServerUse) -> Flow<Vec<&'a Tool>> {
+        let ((listing, tools), mut problems) = (self.listed(used.server)?, Problems::default());
+        listing.check_names(&self.team.servers[used.server.0], used.only.iter().flatten(), &mut problems);
+        problems.or(()).map_err(Halt::Abort)?;
         Ok(tools.iter().filter(|tool| is_allowed(tool.own_name(), used.only.as_deref())).collect())
     }
 

@@ -11,7 +11,7 @@ use super::{Flow, Halt, Here, Planner, Work};
 use crate::failure::Kind;
 use crate::run::state::Turn;
 use crate::run::{Call, Ending, Event, Fate, Id, Output};
-use crate::team::{OnError, Tool, ToolKind};
+use crate::team::{BuiltInTool, OnError, Tool, ToolKind};
 use crate::text;
 
 pub(super) struct ToolCall<'a> {
@@ -73,6 +73,7 @@ impl<'a> Planner<'a> {
         let ToolCall { id, tool, .. } = call;
         let work = match &tool.kind {
             ToolKind::Agent(nested) => return self.run_as_tool(call, nested, subject.args),
+            ToolKind::BuiltIn(BuiltInTool::AskUser) => return self.ask_user(call, subject),
             ToolKind::Hosted(_) => return Ok(Output::new(Fate::Refused, "only the provider can run this tool")),
             ToolKind::Action(action) => Work::Action(action.clone()),
             ToolKind::Served { server, name } => Work::Served { server: *server, tool: name.clone() },
@@ -80,6 +81,16 @@ impl<'a> Planner<'a> {
         let job =
             self.job(id, work, self.scope().with("args", subject.args), Arc::clone(subject.args), tool.max_output);
         self.perform(job, Repeat { retries: tool.retries, unless_approved: (!tool.idempotent).then_some(subject) })
+    }
+
+    fn ask_user(&mut self, call: &ToolCall<'a>, subject: Subject) -> Flow<Output> {
+        let id = call.id.part("question");
+        let decision = self.decision(&id, subject, subject.args["question"].as_str().unwrap_or_default(), true)?;
+        let Some(answer) = decision.reason.as_deref().filter(|_| decision.approved) else {
+            return Ok(Output::new(Fate::Refused, "the user did not answer"));
+        };
+        self.guard_answer_to_question(call.here, &id, answer)?;
+        Ok(Output::new(Fate::Succeeded, answer))
     }
 
     fn tell_of_error(&self, call: &ToolCall, args: &Value, fate: Fate, error: &str) -> Output {

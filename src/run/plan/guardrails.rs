@@ -31,6 +31,15 @@ impl<'a> Planner<'a> {
         self.guard(here, &here.id.part("input"), guardrails, &message.text.as_str().into(), Judged::Message)
     }
 
+    /// What a user says to `ask_user` is a message like any other, however deep the agent that asked.
+    pub(super) fn guard_answer_to_question(&mut self, here: Here<'a>, id: &Id, answer: &str) -> Flow<()> {
+        let guardrails = self.team.checks.input_guardrails.iter().chain(&here.agent.checks.input_guardrails).collect();
+        match self.guard(here, id, guardrails, &answer.into(), Judged::Message) {
+            Err(Halt::Fail(blocked)) => Err(Halt::Abort(blocked)),
+            other => other,
+        }
+    }
+
     pub(super) fn output_guardrails(&self, here: Here<'a>) -> impl Iterator<Item = &'a Guardrail> + use<'a> {
         let of_team = self.team.checks.output_guardrails.iter().filter(move |_| here.id.is_root());
         of_team.chain(&here.agent.checks.output_guardrails)
@@ -90,9 +99,9 @@ impl<'a> Planner<'a> {
         match &guardrail.judge {
             Judge::Pattern(pattern) => Ok((pattern.is_match(&text) || matches_inside(pattern, content))
                 .then(|| "it matches a forbidden pattern".into())),
-            Judge::Action(action) => {
-                Ok(self.consult(id, action, json!({"agent": here.agent.name, "text": text}))?.err())
-            }
+            Judge::Action(action) => Ok(self
+                .consult(id, action, json!({"agent": here.agent.name, "text": text}))?
+                .map_or_else(Some, |output| objection(&output))),
             Judge::Agent(agent) => {
                 let (frame, terms) = (id.part("agent"), Terms { max_turns: None, output: Some(&VERDICT) });
                 let answer = self.nest(here, &frame, *agent, terms, |_| Ok(Ok((text, false))))?;
@@ -125,4 +134,10 @@ fn without_quotes(reason: &str, answer: &str) -> String {
     }
     let kept = reason.char_indices().filter(|&(at, _)| !quoted[at] || at == 0 || !quoted[at - 1]);
     kept.map(|(at, c)| if quoted[at] { '…' } else { c }).collect()
+}
+
+/// An action that succeeds and yet says no has plainly not meant to let the text pass.
+fn objection(output: &str) -> Option<String> {
+    let said: Value = serde_json::from_str(output).ok()?;
+    (said == false || said["tripwire"] == true).then(|| said["reason"].as_str().unwrap_or("it did not pass").into())
 }

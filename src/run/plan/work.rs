@@ -1,12 +1,13 @@
 //! Work outside the runner: attempts, retries, unknown outcomes, and asking a person.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::{Effect, Flow, Halt, Planner};
-use crate::run::{Event, Fate, Id, Outcome, Output, Pending};
-use crate::team::{Action, ActionKind, Agent, Scope, ServerId, ValueTemplate, as_text};
+use crate::run::{Decision, Event, Fate, Id, Outcome, Output, Pending};
+use crate::team::{Action, ActionKind, Agent, Scope, ServerId, Team, ValueTemplate, as_text};
 use crate::text;
 
 /// What a hook, guardrail or filter may print. It is parsed, so it cannot be shortened.
@@ -27,6 +28,9 @@ pub struct Job {
     pub given_key: Option<String>,
     /// 0 for the first attempt.
     pub attempt: u64,
+    /// Whether it may run twice, and whether it will be tried again if it fails.
+    pub idempotent: bool,
+    pub may_retry: bool,
     /// The mark of an interrupted attempt, whose processes must be gone first.
     pub replaces: Option<String>,
 }
@@ -35,11 +39,33 @@ pub struct Job {
 pub enum Work {
     Action(Arc<Action>),
     Served { server: ServerId, tool: String },
+    Prompt { server: ServerId, name: String },
 }
 
 impl Job {
     pub fn idempotency_key(&self) -> String {
         self.given_key.clone().unwrap_or_else(|| text::digest([&self.origin.0, self.origin.1.as_str()], 32))
+    }
+
+    /// The server or worker that does it, if one does.
+    pub fn server(&self) -> Option<ServerId> {
+        match &self.work {
+            Work::Served { server, .. } | Work::Prompt { server, .. } => Some(*server),
+            Work::Action(action) => {
+                if let ActionKind::Python { worker, .. } = action.kind {
+                    Some(worker)
+                } else {
+                    None
+                }
+            }
+        }
+    }
+
+    pub fn timeout(&self, team: &Team) -> Duration {
+        match &self.work {
+            Work::Served { server, .. } | Work::Prompt { server, .. } => team.servers[server.0].timeout,
+            Work::Action(action) => action.timeout,
+        }
     }
 
     /// Whether it is the run's very first call itself, and not a hook around it or a call inside it.
@@ -91,6 +117,8 @@ impl<'a> Planner<'a> {
             origin: (self.state.start.run.clone(), id.clone()),
             given_key: None,
             attempt: 0,
+            idempotent: false,
+            may_retry: false,
             replaces: None,
         }
     }
@@ -111,7 +139,8 @@ impl<'a> Planner<'a> {
         let Repeat { mut retries, unless_approved } = repeat;
         let (id, rendered) = (job.id.clone(), job.rendered());
         loop {
-            job.id = id.nth("a", job.attempt);
+            (job.id, job.idempotent, job.may_retry) =
+                (id.nth("a", job.attempt), unless_approved.is_none(), retries > 0);
             let attempt = self.state.attempts.get(&job.id);
             let outcome = match (&rendered, attempt) {
                 (Some(outcome), _) => outcome,
@@ -149,13 +178,20 @@ impl<'a> Planner<'a> {
 
     /// Waits for a person. If they say no, gives what to tell the model.
     pub(super) fn approval(&mut self, id: &Id, subject: Subject, reason: &str) -> Flow<Result<(), String>> {
+        let decision = self.decision(id, subject, reason, false)?;
+        let reason = decision.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
+        Ok(if decision.approved { Ok(()) } else { Err(format!("Tool execution was not approved.{reason}")) })
+    }
+
+    pub(super) fn decision(
+        &mut self,
+        id: &Id,
+        subject: Subject,
+        reason: &str,
+        is_question: bool,
+    ) -> Flow<&'a Decision> {
         if let Some(decision) = self.state.decisions.get(id) {
-            let reason = decision.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
-            return Ok(if decision.approved {
-                Ok(())
-            } else {
-                Err(format!("Tool execution was not approved.{reason}"))
-            });
+            return Ok(decision);
         }
         if self.state.pending.contains_key(id) {
             return Err(Halt::Wait);
@@ -166,6 +202,7 @@ impl<'a> Planner<'a> {
             tool: subject.name.into(),
             args: subject.args.clone(),
             reason: reason.into(),
+            is_question,
         };
         self.record(Event::Asked { id: id.clone(), pending })
     }

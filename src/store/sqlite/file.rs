@@ -1,6 +1,6 @@
 //! Creating the file, and making sure that it is ours before anything is written to it.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +50,11 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
             _ => std::thread::sleep(Duration::from_millis(1)),
         }
     }
+    // The log may hold a copy of the first page, which would hide damage to the file itself.
+    let mut magic = [0; 16];
+    if std::fs::File::open(path)?.read_exact(&mut magic).is_err() || magic != *b"SQLite format 3\0" {
+        return Err(Error::Foreign);
+    }
     let connection =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(PATIENCE)?;
@@ -68,7 +73,8 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
         _ => return Err(Error::Foreign),
     }
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000")?;
+    super::queries::prepare(&connection)?;
     Ok(connection)
 }
 

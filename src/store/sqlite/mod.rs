@@ -6,7 +6,7 @@ mod queries;
 mod writer;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use async_trait::async_trait;
 use rusqlite::Connection;
@@ -23,6 +23,17 @@ pub(super) struct Sqlite {
     path: PathBuf,
     locks: Arc<Locks>,
     orders: mpsc::Sender<Order>,
+    /// Why the file could not be opened.
+    refusal: Arc<OnceLock<Error>>,
+}
+
+/// Moving the log into the file takes several syncs, which is longer than the rest of a short run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keeping {
+    /// Every command leaves one whole file, since its user may copy or upload it.
+    OneFile,
+    /// Runs with no session and no side effect may stay in the log for a while.
+    WithLog,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,12 +62,17 @@ fn failure(path: &Path, error: &Error) -> Failure {
 }
 
 impl Sqlite {
-    pub fn open(named: &Path) -> Stored<Self> {
+    /// The file is opened on the store's own thread, beside the rest of start-up, so a fault shows on first use.
+    pub fn open(named: &Path, keeping: Keeping) -> Stored<Self> {
         let open = || {
-            let path = file::locate(named)?;
-            let locks = Locks::beside(&path)?;
-            let connection = file::open(&path, &locks)?;
-            Ok(Self { path, locks, orders: writer::start(connection)? })
+            let (path, refusal) = (file::locate(named)?, Arc::<OnceLock<Error>>::default());
+            let (locks, (orders, queue)) = (Locks::beside(&path)?, mpsc::channel());
+            let store = Self { path: path.clone(), locks: locks.clone(), orders, refusal: refusal.clone() };
+            std::thread::Builder::new().name("store".into()).spawn(move || match file::open(&path, &locks) {
+                Ok(connection) => writer::serve(connection, &queue, &path, keeping),
+                Err(error) => drop(refusal.set(error)),
+            })?;
+            Ok(store)
         };
         open().map_err(|error| failure(named, &error))
     }
@@ -64,7 +80,8 @@ impl Sqlite {
     async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Order) -> Stored<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.orders.send(order(reply));
-        answer.await.unwrap_or(Err(Error::Closed)).map_err(|error| failure(&self.path, &error))
+        let answer = answer.await.map_err(|_| failure(&self.path, self.refusal.get().unwrap_or(&Error::Closed)))?;
+        answer.map_err(|error| failure(&self.path, &error))
     }
 
     async fn with<T: Send + 'static>(

@@ -10,9 +10,20 @@ use crate::store::{Append, Filter, Summary, parse_lines};
 const UNFINISHED: i64 = 1;
 const WAITING: i64 = 2;
 
+const ADD_LINES: &str = "INSERT INTO journal VALUES (?, ?, ?)";
+const SET_SUMMARY: &str = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?)";
+const ADD_DEFINITION: &str = "INSERT OR IGNORE INTO definitions VALUES (?, ?)";
+
+/// Done while the team is still loading, this is off the first request's path.
+pub(super) fn prepare(connection: &Connection) -> Result<(), Error> {
+    Ok([ADD_LINES, SET_SUMMARY, ADD_DEFINITION]
+        .into_iter()
+        .try_for_each(|sql| connection.prepare_cached(sql).map(drop))?)
+}
+
 pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<(), Error> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let mut add_lines = transaction.prepare_cached("INSERT INTO journal VALUES (?, ?, ?)")?;
+    let mut add_lines = transaction.prepare_cached(ADD_LINES)?;
     for Append { run, after, lines, summary, definition, .. } in appends {
         add_lines.execute(params![run, after.cast_signed(), lines]).map_err(|error| {
             match error.sqlite_error_code() {
@@ -25,11 +36,9 @@ pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<
             + i64::from(!summary.pending.is_empty()) * WAITING;
         let team = summary.session.as_ref().map(|_| &summary.team);
         let row = params![run, team, summary.session, state, serde_json::to_string(summary)?];
-        transaction.prepare_cached("REPLACE INTO runs VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+        transaction.prepare_cached(SET_SUMMARY)?.execute(row)?;
         if let Some(files) = definition {
-            transaction
-                .prepare_cached("INSERT OR IGNORE INTO definitions VALUES (?, ?)")?
-                .execute([&summary.definition, &**files])?;
+            transaction.prepare_cached(ADD_DEFINITION)?.execute([&summary.definition, &**files])?;
         }
     }
     drop(add_lines);

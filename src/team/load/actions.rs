@@ -6,7 +6,7 @@ use minijinja::value::Serde;
 
 use super::Loader;
 use super::texts::{Sees, Use};
-use crate::team::{Action, ActionKind, DEFAULT_TIMEOUT, Process, Program, Role, Template, grammar};
+use crate::team::{Action, ActionKind, DEFAULT_TIMEOUT, Process, Program, Role, Surroundings, Template, grammar};
 use crate::yaml::{self, Node};
 
 const PLACE: Use = Use::Setting(Role::Place);
@@ -31,7 +31,14 @@ impl Loader<'_> {
                 let script = self.shell_script(body);
                 ActionKind::Process(self.process(node, script, sees))
             }
-            _ => return None,
+            "http" => {
+                self.refuse(node, ["env", "cwd"], kind);
+                ActionKind::Http(self.http(body, sees)?.into())
+            }
+            _ => {
+                self.refuse(node, ["data"], kind);
+                self.python(node, body)?
+            }
         };
         let timeout = node.get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_TIMEOUT);
         Some(Arc::new(Action { kind, span: node.span.clone(), data, timeout }))
@@ -49,11 +56,14 @@ impl Loader<'_> {
     }
 
     pub(super) fn process(&mut self, node: &Node, program: Program, sees: Sees) -> Process {
+        Process { program, surroundings: self.surroundings(node, sees) }
+    }
+
+    pub(super) fn surroundings(&mut self, node: &Node, sees: Sees) -> Surroundings {
         let variable = |(name, value): &(Node, Node)| {
             (name.text().to_owned(), self.template(value, Use::Setting(Role::Passed), sees))
         };
-        Process {
-            program,
+        Surroundings {
             env: node.entries_of("env").iter().map(variable).collect(),
             folder: node.span.folder().to_owned(),
             cwd: node.get("cwd").map(|cwd| self.template(cwd, PLACE, sees)),

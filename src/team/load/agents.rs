@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use super::Loader;
 use super::servers::mention;
 use super::texts::{self, Sees, Use};
-use crate::team::{Agent, AgentId, Filter, Handoff, Owner, Signature, StopAt, Template, ToolChoice, grammar, names};
+use crate::team::{
+    Agent, AgentId, Filter, Handoff, Instructions, Owner, Signature, StopAt, ToolChoice, ValueTemplate, grammar, names,
+};
 use crate::text;
 use crate::yaml::{Node, Span};
 
@@ -78,13 +80,23 @@ impl Loader<'_> {
         self.prose_of(&node, "description").or_else(|| self.prose_of(&node, "handoff_description")).unwrap_or_default()
     }
 
-    fn instructions(&mut self, node: &Node) -> Option<Template> {
+    fn instructions(&mut self, node: &Node) -> Option<Instructions> {
         if !node.is_map() {
-            return Some(self.template(node, Use::Prose, Sees::default()));
+            return Some(Instructions::Text(self.template(node, Use::Prose, Sees::default())));
         }
-        let path = self.required(node, "file", "a file reference")?;
-        let source = self.read(path)?;
-        Some(self.template_at(&path.span, &source.text, Use::Prose, Sees::default()))
+        match self.one_of(node, node, &["file", "prompt"])? {
+            ("file", path) => {
+                let source = self.read(path)?;
+                Some(Instructions::Text(self.template_at(&path.span, &source.text, Use::Prose, Sees::default())))
+            }
+            (_, name) => {
+                let server = self.required(node, "server", "a prompt").and_then(|server| self.server_id(server))?;
+                let args = node.get("args").map_or(ValueTemplate::Map(Vec::new()), |args| {
+                    self.value_template(args, Use::Prose, Sees::default())
+                });
+                Some(Instructions::Prompt { server, name: name.text().into(), args })
+            }
+        }
     }
 
     fn handoff(&mut self, entry: &Node) -> Option<Handoff> {

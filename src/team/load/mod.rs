@@ -4,7 +4,9 @@ mod actions;
 mod agents;
 mod checks;
 mod hosted;
+mod http;
 mod models;
+mod python;
 mod schemas;
 mod servers;
 mod texts;
@@ -51,6 +53,7 @@ impl Team {
             tools: IndexMap::new(),
             providers: HashMap::new(),
             tools_in_conditions: Vec::new(),
+            workers: Vec::new(),
             root: root.clone(),
         };
         loader.team(&root)
@@ -83,6 +86,7 @@ struct Loader<'a> {
     tools: IndexMap<String, Option<Arc<Tool>>>,
     providers: HashMap<String, Arc<Provider>>,
     tools_in_conditions: Vec<Mention>,
+    workers: Vec<python::Worker>,
 }
 
 impl Loader<'_> {
@@ -93,7 +97,7 @@ impl Loader<'_> {
         self.vars = self.schema(root.get("vars"));
         let mut checks = self.checks(root);
         let mut start = root.get("start").and_then(|name| self.agent_id(name)).unwrap_or_default();
-        let servers = self.servers();
+        let mut servers = self.servers();
         for (name, (key, node)) in self.declared.tools.clone() {
             let tool = self.owned_by(Owner::Tool(name.clone()), |loader| loader.tool(Some(&key), &node));
             self.tools.insert(name, tool);
@@ -110,6 +114,7 @@ impl Loader<'_> {
             // There is no message to guard, and no answer.
             checks = Checks { before_tool: checks.before_tool, after_tool: checks.after_tool, ..Checks::default() };
         }
+        servers.extend(self.workers());
         self.problems.or(Team {
             agents,
             start,
@@ -127,9 +132,15 @@ impl Loader<'_> {
     fn declare(&mut self, file: &Node) {
         grammar::TEAM.check(file, &mut self.problems);
         let Declared { agents, tools, servers, providers, .. } = &mut self.declared;
-        for (key, section) in [("agents", agents), ("tools", tools), ("mcp_servers", servers), ("providers", providers)]
-        {
-            for (name, node) in file.entries_of(key).iter().filter(|(name, _)| !name.text().starts_with("x-")) {
+        for (keys, section) in [
+            (["agents"].as_slice(), agents),
+            (&["tools"], tools),
+            (&["mcp_servers", "mcpServers"], servers),
+            (&["providers"], providers),
+        ] {
+            for (name, node) in
+                keys.iter().flat_map(|key| file.entries_of(key)).filter(|(name, _)| !name.text().starts_with("x-"))
+            {
                 if let Some((first, _)) = section.get(name.text()) {
                     let message = format!("`{}` is already defined at {}", name.text(), first.span);
                     self.problems.add(&name.span, message, "rename or remove one of the two");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Loader;
 use super::texts::Use;
-use crate::team::built_in::{BUILT_IN, COMPATIBLE};
+use crate::team::built_in_providers::{BUILT_IN, COMPATIBLE};
 use crate::team::{Api, Model, ModelSettings, Owner, Price, Provider, Role, ToolChoice};
 use crate::text;
 use crate::yaml::{Node, Span};
@@ -96,8 +96,6 @@ impl Loader<'_> {
             && built_in.is_some_and(|built_in| {
                 !built_in.base_url.contains(":-") || built_in.base_url.ends_with(&format!(":-{base_url}}}"))
             });
-        let header =
-            |(name, value): &(Node, Node)| (name.text().into(), self.constant(value, Use::Setting(Role::Credential)));
         Provider {
             name: name.into(),
             api: match get("api").map(Node::text) {
@@ -109,7 +107,7 @@ impl Loader<'_> {
             missing_key: key_variable.filter(|_| at_home && api_key.is_none() && get("api_key").is_none()),
             base_url,
             api_key,
-            headers: get("headers").map_or([].as_slice(), Node::entries).iter().map(header).collect(),
+            headers: self.headers(get("headers").map_or(&[], Node::entries)),
             retries: get("retries").and_then(Node::count).unwrap_or(DEFAULT_RETRIES) as usize,
             idle_timeout: get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_IDLE_TIMEOUT),
             quirks: built_in.map_or(COMPATIBLE, |built_in| built_in.quirks),

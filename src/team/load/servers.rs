@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::Loader;
-use super::texts::Sees;
+use super::texts::{Sees, Use};
 use crate::team::{
-    Approval, DEFAULT_TIMEOUT, Mention, Owner, PerTool, Program, Server, ServerId, ServerUse, Template, Transport,
+    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Process, Program, Remote, Role, Server, ServerId,
+    ServerUse, Template, Transport,
 };
 use crate::yaml::Node;
 
@@ -35,6 +36,7 @@ impl Loader<'_> {
             span: name.span.clone(),
             transport: self.transport(name, node),
             only: allow_list(node),
+            resources: node.is_set("resources"),
             timeout: node.get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_TIMEOUT),
             approval: self.per_tool(node.get("needs_approval"), Approval::Always, approval),
             idempotent: self.per_tool(node.get("idempotent"), true, |_, rule| rule.flag().unwrap_or(false)),
@@ -43,16 +45,59 @@ impl Loader<'_> {
     }
 
     fn transport(&mut self, name: &Node, node: &Node) -> Transport {
-        let command = self.one_of(node, name, &["command", "url"]).filter(|(kind, _)| *kind == "command");
-        let words = command.map(|(_, command)| self.command(command, node.items_of("args"), Sees::default()));
-        let process = self.process(node, Program::Command(words.unwrap_or_default()), Sees::default());
-        let Program::Command(words) = &process.program else { return Transport::Stdio(process) };
-        let templates = words.iter().chain(process.env.iter().map(|(_, value)| value)).chain(&process.cwd);
-        if templates.flat_map(Template::names).any(|name| name != "workspace") {
-            let help = "use `bind` to pass a var to its tools, or `${NAME}` to read the environment";
-            self.problems.add(&name.span, "a server is shared between runs, so its settings cannot use `vars`", help);
+        if let Some(old) = node.get("type").filter(|kind| kind.text() == "sse") {
+            let help = "use the server's streamable HTTP address, which often ends in /mcp";
+            self.problems.add(&old.span, "the HTTP+SSE transport of 2024 is not supported", help);
         }
-        Transport::Stdio(process)
+        if let Some((key, _)) = node.entry("disabled").filter(|_| node.is_set("disabled")) {
+            self.problems.add(
+                &key.span,
+                "a server starts whenever an agent has it",
+                "remove it from the agents instead",
+            );
+        }
+        let words = match self.one_of(node, name, &["command", "url"]) {
+            Some(("url", url)) => return Transport::Http(self.remote(node, url)),
+            Some((_, command)) => self.command(command, node.items_of("args"), Sees::default()),
+            None => Vec::new(),
+        };
+        self.refuse(node, ["headers", "oauth"], "command");
+        let surroundings = self.surroundings(node, Sees::default());
+        self.check_shareable(name, words.iter().chain(surroundings.templates()));
+        Transport::Stdio(Process { program: Program::Command(words), surroundings })
+    }
+
+    pub(super) fn check_shareable<'t>(&mut self, at: &Node, settings: impl Iterator<Item = &'t Template>) {
+        if settings.flat_map(Template::names).any(|name| name != "workspace") {
+            let help = "use `bind` to pass a var to its tools, or `${NAME}` to read the environment";
+            self.problems.add(&at.span, "this process is shared between runs, so its settings cannot use `vars`", help);
+        }
+    }
+
+    fn remote(&mut self, node: &Node, url: &Node) -> Remote {
+        self.refuse(node, ["args", "env", "cwd"], "url");
+        let oauth = node.get("oauth").map(|oauth| {
+            let mut setting = |key, role| oauth.get(key).map(|value| self.constant(value, Use::Setting(role)));
+            OAuth {
+                client_id: setting("client_id", Role::Other),
+                client_secret: setting("client_secret", Role::Credential),
+                client_metadata_url: setting("client_metadata_url", Role::Other),
+                scopes: oauth.items_of("scopes").iter().map(|scope| scope.text().into()).collect(),
+                port: oauth.count_of("port").and_then(|port| port.try_into().ok()).unwrap_or(0),
+            }
+        });
+        Remote {
+            url: self.constant(url, Use::Url),
+            headers: self.headers(node.entries_of("headers")),
+            oauth: oauth.unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn headers(&mut self, entries: &[(Node, Node)]) -> Vec<(String, String)> {
+        entries
+            .iter()
+            .map(|(name, value)| (name.text().into(), self.constant(value, Use::Setting(Role::Credential))))
+            .collect()
     }
 
     /// `true`, a list of tools (each of which gets `listed`), or a mapping of tool to value.

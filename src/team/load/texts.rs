@@ -28,6 +28,8 @@ pub(super) enum Use {
     /// A model may read it, so the environment stays out.
     Prose,
     Setting(Role),
+    /// A setting in which values of the run are percent-encoded.
+    Url,
 }
 
 /// A `${NAME}` or `${NAME:-default}`.
@@ -80,7 +82,8 @@ impl Loader<'_> {
         const SYNTAX: &str = "write `${NAME}` or `${NAME:-default}` for the environment, `{{ vars.name }}` \
                               for a value of the run, and `$${` for a literal `${`";
         let (pieces, references) = split(source).map_err(|why| self.problems.add(span, why, SYNTAX)).ok()?;
-        let settings = match (usage, references.first()) {
+        let mut settings: Vec<String> = match (usage, references.first()) {
+            (Use::Url, _) => references.iter().map(|reference| self.look_up(span, reference, Role::Place)).collect(),
             (Use::Setting(role), _) => references.iter().map(|reference| self.look_up(span, reference, role)).collect(),
             (Use::Prose, None) => Vec::new(),
             (Use::Prose, Some(Reference { name, .. })) => {
@@ -91,8 +94,16 @@ impl Loader<'_> {
                 return None;
             }
         };
+        // `${BASE}/orders` is right whether or not the base ends in a slash.
+        for (value, after) in settings.iter_mut().zip(&pieces[1..]).filter(|_| usage == Use::Url) {
+            if after.starts_with('/') && !value.ends_with("//") && value.ends_with('/') {
+                value.pop();
+            }
+        }
         let help = "fix it, or put literal braces between `{% raw %}` and `{% endraw %}`";
-        Template::new(source, &pieces, settings, false).map_err(|why| self.problems.add(span, why, help)).ok()
+        Template::new(source, &pieces, settings, usage == Use::Url)
+            .map_err(|why| self.problems.add(span, why, help))
+            .ok()
     }
 
     fn look_up(&mut self, span: &Span, reference: &Reference, role: Role) -> String {
@@ -119,7 +130,7 @@ impl Loader<'_> {
         fixed.unwrap_or_else(|| {
             let help = match usage {
                 Use::Prose => "move that part into the instructions",
-                Use::Setting(_) => "write `${NAME}` to read the environment",
+                Use::Setting(_) | Use::Url => "write `${NAME}` to read the environment",
             };
             self.problems.add(span, "`{{ }}` has no values here: this is fixed before any run", help);
             source.into()

@@ -7,7 +7,8 @@ use serde_json::{Map, json};
 use super::Loader;
 use super::texts::{self, Sees, Use};
 use crate::team::{
-    Approval, AsTool, DEFAULT_MAX_OUTPUT, OnError, Schema, Signature, Tool, ToolKind, ValueTemplate, grammar, names,
+    Approval, AsTool, BuiltInTool, DEFAULT_MAX_OUTPUT, OnError, Schema, Signature, Tool, ToolKind, ValueTemplate,
+    grammar, names,
 };
 use crate::text;
 use crate::yaml::Node;
@@ -22,6 +23,9 @@ impl Loader<'_> {
         if let Some(tool) = self.tools.get(name) {
             return tool.clone();
         }
+        if let Some((tool, signature)) = BuiltInTool::named(name) {
+            return Some(Tool::new(signature, entry.span.clone(), ToolKind::BuiltIn(tool)).into());
+        }
         let help = if self.agent_ids.contains_key(&names::key(name)) {
             format!("to call that agent as a tool, write `as_tool: {name}`")
         } else if super::hosted::HOSTED.iter().any(|(hosted, _)| *hosted == name) {
@@ -29,7 +33,10 @@ impl Loader<'_> {
         } else if self.declared.servers.contains_key(name) {
             "that is an MCP server: list it under the agent's `mcp_servers`".into()
         } else {
-            text::suggest(name, self.tools.keys())
+            text::suggest(
+                name,
+                self.tools.keys().map(String::as_str).chain(BuiltInTool::names().map(|name| -> &str { name })),
+            )
         };
         self.problems.add(&entry.span, format!("there is no tool `{name}`"), help);
         None
@@ -48,7 +55,11 @@ impl Loader<'_> {
             signature.parameters = self.one_string_argument(node);
         }
         let declared = signature.parameters.clone();
-        let fields = texts::fields(&declared, node.entries_of("bind"));
+        let infers_parameters = kind == "python" && node.entry("parameters").is_none();
+        if kind == "python" && signature.name.is_empty() {
+            signature.name = names::legal(body.text().rsplit(':').next().unwrap_or_default());
+        }
+        let fields = texts::fields(&declared, node.entries_of("bind")).filter(|_| !infers_parameters);
         let sees = Sees { names: &["args"], args: fields.as_deref(), data: false };
         let kind = if kind == "as_tool" {
             ToolKind::Agent(self.as_tool(node, body, &mut signature, sees)?.into())
@@ -75,6 +86,7 @@ impl Loader<'_> {
             signature,
             span: at.span.clone(),
             kind,
+            infers_parameters,
             bind,
             approval: node.get("needs_approval").map(|rule| self.approval(rule, fields.as_deref())).unwrap_or_default(),
             when: self.when(node),

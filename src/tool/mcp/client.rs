@@ -4,35 +4,48 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rmcp::ServiceError;
-use rmcp::model::{CallToolRequestParams, PaginatedRequestParams};
-use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::connection::Connection;
-use super::content;
+use super::connection::{Connection, Dialer};
+use super::handler::{Caller, Handler, Shared};
+use super::requests;
+use super::tokens::Tokens;
 use crate::failure::{Failure, Kind};
-use crate::run::{Job, ListedTool, Listing, Outcome};
+use crate::net::Net;
+use crate::run::{Job, Listing, Outcome, Work};
 use crate::sync::lock;
-use crate::team::{Server, Team};
-
-const MAX_PAGES: usize = 1000;
+use crate::team::{Server, Team, Transport};
+use crate::text;
+use crate::tool::{Attendant, timed_out};
 
 pub(in crate::tool) struct Client {
     team: Arc<Team>,
     server: Arc<Server>,
+    net: Arc<Net>,
+    handler: Handler,
     mark: OnceLock<String>,
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     /// Held while the tools are being listed, so that runs which start together ask once.
     asking: tokio::sync::Mutex<()>,
-    listed: Mutex<Option<(Arc<Connection>, Arc<Listing>)>>,
+    listed: Mutex<Option<Arc<Listing>>>,
     warming: Mutex<Option<JoinHandle<()>>>,
 }
 
+/// A caller's place among those whom the server may ask.
+struct Attending<'a>(&'a Shared, Arc<Caller>);
+
+impl Drop for Attending<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.callers).retain(|caller| !Arc::ptr_eq(caller, &self.1));
+    }
+}
+
 impl Client {
-    pub fn new(team: Arc<Team>, server: Arc<Server>) -> Self {
+    pub fn new(team: Arc<Team>, server: Arc<Server>, net: Arc<Net>) -> Self {
+        let handler = Handler(Shared { name: server.name.clone(), ..Shared::default() }.into());
         let (mark, connection, asking, listed, warming) = Default::default();
-        Self { team, server, mark, connection, asking, listed, warming }
+        Self { team, server, net, handler, mark, connection, asking, listed, warming }
     }
 
     pub fn mark(&self) -> &str {
@@ -52,17 +65,20 @@ impl Client {
         if let Some(connection) = slot.as_ref().filter(|connection| connection.is_alive()) {
             return Ok(connection.clone());
         }
-        let connection = Connection::open(&self.server, &self.team, self.mark()).await;
+        let dialer = Dialer {
+            server: &self.server,
+            definition: &self.team.definition,
+            net: &self.net,
+            mark: self.mark(),
+            handler: &self.handler,
+        };
         let connection =
-            connection.map_err(|why| format!("the MCP server `{}` could not start: {why}", self.server.name))?;
+            Box::pin(dialer.open()).await.map_err(|why| format!("{} could not start: {why}", self.server.noun()))?;
         Ok(slot.insert(connection.into()).clone())
     }
 
     fn current_listing(&self) -> Option<Arc<Listing>> {
-        let listed = lock(&self.listed);
-        let fresh =
-            listed.as_ref().filter(|(connection, _)| !connection.service.service().changed.load(Ordering::Relaxed));
-        fresh.map(|(_, listing)| listing.clone())
+        lock(&self.listed).clone().filter(|_| !self.handler.0.changed.load(Ordering::Relaxed))
     }
 
     pub fn has_changed(&self, known: &Arc<Listing>) -> bool {
@@ -76,41 +92,62 @@ impl Client {
             return Ok(listing);
         }
         let connection = self.connected().await.map_err(|why| Kind::Tool.because(why))?;
-        connection.service.service().changed.store(false, Ordering::Relaxed);
-        let tools = timeout(self.server.timeout, list_tools(&connection)).await;
+        self.handler.0.changed.store(false, Ordering::Relaxed);
+        let tools = timeout(self.server.timeout, requests::list_tools(&connection, &self.server)).await;
+        let tools = tools
+            .map_err(|_| "it timed out".to_owned())
+            .and_then(|tools| tools.map_err(|error| self.explain(&error, &connection)));
         let tools =
-            tools.map_err(|_| "it timed out".to_owned()).and_then(|tools| tools.map_err(|error| error.to_string()));
-        let tools = tools.map_err(|why| {
-            Kind::Tool.because(format!(
-                "the MCP server `{}` did not list its tools: {why}{}",
-                self.server.name,
-                connection.last_words()
-            ))
-        })?;
-        let listing = Arc::new(Listing::new(tools));
-        *lock(&self.listed) = Some((connection, listing.clone()));
-        Ok(listing)
+            tools.map_err(|why| Kind::Tool.because(format!("{} did not list its tools: {why}", self.server.noun())))?;
+        Ok(lock(&self.listed).insert(Listing::new(tools).into()).clone())
     }
 
-    pub async fn call(&self, tool: &str, job: &Job) -> Outcome {
+    /// Calls the tool or function, or gets the prompt, that `name` names.
+    pub async fn request(&self, name: &str, job: &Job, attendant: Arc<dyn Attendant>) -> Outcome {
         let connection = match self.connected().await {
             Ok(connection) => connection,
             Err(why) => return Outcome::Failed(why),
         };
-        let mut request = CallToolRequestParams::new(tool.to_owned());
-        request.arguments = job.input.as_object().cloned();
-        request.meta = serde_json::from_value(json!({super::IDEMPOTENCY_KEY: job.idempotency_key()})).ok();
-        match timeout(self.server.timeout, connection.service.call_tool(request)).await {
-            Ok(Ok(result)) => content::outcome(result),
-            Ok(Err(ServiceError::McpError(error))) => Outcome::Failed(error.message.into_owned()),
-            Ok(Err(error)) => Outcome::Unknown(format!(
-                "the MCP server `{}` did not answer: {error}{}",
-                self.server.name,
-                connection.last_words()
-            )),
-            Err(_) => {
-                Outcome::Unknown(format!("it timed out after {}", humantime::format_duration(self.server.timeout)))
+        let caller = Arc::new(Caller { attendant, dialogue: 0.into(), went_unanswered: false.into() });
+        lock(&self.handler.0.callers).push(caller.clone());
+        let _attending = Attending(&self.handler.0, caller.clone());
+        let request = async {
+            match job.work {
+                Work::Prompt { .. } => requests::prompt(&connection, name, &job.input).await,
+                _ => requests::call(&connection, name, job).await,
             }
+        };
+        let limit = job.timeout(&self.team);
+        match within(limit, &caller, Box::pin(request)).await {
+            Some(Ok(Outcome::Done(mut output))) if caller.went_unanswered.load(Ordering::Relaxed) => {
+                output.text = format!(
+                    "{}\n[The server asked the user a question. Nobody was there, so it was declined.]",
+                    output.text
+                )
+                .into();
+                Outcome::Done(output)
+            }
+            Some(Ok(outcome)) => outcome,
+            Some(Err(ServiceError::McpError(error))) => Outcome::Failed(error.message.into_owned()),
+            Some(Err(error)) => {
+                let why = format!("{} did not answer: {}", self.server.noun(), self.explain(&error, &connection));
+                if error.auth_challenge().is_some() { Outcome::Rejected(why) } else { Outcome::Unknown(why) }
+            }
+            None => {
+                // A Python function cannot be cancelled. Its worker ends once its other calls have.
+                if matches!(self.server.transport, Transport::Python(_)) {
+                    self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
+                }
+                timed_out(limit)
+            }
+        }
+    }
+
+    fn explain(&self, error: &ServiceError, connection: &Connection) -> String {
+        match (&self.server.transport, error.auth_challenge()) {
+            (Transport::Http(remote), Some(challenge)) => Tokens::of(remote)
+                .map_or_else(|why| why, |tokens| tokens.challenged(challenge, &self.server, &self.team.definition)),
+            _ => text::with_causes(error) + &connection.last_words(),
         }
     }
 
@@ -120,27 +157,24 @@ impl Client {
             warming.abort();
             let _ = warming.await;
         }
-        lock(&self.listed).take();
         if let Some(connection) = self.connection.lock().await.take() {
             connection.close().await;
         }
     }
 }
 
-/// Pages by hand, as some servers repeat a cursor for ever.
-async fn list_tools(connection: &Connection) -> Result<Vec<ListedTool>, ServiceError> {
-    let (mut tools, mut cursors) = (indexmap::IndexMap::new(), Vec::new());
-    let mut request = None;
-    while cursors.len() < MAX_PAGES {
-        let page = connection.service.list_tools(request).await?;
-        for tool in page.tools {
-            let (name, schema) = (tool.name.to_string(), tool.schema_as_json_value());
-            let description = tool.description.map(String::from).or(tool.title).unwrap_or_default();
-            tools.entry(name.clone()).or_insert(ListedTool { name, description, schema });
+/// The time that a person takes to answer the server does not count.
+async fn within<T>(
+    limit: std::time::Duration,
+    caller: &Caller,
+    mut request: impl Future<Output = T> + Unpin,
+) -> Option<T> {
+    loop {
+        let before = caller.dialogue.load(Ordering::Relaxed);
+        match timeout(limit, &mut request).await {
+            Ok(answer) => return Some(answer),
+            Err(_) if before % 2 == 0 && caller.dialogue.load(Ordering::Relaxed) == before => return None,
+            Err(_) => {}
         }
-        let Some(cursor) = page.next_cursor.filter(|cursor| !cursors.contains(cursor)) else { break };
-        cursors.push(cursor.clone());
-        request = Some(PaginatedRequestParams::default().with_cursor(Some(cursor)));
     }
-    Ok(tools.into_values().collect())
 }

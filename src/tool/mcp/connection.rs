@@ -1,24 +1,33 @@
 //! Reaching a server, agreeing on a protocol version, and letting go of it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
-};
-use rmcp::{ClientHandler, RoleClient};
+use rmcp::RoleClient;
+use rmcp::model::{ProtocolVersion, SubscriptionFilter};
+use rmcp::service::{ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::auth::AuthClient;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use serde_json::json;
 use tokio::io::AsyncReadExt;
+use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::handler::Handler;
+use super::tokens::Tokens;
+use crate::net::{self, Net};
 use crate::sync::lock;
-use crate::team::{Process, Scope, Server, Team, Transport};
+use crate::team::{Definition, Remote, Scope, Server, Transport};
+use crate::text;
 use crate::tool::capture::Capture;
 use crate::tool::process::{self, STDERR_KEPT, Tree};
+use crate::tool::python;
 
 /// How long a server has to end by itself once its input is closed.
 const GOODBYE: Duration = Duration::from_millis(500);
+const MAX_CALLS_AT_ONCE: usize = 1024;
 
 pub(super) struct Connection {
     pub service: RunningService<RoleClient, Handler>,
@@ -26,29 +35,14 @@ pub(super) struct Connection {
     stderr: Stderr,
 }
 
-/// What the server may ask of us, or tell us.
-#[derive(Default)]
-pub(super) struct Handler {
-    /// Its tools are no longer those that it listed.
-    pub changed: AtomicBool,
-}
-
-impl ClientHandler for Handler {
-    fn get_info(&self) -> ClientConfig {
-        let us = Implementation::new("crumb-agents", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(ClientCapabilities::default(), us)
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.changed.store(true, Ordering::Relaxed);
-    }
-}
-
 #[derive(Clone)]
 struct Stderr(Arc<Mutex<Capture>>);
 
 impl Stderr {
+    fn new() -> Self {
+        Self(Arc::new(Capture::end(STDERR_KEPT).into()))
+    }
+
     fn last_words(&self) -> String {
         let text = lock(&self.0).text();
         if text.trim().is_empty() { String::new() } else { format!("\nThe end of its stderr:\n{text}") }
@@ -61,37 +55,57 @@ enum Refused {
     Other(String),
 }
 
-impl Connection {
-    pub async fn open(server: &Server, team: &Team, mark: &str) -> Result<Self, String> {
-        let Transport::Stdio(process) = &server.transport;
-        // Old servers ignore the newer probe or die of it, while new ones refuse the old handshake
-        // at once if they refuse it at all. So over stdio the old one goes first, and nobody waits.
+/// All that it takes to open a connection, again and again.
+pub(super) struct Dialer<'a> {
+    pub server: &'a Server,
+    pub definition: &'a Definition,
+    pub net: &'a Net,
+    pub mark: &'a str,
+    pub handler: &'a Handler,
+}
+
+impl Dialer<'_> {
+    pub async fn open(&self) -> Result<Connection, String> {
+        let scope = Scope::default().with("workspace", &self.definition.workspace);
+        let connection = match &self.server.transport {
+            Transport::Stdio(program) => {
+                self.start(&|| process::command(program, &scope, &json!({}), self.definition)).await?
+            }
+            Transport::Python(file) => self.start(&|| python::worker(file, &scope, self.definition)).await?,
+            Transport::Http(remote) => {
+                timeout(self.server.timeout, self.dial(remote)).await.map_err(|_| self.silence())??
+            }
+        };
+        // The runner keeps the listing itself, and a resource must be read afresh.
+        connection.service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        self.listen_for_changes(&connection).await;
+        Ok(connection)
+    }
+
+    fn silence(&self) -> String {
+        format!("it did not answer within {}", humantime::format_duration(self.server.timeout))
+    }
+
+    /// Old servers ignore the newer probe or die of it, while new ones refuse the old handshake at once
+    /// if they refuse it at all. So over stdio the old one goes first, and nobody waits.
+    async fn start(&self, command: &(dyn Fn() -> Result<Command, String> + Sync)) -> Result<Connection, String> {
         let stateless = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-        let spawn = |mode| Self::spawn(process, server, team, mark, mode);
-        match spawn(ClientLifecycleMode::Initialize).await {
+        match self.spawn(command()?, ClientLifecycleMode::Initialize).await {
             Ok(connection) => Ok(connection),
             Err(Refused::Other(why)) => Err(why),
-            Err(Refused::Handshake(why)) => spawn(stateless).await.map_err(|_| why),
+            Err(Refused::Handshake(why)) => self.spawn(command()?, stateless).await.map_err(|_| why),
         }
     }
 
-    async fn spawn(
-        process: &Process,
-        server: &Server,
-        team: &Team,
-        mark: &str,
-        mode: ClientLifecycleMode,
-    ) -> Result<Self, Refused> {
-        let scope = Scope::default().with("workspace", &team.definition.workspace);
-        let command = process::command(process, &scope, &serde_json::Value::Null, &team.definition);
-        let mut tree = command.and_then(|command| Tree::spawn(command, mark)).map_err(Refused::Other)?;
+    async fn spawn(&self, command: Command, mode: ClientLifecycleMode) -> Result<Connection, Refused> {
+        let mut tree = Tree::spawn(command, self.mark).map_err(Refused::Other)?;
         let child = &mut tree.child;
         let (Some(input), Some(output), Some(mut errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(Refused::Other("its pipes could not be opened".into()));
         };
-        let stderr = Stderr(Arc::new(Capture::end(STDERR_KEPT).into()));
+        let stderr = Stderr::new();
         let kept = stderr.clone();
         let reading = tokio::spawn(async move {
             let mut buffer = vec![0; 4096];
@@ -99,8 +113,10 @@ impl Connection {
                 lock(&kept.0).push(&buffer[..count]);
             }
         });
-        let why = match timeout(server.timeout, Handler::default().serve_with_lifecycle((output, input), mode)).await {
-            Ok(Ok(service)) => return Ok(Self { service, child: Some(tree).into(), stderr }),
+        let why = match timeout(self.server.timeout, self.handler.clone().serve_with_lifecycle((output, input), mode))
+            .await
+        {
+            Ok(Ok(service)) => return Ok(Connection { service, child: Some(tree).into(), stderr }),
             Ok(Err(error @ ClientInitializeError::JsonRpcError(_))) => {
                 return Err(Refused::Handshake(error.to_string()));
             }
@@ -108,14 +124,71 @@ impl Connection {
                 Ok(Ok(status)) => format!("it ended with {status}"),
                 _ => error.to_string(),
             },
-            Err(_) => format!("it did not answer within {}", humantime::format_duration(server.timeout)),
+            Err(_) => self.silence(),
         };
         Err(Refused::Other(why + &stderr.last_words()))
     }
 
+    async fn dial(&self, remote: &Remote) -> Result<Connection, String> {
+        let url = net::url(&remote.url)?;
+        let (client, tokens) = (self.net.client(&url)?.clone(), Tokens::of(remote)?);
+        let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+        config.max_concurrent_requests = MAX_CALLS_AT_ONCE;
+        config.custom_headers =
+            net::headers(&remote.headers)?.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+        let (handler, legacy_version) = (self.handler.clone(), Some(ProtocolVersion::LATEST_WITH_INITIALIZE));
+        let mode =
+            ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version };
+        let service = match tokens.manager(remote).await? {
+            Some(manager) => {
+                handler
+                    .serve_with_lifecycle(
+                        StreamableHttpClientTransport::with_client(AuthClient::new(client, manager), config),
+                        mode,
+                    )
+                    .await
+            }
+            None => {
+                handler.serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), mode).await
+            }
+        };
+        let service = service.map_err(|error| match error.auth_challenge() {
+            Some(challenge) => tokens.challenged(challenge, self.server, self.definition),
+            None => text::with_causes(&error).replace(url.as_str(), &net::shown(&url)),
+        })?;
+        Ok(Connection { service, child: None.into(), stderr: Stderr::new() })
+    }
+
+    /// A stateless server tells only those who ask.
+    async fn listen_for_changes(&self, connection: &Connection) {
+        let info = json!(connection.service.peer_info().as_deref());
+        if info["protocolVersion"] != ProtocolVersion::V_2026_07_28.as_str()
+            || info["capabilities"]["tools"]["listChanged"] != true
+        {
+            return;
+        }
+        let (peer, shared) = (connection.service.peer().clone(), self.handler.0.clone());
+        let (subscribed, confirmation) = tokio::sync::oneshot::channel();
+        tokio::spawn(async move {
+            let mut changes = peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await.ok()?;
+            let _ = subscribed.send(());
+            while changes.next().await.ok()?.is_some() {
+                shared.changed.store(true, Ordering::Relaxed);
+            }
+            Some(())
+        });
+        let _ = timeout(GOODBYE, confirmation).await;
+    }
+}
+
+impl Connection {
     pub fn is_alive(&self) -> bool {
         let has_ended = lock(&self.child).as_mut().is_some_and(|tree| matches!(tree.child.try_wait(), Ok(Some(_))));
         !has_ended && !self.service.is_transport_closed()
+    }
+
+    pub fn offers(&self, capability: &str) -> bool {
+        !json!(self.service.peer_info().as_deref())["capabilities"][capability].is_null()
     }
 
     pub fn last_words(&self) -> String {
@@ -128,10 +201,8 @@ impl Connection {
         if let Ok(connection) = Arc::try_unwrap(self) {
             let _ = timeout(GOODBYE, connection.service.cancel()).await;
         }
-        if let Some(mut tree) = tree
-            && timeout(GOODBYE, tree.child.wait()).await.is_ok()
-        {
-            tree.kill_group();
+        if let Some(mut tree) = tree {
+            let _ = timeout(GOODBYE, tree.child.wait()).await;
         }
     }
 }

@@ -3,8 +3,13 @@
 mod client;
 mod connection;
 mod content;
+mod handler;
+mod login;
+mod requests;
+mod tokens;
 
 pub(super) use client::Client;
+pub use login::{login, logout};
 
 /// Where a call's `_meta` carries its idempotency key.
 pub const IDEMPOTENCY_KEY: &str = "crumb-agents/idempotency-key";

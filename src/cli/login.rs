@@ -1,0 +1,59 @@
+//! `login`: OAuth for an MCP server.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use clap::Args;
+
+use super::exit::Exit;
+use crate::failure::{Failure, Kind};
+use crate::render::output;
+use crate::team::{Options, Team, Transport};
+use crate::text;
+use crate::tool::mcp;
+
+/// Sign in to one of a team's MCP servers
+#[derive(Args)]
+#[command(after_help = "Example:\n  crumb-agents login triage.yaml tickets")]
+pub(super) struct Login {
+    /// The team file
+    team: PathBuf,
+    /// The server, if the team has several with a `url`
+    server: Option<String>,
+    /// Forget the server's tokens instead
+    #[arg(long)]
+    logout: bool,
+}
+
+impl Login {
+    pub async fn execute(self) -> Result<Exit, Failure> {
+        let team = Team::load(&self.team, Options::default())?;
+        let remotes = team.servers.iter().filter_map(|server| {
+            if let Transport::Http(remote) = &server.transport { Some((&server.name, remote)) } else { None }
+        });
+        let chosen: Vec<_> =
+            remotes.clone().filter(|(name, _)| self.server.as_ref().is_none_or(|wanted| wanted == *name)).collect();
+        let [(name, remote)] = chosen[..] else {
+            let help = text::suggest(self.server.as_deref().unwrap_or(""), remotes.map(|(name, _)| name));
+            return Err(Kind::Usage.because(format!("name one MCP server that has a `url`; {help}")));
+        };
+        let done = if self.logout {
+            mcp::logout(remote).map(|()| "out of")
+        } else {
+            mcp::login(remote, open_browser).await.map(|()| "in to")
+        };
+        let done = done.map_err(|why| Kind::Tool.because(format!("cannot sign in to `{name}`: {why}")))?;
+        output::note(&text::printable(&format!("Signed {done} `{name}`.")));
+        Ok(Exit::Completed)
+    }
+}
+
+fn open_browser(url: &str) {
+    output::note(&format!("Open this address to sign in:\n{}", text::printable(url)));
+    let browser =
+        std::env::var("BROWSER").ok().or_else(|| std::io::stderr().is_terminal().then(|| crate::os::OPENER.into()));
+    if let Some(browser) = browser.filter(|_| crate::net::url(url).is_ok()) {
+        let _ = Command::new(browser).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    }
+}
