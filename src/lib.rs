@@ -6,8 +6,10 @@
 // Front ends: they start runs and consume events.
 pub mod batch;
 pub mod chat;
+pub mod check;
 pub mod cli;
 pub mod serve;
+pub mod testing;
 
 // Events, as a terminal or JSON shows them.
 pub mod render;

@@ -44,6 +44,7 @@ pub async fn chat(runner: Arc<Runner>, mut settings: Settings, what_next: &dyn F
         let request = Request {
             message: line.into(),
             id: None,
+            rehearsal: None,
             session: session.clone(),
             agent: agent.take(),
             vars: vars.clone(),

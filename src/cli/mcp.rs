@@ -24,7 +24,7 @@ pub(super) struct Mcp {
 impl Mcp {
     pub async fn execute(self) -> Result<Exit, Failure> {
         let runner = Runner::load(&self.team.team, Options { direct_calls: true, ..self.team.options() }, None)?;
-        if runner.team.agents.len() > 1 && !self.tools {
+        if runner.team.agents.len() > 2 && !self.tools {
             return Err(Kind::Usage.because("this version serves a file's tools, not its agents; add --tools"));
         }
         runner.vars(self.team.vars(), None)?;

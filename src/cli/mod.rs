@@ -1,6 +1,7 @@
 //! The command line: one file for each family of commands.
 
 mod batch;
+mod check;
 mod decide;
 mod exit;
 mod login;
@@ -9,6 +10,7 @@ mod options;
 mod present;
 mod records;
 mod run;
+mod test;
 mod trace;
 
 use std::process::ExitCode;
@@ -36,6 +38,8 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Chat(run::Chat),
+    Check(check::Check),
+    Test(test::Test),
     Batch(batch::Batch),
     Approvals(records::Approvals),
     Approve(decide::Approve),
@@ -46,6 +50,7 @@ enum Command {
     Sessions(records::Sessions),
     Mcp(mcp::Mcp),
     Login(login::Login),
+    Schema(check::Schema),
 }
 
 impl Command {
@@ -62,6 +67,9 @@ impl Command {
             Self::Trace(command) => command.execute(store).await,
             Self::Sessions(command) => command.execute(store).await,
             Self::Login(command) => command.execute().await,
+            Self::Check(command) => command.execute().await,
+            Self::Schema(command) => command.execute(),
+            Self::Test(command) => command.execute(store).await,
             Self::Mcp(command) => command.execute().await,
         }
     }
@@ -73,7 +81,7 @@ pub fn main() -> ExitCode {
         Err(error) => return refuse_usage(&error),
     };
     // One conversation is done before more threads would have started.
-    let mut runtime = if matches!(cli.command, Command::Batch(_)) {
+    let mut runtime = if matches!(cli.command, Command::Batch(_) | Command::Test(_)) {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()

@@ -38,7 +38,9 @@ pub fn step_line(step: &Step, width: usize) -> String {
             (plain, "model".into(), model.clone(), format!("{} tokens, {}", usage_line(usage), time()))
         }
         Detail::Fault { error, .. } => (BAD, "model failed".into(), error.clone(), time()),
-        Detail::Handoff { to } => (GOOD, format!("handoff → {to}"), String::new(), String::new()),
+        Detail::Handoff { to, args, .. } => {
+            (GOOD, format!("handoff → {to}"), args.to_string().trim_start_matches("{}").into(), String::new())
+        }
         Detail::Tool { name, args, result: None, .. } => {
             (ACCENT, format!("tool {name}"), format!("{args} …"), String::new())
         }

@@ -162,6 +162,24 @@ pub struct Start {
     pub limits: Limits,
     /// A hash of each environment variable that says where a call goes.
     pub places: BTreeMap<String, String>,
+    /// Set for a test, which is never stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Arc<Rehearsal>>,
+}
+
+/// What a test puts in the place of tools.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rehearsal {
+    /// A result or an error, by the tool's name.
+    pub mocks: BTreeMap<String, Result<String, String>>,
+    /// Whether a tool that is behind an approval may run with no mock.
+    pub real: bool,
+}
+
+impl Start {
+    pub fn mocked(&self) -> impl Iterator<Item = &String> {
+        self.rehearsal.iter().flat_map(|rehearsal| rehearsal.mocks.keys())
+    }
 }
 
 /// A call that waits for a person.

@@ -16,7 +16,7 @@ pub use event::*;
 pub use id::Id;
 pub use listing::{LIST_RESOURCES, ListedTool, Listing, READ_RESOURCE};
 pub use message::*;
-pub use plan::{Ask, Brief, Effect, Job, Offer, Plan, Target, Work, notifications, plan};
+pub use plan::{Ask, Brief, Effect, Job, Offer, Plan, Target, Work, notifications, offered, plan};
 pub use reply::*;
 pub use report::*;
 pub use state::{Frame, State};

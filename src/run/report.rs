@@ -95,6 +95,8 @@ pub enum Detail {
     },
     Handoff {
         to: String,
+        name: String,
+        args: Arc<Value>,
     },
     Tool {
         name: String,

@@ -8,18 +8,22 @@ use super::Runner;
 use crate::failure::{Failure, Kind};
 use crate::model::Models;
 use crate::run::UserMessage;
-use crate::team::{Agent, Leniency, Reach};
+use crate::team::{Agent, Leniency, Owner, Reach, ServerId, Variable};
 use crate::text;
 use crate::yaml::Problems;
 
-pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
+fn check_set<'a>(variables: impl Iterator<Item = &'a Variable>) -> Result<(), Failure> {
     let mut problems = Problems::default();
-    for variable in reach.variables().filter(|variable| variable.value.is_none() && !variable.has_default) {
+    for variable in variables.filter(|variable| variable.value.is_none() && !variable.has_default) {
         let name = &variable.name;
         let help = format!("export it, put it in a .env file beside the team, or give a default: `${{{name}:-value}}`");
         problems.add(&variable.span, format!("the environment variable {name} is not set"), help);
     }
-    problems.or(())?;
+    problems.or(())
+}
+
+pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
+    check_set(reach.variables())?;
     let mut checked = HashSet::new();
     for model in reach.models().filter(|model| checked.insert(&model.provider.name)) {
         let provider = &model.provider;
@@ -62,6 +66,11 @@ pub(super) fn places(reach: &Reach, run: &str) -> BTreeMap<String, String> {
 }
 
 impl Runner {
+    /// Whether a server has the variables that it needs.
+    pub fn check_server(&self, server: ServerId) -> Result<(), Failure> {
+        check_set(self.team.variables.iter().filter(|variable| variable.owner == Owner::Server(server)))
+    }
+
     /// The vars of a run: those `given`, with those that its session has `kept`.
     pub fn vars(&self, given: Map<String, Value>, kept: Option<&Value>) -> Result<Value, Failure> {
         let schema = &self.team.vars;

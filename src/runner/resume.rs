@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
-use super::{Live, Run, Runner, preflight};
+use super::{Live, Run, Runner, World, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Decision, Event, State};
+use crate::run::{Decision, Event, State, Status};
 use crate::store::{Claim, Filter, Store, Summary};
 use crate::team::{Definition, Limits};
 use crate::text;
@@ -60,11 +60,21 @@ impl Paused {
     }
 }
 
+impl Runner {
+    /// Continues a run that no store keeps.
+    pub fn resume_in(self: &Arc<Self>, world: Box<dyn World>, state: State, limits: Limits) -> Result<Run, Failure> {
+        if state.status() != Status::Paused {
+            return Err(Kind::Usage.because("there is no pause to continue; give the turn a `user` message"));
+        }
+        Run::new(self.clone(), world, state, Journal::default()).resumed(limits)
+    }
+}
+
 impl Run {
     /// Refuses, and changes nothing, if the environment would send the run's calls elsewhere.
     pub(super) fn resumed(mut self, limits: Limits) -> Result<Self, Failure> {
         let (start, team) = (&self.state.start, &self.runner.team);
-        let reach = team.reach(team.find(&start.agent)?, self.world.uses_providers());
+        let reach = team.reach(team.find(&start.agent)?, self.world.uses_providers()).without_tools(start.mocked());
         let places = preflight::places(&reach, &start.run);
         let changed: Vec<_> =
             start.places.iter().filter(|(name, then)| places.get(*name) != Some(then)).map(|(name, _)| name).collect();

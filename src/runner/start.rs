@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::journal::Journal;
 use super::{Live, Run, Runner, World, now, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Event, Start, State, Status, UserMessage};
+use crate::run::{Event, Rehearsal, Start, State, Status, UserMessage};
 use crate::store::{self, Filter};
 use crate::team::{AgentId, Limits};
 use crate::text;
@@ -23,6 +23,7 @@ pub struct Request {
     pub agent: Option<String>,
     pub vars: Map<String, Value>,
     pub limits: Limits,
+    pub rehearsal: Option<Arc<Rehearsal>>,
     /// The state that the previous run left. It carries a conversation that has no session,
     /// and saves reading one that has.
     pub earlier: Option<State>,
@@ -41,7 +42,7 @@ impl Runner {
     }
 
     pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
-        let Request { message, id, session, agent, vars, limits, earlier } = request;
+        let Request { message, id, session, agent, vars, limits, rehearsal, earlier } = request;
         if message.text.trim().is_empty() && message.attachments.is_empty() {
             return Err(Kind::Usage.because("the message is empty"));
         }
@@ -55,7 +56,10 @@ impl Runner {
             id = new_run_id(&run.state.start.run);
         }
         let agent = self.listener(agent.as_deref(), &run.state)?;
-        let reach = self.team.reach(agent, run.world.uses_providers());
+        let reach = self
+            .team
+            .reach(agent, run.world.uses_providers())
+            .without_tools(rehearsal.iter().flat_map(|it| it.mocks.keys()));
         if run.world.is_real() {
             preflight::check(&reach)?;
         }
@@ -72,6 +76,7 @@ impl Runner {
             run: id,
             session,
             limits,
+            rehearsal,
         };
         run.close_if_abandoned().await?;
         run.servers = reach.servers().map(|server| server.id).collect();

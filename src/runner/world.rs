@@ -52,7 +52,7 @@ impl World for Live {
             let team = self.runner.team.clone();
             return Box::pin(async move {
                 let mut reply = reply.await?;
-                super::attach::save_images(&mut reply, &team.definition.workspace);
+                super::attach::save_images(&mut reply, &team.workspace);
                 Ok(reply)
             });
         };

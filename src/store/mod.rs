@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use self::sqlite::{Keeping, Sqlite};
 use crate::failure::{Failure, Kind};
 use crate::os;
-use crate::run::{Entry, Pending, Status};
+use crate::run::{Entry, Event, Pending, Status};
 
 /// The version of the tables and of the events in them.
 pub const FORMAT: i64 = 1;
@@ -135,6 +135,14 @@ impl dyn Store + '_ {
             call
         };
         Ok(calls.map(described).collect())
+    }
+
+    /// The run's journal, after those of the runs before it in its session.
+    pub async fn entries_through(&self, run: &Summary) -> Stored<Vec<Entry>> {
+        let mut entries = self.entries(run.chain()).await?;
+        let is_later = |entry: &Entry| matches!(&entry.1, Event::Started(start) if start.run > run.run);
+        entries.truncate(entries.iter().position(is_later).unwrap_or(entries.len()));
+        Ok(entries)
     }
 
     pub async fn run(&self, id: &str) -> Stored<Summary> {

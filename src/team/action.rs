@@ -9,6 +9,8 @@ use crate::yaml::Span;
 pub struct Action {
     pub kind: ActionKind,
     pub span: Span,
+    /// Its keys as the file has them, with its `data`. A recording is stale once these change.
+    pub written: serde_json::Value,
     /// The table that its templates see as `data`.
     pub data: Option<minijinja::Value>,
     pub timeout: Duration,

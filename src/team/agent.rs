@@ -19,6 +19,8 @@ pub struct Agent {
     pub instructions: Option<Instructions>,
     /// The first that answers is used. Never empty.
     pub models: Vec<Arc<Model>>,
+    /// `model` and `model_settings` as the files have them, which is the same on every machine.
+    pub written_model: serde_json::Value,
     pub settings: ModelSettings,
     pub tools: Vec<Arc<Tool>>,
     pub servers: Vec<ServerUse>,

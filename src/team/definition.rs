@@ -38,7 +38,9 @@ pub struct Options {
     pub script: Option<PathBuf>,
     /// Skips the `.env` file.
     pub no_env: bool,
-    /// Starts with a stand-in agent that has every tool, for calls that come with no model.
+    /// Replaces the team's workspace.
+    pub workspace: Option<PathBuf>,
+    /// Starts with a stand-in agent that has every tool, for calls that come with no model, and adds a judge.
     #[serde(skip)]
     pub direct_calls: bool,
 }
@@ -48,6 +50,7 @@ pub struct Definition {
     /// The team file, as an absolute path with no links in it.
     pub path: PathBuf,
     pub options: Options,
+    /// The workspace, unless the team or the options name one.
     pub workspace: PathBuf,
     /// Kept so that an approver's `PATH` never decides which program runs.
     pub child_environment: BTreeMap<String, String>,
@@ -58,6 +61,7 @@ impl Definition {
     pub fn new(path: &Path, mut options: Options) -> Result<Self, Failure> {
         let locate = |path: &Path| path.canonicalize().map_err(|error| unreadable(path, &error));
         options.script = options.script.as_deref().map(locate).transpose()?;
+        options.workspace = options.workspace.as_deref().map(locate).transpose()?;
         let inherited = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
         Ok(Self {
             path: locate(path)?,
@@ -81,8 +85,8 @@ impl Definition {
         self.read(path).map_err(|error| unreadable(path, &error))
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.files.keys().map(PathBuf::as_path)
+    pub fn files(&self) -> impl Iterator<Item = (&Path, &str)> {
+        self.files.iter().map(|(path, text)| (path.as_path(), text.as_str()))
     }
 }
 

@@ -22,6 +22,7 @@ pub static TEAM: Shape = Of(&Record {
             Key("start", Text, "The agent that hears the first message."),
             Key("vars", FIELDS, "Values that each run is given, with --var."),
             Key("limits", Of(&LIMITS), "How far a run may go."),
+            Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
             Key("prices", Named(&Of(&PRICE)), "What each model costs."),
             Key("permissions", NotBuilt, ""),
             Key("workspace", NotBuilt, ""),
@@ -67,6 +68,11 @@ static PROVIDER: Record = Record {
         Key("retries", Count, "How often a passing fault is retried. Default 2."),
         Key("timeout", Duration, "How long the server may stay silent. Default 5m."),
     ]],
+};
+
+static CHECK: Record = Record {
+    noun: "the check settings",
+    keys: &[&[Key("allow", List(&Text), "Intended warnings, as `rule` or `rule(subject)`.")]],
 };
 
 static PRICE: Record = Record {

@@ -29,7 +29,7 @@ pub use built_in_tools::BuiltInTool;
 pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
-pub use load::pattern;
+pub use load::{JUDGE, pattern};
 pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
@@ -50,6 +50,10 @@ pub struct Team {
     pub vars: Schema,
     pub limits: Limits,
     pub checks: Checks,
+    /// The folder that the team works in.
+    pub workspace: std::path::PathBuf,
+    /// The entries of `check.allow`.
+    pub allowed_warnings: Vec<Mention>,
     /// Every use of an environment variable.
     pub variables: Vec<Variable>,
     /// What it was loaded from, to load the same team again later.

@@ -72,6 +72,14 @@ fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
 }
 
 impl<'a> Reach<'a> {
+    /// A tool that is mocked needs none of its variables.
+    pub fn without_tools<'n>(mut self, names: impl Iterator<Item = &'n String>) -> Self {
+        for name in names {
+            self.owners.remove(&Owner::Tool(name.clone()));
+        }
+        self
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &'a Variable> {
         self.team.variables.iter().filter(|variable| self.owners.contains(&variable.owner))
     }

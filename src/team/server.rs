@@ -14,6 +14,8 @@ pub struct Server {
     pub id: ServerId,
     pub name: String,
     pub span: Span,
+    /// How it is reached, as the file has it. Null for a Python worker.
+    pub written: serde_json::Value,
     pub transport: Transport,
     pub only: Option<Vec<Mention>>,
     pub timeout: Duration,

@@ -65,6 +65,11 @@ impl Scope {
         self.with_value(name, Some(&Serde(value).into()))
     }
 
+    /// Adds each field of an object under its own name.
+    pub fn with_fields(self, object: &Value) -> Self {
+        object.as_object().into_iter().flatten().fold(self, |scope, (name, value)| scope.with(name, value))
+    }
+
     pub fn with_value(mut self, name: &str, value: Option<&minijinja::Value>) -> Self {
         self.0.extend(value.map(|value| (name.into(), value.clone())));
         self

@@ -97,6 +97,7 @@ pub enum ToolKind {
 /// A tool that the provider runs inside a request.
 pub struct Hosted {
     pub kind: String,
+    pub written: Value,
     pub options: serde_json::Map<String, Value>,
 }
 

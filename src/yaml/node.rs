@@ -71,7 +71,7 @@ impl Node {
         matches!(self.form, Form::Scalar { .. })
     }
 
-    fn plain(&self) -> Option<&str> {
+    pub(super) fn plain(&self) -> Option<&str> {
         match &self.form {
             Form::Scalar { text, plain: true } => Some(text),
             _ => None,

@@ -127,7 +127,7 @@ impl Builder<'_> {
         let (pairs, _) = children.as_chunks();
         let mut seen = HashSet::new();
         let mut entries = Vec::with_capacity(pairs.len());
-        for [key, value] in pairs.iter().filter(|[key, _]| key.text() != "<<") {
+        for [key, value] in pairs.iter().filter(|[key, _]| key.plain() != Some("<<")) {
             if !key.is_scalar() {
                 self.problems.add(&key.span, "a key must be a name", "quote it");
             } else if seen.insert(key.text()) {
@@ -136,7 +136,7 @@ impl Builder<'_> {
                 self.problems.add(&key.span, format!("`{}` is repeated", key.text()), "keep one of the two");
             }
         }
-        for merged in pairs.iter().filter(|[key, _]| key.text() == "<<").flat_map(|[_, value]| value.items()) {
+        for merged in pairs.iter().filter(|[key, _]| key.plain() == Some("<<")).flat_map(|[_, value]| value.items()) {
             if !merged.is_map() {
                 self.problems.add(&merged.span, "`<<` merges mappings", "give it the alias of one");
             }

@@ -41,3 +41,41 @@ fn the_ci_example_routes_all_four_messages() {
     assert!(output.status.success(), "{output:?}");
     assert_eq!(String::from_utf8_lossy(&output.stdout).matches("ok: ").count(), 4);
 }
+
+#[test]
+fn every_team_has_tests_that_pass_and_is_free_of_warnings() {
+    let project = Project::new("");
+    project.cli(&["test", &repository("agents")]).ok();
+    for file in std::fs::read_dir(repository("agents")).unwrap().flatten() {
+        let path = file.path().display().to_string();
+        if let Some(stem) =
+            path.strip_suffix(".yaml").filter(|stem| !stem.ends_with(".test") && !stem.ends_with(".script"))
+        {
+            project.cli(&["check", &path, "--strict", "--connect"]).ok();
+            assert!(stem.ends_with("menu") || std::path::Path::new(&format!("{stem}.test.yaml")).exists(), "{path}");
+        }
+    }
+}
+
+/// A block is a team, unless it is marked as a script or a test of the shipped triage team.
+#[test]
+fn every_yaml_block_in_the_docs_loads() {
+    let pages = std::fs::read_dir(repository("docs"))
+        .unwrap()
+        .flatten()
+        .map(|page| page.path())
+        .chain([repository("README.md").into()]);
+    for page in pages.filter(|page| page.extension().is_some_and(|it| it == "md")) {
+        for block in std::fs::read_to_string(page).unwrap().split("```yaml").skip(1) {
+            let (kind, yaml) = block.split("```").next().unwrap().split_once('\n').unwrap();
+            let project = Project::new("").copy_in(repository("agents").as_ref()).file("shop.py", "");
+            project.write("block.yaml", yaml);
+            let ran = match kind.trim() {
+                "script" => project.cli(&["run", "triage.yaml", "cracked", "--script", "block.yaml"]),
+                "test" => project.cli(&["test", "block.yaml", "--filter", "none of them"]),
+                _ => project.cli(&["check", "block.yaml"]),
+            };
+            assert!(ran.code != 2 || ran.stderr.contains("no case was found"), "{yaml}\n{}", ran.stderr);
+        }
+    }
+}

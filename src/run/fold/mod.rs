@@ -7,7 +7,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::state::{Attempt, CallRecord};
-use super::{Detail, Entry, Event, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
+use super::{Detail, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
 
 impl State {
     /// Folds one entry in. Gives the steps that it began or finished.
@@ -74,7 +74,14 @@ impl State {
             Event::Finished { id, outcome } => self.attempts.get_mut(&id)?.outcome = Some(outcome),
             Event::Returned { id, index, output } => return self.returned(id, index, output),
             Event::HandedOff { frame: id, to, view } => {
-                let step = self.add_step(id.clone(), 0, Detail::Handoff { to: to.clone() });
+                let said = &self.frames.get(&id)?.turn.as_ref()?.message;
+                let (call, _) = said.results().find(|(_, output)| output.fate == Fate::Transferred)?;
+                let detail = Detail::Handoff {
+                    to: to.clone(),
+                    name: call.name.clone(),
+                    args: call.args().unwrap_or(serde_json::json!({})).into(),
+                };
+                let step = self.add_step(id.clone(), 0, detail);
                 let frame = self.frames.get_mut(&id)?;
                 frame.turn = None;
                 frame.format_corrections = 0;

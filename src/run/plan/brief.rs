@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::work::{Repeat, into_result};
 use super::{Effect, Flow, Halt, Here, Planner, Work};
+use crate::failure::Failure;
 use crate::run::listing::is_allowed;
-use crate::run::{Fate, Id, Listing};
+use crate::run::{Fate, Id, Listing, State};
 use crate::team::{
-    Agent, Condition, Handoff, Hosted, Instructions, Schema, ServerId, ServerUse, Signature, Tool, ToolChoice,
+    Agent, Condition, Handoff, Hosted, Instructions, Schema, ServerId, ServerUse, Signature, Team, Tool, ToolChoice,
     ToolKind, names,
 };
 use crate::text;
@@ -241,6 +242,20 @@ impl<'a> Planner<'a> {
                 format!("`{}` matches no tool", pattern.name),
                 text::suggest(&pattern.name, &known),
             );
+        }
+    }
+}
+
+/// All that `agent` could be offered, as far as `state` knows its servers.
+pub fn offered<'a>(team: &'a Team, state: &'a State, agent: &'a Agent) -> Result<Vec<Offer<'a>>, Failure> {
+    let mut planner = Planner::new(team, state);
+    match planner.offers(agent, &[]).and_then(|offers| planner.check_named_tools_exist(agent, &offers).map(|()| offers))
+    {
+        Ok(offers) => Ok(offers),
+        Err(Halt::Fail(failure) | Halt::Abort(failure)) => Err(failure),
+        Err(Halt::Wait) => {
+            let tools = agent.tools.iter().map(|tool| Target::Tool(planner.completed(tool).unwrap_or(tool)));
+            Ok(tools.chain(agent.handoffs.iter().map(Target::Handoff)).map(Offer::of).collect())
         }
     }
 }

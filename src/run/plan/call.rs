@@ -11,7 +11,7 @@ use super::{Flow, Halt, Here, Planner, Work};
 use crate::failure::Kind;
 use crate::run::state::Turn;
 use crate::run::{Call, Ending, Event, Fate, Id, Output};
-use crate::team::{BuiltInTool, OnError, Tool, ToolKind};
+use crate::team::{Approval, BuiltInTool, OnError, Tool, ToolKind};
 use crate::text;
 
 pub(super) struct ToolCall<'a> {
@@ -58,7 +58,10 @@ impl<'a> Planner<'a> {
         {
             return Ok(Output::new(Fate::Refused, rejection));
         }
-        let mut output = self.execute(call, subject)?;
+        let mut output = match self.mock(call, record.gate.is_some())? {
+            Some(output) => output,
+            None => self.execute(call, subject)?,
+        };
         if output.fate.is_error() {
             output = self.tell_of_error(call, &record.args, output.fate, &output.text);
         }
@@ -67,6 +70,19 @@ impl<'a> Planner<'a> {
             output.text = text::keep_ends(output.text.to_string(), call.tool.max_output).into();
         }
         self.withhold_blocked_answer(call, output)
+    }
+
+    /// In a test, a tool that is behind an approval runs only if the case insists.
+    fn mock(&self, call: &ToolCall, was_gated: bool) -> Flow<Option<Output>> {
+        let (Some(rehearsal), name) = (&self.state.start.rehearsal, &call.written.name) else { return Ok(None) };
+        match rehearsal.mocks.get(name) {
+            Some(Ok(result)) => Ok(Some(Output::new(Fate::Succeeded, result.as_str()))),
+            Some(Err(error)) => Ok(Some(Output::new(Fate::Failed, error.as_str()))),
+            None if !rehearsal.real && (was_gated || !matches!(call.tool.approval, Approval::Never)) => Err(Halt::Abort(Kind::Usage.because(format!(
+                "`{name}` is behind an approval, so a test does not run it. Add `mock: {{{name}: ...}}` to the case, or `real: true`"
+            )))),
+            None => Ok(None),
+        }
     }
 
     fn execute(&mut self, call: &ToolCall<'a>, subject: Subject) -> Flow<Output> {

@@ -138,5 +138,6 @@ pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
     let (planner, stop) = (Planner::new(team, state), Id::root().nth("stop", state.length));
     let job =
         |(index, hook): (usize, &Hook)| planner.job_with_names(&stop.nth("h", index), &hook.action, json!(report));
-    hooks.enumerate().map(job).collect()
+    // Staff are not to be told of what happens in a test.
+    hooks.filter(|_| state.start.rehearsal.is_none()).enumerate().map(job).collect()
 }

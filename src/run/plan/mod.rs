@@ -22,9 +22,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-pub use brief::{Brief, Offer, Target};
+pub use brief::{Brief, Offer, Target, offered};
 pub use hooks::notifications;
 pub use work::{Job, Work};
 
@@ -157,13 +155,7 @@ impl<'a> Planner<'a> {
 
     /// What every template sees.
     fn scope(&self) -> Scope {
-        let build =
-            || Scope::default().with("vars", &self.state.start.vars).with("workspace", &self.team.definition.workspace);
+        let build = || Scope::default().with("vars", &self.state.start.vars).with("workspace", &self.team.workspace);
         self.scope.get_or_init(build).clone()
-    }
-
-    /// The same, with each field of `input` under its own name.
-    fn scope_of(&self, input: &Value) -> Scope {
-        input.as_object().into_iter().flatten().fold(self.scope(), |scope, (name, value)| scope.with(name, value))
     }
 }

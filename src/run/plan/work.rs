@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
 
     /// The job of an action that sees each field of `input` by name.
     pub(super) fn job_with_names(&self, id: &Id, action: &Arc<Action>, input: Value) -> Job {
-        self.job(id, Work::Action(action.clone()), self.scope_of(&input), input.into(), MAX_CHECK_OUTPUT)
+        self.job(id, Work::Action(action.clone()), self.scope().with_fields(&input), input.into(), MAX_CHECK_OUTPUT)
     }
 
     /// Runs a hook, guardrail, filter or the like: an action that is safe to run again.
@@ -179,7 +179,12 @@ impl<'a> Planner<'a> {
     /// Waits for a person. If they say no, gives what to tell the model.
     pub(super) fn approval(&mut self, id: &Id, subject: Subject, reason: &str) -> Flow<Result<(), String>> {
         let decision = self.decision(id, subject, reason, false)?;
-        let reason = decision.reason.as_ref().map(|reason| format!(" Reason: {reason}")).unwrap_or_default();
+        let reason = decision
+            .reason
+            .iter()
+            .find(|reason| !reason.is_empty())
+            .map(|reason| format!(" Reason: {reason}"))
+            .unwrap_or_default();
         Ok(if decision.approved { Ok(()) } else { Err(format!("Tool execution was not approved.{reason}")) })
     }
 

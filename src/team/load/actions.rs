@@ -41,7 +41,16 @@ impl Loader<'_> {
             }
         };
         let timeout = node.get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_TIMEOUT);
-        Some(Arc::new(Action { kind, span: node.span.clone(), data, timeout }))
+        let keys = node
+            .entries()
+            .iter()
+            .filter(|(key, _)| grammar::ACTION_KINDS.contains(&key.text()) || ["env", "cwd"].contains(&key.text()));
+        let table = data
+            .as_ref()
+            .filter(|_| !matches!(kind, ActionKind::Template(_)))
+            .map(|data| ("data", serde_json::json!(data)));
+        let written = keys.map(|(key, value)| (key.text(), value.json())).chain(table).collect();
+        Some(Arc::new(Action { kind, written, span: node.span.clone(), data, timeout }))
     }
 
     fn data(&mut self, node: &Node) -> Option<minijinja::Value> {

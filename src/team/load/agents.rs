@@ -1,6 +1,6 @@
 //! Agents and their handoffs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::Loader;
 use super::servers::mention;
@@ -36,6 +36,7 @@ impl Loader<'_> {
             description: self.description(id),
             instructions: node.get("instructions").and_then(|instructions| self.instructions(instructions)),
             models: self.models(node).unwrap_or_else(|| team_models.clone()),
+            written_model: self.written_model(node),
             settings: self.model_settings(node),
             tools,
             servers: node.items_of("mcp_servers").iter().filter_map(|entry| self.server_use(entry)).collect(),
@@ -48,31 +49,6 @@ impl Loader<'_> {
         self.check_tool_names(&agent, node, &spans);
         self.check_models_can_host(&agent);
         agent
-    }
-
-    /// The agent that stands in for whoever calls a tool directly.
-    pub(super) fn caller(&mut self, id: AgentId, others: &[Agent]) -> Agent {
-        const NAME: &str = "Direct caller";
-        let mut seen = HashSet::new();
-        let tools = self.tools.values().flatten().chain(others.iter().flat_map(|agent| &agent.tools));
-        let tools = tools.filter(|tool| seen.insert(tool.name())).cloned().collect();
-        self.agent_ids.insert(names::key(NAME), id);
-        Agent {
-            id,
-            name: NAME.into(),
-            span: self.root.span.clone(),
-            description: String::new(),
-            instructions: None,
-            models: self.team_models(),
-            settings: Default::default(),
-            tools,
-            servers: Vec::new(),
-            handoffs: Vec::new(),
-            output: None,
-            stop_at: StopAt::Never,
-            checks: Default::default(),
-            max_turns: Some(2),
-        }
     }
 
     pub(super) fn description(&mut self, agent: AgentId) -> String {

@@ -54,7 +54,7 @@ impl Loader<'_> {
             }
             _ => {}
         }
-        Some(Hosted { kind: kind.text().into(), options })
+        Some(Hosted { kind: kind.text().into(), written: body.json(), options })
     }
 
     fn setting_value(&mut self, node: &Node) -> Value {

@@ -9,10 +9,12 @@ mod models;
 mod python;
 mod schemas;
 mod servers;
+mod stand_ins;
 mod texts;
 mod tools;
 
 pub use checks::pattern;
+pub use stand_ins::JUDGE;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -110,7 +112,7 @@ impl Loader<'_> {
         }
         if self.definition.options.direct_calls {
             start = AgentId(agents.len());
-            agents.push(self.caller(start, &agents));
+            agents.extend(self.stand_ins(&agents));
             // There is no message to guard, and no answer.
             checks = Checks { before_tool: checks.before_tool, after_tool: checks.after_tool, ..Checks::default() };
         }
@@ -123,6 +125,13 @@ impl Loader<'_> {
             vars: self.vars,
             limits: root.get("limits").map(limits).unwrap_or_default(),
             checks,
+            workspace: self.definition.options.workspace.clone().unwrap_or_else(|| self.definition.workspace.clone()),
+            allowed_warnings: root
+                .get("check")
+                .map_or([].as_slice(), |check| check.items_of("allow"))
+                .iter()
+                .map(servers::mention)
+                .collect(),
             variables: self.variables,
             definition: self.definition,
             by_name: self.agent_ids,

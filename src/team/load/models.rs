@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::Loader;
 use super::texts::Use;
 use crate::team::built_in_providers::{BUILT_IN, COMPATIBLE};
@@ -112,6 +114,12 @@ impl Loader<'_> {
             idle_timeout: get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_IDLE_TIMEOUT),
             quirks: built_in.map_or(COMPATIBLE, |built_in| built_in.quirks),
         }
+    }
+
+    pub(super) fn written_model(&self, agent: &Node) -> Value {
+        let name = agent.get("model").or(self.root.get("model")).map(|name| ("name", name.json()));
+        let settings = self.root.entries_of("model_settings").iter().chain(agent.entries_of("model_settings"));
+        name.into_iter().chain(settings.map(|(key, value)| (key.text(), value.json()))).collect()
     }
 
     /// An agent's settings over the team's, field by field.

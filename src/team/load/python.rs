@@ -59,7 +59,7 @@ impl Loader<'_> {
     /// The workers, as servers that follow those which the team declares.
     pub(super) fn workers(&mut self) -> Vec<Arc<Server>> {
         let server = |(Worker { name, span, python }, id): (Worker, usize)| {
-            let (only, approval, idempotent, bind, resources) = Default::default();
+            let (only, approval, idempotent, bind, resources, written) = Default::default();
             let (id, transport) = (ServerId(id), Transport::Python(python));
             Arc::new(Server {
                 id,
@@ -72,6 +72,7 @@ impl Loader<'_> {
                 idempotent,
                 bind,
                 resources,
+                written,
             })
         };
         self.workers.drain(..).zip(self.declared.servers.len()..).map(server).collect()

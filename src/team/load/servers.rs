@@ -34,6 +34,10 @@ impl Loader<'_> {
             id,
             name: name.text().into(),
             span: name.span.clone(),
+            written: ["command", "args", "url", "resources"]
+                .into_iter()
+                .filter_map(|key| Some((key, node.get(key)?.json())))
+                .collect(),
             transport: self.transport(name, node),
             only: allow_list(node),
             resources: node.is_set("resources"),

@@ -7,8 +7,8 @@ use serde_json::{Map, json};
 use super::Loader;
 use super::texts::{self, Sees, Use};
 use crate::team::{
-    Approval, AsTool, BuiltInTool, DEFAULT_MAX_OUTPUT, OnError, Schema, Signature, Tool, ToolKind, ValueTemplate,
-    grammar, names,
+    Approval, AsTool, BuiltInTool, DEFAULT_MAX_OUTPUT, OnError, Owner, Schema, Signature, Tool, ToolKind,
+    ValueTemplate, grammar, names,
 };
 use crate::text;
 use crate::yaml::Node;
@@ -17,7 +17,8 @@ impl Loader<'_> {
     /// An entry of an agent's `tools`.
     pub(super) fn tool_entry(&mut self, entry: &Node) -> Option<Arc<Tool>> {
         if entry.is_map() {
-            return self.tool(entry.get("name"), entry);
+            let owner = entry.string_of("name").map_or_else(|| self.owner.clone(), Owner::Tool);
+            return self.owned_by(owner, |loader| loader.tool(entry.get("name"), entry));
         }
         let name = entry.text();
         if let Some(tool) = self.tools.get(name) {

@@ -67,7 +67,7 @@ impl Client {
         }
         let dialer = Dialer {
             server: &self.server,
-            definition: &self.team.definition,
+            team: &self.team,
             net: &self.net,
             mark: self.mark(),
             handler: &self.handler,

@@ -9,7 +9,7 @@ use rmcp::model::{ProtocolVersion, SubscriptionFilter};
 use rmcp::service::{ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::auth::AuthClient;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{StreamableHttpClient, StreamableHttpClientTransportConfig};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -19,7 +19,7 @@ use super::handler::Handler;
 use super::tokens::Tokens;
 use crate::net::{self, Net};
 use crate::sync::lock;
-use crate::team::{Definition, Remote, Scope, Server, Transport};
+use crate::team::{Remote, Scope, Server, Team, Transport};
 use crate::text;
 use crate::tool::capture::Capture;
 use crate::tool::process::{self, STDERR_KEPT, Tree};
@@ -58,7 +58,7 @@ enum Refused {
 /// All that it takes to open a connection, again and again.
 pub(super) struct Dialer<'a> {
     pub server: &'a Server,
-    pub definition: &'a Definition,
+    pub team: &'a Team,
     pub net: &'a Net,
     pub mark: &'a str,
     pub handler: &'a Handler,
@@ -66,12 +66,12 @@ pub(super) struct Dialer<'a> {
 
 impl Dialer<'_> {
     pub async fn open(&self) -> Result<Connection, String> {
-        let scope = Scope::default().with("workspace", &self.definition.workspace);
+        let scope = Scope::default().with("workspace", &self.team.workspace);
         let connection = match &self.server.transport {
             Transport::Stdio(program) => {
-                self.start(&|| process::command(program, &scope, &json!({}), self.definition)).await?
+                self.start(&|| process::command(program, &scope, &json!({}), &self.team.definition)).await?
             }
-            Transport::Python(file) => self.start(&|| python::worker(file, &scope, self.definition)).await?,
+            Transport::Python(file) => self.start(&|| python::worker(file, &scope, &self.team.definition)).await?,
             Transport::Http(remote) => {
                 timeout(self.server.timeout, self.dial(remote)).await.map_err(|_| self.silence())??
             }
@@ -136,27 +136,40 @@ impl Dialer<'_> {
         config.max_concurrent_requests = MAX_CALLS_AT_ONCE;
         config.custom_headers =
             net::headers(&remote.headers)?.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-        let (handler, legacy_version) = (self.handler.clone(), Some(ProtocolVersion::LATEST_WITH_INITIALIZE));
-        let mode =
-            ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version };
         let service = match tokens.manager(remote).await? {
-            Some(manager) => {
-                handler
-                    .serve_with_lifecycle(
-                        StreamableHttpClientTransport::with_client(AuthClient::new(client, manager), config),
-                        mode,
-                    )
-                    .await
-            }
-            None => {
-                handler.serve_with_lifecycle(StreamableHttpClientTransport::with_client(client, config), mode).await
-            }
+            Some(manager) => self.shake_hands(AuthClient::new(client, manager), config).await,
+            None => self.shake_hands(client, config).await,
         };
         let service = service.map_err(|error| match error.auth_challenge() {
-            Some(challenge) => tokens.challenged(challenge, self.server, self.definition),
+            Some(challenge) => tokens.challenged(challenge, self.server, &self.team.definition),
             None => text::with_causes(&error).replace(url.as_str(), &net::shown(&url)),
         })?;
         Ok(Connection { service, child: None.into(), stderr: Stderr::new() })
+    }
+
+    async fn shake_hands<C: StreamableHttpClient + Sync>(
+        &self,
+        client: C,
+        config: StreamableHttpClientTransportConfig,
+    ) -> Result<RunningService<RoleClient, Handler>, Box<ClientInitializeError>> {
+        let attempt = |mode| {
+            self.handler
+                .clone()
+                .serve_with_lifecycle(StreamableHttpClientTransport::with_client(client.clone(), config.clone()), mode)
+        };
+        let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        Ok(
+            match attempt(ClientLifecycleMode::Auto {
+                preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+                legacy_version,
+            })
+            .await
+            {
+                // Some old servers answer any unknown method with an empty success.
+                Err(ClientInitializeError::ExpectedInitResult(_)) => attempt(ClientLifecycleMode::Initialize).await?,
+                other => other?,
+            },
+        )
     }
 
     /// A stateless server tells only those who ask.

@@ -1,0 +1,61 @@
+//! Mistakes that load, and that no model is needed to find.
+
+mod keys;
+mod routing;
+mod tools;
+
+use crate::run::Offer;
+use crate::team::{Agent, Team};
+use crate::text;
+use crate::yaml::{Problem, Problems, Span};
+
+pub use tools::estimated_tokens;
+
+/// The names by which `check.allow` knows the warnings.
+pub const RULES: [&str; 10] = [
+    "handoff_cycle",
+    "unreachable_agent",
+    "unused_tool",
+    "missing_description",
+    "similar_descriptions",
+    "too_many_tools",
+    "unknown_tool_in_instructions",
+    "guardrail_never_runs",
+    "key_in_file",
+    "near_miss_bind",
+];
+
+/// An agent, with all that it is known to be offered.
+pub type Equipped<'a> = (&'a Agent, Vec<Offer<'a>>);
+
+struct Warnings<'a> {
+    team: &'a Team,
+    found: Vec<Problem>,
+}
+
+impl Warnings<'_> {
+    /// `subject` is the agent or tool that it is about, by which this one warning can be allowed.
+    fn add(&mut self, rule: &str, subject: &str, span: &Span, message: String, remedy: &str) {
+        let exact = format!("{rule}({subject})");
+        if !self.team.allowed_warnings.iter().any(|allowed| allowed.name == rule || allowed.name == exact) {
+            let help = format!("{remedy}\nIf it is intended, add `check: {{allow: [{exact}]}}`");
+            self.found.push(Problem::new(span, message, help));
+        }
+    }
+}
+
+/// Fails if the team allows a warning that does not exist.
+pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate::failure::Failure> {
+    let mut problems = Problems::default();
+    for allowed in &team.allowed_warnings {
+        let rule = allowed.name.split('(').next().unwrap_or_default();
+        if !RULES.contains(&rule) {
+            problems.add(&allowed.span, format!("there is no warning `{rule}`"), text::suggest(rule, RULES));
+        }
+    }
+    let mut warnings = Warnings { team, found: Vec::new() };
+    routing::check(&mut warnings);
+    tools::check(&mut warnings, agents);
+    keys::check(&mut warnings);
+    problems.or(warnings.found)
+}

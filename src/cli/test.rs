@@ -1,0 +1,131 @@
+//! `test`: routing and behaviour tests.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+
+use super::exit::Exit;
+use super::options::StoreOptions;
+use crate::failure::{Failure, Kind};
+use crate::render::output;
+use crate::runner::stored_definition;
+use crate::team::Options;
+use crate::testing::{self, Settings};
+use crate::text;
+
+/// Test routing and behaviour offline, against scripts and recordings
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  crumb-agents test agents\n  crumb-agents test triage.test.yaml --live --repeat 10 --threshold 0.9"
+)]
+pub(super) struct Test {
+    /// Test files, or folders to search for *.test.yaml
+    #[arg(default_value = ".")]
+    files: Vec<PathBuf>,
+    /// Ask the real model once for each case that has no script, and keep its answers
+    #[arg(long, conflicts_with = "live")]
+    record: bool,
+    /// Ask the real model in every case, and keep nothing
+    #[arg(long)]
+    live: bool,
+    /// Play each case this many times
+    #[arg(long, value_name = "N", default_value = "1", requires = "live")]
+    repeat: NonZeroUsize,
+    /// The share of a case's plays that must pass
+    #[arg(long, value_name = "SHARE", default_value = "1", value_parser = share, requires = "live")]
+    threshold: f64,
+    /// Only cases whose name holds this text
+    #[arg(long, short = 'k', value_name = "TEXT")]
+    filter: Option<String>,
+    /// How many cases play at once
+    #[arg(long, short, value_name = "N", default_value = "8")]
+    jobs: NonZeroUsize,
+    /// Also write a JUnit report
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Give every agent this model, as provider/name
+    #[arg(long)]
+    model: Option<String>,
+    /// Do not read the team's .env file
+    #[arg(long)]
+    no_env: bool,
+    /// Add a stored run, with its session up to there, to the file as a case with its recording
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["record", "live"])]
+    from_run: Option<String>,
+}
+
+fn share(written: &str) -> Result<f64, &'static str> {
+    written
+        .parse()
+        .ok()
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or("write a number above 0 and at most 1, such as 0.9")
+}
+
+impl Test {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+        if let Some(run) = &self.from_run {
+            return self.import(run, store).await;
+        }
+        let Self { files, record, live, threshold, filter, junit, json, model, no_env, .. } = self;
+        let options = Options { model, no_env, ..Options::default() };
+        let settings = Settings {
+            options,
+            record,
+            live,
+            repeat: self.repeat.get(),
+            threshold,
+            filter,
+            jobs: self.jobs.get(),
+            prints: !json,
+        };
+        let results = tokio::select! {
+            results = testing::test(&files, &settings) => results,
+            () = super::stop_requested()? => Err(Kind::Cancelled.because("the tests were cancelled")),
+        };
+        let results = results.inspect_err(|failure| {
+            if json {
+                output::json(&json!({"passed": 0, "failed": 0, "cases": [], "error": failure}))
+            }
+        })?;
+        if json {
+            output::json(&results.json())
+        } else {
+            results.print_summary(live)
+        }
+        if let Some(file) = junit {
+            std::fs::write(&file, results.junit())
+                .map_err(|error| Kind::Usage.because(format!("cannot write {}: {error}", text::shown(&file))))?;
+        }
+        Ok(if results.has_errors() {
+            Exit::Invalid
+        } else if results.failed() > 0 {
+            Exit::Unexpected
+        } else {
+            Exit::Completed
+        })
+    }
+
+    async fn import(&self, run: &str, store: &StoreOptions) -> Result<Exit, Failure> {
+        let [file] = self.files.as_slice() else {
+            return Err(Kind::Usage.because("name one test file to add the run to"));
+        };
+        if file.is_dir() {
+            return Err(Kind::Usage.because("name the test file to add the run to, such as regressions.test.yaml"));
+        }
+        let store = store.required().await?;
+        let summary = store.run(run).await?;
+        let definition = stored_definition(&*store, &summary.definition).await?;
+        let name = testing::import(&store.entries_through(&summary).await?, definition, file, None).await?;
+        output::note(&text::printable(&format!(
+            "Added the case `{name}` to {}. It expects what happened; change that to what should.",
+            text::shown(file)
+        )));
+        Ok(Exit::Completed)
+    }
+}
