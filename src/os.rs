@@ -6,13 +6,17 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
+use futures_util::future::select_all;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::termios;
 use nix::unistd::{Pid, User, geteuid};
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::{Failure, Kind};
 
 pub const SHELL: &str = "/bin/sh";
 
@@ -74,18 +78,30 @@ pub fn allow_many_files() {
     }
 }
 
-/// Starts listening at once, and ends when the user or the system asks the program to stop.
-pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
+/// Starts listening at once. Ends when the system asks the program to stop, or with `ctrl_c` when the user does.
+pub fn signalled(ctrl_c: bool) -> Result<impl Future<Output = ()> + use<>, Failure> {
+    let kinds =
+        [SignalKind::terminate(), SignalKind::hangup()].into_iter().chain(ctrl_c.then_some(SignalKind::interrupt()));
+    let signals = kinds.map(signal).collect::<io::Result<Vec<_>>>();
+    let mut signals = signals.map_err(|error| Kind::Tool.because(format!("cannot listen for signals: {error}")))?;
+    Ok(async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
+}
+
+/// Puts the terminal back as it was, even if a line editor is given up in the middle of a line.
+pub struct TerminalModes(Option<libc::termios>);
+
+impl TerminalModes {
+    pub fn save() -> Self {
+        Self(termios::tcgetattr(io::stdin()).ok().map(Into::into))
+    }
+}
+
+impl Drop for TerminalModes {
+    fn drop(&mut self) {
+        if let Some(modes) = self.0 {
+            let _ = termios::tcsetattr(io::stdin(), termios::SetArg::TCSANOW, &modes.into());
         }
-    })
+    }
 }
 
 pub fn in_own_group(command: &mut tokio::process::Command) {

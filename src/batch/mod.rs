@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 use self::rows::Row;
 use self::tally::Tally;
 use crate::failure::{Failure, Kind};
-use crate::render::output;
+use crate::render::{otlp, output};
 use crate::run::{Report, State, Status};
-use crate::runner::{self, Paused, Request, Runner, Unattended};
+use crate::runner::{self, Paused, Request, Run, Runner, Unattended};
 use crate::store::{Claim, Filter};
 use crate::team::Limits;
 use crate::text;
@@ -173,7 +173,13 @@ impl Batch {
             limits: *limits,
             ..Request::default()
         };
-        Ok(self.runner.start(request).await?.drive(Arc::new(Unattended), self.cancel.cancelled()).await)
+        Ok(self.drive(self.runner.start(request).await?).await)
+    }
+
+    async fn drive(&self, mut run: Run) -> Report {
+        let report = run.drive(Arc::new(Unattended), self.cancel.cancelled()).await;
+        otlp::export(&run.state);
+        report
     }
 
     /// The row's result, if the interrupted batch had begun it.
@@ -183,7 +189,7 @@ impl Batch {
         if state.root().is_none() || !matches!(state.status(), Status::Running | Status::Cancelled) {
             return Ok(state.root().map(|_| state.report()));
         }
-        let mut run = Paused::claim(store, id).await?.resume(Some(&self.runner), self.settings.limits).await?;
-        Ok(Some(run.drive(Arc::new(Unattended), self.cancel.cancelled()).await))
+        let run = Paused::claim(store, id).await?.resume(Some(&self.runner), self.settings.limits).await?;
+        Ok(Some(self.drive(run).await))
     }
 }

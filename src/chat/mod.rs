@@ -1,18 +1,28 @@
-//! The REPL.
+//! The REPL. An error never ends it.
+
+mod commands;
+mod editor;
 
 use std::io::IsTerminal;
 use std::sync::Arc;
 
-use rustyline::DefaultEditor;
-use rustyline::error::ReadlineError;
+use futures_util::FutureExt;
+use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use crate::failure::{Failure, Kind};
+use self::editor::Editor;
+use crate::failure::Failure;
 use crate::os;
-use crate::render::{Terminal, Verbosity};
-use crate::run::{Report, State, Status};
-use crate::runner::{Request, Runner};
-use crate::team::Limits;
+use crate::render::{DIM, Terminal, Verbosity, otlp, output, paint};
+use crate::run::{Entry, Event, Report, State, Status, Usage, UserMessage};
+use crate::runner::{self, Paused, Request, Run, Runner};
+use crate::store::Filter;
+use crate::team::{Agent, Limits};
+
+/// Begins the name of a session that the user did not name.
+const UNNAMED: &str = "chat-";
+/// How many stored runs are searched for earlier messages.
+const HISTORY: usize = 200;
 
 pub struct Settings {
     pub session: Option<String>,
@@ -22,51 +32,167 @@ pub struct Settings {
     pub limits: Limits,
 }
 
-/// Gives the status that a script should see: with piped input, that of the last turn which did not complete.
-pub async fn chat(runner: Arc<Runner>, mut settings: Settings, what_next: &dyn Fn(&Report)) -> Result<Status, Failure> {
-    let broken = |error: &dyn std::error::Error| Kind::Usage.because(format!("cannot read from the terminal: {error}"));
-    let mut editor = DefaultEditor::new().map_err(|error| broken(&error))?;
-    let (mut earlier, mut status): (Option<State>, _) = (None, Status::Completed);
-    if runner.store.is_some() {
-        settings.session.get_or_insert_with(|| format!("chat-{}", crate::runner::new_run_id("")));
-    }
-    let interactive = std::io::stdin().is_terminal();
-    loop {
-        let line = match editor.readline(if interactive { "> " } else { "" }) {
-            Ok(line) if line.trim().is_empty() => continue,
-            Ok(line) => line,
-            Err(ReadlineError::Interrupted) => continue,
-            Err(ReadlineError::Eof) => break,
-            Err(error) => return Err(broken(&error)),
+pub struct Chat {
+    runner: Arc<Runner>,
+    settings: Settings,
+    is_interactive: bool,
+    /// What the last turn left.
+    state: Option<State>,
+    /// The files that will go with the next message.
+    draft: UserMessage,
+    usage: IndexMap<String, Usage>,
+    /// The last turn that did not complete.
+    pub setback: Option<Report>,
+}
+
+impl Chat {
+    pub async fn open(runner: Arc<Runner>, settings: Settings) -> Result<Self, Failure> {
+        runner.check(settings.agent.as_deref())?;
+        let is_interactive = std::io::stdin().is_terminal();
+        let mut chat = Self {
+            runner,
+            settings,
+            is_interactive,
+            state: None,
+            draft: UserMessage::default(),
+            usage: IndexMap::new(),
+            setback: None,
         };
-        let _ = editor.add_history_entry(&line);
-        let Settings { session, agent, vars, limits } = &mut settings;
-        let request = Request {
-            message: line.into(),
-            id: None,
-            rehearsal: None,
-            session: session.clone(),
-            agent: agent.take(),
-            vars: vars.clone(),
-            limits: *limits,
-            earlier: earlier.clone(),
-        };
-        let terminal = Arc::new(Terminal::new(Verbosity::Trace, true));
-        let report = match runner.start(request).await {
-            Ok(mut run) => {
-                let report = run.drive(terminal.clone(), os::stop_requested().map_err(|error| broken(&error))?).await;
-                earlier = Some(run.state);
-                report
+        match (&chat.runner.store, chat.settings.session.clone()) {
+            (Some(store), Some(name)) => {
+                let entries = store.entries(Filter::Session { team: chat.team_path(), name }).await?;
+                chat.state = (!entries.is_empty()).then(|| State::of(entries));
             }
-            Err(failure) => failure.into(),
+            _ => chat.begin_again(),
+        }
+        chat.runner.vars(chat.settings.vars.clone(), chat.state.as_ref().map(|state| &state.start.vars))?;
+        Ok(chat)
+    }
+
+    /// The session to come back to, if anything was said.
+    pub fn session(&self) -> Option<&str> {
+        self.state.as_ref()?.start.session.as_deref()
+    }
+
+    /// Reads and answers until the input ends, or the system asks the program to.
+    pub async fn converse(&mut self) -> Result<(), Failure> {
+        let mut editor = Editor::new(&self.history().await?)?;
+        let mut leave = std::pin::pin!(os::signalled(!self.is_interactive)?);
+        if self.is_interactive {
+            output::note(&paint(
+                DIM,
+                format!("Chatting with {}. /help lists the commands, and Ctrl-D leaves.", self.runner.team.name()),
+            ));
+            self.settle_pause().await.unwrap_or_else(|failure| output::error(&failure.message));
+        }
+        while (&mut leave).now_or_never().is_none() && !output::reader_left() {
+            let line = tokio::select! {
+                line = editor.read(&self.listening().name, self.runner.team.agents.iter().map(|agent| &agent.name)) => line?,
+                () = &mut leave => None,
+            };
+            let done = match line.as_deref().map(|line| (line, commands::parse(line))) {
+                None | Some((_, Some(("/exit" | "/quit", _)))) => break,
+                Some((_, Some((command, argument)))) => self.command(command, argument).await,
+                Some((blank, None)) if blank.trim().is_empty() => Ok(()),
+                Some((line, None)) => {
+                    let draft = std::mem::take(&mut self.draft);
+                    self.send(UserMessage { text: format!("{line}{}", draft.text), ..draft }, false).await
+                }
+            };
+            if let Err(failure) = done {
+                output::error(&failure.message);
+                self.setback = self.setback.take().or(Some(failure.into()));
+            }
+        }
+        self.runner.shut_down().await;
+        Ok(())
+    }
+
+    fn team_path(&self) -> String {
+        self.runner.team.definition.path.display().to_string()
+    }
+
+    fn listening(&self) -> &Agent {
+        let team = &self.runner.team;
+        let name = self.settings.agent.as_deref().or_else(|| Some(self.state.as_ref()?.root()?.agent()));
+        &team[name.and_then(|name| team.find(name).ok()).unwrap_or(team.start)]
+    }
+
+    /// Every stored chat is a session, so that a pause in it can be continued from anywhere.
+    fn begin_again(&mut self) {
+        self.settings.session = self.runner.store.as_ref().map(|_| format!("{UNNAMED}{}", runner::new_run_id("")));
+        (self.state, self.draft) = Default::default();
+    }
+
+    /// Earlier messages come from the store, so deleting a session deletes them here too.
+    async fn history(&self) -> Result<Vec<String>, Failure> {
+        let (Some(store), mut history) = (self.runner.store.as_ref().filter(|_| self.is_interactive), Vec::new())
+        else {
+            return Ok(Vec::new());
         };
+        let is_chat =
+            |session: &String| session.starts_with(UNNAMED) || Some(session) == self.settings.session.as_ref();
+        for run in store.runs(Filter::All, HISTORY).await?.into_iter().rev() {
+            if run.team == self.team_path()
+                && run.session.as_ref().is_some_and(is_chat)
+                && !run.message.is_empty()
+                && let Some(Entry(_, Event::Started(start))) = store.entries(Filter::Run(run.run)).await?.first()
+            {
+                history.push(start.message.text.clone());
+            }
+        }
+        Ok(history)
+    }
+
+    /// A session that was left paused asks its question first.
+    async fn settle_pause(&mut self) -> Result<(), Failure> {
+        let (Some(store), Some(state)) =
+            (&self.runner.store, self.state.as_ref().filter(|state| state.status() == Status::Paused))
+        else {
+            return Ok(());
+        };
+        let run =
+            Paused::claim(store, &state.start.run).await?.resume(Some(&self.runner), self.settings.limits).await?;
+        self.follow(run).await
+    }
+
+    async fn send(&mut self, message: UserMessage, replaces_last: bool) -> Result<(), Failure> {
+        let Settings { session, agent, vars, limits } = &self.settings;
+        let (session, agent, vars, earlier) = (session.clone(), agent.clone(), vars.clone(), self.state.clone());
+        let run = self
+            .runner
+            .start(Request {
+                message,
+                session,
+                agent,
+                vars,
+                limits: *limits,
+                earlier,
+                replaces_last,
+                ..Request::default()
+            })
+            .await?;
+        self.follow(run).await
+    }
+
+    async fn follow(&mut self, mut run: Run) -> Result<(), Failure> {
+        let (terminal, signalled) = (Arc::new(Terminal::new(Verbosity::Chat, true)), os::signalled(true)?);
+        let cancel = async { terminal.interrupted.run_until_cancelled(signalled).await.unwrap_or_default() };
+        let report = run.drive(terminal.clone(), cancel).await;
         terminal.answer(&report);
         terminal.conclude(&report);
-        what_next(&report);
-        if !interactive && report.status != Status::Completed {
-            status = report.status;
+        otlp::export(&run.state);
+        if self.is_interactive {
+            output::note("");
         }
+        for (agent, usage) in report.usage_by_agent.iter().filter(|_| report.status != Status::Paused) {
+            self.usage.entry(agent.clone()).or_default().add(usage);
+        }
+        (self.state, self.settings.agent) = (Some(run.state), None);
+        let is_answered = self.setback.as_ref().is_some_and(|earlier| earlier.run == report.run);
+        self.setback = Some(report)
+            .filter(|report| report.status != Status::Completed)
+            .or(self.setback.take().filter(|_| !is_answered));
+        Ok(())
     }
-    runner.shut_down().await;
-    Ok(status)
 }

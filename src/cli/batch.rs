@@ -55,7 +55,7 @@ impl Batch {
             vars: self.team.vars(),
             limits: self.limits.limits(),
         };
-        let status = batch::run(runner.clone(), settings, super::stop_requested()?).await;
+        let status = batch::run(runner.clone(), settings, crate::os::signalled(true)?).await;
         runner.shut_down().await;
         Ok(status?.into())
     }

@@ -32,7 +32,7 @@ impl Mcp {
         let serve = async { server.serve(rmcp::transport::stdio()).await.ok()?.waiting().await.ok() };
         tokio::select! {
             _ = serve => {}
-            () = super::stop_requested()? => {}
+            () = crate::os::signalled(true)? => {}
         }
         runner.shut_down().await;
         Ok(Exit::Completed)

@@ -4,6 +4,8 @@ mod batch;
 mod check;
 mod decide;
 mod exit;
+mod graph;
+mod init;
 mod login;
 mod mcp;
 mod options;
@@ -20,7 +22,7 @@ use tokio::runtime::Builder;
 
 use self::exit::Exit;
 use crate::failure::{Failure, Kind};
-use crate::render::output;
+use crate::render::{otlp, output};
 use crate::run::Report;
 
 /// Run, test and trust teams of LLM agents defined in YAML
@@ -39,6 +41,7 @@ enum Command {
     Run(run::Run),
     Chat(run::Chat),
     Check(check::Check),
+    Graph(graph::Graph),
     Test(test::Test),
     Batch(batch::Batch),
     Approvals(records::Approvals),
@@ -50,7 +53,9 @@ enum Command {
     Sessions(records::Sessions),
     Mcp(mcp::Mcp),
     Login(login::Login),
+    Init(init::Init),
     Schema(check::Schema),
+    Completions(init::Completions),
 }
 
 impl Command {
@@ -70,6 +75,9 @@ impl Command {
             Self::Check(command) => command.execute().await,
             Self::Schema(command) => command.execute(),
             Self::Test(command) => command.execute(store).await,
+            Self::Graph(command) => command.execute(),
+            Self::Init(command) => command.execute(),
+            Self::Completions(command) => command.execute(),
             Self::Mcp(command) => command.execute().await,
         }
     }
@@ -90,7 +98,7 @@ pub fn main() -> ExitCode {
         Ok(runtime) => {
             let exit = runtime.block_on(async {
                 let exit = cli.command.execute(&cli.store).await;
-                cli.store.close().await;
+                tokio::join!(cli.store.close(), otlp::flush());
                 exit
             });
             // A thread may still be waiting for input that will never come.
@@ -116,9 +124,4 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
         output::json(&Report::from(Kind::Usage.because(error.to_string().trim_start_matches("error: ").trim_end())));
     }
     Exit::Invalid.into()
-}
-
-/// Ends on Ctrl-C, or when the system asks the program to stop.
-fn stop_requested() -> Result<impl Future<Output = ()>, Failure> {
-    crate::os::stop_requested().map_err(|error| Kind::Tool.because(format!("cannot listen for signals: {error}")))
 }

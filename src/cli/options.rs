@@ -93,6 +93,17 @@ impl TeamOptions {
         Runner::load(&self.team, self.options(), store.optional().await?)
     }
 
+    /// The team and its model, as they were given.
+    pub fn words(&self) -> String {
+        let flags = [
+            ("--model", self.model.clone()),
+            ("--script", self.script.as_ref().map(|script| script.display().to_string())),
+        ];
+        flags.into_iter().fold(quoted(&self.team.display().to_string()), |words, (flag, value)| {
+            value.map_or(words.clone(), |value| format!("{words} {flag} {}", quoted(&value)))
+        })
+    }
+
     pub fn vars(&self) -> Map<String, Value> {
         self.vars.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()
     }

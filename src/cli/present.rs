@@ -48,8 +48,9 @@ impl Presentation {
             Err(failure) => return Ok(self.finish(&terminal, store, &failure.into())),
         };
         let host: Arc<dyn Host> = if self.events { Arc::new(EventLines) } else { terminal.clone() };
-        let report = run.drive(host, super::stop_requested()?).await;
+        let report = run.drive(host, crate::os::signalled(true)?).await;
         let exit = self.finish(&terminal, store, &report);
+        render::otlp::export(&run.state);
         runner.shut_down().await;
         match (expected.map(|agent| &runner.team[agent].name), &report.last_agent) {
             (Some(expected), Some(actual)) if exit == Exit::Completed && expected != actual => {

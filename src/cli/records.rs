@@ -37,16 +37,10 @@ fn list<const N: usize>(
     Ok(Exit::Completed)
 }
 
-/// A run that has not stopped and has no owner was interrupted.
-pub(super) async fn status(store: &dyn Store, run: &Summary) -> Result<&'static str, Failure> {
-    let is_orphan = run.status == Status::Running && !store.is_claimed(&run.subject()).await?;
-    Ok(if is_orphan { "interrupted" } else { run.status.name() })
-}
-
 async fn described(store: &dyn Store, run: &Summary) -> Result<Value, Failure> {
     let Summary { team, session, last_agent, message, tokens, .. } = run;
     Ok(json!({
-        "run": run.run, "started": timestamp(run.time), "status": status(store, run).await?, "team": team,
+        "run": run.run, "started": timestamp(run.time), "status": store.status(run).await?, "team": team,
         "session": session, "last_agent": last_agent, "tokens": tokens, "message": message,
     }))
 }
@@ -266,6 +260,6 @@ fn show(state: &State, json: bool) {
             &json!({"session": start.session, "team": start.team, "last_agent": root.agent(), "vars": start.vars, "messages": messages}),
         );
     }
-    messages.iter().for_each(|message| output::line(&crate::render::message_text(message)));
+    messages.iter().for_each(|message| output::line(&text::printable(&crate::render::message_text(message))));
     output::line(&format!("Listening: {}", paint(BOLD, root.agent())));
 }

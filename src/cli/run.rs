@@ -5,9 +5,10 @@ use std::io::IsTerminal;
 use clap::Args;
 
 use super::exit::Exit;
-use super::options::{LimitOptions, StoreOptions, TeamOptions};
+use super::options::{LimitOptions, StoreOptions, TeamOptions, quoted};
 use super::present::{Presentation, what_next};
 use crate::failure::{Failure, Kind};
+use crate::render::output;
 use crate::runner::Request;
 use crate::{chat, text};
 
@@ -82,7 +83,21 @@ impl Chat {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         let Conversation { session, agent } = self.conversation;
         let settings = chat::Settings { session, agent, vars: self.team.vars(), limits: self.limits.limits() };
-        let worst = chat::chat(self.team.runner(store).await?, settings, &|report| what_next(store, report)).await?;
-        Ok(worst.into())
+        let mut chat = chat::Chat::open(self.team.runner(store).await?, settings).await?;
+        chat.converse().await?;
+        if !std::io::stdin().is_terminal() {
+            // A script has only the exit code to go by.
+            return Ok(chat
+                .setback
+                .inspect(|report| what_next(store, report))
+                .map_or(Exit::Completed, |report| report.status.into()));
+        }
+        if let Some(command) = chat
+            .session()
+            .and_then(|name| store.command(&format!("chat {} --session {}", self.team.words(), quoted(name))))
+        {
+            output::note(&text::printable(&format!("To come back: {command}")));
+        }
+        Ok(Exit::Completed)
     }
 }

@@ -10,7 +10,6 @@ use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::failure::{Failure, Kind};
 use crate::render::output;
-use crate::runner::stored_definition;
 use crate::team::Options;
 use crate::testing::{self, Settings};
 use crate::text;
@@ -86,7 +85,7 @@ impl Test {
         };
         let results = tokio::select! {
             results = testing::test(&files, &settings) => results,
-            () = super::stop_requested()? => Err(Kind::Cancelled.because("the tests were cancelled")),
+            () = crate::os::signalled(true)? => Err(Kind::Cancelled.because("the tests were cancelled")),
         };
         let results = results.inspect_err(|failure| {
             if json {
@@ -119,9 +118,7 @@ impl Test {
             return Err(Kind::Usage.because("name the test file to add the run to, such as regressions.test.yaml"));
         }
         let store = store.required().await?;
-        let summary = store.run(run).await?;
-        let definition = stored_definition(&*store, &summary.definition).await?;
-        let name = testing::import(&store.entries_through(&summary).await?, definition, file, None).await?;
+        let name = testing::import(&*store, &store.run(run).await?, file).await?;
         output::note(&text::printable(&format!(
             "Added the case `{name}` to {}. It expects what happened; change that to what should.",
             text::shown(file)

@@ -23,7 +23,7 @@ pub use script::Script;
 
 use self::request::{JsonList, Recipient};
 use self::trouble::Trouble;
-use crate::run::{Brief, Message, Reply};
+use crate::run::{Ask, Brief, Message, Reply};
 use crate::team::{Api, Model};
 
 /// What a request tells the display before it is over.
@@ -84,6 +84,16 @@ trait Reader: Send {
 
     /// Nothing, unless the stream came to a proper end.
     fn finish(self: Box<Self>) -> Option<Reply>;
+}
+
+/// The body that a request had, or would have.
+pub fn request_body(ask: &Ask) -> Value {
+    let account = route::Route::to(ask.model).map(|route| route.account).unwrap_or_default();
+    Transcript::default()
+        .body(ask, &account)
+        .ok()
+        .and_then(|(body, _)| serde_json::from_slice(&body).ok())
+        .unwrap_or_default()
 }
 
 fn wire(api: Api) -> &'static dyn Wire {

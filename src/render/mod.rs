@@ -1,13 +1,19 @@
 //! Runs as people and programs see them.
 
 pub mod events;
+pub mod graph;
+mod markdown;
+pub mod otlp;
 pub mod output;
+pub mod page;
+mod prompt;
 mod steps;
 mod style;
 mod table;
 mod terminal;
 
-pub use steps::{duration, message_text, step_line, usage_line};
+pub use prompt::describe;
+pub use steps::{duration, message_text, numbered_steps, step_line, usage_line};
 pub use style::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};
 pub use table::table;
-pub use terminal::{Terminal, Verbosity, describe};
+pub use terminal::{Terminal, Verbosity};

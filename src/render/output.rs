@@ -48,6 +48,15 @@ pub fn data(text: &str) {
     to_stdout(out, &text);
 }
 
+/// Cursor movements of our own, which [`print`] would strip.
+pub(super) fn control(codes: &str) {
+    to_stdout(std::io::stdout().lock(), codes);
+}
+
+pub(super) fn has_colour() -> bool {
+    anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
+}
+
 pub fn json(value: &impl Serialize) {
     let mut line = serde_json::to_string(value).unwrap_or_default();
     line.push('\n');

@@ -8,7 +8,7 @@ use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};
 use crate::run::{Detail, Step, Usage};
 use crate::text;
 
-/// What is always shown of a step's details, however narrow the terminal.
+/// Less of a step's details than this says nothing.
 const MIN_DETAIL: usize = 12;
 
 pub fn duration(ms: u64) -> String {
@@ -26,57 +26,107 @@ pub fn usage_line(usage: &Usage) -> String {
     line
 }
 
-pub fn step_line(step: &Step, width: usize) -> String {
-    let time = || duration(step.ms);
-    let plain = Style::new();
-    let (style, what, detail, cost) = match &step.detail {
-        Detail::Model { scripted: true, .. } => (plain, "model".into(), "(scripted)".into(), time()),
-        Detail::Model { model, usage, .. } if usage.input_tokens + usage.output_tokens == 0 => {
-            (plain, "model".into(), model.clone(), time())
+/// A step in words, before any layout.
+pub(super) struct Line {
+    /// `model`, `tool`, `good`, `warn` or `bad`.
+    pub tone: &'static str,
+    pub what: String,
+    pub detail: String,
+    pub cost: String,
+}
+
+/// Arguments take up a third of `width`, so that the result is seen too.
+pub(super) fn line_of(step: &Step, width: usize) -> Line {
+    let time = duration(step.ms);
+    let with_tokens = |usage: &Usage| {
+        if usage.input_tokens + usage.output_tokens == 0 {
+            time.clone()
+        } else {
+            format!("{}, {time}", usage_line(usage))
         }
-        Detail::Model { model, usage, .. } => {
-            (plain, "model".into(), model.clone(), format!("{} tokens, {}", usage_line(usage), time()))
-        }
-        Detail::Fault { error, .. } => (BAD, "model failed".into(), error.clone(), time()),
+    };
+    let (tone, what, detail, cost) = match &step.detail {
+        Detail::Model { scripted: true, .. } => ("model", "model".into(), "(scripted)".into(), time),
+        Detail::Model { model, usage, .. } => ("model", "model".into(), model.clone(), with_tokens(usage)),
+        Detail::Fault { error, .. } => ("bad", "model failed".into(), error.clone(), time),
         Detail::Handoff { to, args, .. } => {
-            (GOOD, format!("handoff → {to}"), args.to_string().trim_start_matches("{}").into(), String::new())
+            ("good", format!("handoff → {to}"), args.to_string().trim_start_matches("{}").into(), String::new())
         }
         Detail::Tool { name, args, result: None, .. } => {
-            (ACCENT, format!("tool {name}"), format!("{args} …"), String::new())
+            ("tool", format!("tool {name}"), format!("{args} …"), String::new())
         }
         Detail::Tool { name, args, result: Some(result), error, hosted } => {
             let detail = format!("{} → {}", text::excerpt(&args.to_string(), width / 3), text::excerpt(result, width));
             (
-                if error.is_some() { BAD } else { ACCENT },
+                if error.is_some() { "bad" } else { "tool" },
                 format!("{} {name}", if *hosted { "hosted" } else { "tool" }),
                 detail,
-                time(),
+                time,
             )
         }
         Detail::Guardrail { name, reason: None, .. } => {
-            (plain, format!("guardrail {name}"), "passed".into(), String::new())
+            ("good", format!("guardrail {name}"), "passed".into(), String::new())
         }
         Detail::Guardrail { name, reason: Some(reason), .. } => {
-            (BAD, format!("guardrail {name}"), format!("tripped: {reason}"), String::new())
+            ("bad", format!("guardrail {name}"), format!("tripped: {reason}"), String::new())
         }
         Detail::Approval { name, approved, reason, by, time, .. } => {
             let (verdict, reason) = (if *approved { "approved" } else { "rejected" }, reason.as_deref().unwrap_or(""));
-            (WARN, format!("{verdict} {name}"), format!("by {by} at {time} {reason}"), String::new())
+            ("warn", format!("{verdict} {name}"), format!("by {by} at {time} {reason}"), String::new())
         }
-        Detail::Summary { messages, summary, usage, .. } => (
-            WARN,
-            format!("summarised {}", text::counted(*messages, "message")),
-            summary.clone(),
-            format!("{} tokens, {}", usage_line(usage), time()),
-        ),
-        Detail::Correction { message } => (WARN, "sent back".into(), message.clone(), String::new()),
+        Detail::Summary { messages, summary, usage, .. } => {
+            ("warn", format!("summarised {}", text::counted(*messages, "message")), summary.clone(), with_tokens(usage))
+        }
+        Detail::Correction { message } => ("warn", "sent back".into(), message.clone(), String::new()),
     };
-    let (indent, what) = ("  ".repeat(step.depth as usize), text::excerpt(&what, 100));
-    let room =
-        width.saturating_sub(indent.len() + step.agent.width() + what.width() + cost.width() + 6).max(MIN_DETAIL);
-    let parts = [(BOLD, step.agent.clone()), (style, what), (plain, text::excerpt(&detail, room)), (DIM, cost)];
-    let parts = parts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(style, text)| paint(style, text));
-    indent + &parts.collect::<Vec<_>>().join("  ")
+    Line { tone, what, detail, cost }
+}
+
+/// On a narrow terminal the details go first, then the cost.
+pub fn step_line(step: &Step, width: usize) -> String {
+    let Line { tone, what, detail, cost } = line_of(step, width);
+    let style = match tone {
+        "tool" => ACCENT,
+        "good" => GOOD,
+        "warn" => WARN,
+        "bad" => BAD,
+        _ => DIM,
+    };
+    let indent = "  ".repeat(step.depth as usize);
+    let mut room = width.saturating_sub(indent.len());
+    let mut fit = |text: &str, least: usize| {
+        let fitted = if room >= least.min(text.width()) { narrowed(text, room) } else { String::new() };
+        room = room.saturating_sub(fitted.width() + 2);
+        fitted
+    };
+    let (agent, what, cost, detail) =
+        (fit(&step.agent, 1), fit(&what, 1), fit(&cost, usize::MAX), fit(&detail, MIN_DETAIL));
+    let parts = [(BOLD, agent), (style, what), (if tone == "model" { DIM } else { Style::new() }, detail), (DIM, cost)];
+    indent
+        + &parts
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(style, text)| paint(style, text))
+            .collect::<Vec<_>>()
+            .join("  ")
+}
+
+/// Some characters take two columns.
+fn narrowed(text: &str, columns: usize) -> String {
+    let line = text::excerpt(text, columns);
+    text::excerpt(&line, columns.saturating_sub(line.width().saturating_sub(columns)))
+}
+
+pub fn numbered_steps(steps: &[Step], width: usize) -> String {
+    let digits = steps.len().to_string().len();
+    let line = |(index, step): (usize, &Step)| {
+        format!(
+            "{}  {}",
+            paint(DIM, format!("{:digits$}", index + 1)),
+            step_line(step, width.saturating_sub(digits + 2))
+        )
+    };
+    steps.iter().enumerate().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// One of the messages of [`crate::run::view::to_json`], in full.
@@ -89,5 +139,5 @@ pub fn message_text(message: &Value) -> String {
         .flatten()
         .map(|call| format!("→ {} {}", word(&call["name"]), call["args"]));
     let lines: Vec<_> = [word(&message["content"])].into_iter().chain(calls).filter(|line| !line.is_empty()).collect();
-    format!("{} {}", paint(BOLD, format!("{}:", speaker.trim_end())), text::printable(&lines.join("\n")))
+    format!("{}: {}", speaker.trim_end(), lines.join("\n"))
 }

@@ -1,4 +1,4 @@
-//! A run as it happens: steps on stderr, the answer on stdout, and questions for whoever is there.
+//! A run as it happens: steps on stderr, and the answer on stdout.
 
 use std::io::IsTerminal;
 use std::sync::Mutex;
@@ -6,20 +6,23 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use indicatif::{ProgressBar, ProgressStyle};
-use rustyline::{Behavior, Config, DefaultEditor};
+use tokio_util::sync::CancellationToken;
 
-use super::{ACCENT, BOLD, DIM, WARN, output, paint, step_line};
+use super::markdown::Markdown;
+use super::{ACCENT, BOLD, DIM, GOOD, WARN, output, paint, prompt, step_line};
 use crate::run::{Decision, Detail, Pending, Report, Status, Step};
-use crate::runner::{self, Host, Update};
+use crate::runner::{Host, Update};
 use crate::sync::lock;
 use crate::team::as_text;
-use crate::{os, text};
+use crate::text;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verbosity {
     /// No trace.
     Quiet,
     Trace,
+    /// The trace, and each reply as Markdown under its speaker's name.
+    Chat,
 }
 
 pub struct Terminal {
@@ -28,11 +31,14 @@ pub struct Terminal {
     streams: bool,
     width: usize,
     screen: Mutex<Screen>,
+    /// In a chat, Ctrl-C at a question stops the turn. Elsewhere it leaves the run paused.
+    pub interrupted: CancellationToken,
 }
 
 #[derive(Default)]
 struct Screen {
     spinner: Option<ProgressBar>,
+    markdown: Option<Markdown>,
     /// The text of the latest reply, as far as it has been shown.
     streamed: String,
     mid_line: bool,
@@ -49,8 +55,10 @@ impl Screen {
 
     fn end_line(&mut self) {
         self.clear_spinner();
-        if std::mem::take(&mut self.mid_line) {
-            output::data("\n");
+        match (std::mem::take(&mut self.mid_line), &mut self.markdown) {
+            (_, Some(markdown)) => markdown.finish(),
+            (true, None) => output::data("\n"),
+            (false, None) => {}
         }
     }
 }
@@ -58,28 +66,49 @@ impl Screen {
 impl Terminal {
     /// Without `prints_answer`, stdout is left to the caller.
     pub fn new(verbosity: Verbosity, prints_answer: bool) -> Self {
-        let streams = prints_answer && std::io::stdout().is_terminal();
-        Self { verbosity, streams, width: output::width(), screen: Mutex::default() }
+        let (streams, width) = (prints_answer && std::io::stdout().is_terminal(), output::width());
+        let markdown = (streams && verbosity == Verbosity::Chat && output::has_colour()).then(|| Markdown::new(width));
+        Self {
+            verbosity,
+            streams,
+            width,
+            screen: Screen { markdown, ..Screen::default() }.into(),
+            interrupted: CancellationToken::new(),
+        }
     }
 
-    /// Prints the answer, unless it has just been streamed.
-    pub fn answer(&self, report: &Report) {
-        let mut screen = lock(&self.screen);
-        screen.end_line();
-        let answer = as_text(report.final_output.clone());
-        let uncited = report.citations.iter().filter(|source| {
-            report.final_output.is_string() && !answer.contains(source.url.as_ref().unwrap_or(&source.title))
-        });
-        let sources: String = uncited
-            .map(|source| {
-                format!("{}\n", format!("- {} {}", source.title, source.url.as_deref().unwrap_or("")).trim_end())
-            })
-            .collect();
-        if report.status == Status::Completed && std::mem::take(&mut screen.streamed) != answer {
-            output::data(&if answer.ends_with('\n') { answer } else { answer + "\n" });
+    fn names_speaker(&self) -> bool {
+        self.streams && self.verbosity == Verbosity::Chat
+    }
+
+    fn say(&self, screen: &mut Screen, agent: &str, text: &str) {
+        screen.clear_spinner();
+        if screen.streamed.is_empty() && self.names_speaker() {
+            output::line(&format!("\n{}", paint(GOOD.bold(), agent)));
         }
-        if !sources.is_empty() {
-            output::data(&format!("\nSources:\n{sources}"));
+        screen.streamed.push_str(text);
+        screen.mid_line = !text.ends_with('\n');
+        match &mut screen.markdown {
+            Some(markdown) => markdown.push(text),
+            None => output::data(text),
+        }
+    }
+
+    /// Prints the answer, unless it has just been streamed, and the sources that it does not name.
+    pub fn answer(&self, report: &Report) {
+        let (screen, answer) = (&mut *lock(&self.screen), as_text(report.final_output.clone()));
+        screen.end_line();
+        if report.status == Status::Completed && std::mem::take(&mut screen.streamed) != answer {
+            self.say(screen, report.last_agent.as_deref().unwrap_or(""), &answer);
+            screen.end_line();
+        }
+        let unnamed =
+            report.citations.iter().filter(|source| !answer.contains(source.url.as_ref().unwrap_or(&source.title)));
+        let sources: Vec<_> = unnamed
+            .map(|source| format!("- {} {}", source.title, source.url.as_deref().unwrap_or("")).trim_end().to_owned())
+            .collect();
+        if !sources.is_empty() && report.final_output.is_string() {
+            output::data(&format!("\nSources:\n{}\n", sources.join("\n")));
         }
     }
 
@@ -87,15 +116,22 @@ impl Terminal {
     pub fn conclude(&self, report: &Report) {
         lock(&self.screen).end_line();
         match (&report.error, &report.last_agent) {
+            (Some(_), _) if report.status == Status::Cancelled && self.names_speaker() => {
+                output::note(&paint(WARN, "Stopped."))
+            }
             (Some(failure), _) => output::error(&failure.message),
-            (None, Some(agent)) if report.status == Status::Completed && self.verbosity == Verbosity::Trace => {
+            (None, Some(agent))
+                if report.status == Status::Completed
+                    && self.verbosity != Verbosity::Quiet
+                    && !self.names_speaker() =>
+            {
                 output::note(&format!("{} {}", paint(DIM, "Answered by:"), paint(BOLD, agent)));
             }
             _ => {}
         }
     }
 
-    fn spin(&self, screen: &mut Screen, doing: String) {
+    fn spin(&self, screen: &mut Screen, doing: &str) {
         if self.verbosity == Verbosity::Quiet || screen.mid_line || !std::io::stderr().is_terminal() {
             return;
         }
@@ -106,14 +142,13 @@ impl Terminal {
             spinner.enable_steady_tick(Duration::from_millis(80));
             spinner
         });
-        spinner.set_message(text::printable(&text::excerpt(&doing, 200)).into_owned());
+        spinner.set_message(text::printable(&text::excerpt(doing, 200)).into_owned());
     }
 
     fn step(&self, screen: &mut Screen, step: &Step) {
         screen.end_line();
         screen.unshown.retain(|running| running.id != step.id);
-        let contains_step = |running: &mut Step| step.id.is_inside(&running.id);
-        for outer in screen.unshown.extract_if(.., contains_step) {
+        for outer in screen.unshown.extract_if(.., |running| step.id.is_inside(&running.id)) {
             output::note(&step_line(&outer, self.width));
         }
         if step.is_running() {
@@ -122,9 +157,23 @@ impl Terminal {
             output::note(&step_line(step, self.width));
         }
         if let Some(Step { agent, detail: Detail::Tool { name, .. }, .. }) = screen.unshown.last() {
-            let doing = format!("{agent} runs {name}");
-            self.spin(screen, doing);
+            self.spin(screen, &format!("{agent} runs {name}"));
         }
+    }
+
+    /// Shows `question`, then waits for `answer`.
+    async fn put<T>(&self, question: &str, answer: impl Future<Output = Option<T>>) -> Option<T> {
+        if !prompt::can_ask() {
+            return None;
+        }
+        lock(&self.screen).end_line();
+        output::note(question);
+        let answer = answer.await;
+        if answer.is_none() && self.verbosity == Verbosity::Chat {
+            self.interrupted.cancel();
+            std::future::pending::<()>().await;
+        }
+        answer
     }
 }
 
@@ -133,31 +182,26 @@ impl Host for Terminal {
     fn update(&self, update: Update) {
         let screen = &mut *lock(&self.screen);
         match update {
-            Update::Started { .. } => screen.unshown.clear(),
+            Update::Started { .. } => {}
             Update::Thinking { agent } => {
                 screen.end_line();
                 screen.streamed.clear();
-                self.spin(screen, format!("{agent} is thinking"));
+                self.spin(screen, &format!("{agent} is thinking"));
             }
-            Update::Text { text, .. } => {
-                screen.clear_spinner();
-                screen.streamed.push_str(text);
-                screen.mid_line = !text.ends_with('\n');
-                output::data(text);
-            }
+            Update::Text { agent, text } => self.say(screen, agent, text),
             Update::Retry { why, wait } => {
                 screen.end_line();
                 screen.streamed.clear();
-                if self.verbosity == Verbosity::Trace {
+                if self.verbosity != Verbosity::Quiet {
                     output::note(&paint(
                         WARN,
                         format!("{why}; trying again in {}", super::duration(wait.as_millis() as u64)),
                     ));
                 }
             }
-            Update::Step(step) if self.verbosity == Verbosity::Trace => self.step(screen, step),
+            Update::Step(step) if self.verbosity != Verbosity::Quiet => self.step(screen, step),
             Update::Step(_) => {}
-            Update::Progress(note) => self.spin(screen, note.into()),
+            Update::Progress(note) => self.spin(screen, note),
             Update::Warning(message) => {
                 screen.end_line();
                 output::warning(message);
@@ -166,60 +210,14 @@ impl Host for Terminal {
     }
 
     async fn decide(&self, pending: &Pending) -> Option<Decision> {
-        if !can_ask() {
-            return None;
-        }
-        lock(&self.screen).end_line();
-        output::note(&describe(pending));
-        loop {
-            let answer = read_line("Approve? y, or n and a reason: ").await?;
-            let (word, reason) = answer.trim().split_once(' ').unwrap_or((answer.trim(), ""));
-            let approved = match word.trim_end_matches([',', ':']).to_lowercase().as_str() {
-                "y" | "yes" if reason.is_empty() => true,
-                "n" | "no" => false,
-                _ => continue,
-            };
-            let reason = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
-            return Some(Decision { approved, reason, by: os::user_name(), time: runner::now() });
-        }
+        self.put(&prompt::describe(pending), prompt::decision()).await
     }
 
     async fn ask(&self, question: &str) -> Option<String> {
-        if !can_ask() {
-            return None;
-        }
-        lock(&self.screen).end_line();
-        output::note(&paint(ACCENT, question));
-        read_line("? ").await
+        self.put(&paint(ACCENT, question), prompt::read_line("? ")).await
     }
 
     fn shows_text(&self) -> bool {
         self.streams
     }
-}
-
-fn can_ask() -> bool {
-    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
-}
-
-/// Nothing, on Ctrl-C or Ctrl-D.
-async fn read_line(prompt: &str) -> Option<String> {
-    let prompt = text::printable(prompt).into_owned();
-    let read =
-        move || DefaultEditor::with_config(Config::builder().behavior(Behavior::PreferTerm).build())?.readline(&prompt);
-    tokio::task::spawn_blocking(read).await.ok()?.ok()
-}
-
-/// A waiting call with its exact arguments.
-pub fn describe(pending: &Pending) -> String {
-    if pending.is_question {
-        return format!("{} asks: {}", paint(BOLD, &pending.agent), text::printable(&pending.reason));
-    }
-    format!(
-        "{} wants to call {} {}\n  {}",
-        paint(BOLD, &pending.agent),
-        paint(ACCENT, &pending.tool),
-        text::printable(&pending.args.to_string()),
-        paint(DIM, &pending.reason)
-    )
 }

@@ -156,6 +156,9 @@ pub struct Start {
     pub session: Option<String>,
     pub agent: String,
     pub message: Arc<UserMessage>,
+    /// The last message, and all that followed it, leave the model's view.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces_last: bool,
     pub vars: Value,
     /// Limits given with the request, over the team's.
     #[serde(skip_serializing_if = "is_default")]

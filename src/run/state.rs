@@ -21,6 +21,8 @@ pub struct State {
     pub length: u64,
     /// Milliseconds of work so far.
     pub worked: u64,
+    /// The number of steps and the working time when this process took the run up.
+    pub taken_up_at: (usize, u64),
     pub limits: Limits,
     pub steps: Vec<Step>,
     pub usage: Usage,

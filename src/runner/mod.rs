@@ -20,7 +20,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use attach::attach;
 pub use drive::Run;
 pub use host::{Host, Unattended, Update};
-pub use resume::{Paused, Waiting, stored_definition};
+pub use resume::{Paused, Waiting, stored_definition, stored_team};
 pub use secrets::Secrets;
 pub use start::{Request, new_run_id};
 pub use world::{Live, World};

@@ -8,7 +8,7 @@ use super::{Live, Run, Runner, World, preflight};
 use crate::failure::{Failure, Kind};
 use crate::run::{Decision, Event, State, Status};
 use crate::store::{Claim, Filter, Store, Summary};
-use crate::team::{Definition, Limits};
+use crate::team::{Definition, Environment, Limits, Team};
 use crate::text;
 
 /// How long a decision waits for a process that is acting on another decision of the same run.
@@ -118,6 +118,13 @@ impl Run {
 pub async fn stored_definition(store: &dyn Store, hash: &str) -> Result<Definition, Failure> {
     let json = store.definition(hash).await?.unwrap_or_default();
     serde_json::from_str(&json).map_err(|_| Kind::Store.because("the store is damaged: the run's team is not in it"))
+}
+
+/// The team as it was, to read a run by. It needs no key, and no variable.
+pub async fn stored_team(store: &dyn Store, hash: &str) -> Result<Team, Failure> {
+    let definition = stored_definition(store, hash).await?;
+    let environment = Environment::of(&definition).unwrap_or_default();
+    Team::from_definition(definition, &environment)
 }
 
 impl Waiting {

@@ -23,6 +23,8 @@ pub struct Request {
     pub agent: Option<String>,
     pub vars: Map<String, Value>,
     pub limits: Limits,
+    /// Takes the place of the last message, and of all that followed it.
+    pub replaces_last: bool,
     pub rehearsal: Option<Arc<Rehearsal>>,
     /// The state that the previous run left. It carries a conversation that has no session,
     /// and saves reading one that has.
@@ -42,7 +44,7 @@ impl Runner {
     }
 
     pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
-        let Request { message, id, session, agent, vars, limits, rehearsal, earlier } = request;
+        let Request { message, id, session, agent, vars, limits, replaces_last, rehearsal, earlier } = request;
         if message.text.trim().is_empty() && message.attachments.is_empty() {
             return Err(Kind::Usage.because("the message is empty"));
         }
@@ -77,6 +79,7 @@ impl Runner {
             session,
             limits,
             rehearsal,
+            replaces_last,
         };
         run.close_if_abandoned().await?;
         run.servers = reach.servers().map(|server| server.id).collect();

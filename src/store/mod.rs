@@ -137,6 +137,12 @@ impl dyn Store + '_ {
         Ok(calls.map(described).collect())
     }
 
+    /// A run that has not stopped and has no owner was interrupted.
+    pub async fn status(&self, run: &Summary) -> Stored<&'static str> {
+        let is_orphan = run.status == Status::Running && !self.is_claimed(&run.subject()).await?;
+        Ok(if is_orphan { "interrupted" } else { run.status.name() })
+    }
+
     /// The run's journal, after those of the runs before it in its session.
     pub async fn entries_through(&self, run: &Summary) -> Stored<Vec<Entry>> {
         let mut entries = self.entries(run.chain()).await?;

@@ -14,8 +14,9 @@ use super::suite::{self, Case, Suite};
 use crate::failure::{Failure, Kind};
 use crate::model::Sink;
 use crate::run::{Ask, Detail, Entry, Event, Fault, Id, Job, Listing, Outcome, Reply, State, Status};
-use crate::runner::{Runner, World};
-use crate::team::{Approval, Definition, Options, ServerId, Team};
+use crate::runner::{Runner, World, stored_definition};
+use crate::store::{Store, Summary};
+use crate::team::{Approval, Options, ServerId, Team};
 use crate::text;
 use crate::tool::Attendant;
 use crate::yaml::Source;
@@ -78,19 +79,20 @@ impl World for Journaled {
     }
 }
 
-/// Adds the conversation in `entries` to the test file, which is made if need be. Nothing is run or spent.
-/// It is recorded under `definition`, the team as it was, so any change since then shows as stale.
-pub async fn import(
-    entries: &[Entry],
-    mut definition: Definition,
-    file: &Path,
-    name: Option<String>,
-) -> Result<String, Failure> {
+/// Adds a run, with its session up to there, to the test file, which is made if need be. Gives the case's name.
+/// Nothing is run or spent. It is recorded under the team as it was, so any change since then shows as stale.
+pub async fn import(store: &dyn Store, last: &Summary, file: &Path) -> Result<String, Failure> {
+    let (entries, mut definition) =
+        (store.entries_through(last).await?, stored_definition(store, &last.definition).await?);
     let file = std::path::absolute(file).map_err(|error| Kind::Usage.because(error.to_string()))?;
     definition.options.script = None;
     let runner = Runner::new(definition, None)?;
-    let runs: Vec<_> = entries.chunk_by(|_, next| !matches!(next.1, Event::Started(_))).collect();
-    let (case, worlds) = describe(&runs, &runner.team, name)?;
+    let mut runs = Vec::new();
+    for run in entries.chunk_by(|_, next| !matches!(next.1, Event::Started(_))) {
+        runs.pop_if(|_| matches!(&run[0].1, Event::Started(start) if start.replaces_last));
+        runs.push(run);
+    }
+    let (case, worlds) = describe(&runs, &runner.team)?;
     let source = with_case(&file, &runner.team, &case)?;
     let suite = Suite::load(&source, &Options::default())?;
     let name = case["name"].as_str().unwrap_or_default().to_owned();
@@ -114,11 +116,7 @@ pub async fn import(
 }
 
 /// The case, and a world for each of its turns, last first.
-fn describe(
-    runs: &[&[Entry]],
-    team: &Arc<Team>,
-    name: Option<String>,
-) -> Result<(Value, Vec<Box<dyn World>>), Failure> {
+fn describe(runs: &[&[Entry]], team: &Arc<Team>) -> Result<(Value, Vec<Box<dyn World>>), Failure> {
     let (mut turns, mut worlds, mut mocks) = (Vec::new(), Vec::<Box<dyn World>>::new(), Map::new());
     let states: Vec<_> = runs.iter().map(|entries| State::of(entries.iter().cloned())).collect();
     for (entries, state) in runs.iter().zip(&states) {
@@ -136,7 +134,7 @@ fn describe(
         }
     }
     let first = &states.first().ok_or_else(|| Kind::Usage.because("there is no conversation to save yet"))?.start;
-    let name = name.unwrap_or_else(|| format!("{} ({})", text::excerpt(&first.message.text, 50), first.run));
+    let name = format!("{} ({})", text::excerpt(&first.message.text, 50), states[states.len() - 1].start.run);
     let agent = Some(&first.agent).filter(|agent| **agent != team[team.start].name);
     let case = json!({"name": name, "agent": agent, "vars": first.vars, "mock": mocks, "turns": turns});
     Ok((super::exchange::present(case), worlds))

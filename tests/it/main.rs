@@ -15,6 +15,7 @@ mod hooks;
 mod http;
 mod journal;
 mod loading;
+mod looking;
 mod mcp;
 mod models;
 mod providers;

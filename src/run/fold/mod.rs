@@ -24,7 +24,7 @@ impl State {
             Event::Started(start) => self.begin_run(start),
             Event::Resumed { limits } => {
                 self.limits = limits.over(self.limits);
-                self.stopped = None;
+                (self.stopped, self.taken_up_at) = (None, (self.steps.len(), worked));
                 self.frames.values_mut().for_each(|frame| (frame.faults, frame.overflows) = Default::default());
                 for attempt in self.attempts.values_mut() {
                     attempt.outcome.get_or_insert(Outcome::Interrupted);
@@ -114,6 +114,9 @@ impl State {
     fn begin_run(&mut self, start: Arc<Start>) {
         self.close_open_calls();
         let mut root = self.frames.remove(&Id::root()).unwrap_or_default();
+        if start.replaces_last && root.message.is_none() {
+            root.view.truncate(root.view.iter().rposition(|message| message.as_user().is_some()).unwrap_or(0));
+        }
         let root = Frame {
             path: vec![start.agent.clone()],
             message: Some(start.message.clone()),

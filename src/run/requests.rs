@@ -1,0 +1,42 @@
+//! Past requests, rebuilt: the planner is asked again at each point where a reply was recorded.
+
+use super::{Ask, Detail, Effect, Entry, Event, Reply, State, plan};
+use crate::team::Team;
+
+/// A request of the last run in a journal.
+pub struct PastRequest<'a> {
+    /// The index of its step.
+    pub step: usize,
+    pub ask: &'a Ask<'a>,
+    /// Nothing, if the model failed, or if a guardrail never let its words through.
+    pub reply: Option<&'a Reply>,
+}
+
+/// Visits each request that can be shown. A guardrail's own request holds what it blocked, so it may not be.
+pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastRequest)) {
+    let last_run = entries.iter().rposition(|entry| matches!(entry.1, Event::Started(_))).unwrap_or(0);
+    let (mut state, end) =
+        (State::of(entries[..last_run].iter().cloned()), State::of(entries[last_run..].iter().cloned()));
+    let any_tripped = end.steps.iter().any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));
+    for entry in &entries[last_run..] {
+        let request = match &entry.1 {
+            Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => Some((id, Some(reply))),
+            Event::Faulted { id, .. } => Some((id, None)),
+            _ => None,
+        };
+        let is_judging = |id: &super::Id| {
+            id.outwards()
+                .any(|outer| outer.ends_with("/input") || outer.ends_with("/output") || outer.ends_with("/question"))
+        };
+        if let Some((id, reply)) = request.filter(|(id, _)| !(any_tripped && is_judging(id)))
+            && let Some(Effect::Ask(ask)) =
+                plan(team, &state).effects.iter().find(|effect| matches!(effect, Effect::Ask(ask) if ask.id == *id))
+        {
+            let is_guarded = !ask.brief.agent.checks.output_guardrails.is_empty()
+                || (ask.frame.is_root() && !team.checks.output_guardrails.is_empty());
+            let has_passed = end.frame_of(id).is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
+            visit(PastRequest { step: state.steps.len(), ask, reply: reply.filter(|_| !is_guarded || has_passed) });
+        }
+        state.apply(entry.clone());
+    }
+}
