@@ -15,8 +15,9 @@ pub fn estimated_tokens((agent, offers): &Equipped) -> (usize, usize) {
     (instructions(agent).len().div_ceil(4), tools.sum::<usize>().div_ceil(4))
 }
 
-fn instructions(agent: &Agent) -> &str {
-    if let Some(Instructions::Text(text)) = &agent.instructions { text.source() } else { "" }
+fn instructions(agent: &Agent) -> String {
+    let parts = if let Some(Instructions::Text(parts)) = &agent.instructions { parts.as_slice() } else { &[] };
+    parts.iter().map(|part| part.source()).collect::<Vec<_>>().join("\n")
 }
 
 pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
@@ -83,7 +84,7 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
             );
         }
         for word in
-            tool_words(instructions(agent)).into_iter().filter(|word| !offers.iter().any(|offer| offer.name == *word))
+            tool_words(&instructions(agent)).into_iter().filter(|word| !offers.iter().any(|offer| offer.name == *word))
         {
             if all.contains(word) || word.starts_with(names::TRANSFER) || is_renamed(word, equipped) {
                 let message = format!("the instructions of {} name `{word}`, which it does not have", agent.name);
@@ -109,7 +110,7 @@ fn tool_words(text: &str) -> BTreeSet<&str> {
 fn is_renamed(word: &str, (agent, offers): &Equipped) -> bool {
     offers.iter().any(|offer| {
         strsim::jaro_winkler(word, &offer.name) > 0.9
-            && !tool_words(instructions(agent)).contains(&*offer.name)
+            && !tool_words(&instructions(agent)).contains(&*offer.name)
             && offer.target.signature().parameters.property(word).is_none()
     })
 }

@@ -37,6 +37,7 @@ const TEMPLATES: &[Template] = &[
     template!("summon", "The Mist Heron, rank A, blocks the pass."),
     template!("escalation", "Order 1042 never came."),
     template!("researcher", "What is new in Indian bakeries?"),
+    template!("reviewer", "Review this change.", "reviewer-example/coupons.py"),
 ];
 
 const SCHEMA_FILE: &str = "team.schema.json";

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use crate::failure::{Failure, Kind};
 use crate::runner::Runner;
 use crate::store::{self, Store};
-use crate::team::{Limits, Options};
+use crate::team::{Limits, Mode, Options};
 
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
@@ -75,6 +75,12 @@ pub(super) struct TeamOptions {
     /// Set one of the team's vars
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = name_and_value)]
     vars: Vec<(String, String)>,
+    /// What the built-in tools may do where no rule says
+    #[arg(long, value_name = "MODE", value_parser = Mode::NAMES)]
+    permission_mode: Option<String>,
+    /// The folder that the team works in
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     /// Do not read the team's .env file
     #[arg(long)]
     no_env: bool,
@@ -86,7 +92,7 @@ fn name_and_value(written: &str) -> Result<(String, String), &'static str> {
 
 impl TeamOptions {
     pub fn options(&self) -> Options {
-        Options { model: self.model.clone(), script: self.script.clone(), no_env: self.no_env, ..Options::default() }
+        Options { model: self.model.clone(), script: self.script.clone(), no_env: self.no_env, permission_mode: self.permission_mode.as_deref().and_then(Mode::named), workspace: self.workspace.clone(), ..Options::default() }
     }
 
     pub async fn runner(&self, store: &StoreOptions) -> Result<Arc<Runner>, Failure> {

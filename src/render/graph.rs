@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 
 use super::{ACCENT, BOLD, DIM, GOOD, paint};
-use crate::team::{Agent, AgentId, Judge, Team, ToolKind};
+use crate::team::{Agent, AgentId, Judge, StepKind, Team, ToolKind};
 use crate::text;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -13,6 +13,7 @@ pub(super) enum Link {
     Handoff,
     AsTool,
     Guardrail,
+    Step,
     Function,
     BuiltIn,
     Hosted,
@@ -25,6 +26,7 @@ impl Link {
             Self::Handoff => "handoff",
             Self::AsTool => "agent as tool",
             Self::Guardrail => "guardrail",
+            Self::Step => "step",
             Self::Function => "function",
             Self::BuiltIn => "built-in",
             Self::Hosted => "hosted",
@@ -54,8 +56,12 @@ pub(super) fn edges<'a>(team: &'a Team, agent: &'a Agent) -> Vec<Edge<'a>> {
         ToolKind::Action(_) | ToolKind::Served { .. } => leaf(Link::Function, tool.name()),
     });
     let servers = agent.servers.iter().map(|used| leaf(Link::Mcp, &team.servers[used.server.0].name));
-    judges
-        .chain(tools)
+    let steps = agent.all_steps().filter_map(|step| match step.kind {
+        StepKind::Agent(id) => Some(to_agent(Link::Step, id)),
+        StepKind::Action { .. } => Some(leaf(Link::Step, &step.name)),
+        _ => None,
+    });
+    judges.chain(steps).chain(tools)
         .chain(servers)
         .chain(agent.handoffs.iter().map(|handoff| to_agent(Link::Handoff, handoff.to)))
         .collect()

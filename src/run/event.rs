@@ -88,7 +88,7 @@ pub enum Event {
         id: Id,
         decision: Decision,
     },
-    /// Work outside the runner is about to begin. Its processes carry `mark`.
+    /// Work outside the runner is about to begin. Its processes carry `mark`, which is empty if it only reads files.
     Began {
         id: Id,
         mark: String,
@@ -122,7 +122,8 @@ impl Event {
     /// Whether the journal must reach the disk before the run goes on.
     pub fn must_be_durable(&self) -> bool {
         match self {
-            Self::Began { .. } | Self::Asked { .. } | Self::Decided { .. } => true,
+            Self::Began { mark, .. } => !mark.is_empty(),
+ Self::Asked { .. } | Self::Decided { .. } => true,
             Self::Started(_)
             | Self::Resumed { .. }
             | Self::Listed { .. }

@@ -18,6 +18,8 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
     let (mut state, end) =
         (State::of(entries[..last_run].iter().cloned()), State::of(entries[last_run..].iter().cloned()));
     let any_tripped = end.steps.iter().any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));
+    // A nested agent's answer may be the very one that was blocked.
+    let is_blocked = end.status() == super::Status::Blocked;
     for entry in &entries[last_run..] {
         let request = match &entry.1 {
             Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => Some((id, Some(reply))),
@@ -35,7 +37,7 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             let is_guarded = !ask.brief.agent.checks.output_guardrails.is_empty()
                 || (ask.frame.is_root() && !team.checks.output_guardrails.is_empty());
             let has_passed = end.frame_of(id).is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
-            visit(PastRequest { step: state.steps.len(), ask, reply: reply.filter(|_| !is_guarded || has_passed) });
+            visit(PastRequest { step: state.steps.len(), ask, reply: reply.filter(|reply| (!is_guarded || has_passed) && !(is_blocked && reply.message.calls.is_empty())) });
         }
         state.apply(entry.clone());
     }

@@ -59,7 +59,7 @@ impl Runner {
         Ok(Arc::new(Self {
             script: script.map(|source| Script::load(&source, &team)).transpose()?.map(Arc::new),
             secrets: Secrets::of(&team, &environment),
-            tools: Tools::new(team.clone(), net.clone()),
+            tools: Tools::new(team.clone(), net.clone(), store.as_ref().and_then(|store| store.file())),
             models: Models::new(net),
             stored_definition: OnceLock::new(),
             team,

@@ -49,6 +49,9 @@ pub trait Store: Send + Sync {
     /// Removes runs, leaving none of their text behind.
     async fn delete(&self, runs: Vec<String>) -> Stored<()>;
 
+    /// Its file, if it has one on this machine.
+    fn file(&self) -> Option<std::path::PathBuf>;
+
     async fn close(&self);
 }
 

@@ -36,6 +36,23 @@ pub struct Process {
     pub surroundings: Surroundings,
 }
 
+impl Process {
+    /// Each local program or source file that it names, as it is named and where it is.
+    pub fn local_files(&self) -> Vec<(&str, PathBuf)> {
+        // Other files that it names are more likely its data, or its output.
+        const SOURCE: [&str; 14] = ["py", "js", "mjs", "cjs", "ts", "sh", "bash", "rb", "pl", "php", "lua", "jq", "awk", "yaml"];
+        let words: Vec<&str> = match &self.program {
+            Program::Command(words) => words.iter().map(Template::source).collect(),
+            Program::Shell(script) => script.split(|c: char| c.is_whitespace() || "\"';|&()<>".contains(c)).collect(),
+        };
+        let is_source = |word: &&&str| word.strip_prefix("./").is_some_and(|name| !name.contains('.')) || word.rsplit_once('.').is_some_and(|(_, end)| SOURCE.contains(&end));
+        let Surroundings { folder, cwd, .. } = &self.surroundings;
+        let folders = [folder.clone(), folder.join(cwd.as_ref().map_or("", Template::source))];
+        let named = words.iter().filter(is_source).chain(words.first().filter(|program| program.contains('/'))).filter(|word| !word.starts_with('/'));
+        named.filter_map(|&word| Some((word, folders.iter().map(|folder| folder.join(word)).find(|file| file.is_file())?))).collect()
+    }
+}
+
 /// A program's variables and working folder.
 pub struct Surroundings {
     pub env: Vec<(String, Template)>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use regex::Regex;
 use wildmatch::WildMatch;
 
-use super::{Action, Condition, Model, ModelSettings, Schema, ServerId, Signature, Template, Tool, ValueTemplate};
+use super::{Action, Condition, FixedStep, Permissions, Model, ModelSettings, Schema, ServerId, Signature, Template, Tool, ValueTemplate};
 use crate::yaml::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -29,9 +29,17 @@ pub struct Agent {
     pub stop_at: StopAt,
     pub checks: Checks,
     pub max_turns: Option<u64>,
+    pub must_hand_off: bool,
+    pub permissions: Permissions,
+    /// If there are any, they run in place of a model.
+    pub steps: Vec<FixedStep>,
 }
 
 impl Agent {
+    pub fn all_steps(&self) -> impl Iterator<Item = &FixedStep> {
+ self.steps.iter().flat_map(FixedStep::all)
+ }
+
     /// The tools that its hooks and its `tool_use_behavior` single out.
     pub fn named_tools(&self) -> impl Iterator<Item = &Mention> {
         let final_tools = if let StopAt::Tools(tools) = &self.stop_at { tools.as_slice() } else { &[] };
@@ -40,7 +48,8 @@ impl Agent {
 }
 
 pub enum Instructions {
-    Text(Template),
+    /// Paragraphs, in order.
+    Text(Vec<Template>),
     /// One of a server's prompts.
     Prompt {
         server: ServerId,

@@ -38,6 +38,8 @@ pub struct Options {
     pub script: Option<PathBuf>,
     /// Skips the `.env` file.
     pub no_env: bool,
+    /// Replaces the team's mode.
+    pub permission_mode: Option<super::Mode>,
     /// Replaces the team's workspace.
     pub workspace: Option<PathBuf>,
     /// Starts with a stand-in agent that has every tool, for calls that come with no model, and adds a judge.
@@ -83,6 +85,13 @@ impl Definition {
     /// Like [`read`](Self::read), for a file that the command line names.
     pub fn read_named(&mut self, path: &Path) -> Result<Arc<Source>, Failure> {
         self.read(path).map_err(|error| unreadable(path, &error))
+    }
+
+    /// The nearest `.env` at or above the team file, inside its repository, unless it is another user's.
+    pub fn env_file(&self) -> Option<PathBuf> {
+        let mut folders = self.path.ancestors().skip(1);
+        let file = folders.find(|folder| folder.join(".env").is_file() || folder.join(".git").exists())?.join(".env");
+        (file.is_file() && crate::os::is_trusted(&file)).then_some(file)
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, &str)> {

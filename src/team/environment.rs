@@ -1,12 +1,12 @@
 //! Environment variables: where their values come from, and what a team uses them for.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{AgentId, Definition, ServerId};
 use crate::failure::{Failure, Kind};
 use crate::yaml::Span;
-use crate::{os, text};
+use crate::text;
 
 /// The real environment, over the team's `.env` file.
 #[derive(Clone, Default)]
@@ -15,7 +15,7 @@ pub struct Environment(HashMap<String, String>);
 impl Environment {
     pub fn of(definition: &Definition) -> Result<Self, Failure> {
         let mut values = HashMap::new();
-        if let Some(path) = nearest_env_file(&definition.path).filter(|_| !definition.options.no_env) {
+        if let Some(path) = definition.env_file().filter(|_| !definition.options.no_env) {
             values.extend(read_env_file(&path)?);
         }
         let real = std::env::vars_os();
@@ -32,19 +32,6 @@ impl Environment {
     pub fn api_keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(name, _)| name.ends_with("_API_KEY")).map(|(_, value)| value.as_str())
     }
-}
-
-fn nearest_env_file(team: &Path) -> Option<PathBuf> {
-    for folder in team.ancestors().skip(1) {
-        let file = folder.join(".env");
-        if file.is_file() {
-            return os::is_trusted(&file).then_some(file);
-        }
-        if folder.join(".git").exists() {
-            break;
-        }
-    }
-    None
 }
 
 fn read_env_file(path: &Path) -> Result<Vec<(String, String)>, Failure> {

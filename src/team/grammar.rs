@@ -24,8 +24,8 @@ pub static TEAM: Shape = Of(&Record {
             Key("limits", Of(&LIMITS), "How far a run may go."),
             Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
             Key("prices", Named(&Of(&PRICE)), "What each model costs."),
-            Key("permissions", NotBuilt, ""),
-            Key("workspace", NotBuilt, ""),
+            Key("permissions", Of(&PERMISSIONS), "What the built-in tools may do."),
+            Key("workspace", Text, "The folder that file tools stay in. Default: the current one."),
         ],
         &MODEL,
         &CHECKS,
@@ -100,6 +100,8 @@ static INSTRUCTIONS: Record = Record {
     noun: "the instructions' source",
     keys: &[&[
         Key("file", Text, "A path, relative to this file."),
+        Key("optional", Flag, "Leaves the file out if it does not exist."),
+        Key("raw", Flag, "Takes the file as it is, and not as a template. Default for an AGENTS.md."),
         Key("server", Text, "The MCP server that has the prompt."),
         Key("prompt", Text, "The prompt's name."),
         Key("args", Named(&Any), "The prompt's arguments."),
@@ -112,8 +114,7 @@ static AGENT: Record = Record {
         &[
             Key(
                 "instructions",
-                Either(&[Text, Of(&INSTRUCTIONS)]),
-                "The system prompt: a template, a file, or a server's prompt.",
+                List(&Either(&[Text, Of(&INSTRUCTIONS)])), "The system prompt: templates and files, or a server's prompt.",
             ),
             Key("description", Text, "What it is for. Other agents read this to choose it."),
             Key("handoff_description", Text, "Another spelling of `description`."),
@@ -123,12 +124,45 @@ static AGENT: Record = Record {
             Key("output_schema", FIELDS, "The fields of its answer, which is then a JSON object."),
             Key("tool_use_behavior", TOOL_USE_BEHAVIOR, "Whether a tool's result is the final answer."),
             Key("max_turns", Count, "Replaces `limits.max_turns` for conversations that it starts."),
-            Key("must_hand_off", NotBuilt, ""),
-            Key("permissions", NotBuilt, ""),
-            Key("steps", NotBuilt, ""),
+            Key("must_hand_off", Flag, "Makes it transfer instead of answering."),
+            Key("permissions", Of(&PERMISSIONS), "Its own rules, and a mode no wider than the run's."),
+            Key("steps", List(&Either(&STEP_FORMS)), "Agents and actions to run in a fixed order, in place of a model."),
         ],
         &MODEL,
         &CHECKS,
+    ],
+};
+
+static PERMISSIONS: Record = Record {
+    noun: "the permissions",
+    keys: &[&[
+        Key("mode", Word(&super::Mode::NAMES), "What the built-in tools may do where no rule says. Default `ask`."),
+        Key("allow", List(&Text), "Rules for calls that need no approval, such as `shell(git diff *)`."),
+        Key("ask", List(&Text), "Rules for calls that always need approval."),
+        Key("deny", List(&Text), "Rules for calls that never run."),
+        Key("shell_network", Flag, "Lets `shell` use the network."),
+        Key("shell_reads", List(&Text), "More folders that `shell` may read, such as a toolchain's."),
+        Key("allow_unsandboxed", Flag, "Lets an unapproved command run on a system with no sandbox."),
+    ]],
+};
+
+static STEP_FORMS: [Shape; 2] = [Text, Of(&STEP)];
+
+static STEP: Record = Record {
+    noun: "a step",
+    keys: &[
+        &[
+            Key("agent", Text, "The agent to run."),
+            Key("parallel", List(&Either(&STEP_FORMS)), "Steps to run at once. Gives their outputs by name."),
+            Key("repeat", List(&Either(&STEP_FORMS)), "Steps to run again and again."),
+            Key("until", Text, "The condition that ends a `repeat`."),
+            Key("max", Count, "The most rounds of a `repeat`."),
+            Key("for_each", Any, "A list, or an expression that gives one. The step runs for each `item`, and gives a list."),
+            Key("input", Any, "A template of what the step gets. Default: the output of the step before."),
+            Key("name", Text, "Its key in `outputs`."),
+            Key("idempotent", Flag, "Whether an interrupted action may simply run again."),
+        ],
+        &ACTION_KEYS,
     ],
 };
 

@@ -10,7 +10,9 @@ mod environment;
 pub mod grammar;
 mod load;
 pub mod names;
+mod permissions;
 mod provider;
+mod steps;
 mod reach;
 mod schema;
 mod server;
@@ -31,6 +33,8 @@ pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
 pub use load::{JUDGE, pattern};
 pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
+pub use permissions::{Mode, Permissions, Rule, Subject, Verdict};
+pub use steps::{FixedStep, StepKind};
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
 pub use server::*;
@@ -52,6 +56,11 @@ pub struct Team {
     pub checks: Checks,
     /// The folder that the team works in.
     pub workspace: std::path::PathBuf,
+    pub permissions: Permissions,
+    /// The local programs and source files that its actions and servers run.
+    pub programs: Vec<std::path::PathBuf>,
+    /// Tools that its hooks, rules and conditions name, which some agent must have.
+    pub named_tools: Vec<Mention>,
     /// The entries of `check.allow`.
     pub allowed_warnings: Vec<Mention>,
     /// Every use of an environment variable.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{
-    Agent, AgentId, Checks, Instructions, Judge, Limits, Model, Owner, Server, ServerId, Team, ToolKind, Variable,
+    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId, Team, ToolKind, Variable,
 };
 use crate::failure::Failure;
 use crate::yaml::Problems;
@@ -29,7 +29,7 @@ impl Team {
             reach.owners.extend(agent.tools.iter().map(|tool| Owner::Tool(tool.name().into())));
             reach.owners.extend(agent.all_servers().map(Owner::Server));
             waiting.extend(agent.handoffs.iter().map(|handoff| handoff.to).chain(agent.nested()));
-            if models {
+            if models && agent.steps.is_empty() {
                 let providers = agent.models.iter().map(|model| Owner::Provider(model.provider.name.clone()));
                 let hosted = agent.tools.iter().filter_map(|tool| {
                     if let ToolKind::Hosted(hosted) = &tool.kind {
@@ -60,7 +60,7 @@ impl Agent {
             ToolKind::Agent(nested) => Some(nested.agent),
             _ => None,
         });
-        as_tools.chain(judges(&self.checks))
+        as_tools.chain(judges(&self.checks)).chain(self.all_steps().filter_map(FixedStep::agent))
     }
 }
 
@@ -89,7 +89,7 @@ impl<'a> Reach<'a> {
         let mut problems = Problems::default();
         let models = self
             .agents
-            .iter()
+            .iter().filter(|agent| agent.steps.is_empty())
             .flat_map(|agent| &agent.models)
             .filter(|_| limits.over(self.team.limits).max_cost.is_some());
         for model in models.filter(|model| model.price.is_none()) {
@@ -109,6 +109,6 @@ impl<'a> Reach<'a> {
     /// None, if the run needs no provider.
     pub fn models(&self) -> impl Iterator<Item = &'a Arc<Model>> {
         let needed = self.owners.contains(&Owner::Models);
-        self.agents.iter().filter(move |_| needed).flat_map(|agent| &agent.models)
+        self.agents.iter().filter(move |agent| needed && agent.steps.is_empty()).flat_map(|agent| &agent.models)
     }
 }

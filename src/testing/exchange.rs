@@ -8,12 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::run::{AgentMessage, Ask, Call, Citation, Ending, HostedCall, Job, Reply, Usage, Work, is_default, view};
-use crate::team::{ActionKind, Process, Program, Server, Team, Transport};
+use crate::team::{ActionKind, Process, Server, Team, Transport};
 use crate::text;
-
-/// Other files that a program names are more likely its data, or its output.
-const SOURCE_TYPES: [&str; 14] =
-    ["py", "js", "mjs", "cjs", "ts", "sh", "bash", "rb", "pl", "php", "lua", "jq", "awk", "yaml"];
 
 pub(super) fn present(value: Value) -> Value {
     let Value::Object(mut fields) = value else { return value };
@@ -85,6 +81,7 @@ pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
         Work::Served { server, tool: name } | Work::Prompt { server, name } => {
             (json!({"server": team.servers[server.0].name, "name": name}), Value::Null)
         }
+        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => (json!({"tool": format!("{tool:?}"), "permissions": present(json!(policy))}), Value::Null),
         Work::Action(action) => (
             action.written.clone(),
             if let ActionKind::Process(process) = &action.kind { sources(process) } else { Value::Null },
@@ -109,27 +106,7 @@ pub(super) fn server(server: &Server) -> Value {
 
 /// A digest of each local program or source file that a command or a script names.
 fn sources(process: &Process) -> Value {
-    let words: Vec<String> = match &process.program {
-        Program::Command(words) => words.iter().map(|word| word.source().into()).collect(),
-        Program::Shell(script) => {
-            script.split(|c: char| c.is_whitespace() || "\"';|&()<>".contains(c)).map(Into::into).collect()
-        }
-    };
-    let is_source = |word: &&String| {
-        word.starts_with("./") && !word[2..].contains('.')
-            || word.rsplit_once('.').is_some_and(|(_, end)| SOURCE_TYPES.contains(&end))
-    };
-    let surroundings = &process.surroundings;
-    let folders = [
-        surroundings.folder.clone(),
-        surroundings.folder.join(surroundings.cwd.as_ref().map_or("", |cwd| cwd.source())),
-    ];
-    let local = words
-        .iter()
-        .filter(is_source)
-        .chain(words.first().filter(|program| program.contains('/')))
-        .filter(|word| !word.starts_with('/'));
-    local.filter_map(|word| Some((word, folders.iter().find_map(|folder| fingerprint(&folder.join(word)))?))).collect()
+    process.local_files().into_iter().filter_map(|(word, file)| Some((word, fingerprint(&file)?))).collect()
 }
 
 /// The same for a checkout with Windows line ends.

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Kind};
 use crate::model::Script;
 use crate::run::Rehearsal;
 use crate::runner::Runner;
-use crate::team::{Definition, Mention, Options, Team, ToolKind, as_text};
+use crate::team::{Agent, Definition, Mention, Options, StepKind, Team, ToolKind, as_text};
 use crate::text;
 use crate::yaml::{self, Node, Problems, Source, Span};
 
@@ -73,7 +73,9 @@ impl Names<'_> {
         let mention = Mention { name: name.text().into(), span: name.span.clone() };
         let handoffs =
             self.team.agents.iter().flat_map(|agent| &agent.handoffs).map(|handoff| handoff.signature.name.as_str());
-        let known = self.team.all_tools().map(|tool| tool.name()).chain(handoffs);
+        let steps = self.team.agents.iter().flat_map(Agent::all_steps).filter(|step| matches!(step.kind, StepKind::Action { .. }));
+        let steps: Vec<_> = steps.map(|step| step.name.as_str()).collect();
+        let known = self.team.all_tools().map(|tool| tool.name()).chain(handoffs).chain(steps.iter().copied());
         if !known.clone().any(|known| known == mention.name) {
             match self.team.agents.iter().any(|agent| !agent.servers.is_empty()) {
                 true => self.served.push(mention.clone()),

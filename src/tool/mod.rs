@@ -1,20 +1,23 @@
 //! The outside work that tools and other actions do: one kind a file.
 
+mod built_in;
 mod capture;
 mod http;
 pub mod mcp;
 mod process;
 mod python;
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+use self::built_in::Workspace;
 use crate::failure::Failure;
 use crate::net::Net;
 use crate::run::{Job, Listing, Outcome, Work};
-use crate::team::{ActionKind, ServerId, Team};
+use crate::team::{ActionKind, BuiltInTool, ServerId, Team};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -35,18 +38,29 @@ pub struct Tools {
     team: Arc<Team>,
     net: Arc<Net>,
     servers: Vec<Arc<mcp::Client>>,
+    /// The store's file, which the built-in tools must not touch.
+    store: Option<PathBuf>,
+    workspace: OnceLock<Arc<Workspace>>,
 }
 
 impl Tools {
-    pub(crate) fn new(team: Arc<Team>, net: Arc<Net>) -> Self {
+    pub(crate) fn new(team: Arc<Team>, net: Arc<Net>, store: Option<PathBuf>) -> Self {
         let servers =
             team.servers.iter().map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone())));
-        Self { servers: servers.collect(), team, net }
+        Self { servers: servers.collect(), team, net, store, workspace: OnceLock::new() }
+    }
+
+    fn workspace(&self) -> &Arc<Workspace> {
+        self.workspace.get_or_init(|| Workspace::of(&self.team, self.store.as_deref()).into())
     }
 
     /// The environment entry by which the job's processes can be found after a crash.
     pub fn mark(&self, job: &Job) -> String {
-        job.server().map_or_else(|| process::mark(job), |server| self.servers[server.0].mark().to_owned())
+        match (&job.work, job.server()) {
+ (Work::Assess(..) | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _), _) => String::new(),
+ (_, Some(server)) => self.servers[server.0].mark().into(),
+ (_, None) => process::mark(job),
+}
     }
 
     pub async fn perform(&self, job: &Job, attendant: Arc<dyn Attendant>) -> Outcome {
@@ -60,6 +74,8 @@ impl Tools {
             Work::Served { server, tool: name } | Work::Prompt { server, name } => {
                 self.servers[server.0].request(name, job, attendant).await
             }
+            Work::Assess(tool, policy) => built_in::assess(*tool, policy, self.workspace(), job).await,
+ Work::BuiltIn(tool, policy) => Box::pin(built_in::run(*tool, policy, self.workspace(), job)).await,
             Work::Action(action) => match &action.kind {
                 ActionKind::Template(template) => job.render(template),
                 ActionKind::Process(process) => process::run(process, timeout, job, &self.team.definition).await,

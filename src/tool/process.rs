@@ -73,17 +73,14 @@ pub(super) async fn outlive(mark: &str, patience: Duration) {
 }
 
 pub(super) async fn run(process: &Process, timeout: Duration, job: &Job, definition: &Definition) -> Outcome {
-    match command(process, &job.scope, &job.input, definition) {
-        Ok(command) => run_command(command, timeout, job).await,
+    match command(process, &job.scope, &job.input, definition).and_then(|command| Tree::spawn(command, &mark(job))) {
+        Ok(tree) => finish(tree, timeout, job).await,
         Err(why) => Outcome::Rejected(why),
     }
 }
 
-pub(super) async fn run_command(command: Command, timeout: Duration, job: &Job) -> Outcome {
-    let mut tree = match Tree::spawn(command, &mark(job)) {
-        Ok(tree) => tree,
-        Err(why) => return Outcome::Rejected(why),
-    };
+/// Gives the program its input, and waits for its end.
+pub(super) async fn finish(mut tree: Tree, timeout: Duration, job: &Job) -> Outcome {
     let (mut stdout, mut stderr) = (Capture::both_ends(job.max_output), Capture::end(STDERR_KEPT));
     let input = format!("{}\n", job.input);
     let Ok(status) = tokio::time::timeout(timeout, converse(&mut tree.child, &input, &mut stdout, &mut stderr)).await

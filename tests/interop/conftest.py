@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 from harness import Project
+from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture
@@ -9,3 +12,10 @@ def project(tmp_path):
     for child in project.children:
         child.kill()
         child.wait()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with sync_playwright() as playwright:
+        quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

@@ -118,8 +118,8 @@ class Project:
         self.last = self.cli("run", "team.yaml", "go", "--events")
         return self.model.results()
 
-    def terminal(self, *args):
-        return pexpect.spawn(BINARY, list(args), cwd=self.folder, env=self.env, encoding="utf-8", timeout=25, dimensions=(40, 120))
+    def terminal(self, *args, columns=120):
+        return pexpect.spawn(BINARY, list(args), cwd=self.folder, env=self.env, encoding="utf-8", timeout=25, dimensions=(40, columns))
 
     def start(self, *command, port, **env):
         child = subprocess.Popen(command, cwd=self.folder, env=self.env | env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)

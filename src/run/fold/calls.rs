@@ -78,19 +78,22 @@ impl State {
         let (text, fate) = (output.text.clone(), output.fate);
         let frame = self.frame_mut(&id)?;
         frame.context_tokens += text.len() as u64 / 4;
-        let message = &mut frame.turn.as_mut()?.message;
-        Arc::make_mut(message).calls.get_mut(index)?.result = Some(output);
-        if message.calls.iter().all(|call| call.result.is_some()) {
-            frame.view.push(Message::Agent(message.clone()));
-        }
-        let message = message.clone();
+        // A fixed step's action is no call of a reply.
+        let turn = frame.turn.as_mut().filter(|turn| id.is_inside(&turn.id));
+        let call = turn.and_then(|turn| {
+            Arc::make_mut(&mut turn.message).calls.get_mut(index)?.result = Some(output);
+            if turn.message.calls.iter().all(|call| call.result.is_some()) {
+                frame.view.push(Message::Agent(turn.message.clone()));
+            }
+            Some(turn.message.clone())
+        });
         let step = match self.call_index.get(&id) {
             Some(&record) => {
                 self.settle_call(record, fate);
                 self.calls[record].step.or_else(|| self.begin_step(&id))?
             }
             None if fate.is_error() => {
-                let call = &message.calls[index];
+                let call = call.as_ref()?.calls.get(index)?;
                 let args = call.args().unwrap_or_else(|_| call.arguments.as_str().into());
                 let args = Arc::new(args);
                 // A handoff has no record, unless its `on_handoff` is in doubt.

@@ -7,7 +7,8 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::state::{Attempt, CallRecord};
-use super::{Detail, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
+use crate::team::as_text;
+use super::{AgentMessage, Detail, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
 
 impl State {
     /// Folds one entry in. Gives the steps that it began or finished.
@@ -94,8 +95,11 @@ impl State {
             }
             Event::Closed { frame, result } => {
                 let frame = self.frames.get_mut(&frame)?;
-                if result.is_ok() {
-                    frame.accept_answer();
+                match (&result, &frame.turn) {
+                    (Ok(_), Some(_)) => frame.accept_answer(),
+                    // Fixed steps have no reply of their own.
+                    (Ok(answer), None) => frame.view.push(Message::Agent(AgentMessage { text: as_text(answer.clone()), ..Default::default() }.into())),
+                    (Err(_), _) => {}
                 }
                 frame.result = Some(result);
             }

@@ -1,4 +1,4 @@
-//! Whether a call may run, and with which arguments: validate, bind, hooks, validate again, approval.
+//! Whether a call may run, and with which arguments: validate, bind, hooks, validate again, permissions, approval.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -8,7 +8,7 @@ use super::call::ToolCall;
 use super::{Effect, Flow, Planner};
 use crate::run::state::Turn;
 use crate::run::{Event, Fate, Id};
-use crate::team::{Approval, Leniency, Tool};
+use crate::team::{Approval, Leniency, Tool, Verdict};
 
 pub(super) const REPEATS_UNKNOWN: &str = "the same call was made earlier, and its outcome is unknown";
 
@@ -42,7 +42,13 @@ impl<'a> Planner<'a> {
             Ok(allowed) => allowed,
             Err(why) => return Ok(Refusal::Denied(why)),
         };
-        let gate = asked
+        let by_rule = match self.permission(call, &args)? {
+            Ok(Verdict::Allow) => None,
+            Ok(Verdict::Ask(why)) => Some(why),
+            Ok(Verdict::Deny(why)) => return Ok(Refusal::Denied(why)),
+            Err(why) => return Ok(Refusal::BadArguments(why)),
+        };
+        let gate = [asked, by_rule].into_iter().flatten().reduce(|hook, rule| format!("{hook}\n{rule}"))
             .or_else(|| self.repeats_uncertain_call(call, &args))
             .or_else(|| self.needs_approval(call, &args, turn, offers));
         self.record(Event::Called { id: call.id.clone(), tool: call.written.name.clone(), args: args.into(), gate })

@@ -33,6 +33,9 @@ impl<'a> Planner<'a> {
         });
         let (agent, text) =
             (&here.agent.name, &beginning.fold(turn.message.text.clone(), |rest, earlier| [earlier, &rest].concat()));
+        if here.agent.must_hand_off {
+            return self.insist_on_handoff(here);
+        }
         if let Ending::CutOff(why) = &turn.ending {
             return misbehaved(format!(
                 "the answer of {agent} was cut off ({why}); if that is a token limit, raise `model_settings.max_tokens`"
@@ -42,6 +45,14 @@ impl<'a> Planner<'a> {
             return misbehaved(format!("the model of {agent} gave an empty answer, with no text and no call"));
         }
         self.finish(here, &turn.id, text)
+    }
+
+    fn insist_on_handoff<T>(&mut self, here: Here<'a>) -> Flow<T> {
+        if here.frame.format_corrections >= MAX_FORMAT_CORRECTIONS {
+            return misbehaved(format!("{} must hand off, and kept answering instead", here.agent.name));
+        }
+        let names = crate::text::quoted_list(here.agent.handoffs.iter().map(|handoff| &handoff.signature.name));
+        self.record(Event::Corrected { frame: here.id.clone(), message: format!("Do not answer yourself. Call one of: {names}."), bad_format: true })
     }
 
     /// The first successful result that `tool_use_behavior` makes final. After a failure the model is asked again.

@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
             offers,
             hidden,
             output: agent.output.as_ref().or(terms.output),
-            reformatting: frame.format_corrections > 0 && frame.turn.is_none(),
+            reformatting: frame.format_corrections > 0 && frame.turn.is_none() && !agent.must_hand_off,
         })
     }
 
@@ -119,9 +119,11 @@ impl<'a> Planner<'a> {
         };
         match &agent.instructions {
             None => Ok("".into()),
-            Some(Instructions::Text(text)) => text
-                .constant()
-                .map_or_else(|| text.text(&self.scope()).map(Cow::Owned).map_err(unfilled), |fixed| Ok(fixed.into())),
+            Some(Instructions::Text(parts)) if let [only] = parts.as_slice() && let Some(fixed) = only.constant() => Ok(fixed.into()),
+            Some(Instructions::Text(parts)) => {
+                let texts = parts.iter().map(|part| part.text(&self.scope())).collect::<Result<Vec<_>, _>>();
+                Ok(texts.map_err(unfilled)?.join("\n\n").into())
+            }
             Some(Instructions::Prompt { server, name, args }) => {
                 let (work, args) = (
                     Work::Prompt { server: *server, name: name.clone() },
@@ -225,7 +227,7 @@ impl<'a> Planner<'a> {
     fn check_team_hooks_match(&self, problems: &mut Problems) {
         let used =
             self.team.agents.iter().flat_map(|agent| &agent.servers).map(|used| &self.team.servers[used.server.0]);
-        let mut patterns = self.team.checks.hooks().flat_map(|hook| &hook.tools).peekable();
+        let mut patterns = self.team.named_tools.iter().peekable();
         if patterns.peek().is_none() {
             return;
         }

@@ -75,14 +75,19 @@ impl<'a> Planner<'a> {
     /// In a test, a tool that is behind an approval runs only if the case insists.
     fn mock(&self, call: &ToolCall, was_gated: bool) -> Flow<Option<Output>> {
         let (Some(rehearsal), name) = (&self.state.start.rehearsal, &call.written.name) else { return Ok(None) };
-        match rehearsal.mocks.get(name) {
-            Some(Ok(result)) => Ok(Some(Output::new(Fate::Succeeded, result.as_str()))),
-            Some(Err(error)) => Ok(Some(Output::new(Fate::Failed, error.as_str()))),
+        match self.mocked(name) {
             None if !rehearsal.real && (was_gated || !matches!(call.tool.approval, Approval::Never)) => Err(Halt::Abort(Kind::Usage.because(format!(
                 "`{name}` is behind an approval, so a test does not run it. Add `mock: {{{name}: ...}}` to the case, or `real: true`"
             )))),
-            None => Ok(None),
+            mocked => Ok(mocked),
         }
+    }
+
+    pub(super) fn mocked(&self, name: &str) -> Option<Output> {
+        Some(match self.state.start.rehearsal.as_ref()?.mocks.get(name)? {
+            Ok(result) => Output::new(Fate::Succeeded, result.as_str()),
+            Err(error) => Output::new(Fate::Failed, error.as_str()),
+        })
     }
 
     fn execute(&mut self, call: &ToolCall<'a>, subject: Subject) -> Flow<Output> {
@@ -90,6 +95,7 @@ impl<'a> Planner<'a> {
         let work = match &tool.kind {
             ToolKind::Agent(nested) => return self.run_as_tool(call, nested, subject.args),
             ToolKind::BuiltIn(BuiltInTool::AskUser) => return self.ask_user(call, subject),
+            ToolKind::BuiltIn(tool) => Work::BuiltIn(*tool, self.policy(call.here)),
             ToolKind::Hosted(_) => return Ok(Output::new(Fate::Refused, "only the provider can run this tool")),
             ToolKind::Action(action) => Work::Action(action.clone()),
             ToolKind::Served { server, name } => Work::Served { server: *server, tool: name.clone() },

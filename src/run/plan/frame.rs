@@ -20,7 +20,7 @@ impl<'a> Planner<'a> {
         let result = match self.advance(Here { id, frame, agent, terms }) {
             Ok(answer) => Ok(answer),
             // The root frame stays open, so that `resume` can try again or raise a limit.
-            Err(Halt::Fail(failure)) if !id.is_root() => Err(failure),
+            Err(Halt::Fail(failure)) if !id.is_root() && !terms.is_step => Err(failure),
             Err(halt) => return Err(halt),
         };
         self.record(Event::Closed { frame: id.clone(), result })
@@ -31,6 +31,9 @@ impl<'a> Planner<'a> {
             self.guard_input(here, message)?;
             return self.record(Event::Admitted { frame: here.id.clone() });
         }
+        if !here.agent.steps.is_empty() {
+ return self.follow_steps(here);
+ }
         if let Some(turn) = &here.frame.turn
             && let Some(answer) = self.act_on(here, turn)?
         {

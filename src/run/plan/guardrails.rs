@@ -103,7 +103,7 @@ impl<'a> Planner<'a> {
                 .consult(id, action, json!({"agent": here.agent.name, "text": text}))?
                 .map_or_else(Some, |output| objection(&output))),
             Judge::Agent(agent) => {
-                let (frame, terms) = (id.part("agent"), Terms { max_turns: None, output: Some(&VERDICT) });
+                let (frame, terms) = (id.part("agent"), Terms { output: Some(&VERDICT), ..Terms::default() });
                 let answer = self.nest(here, &frame, *agent, terms, |_| Ok(Ok((text, false))))?;
                 Ok(match answer.map(|answer| (answer["tripwire"].as_bool(), answer["reason"].as_str())) {
                     Ok((Some(false), _)) => None,

@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
     pub(super) fn before_finish(&mut self, here: Here<'a>, turn: &Id, answer: &Value) -> Flow<Option<String>> {
         let of_team = self.team.checks.before_finish.iter().filter(|_| here.id.is_root());
         for (index, hook) in of_team.chain(&here.agent.checks.before_finish).enumerate() {
-            let input = json!({"agent": here.agent.name, "final_output": answer});
+            let input = json!({"agent": here.agent.name, "input": here.frame.latest_message(), "final_output": answer});
             if let Err(why) = self.consult(&turn.nth("finish", index), &hook.action, input)? {
                 return Ok(Some(why));
             }

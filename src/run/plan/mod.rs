@@ -14,7 +14,9 @@ mod guardrails;
 mod handoff;
 mod hooks;
 mod nested;
+mod permissions;
 mod request;
+mod steps;
 mod summary;
 mod work;
 
@@ -67,7 +69,7 @@ pub struct Ask<'a> {
 
 pub fn plan<'a>(team: &'a Team, state: &'a State) -> Plan<'a> {
     let mut planner = Planner::new(team, state);
-    let end = match planner.converse(&Id::root(), Terms { max_turns: state.limits.max_turns, output: None }) {
+    let end = match planner.converse(&Id::root(), Terms { max_turns: state.limits.max_turns, ..Terms::default() }) {
         Ok(_) => Some(Ok(())),
         Err(Halt::Wait) => None,
         Err(Halt::Fail(failure) | Halt::Abort(failure)) => Some(Err(failure)),
@@ -103,6 +105,8 @@ struct Terms<'a> {
     max_turns: Option<u64>,
     /// For an agent that has no `output_schema` of its own.
     output: Option<&'a Schema>,
+    /// Its failure is its caller's, so it stays open for `resume` as its caller does.
+    is_step: bool,
 }
 
 /// A frame, with the agent that is in charge of it.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::call::ToolCall;
 use super::work::{Repeat, into_result};
 use super::{Flow, Halt, Here, Planner, Terms, Work};
+use crate::failure::{Failure, Kind};
 use crate::run::{Event, Fate, Id, Output, view};
 use crate::team::{AgentId, AsTool, Limits, as_text};
 use crate::text;
@@ -24,34 +25,34 @@ impl<'a> Planner<'a> {
         agent: AgentId,
         terms: Terms<'a>,
         opening: impl FnOnce(&mut Self) -> Flow<Opening>,
-    ) -> Flow<Result<&'a Value, String>> {
+    ) -> Flow<Result<&'a Value, Failure>> {
         let agent = &self.team[agent].name;
         if self.state.frames.contains_key(id) {
             return match self.converse(id, terms) {
-                Err(Halt::Fail(failure)) => Ok(Err(format!("{agent} could not finish: {failure}"))),
+                Err(Halt::Fail(failure)) => Ok(Err(failure.kind.because(format!("{agent} could not finish: {failure}")))),
                 other => other.map(Ok),
             };
         }
         let most = self.limits.max_depth.unwrap_or(Limits::DEFAULT_DEPTH);
         if parent.frame.depth >= most {
-            return Ok(Err(format!("{agent} was not started: agents may not nest deeper than max_depth ({most})")));
+            return Ok(Err(Kind::Budget.because(format!("{agent} was not started: agents may not nest deeper than max_depth ({most})"))));
         }
         match opening(self)? {
             Ok((message, inherits)) => {
                 self.record(Event::Opened { frame: id.clone(), agent: agent.clone(), message, inherits })
             }
-            Err(why) => Ok(Err(why)),
+            Err(why) => Ok(Err(Kind::Tool.because(why))),
         }
     }
 
     pub(super) fn run_as_tool(&mut self, call: &ToolCall<'a>, nested: &'a AsTool, args: &Arc<Value>) -> Flow<Output> {
-        let (frame, terms) = (call.id.part("agent"), Terms { max_turns: nested.max_turns, output: None });
+        let (frame, terms) = (call.id.part("agent"), Terms { max_turns: nested.max_turns, ..Terms::default() });
         let opening = |planner: &mut Self| {
             Ok(planner.build_input(call, nested, args)?.map(|message| (message, nested.propagate_session)))
         };
         let result = match self.nest(call.here, &frame, nested.agent, terms, opening)? {
             Ok(answer) => self.extract_output(call, nested, &frame, answer)?,
-            Err(why) => Err(why),
+            Err(failure) => Err(failure.message),
         };
         Ok(result.map_or_else(|why| self.failed_after_work(&frame, why), |text| Output::new(Fate::Succeeded, text)))
     }

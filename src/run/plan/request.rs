@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Ask, Effect, Flow, Halt, Here, Planner};
 use crate::failure::Kind;
-use crate::team::{Limits, Model, ToolKind};
+use crate::team::{Api, Limits, Model, ToolChoice, ToolKind};
 use crate::text;
 
 impl<'a> Planner<'a> {
@@ -19,13 +19,17 @@ impl<'a> Planner<'a> {
             let reasons: Vec<_> = frame.faults.iter().map(|(_, fault)| fault.failure.message.as_str()).collect();
             return Err(Halt::Fail(Kind::Provider.because(reasons.join("\n"))));
         };
-        let brief = self.brief(here)?;
+        let mut brief = self.brief(here)?;
+        // Anthropic's newer models refuse to be forced, so they are only corrected.
+        if here.agent.must_hand_off && model.provider.api != Api::Anthropic {
+            brief.tool_choice = brief.tool_choice.or(Some(&ToolChoice::Required));
+        }
         self.check_budget()?;
         self.wait_for(Effect::Ask(Ask {
             id: id.nth("t", frame.turns + 1),
             frame: id.clone(),
             model,
-            streams: id.is_root() && self.output_guardrails(here).next().is_none() && brief.output.is_none(),
+            streams: id.is_root() && self.output_guardrails(here).next().is_none() && brief.output.is_none() && !here.agent.must_hand_off,
             brief,
             view: frame.view.as_slice().into(),
             summarises: None,

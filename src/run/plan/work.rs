@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{Effect, Flow, Halt, Planner};
 use crate::run::{Decision, Event, Fate, Id, Outcome, Output, Pending};
-use crate::team::{Action, ActionKind, Agent, Scope, ServerId, Team, ValueTemplate, as_text};
+use crate::team::{Action, ActionKind, Agent, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team, ValueTemplate, as_text};
 use crate::text;
 
 /// What a hook, guardrail or filter may print. It is parsed, so it cannot be shortened.
-const MAX_CHECK_OUTPUT: usize = 64 << 20;
+pub(super) const MAX_CHECK_OUTPUT: usize = 64 << 20;
 
 /// One attempt at outside work.
 #[derive(Clone)]
@@ -40,6 +40,9 @@ pub enum Work {
     Action(Arc<Action>),
     Served { server: ServerId, tool: String },
     Prompt { server: ServerId, name: String },
+    /// Finds out whether a built-in tool may run, and changes nothing.
+    Assess(BuiltInTool, Arc<Permissions>),
+    BuiltIn(BuiltInTool, Arc<Permissions>),
 }
 
 impl Job {
@@ -51,6 +54,7 @@ impl Job {
     pub fn server(&self) -> Option<ServerId> {
         match &self.work {
             Work::Served { server, .. } | Work::Prompt { server, .. } => Some(*server),
+ Work::Assess(..) | Work::BuiltIn(..) => None,
             Work::Action(action) => {
                 if let ActionKind::Python { worker, .. } = action.kind {
                     Some(worker)
@@ -65,6 +69,7 @@ impl Job {
         match &self.work {
             Work::Served { server, .. } | Work::Prompt { server, .. } => team.servers[server.0].timeout,
             Work::Action(action) => action.timeout,
+ Work::Assess(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
         }
     }
 
@@ -169,7 +174,7 @@ impl<'a> Planner<'a> {
                         );
                         return Ok(Output::new(Fate::Unknown, why));
                     }
-                    job.replaces = attempt.map(|attempt| attempt.mark.clone());
+                    job.replaces = attempt.map(|attempt| attempt.mark.clone()).filter(|mark| !mark.is_empty());
                 }
             }
             job.attempt += 1;

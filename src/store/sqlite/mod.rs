@@ -139,6 +139,10 @@ impl Store for Sqlite {
         self.with(move |connection| queries::delete(connection, &runs)).await
     }
 
+    fn file(&self) -> Option<PathBuf> {
+ Some(self.path.clone())
+ }
+
     async fn close(&self) {
         let _ = self.order(Order::Close).await;
     }

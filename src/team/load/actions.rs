@@ -65,7 +65,9 @@ impl Loader<'_> {
     }
 
     pub(super) fn process(&mut self, node: &Node, program: Program, sees: Sees) -> Process {
-        Process { program, surroundings: self.surroundings(node, sees) }
+        let process = Process { program, surroundings: self.surroundings(node, sees) };
+        self.programs.extend(process.local_files().into_iter().map(|(_, file)| file));
+        process
     }
 
     pub(super) fn surroundings(&mut self, node: &Node, sees: Sees) -> Surroundings {

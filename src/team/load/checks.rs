@@ -42,7 +42,7 @@ impl Loader<'_> {
             output_guardrails,
             before_tool: hooks("before_tool", &["agent", "tool", "args"]),
             after_tool: hooks("after_tool", &["agent", "tool", "args", "result"]),
-            before_finish: hooks("before_finish", &["agent", "final_output"]),
+            before_finish: hooks("before_finish", &["agent", "input", "final_output"]),
             on_pause: hooks("on_pause", RESULT),
             on_end: hooks("on_end", RESULT),
         }
@@ -69,19 +69,16 @@ impl Loader<'_> {
         Some(Guardrail { name, span: node.span.clone(), message: self.prose_of(node, "message"), judge })
     }
 
-    /// A hook or a condition whose tool matches nothing is a gate that a typo has removed.
+    /// A hook, rule or condition whose tool matches nothing is a gate that a typo has removed.
     /// Where a server may add tools, the run makes this check once it has their names.
     pub(super) fn check_tools_exist(&mut self, team: &Checks, agents: &[Agent]) {
+        self.named_tools.extend(team.hooks().flat_map(|hook| &hook.tools).cloned());
         if agents.iter().any(|agent| !agent.servers.is_empty()) {
             return;
         }
         let in_place = agents.iter().flat_map(|agent| &agent.tools).map(|tool| tool.name());
         let all = in_place.chain(self.tools.keys().map(String::as_str));
-        for pattern in team
-            .hooks()
-            .flat_map(|hook| &hook.tools)
-            .chain(&self.tools_in_conditions)
-            .filter(|pattern| !all.clone().any(|tool| pattern.matches(tool)))
+        for pattern in self.named_tools.iter().filter(|pattern| !all.clone().any(|tool| pattern.matches(tool)))
         {
             self.problems.add(
                 &pattern.span,

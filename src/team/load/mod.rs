@@ -6,7 +6,9 @@ mod checks;
 mod hosted;
 mod http;
 mod models;
+mod permissions;
 mod python;
+mod steps;
 mod schemas;
 mod servers;
 mod stand_ins;
@@ -54,8 +56,9 @@ impl Team {
             agent_ids: HashMap::new(),
             tools: IndexMap::new(),
             providers: HashMap::new(),
-            tools_in_conditions: Vec::new(),
+            named_tools: Vec::new(),
             workers: Vec::new(),
+ programs: Vec::new(),
             root: root.clone(),
         };
         loader.team(&root)
@@ -87,8 +90,9 @@ struct Loader<'a> {
     agent_ids: HashMap<String, AgentId>,
     tools: IndexMap<String, Option<Arc<Tool>>>,
     providers: HashMap<String, Arc<Provider>>,
-    tools_in_conditions: Vec<Mention>,
+    named_tools: Vec<Mention>,
     workers: Vec<python::Worker>,
+ programs: Vec<PathBuf>,
 }
 
 impl Loader<'_> {
@@ -99,6 +103,7 @@ impl Loader<'_> {
         self.vars = self.schema(root.get("vars"));
         let mut checks = self.checks(root);
         let mut start = root.get("start").and_then(|name| self.agent_id(name)).unwrap_or_default();
+        let (workspace, permissions) = (self.workspace(root), self.permissions(root));
         let mut servers = self.servers();
         for (name, (key, node)) in self.declared.tools.clone() {
             let tool = self.owned_by(Owner::Tool(name.clone()), |loader| loader.tool(Some(&key), &node));
@@ -125,7 +130,10 @@ impl Loader<'_> {
             vars: self.vars,
             limits: root.get("limits").map(limits).unwrap_or_default(),
             checks,
-            workspace: self.definition.options.workspace.clone().unwrap_or_else(|| self.definition.workspace.clone()),
+            workspace,
+ permissions,
+ programs: self.programs,
+ named_tools: self.named_tools,
             allowed_warnings: root
                 .get("check")
                 .map_or([].as_slice(), |check| check.items_of("allow"))

@@ -30,6 +30,7 @@ impl Loader<'_> {
                 "a path is relative to the file that names it",
             );
         }
+        self.programs.push(file.clone());
         let surroundings = self.surroundings(action, Sees::default());
         self.check_shareable(target, surroundings.templates());
         let settings = ["env", "cwd"]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Loader;
 use super::texts::{Sees, Use};
 use crate::team::{
-    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Process, Program, Remote, Role, Server, ServerId,
+    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Program, Remote, Role, Server, ServerId,
     ServerUse, Template, Transport,
 };
 use crate::yaml::Node;
@@ -66,9 +66,11 @@ impl Loader<'_> {
             None => Vec::new(),
         };
         self.refuse(node, ["headers", "oauth"], "command");
-        let surroundings = self.surroundings(node, Sees::default());
-        self.check_shareable(name, words.iter().chain(surroundings.templates()));
-        Transport::Stdio(Process { program: Program::Command(words), surroundings })
+        let process = self.process(node, Program::Command(words), Sees::default());
+        if let Program::Command(words) = &process.program {
+            self.check_shareable(name, words.iter().chain(process.surroundings.templates()));
+        }
+        Transport::Stdio(process)
     }
 
     pub(super) fn check_shareable<'t>(&mut self, at: &Node, settings: impl Iterator<Item = &'t Template>) {

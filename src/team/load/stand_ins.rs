@@ -21,7 +21,7 @@ impl Loader<'_> {
         let verdict =
             Map::from_iter([("reason".into(), json!({"type": "string"})), ("pass".into(), json!({"type": "boolean"}))]);
         let judge = Agent {
-            instructions: Some(Instructions::Text(Template::fixed(JUDGE_INSTRUCTIONS))),
+            instructions: Some(Instructions::Text(vec![Template::fixed(JUDGE_INSTRUCTIONS)])),
             output: Some(Schema::of_properties(verdict, vec!["reason".into(), "pass".into()])),
             ..self.stand_in(JUDGE, others.len() + 1)
         };
@@ -47,6 +47,9 @@ impl Loader<'_> {
             stop_at: StopAt::Never,
             checks: Default::default(),
             max_turns: Some(5),
+ must_hand_off: false,
+ permissions: Default::default(),
+ steps: Vec::new(),
         }
     }
 }

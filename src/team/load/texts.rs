@@ -170,7 +170,7 @@ impl Loader<'_> {
                 );
             }
             let tool = equal_to.filter(|_| attribute == "tool");
-            self.tools_in_conditions.extend(tool.map(|name| Mention { name: name.into(), span: node.span.clone() }));
+            self.named_tools.extend(tool.map(|name| Mention { name: name.into(), span: node.span.clone() }));
         }
         Some(condition)
     }

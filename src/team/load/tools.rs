@@ -24,8 +24,8 @@ impl Loader<'_> {
         if let Some(tool) = self.tools.get(name) {
             return tool.clone();
         }
-        if let Some((tool, signature)) = BuiltInTool::named(name) {
-            return Some(Tool::new(signature, entry.span.clone(), ToolKind::BuiltIn(tool)).into());
+        if let Some(tool) = BuiltInTool::named(name) {
+            return Some(Tool { idempotent: tool.is_idempotent(), ..Tool::new(tool.signature(), entry.span.clone(), ToolKind::BuiltIn(tool)) }.into());
         }
         let help = if self.agent_ids.contains_key(&names::key(name)) {
             format!("to call that agent as a tool, write `as_tool: {name}`")

@@ -1,4 +1,6 @@
-//! Everything that depends on Unix: process groups, file modes and locks.
+//! Everything that depends on Unix: process groups, file modes, locks and the sandbox.
+
+mod sandbox;
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
@@ -16,6 +18,7 @@ use nix::sys::termios;
 use nix::unistd::{Pid, User, geteuid};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::sandbox::{Grant, Sandbox};
 use crate::failure::{Failure, Kind};
 
 pub const SHELL: &str = "/bin/sh";
