@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from harness import INTEROP
 
 SHOP = '''
@@ -49,6 +50,35 @@ def check(text):
     return "bad" not in text
 '''
 
+TYPES = """
+import enum
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal, TypedDict, Union
+
+@dataclass
+class A:
+    a: int = 0
+
+@dataclass
+class B:
+    b: int = 0
+
+@dataclass
+class Cat:
+    kind: Literal["cat"]
+
+@dataclass
+class Dog:
+    kind: Literal["dog"]
+
+class Visit(TypedDict):
+    day: date
+
+class Floor(enum.Enum):
+    FIRST = 1
+"""
+
 
 def with_tools(project, *tools, **agent):
     project.write("shop.py", SHOP)
@@ -62,23 +92,70 @@ def test_the_schema_and_the_values_follow_the_signature(project):
     assert json.loads(result) == {"first": first, "size": "SMALL", "for": "C7", "speed": "slow", "note": None}
     tool = project.model.tools()["order"]
     fields = tool["parameters"]["properties"]
-    assert (tool["description"], list(fields), tool["parameters"]["required"]) == ("Place an order.", ["lines", "speed", "note"], ["lines"])
-    assert fields["speed"] == {"type": "string", "enum": ["slow", "fast"], "default": "slow", "description": "How fast."}
+    assert (tool["description"], list(fields), tool["parameters"]["required"]) == (
+        "Place an order.",
+        ["lines", "speed", "note"],
+        ["lines"],
+    )
+    assert fields["speed"] == {
+        "type": "string",
+        "enum": ["slow", "fast"],
+        "default": "slow",
+        "description": "How fast.",
+    }
     assert (fields["lines"]["description"], fields["lines"]["items"]["required"]) == ("What to send.", ["name", "size"])
+
+
+@pytest.mark.parametrize(
+    "hint, sent, received",
+    [
+        ("Union[A, B]", {"b": 7}, "B(b=7)"),
+        ("Union[A, B]", {"a": 7}, "A(a=7)"),
+        ("Union[A, B]", {"b": 7, "stray": 1}, "B(b=7)"),
+        ("Union[int, A, B]", {"b": 7, "stray": 1}, "B(b=7)"),
+        ("Union[list[A], list[B]]", [{"b": 7}], "[B(b=7)]"),
+        ("Union[Cat, Dog]", {"kind": "dog"}, "Dog(kind='dog')"),
+        ("Union[int, date]", "2024-05-06", "datetime.date(2024, 5, 6)"),
+        ("Visit", {"day": "2024-05-06"}, "{'day': datetime.date(2024, 5, 6)}"),
+        ("tuple[date, int]", ["2024-05-06", 2], "(datetime.date(2024, 5, 6), 2)"),
+        ("tuple[date, ...]", ["2024-05-06"], "(datetime.date(2024, 5, 6),)"),
+        ("dict[int, str]", {"1": "one"}, "{1: 'one'}"),
+        ("dict[str, str]", {"1": "one"}, "{'1': 'one'}"),
+        ("dict[Floor, str]", {"1": "one"}, "{<Floor.FIRST: 1>: 'one'}"),
+    ],
+)
+def test_a_value_arrives_as_its_hint_says(project, hint, sent, received):
+    project.write("hints.py", f"{TYPES}\ndef show(x: {hint}):\n    return repr(x)")
+    with_tools(project, {"python": "hints.py:show"})
+    assert project.call(("show", {"x": sent})) == [received]
+
+
+def test_dates_can_be_keys_in_both_directions(project):
+    project.write("hints.py", f"{TYPES}\ndef first(x: dict[date, int]):\n    return {{min(x): min(x).year}}")
+    with_tools(project, {"python": "hints.py:first"})
+    assert project.call(("first", {"x": {"2024-05-06": 1}})) == ['{"2024-05-06": 2024}']
+
+
+def test_parameters_can_be_positional_only(project):
+    project.write("digits.py", "def join(a: int, b: int = 2, c: int = 3, /, d: int = 4):\n    return f'{a}{b}{c}{d}'")
+    with_tools(project, {"python": "digits.py:join"})
+    assert project.call(("join", {"a": 1}), ("join", {"d": 8, "c": 9, "a": 1})) == ["1234", "1298"]
 
 
 def test_calls_overlap_in_one_worker_that_is_replaced_after_a_crash_or_timeout(project):
     with_tools(project, {"python": "shop.py:meet"}, {"python": "shop.py:pid", "timeout": "1s"})
     assert project.call([("meet", {}), ("meet", {})]) == ["met", "met"]
-    first, raised, same, _, second, hung, third = project.call(*(("pid", {"then": then}) for then in ["", "raise", "", "crash", "", "hang", ""]))
+    first, raised, same, _, second, hung, third = project.call(
+        *(("pid", {"then": then}) for then in ["", "raise", "", "crash", "", "hang", ""])
+    )
     assert raised == "Error: ValueError: no such order" and "timed out" in hung
     assert first == same and len({int(first), int(second), int(third)}) == 3
 
 
 def test_pydantic_comes_from_the_venv_beside_the_file(project):
     (project.folder / ".venv").symlink_to(INTEROP / "mcp1")
-    source = "import pydantic\nclass Box(pydantic.BaseModel):\n    n: int\ndef double(box: Box) -> Box:\n    return Box(n=box.n * 2)"
-    project.write("boxes.py", source)
+    model = "import pydantic\nclass Box(pydantic.BaseModel):\n    n: int\n"
+    project.write("boxes.py", model + "def double(box: Box) -> Box:\n    return Box(n=box.n * 2)")
     with_tools(project, {"python": "boxes.py:double"})
     assert project.call(("double", {"box": {"n": 2}})) == ['{"n": 4}']
 

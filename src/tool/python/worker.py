@@ -29,6 +29,7 @@ SCALARS: dict[Any, str] = {str: "string", int: "integer", float: "number", bool:
 DATES: dict[Any, str] = {datetime.date: "date", datetime.datetime: "date-time"}
 UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
 LISTS = (list, set, frozenset, tuple, collections.abc.Sequence, collections.abc.Iterable)
+MAPS = (dict, collections.abc.Mapping)
 SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Examples?)(?::$|\n-+$)|:param)", re.M)
 
 
@@ -44,16 +45,24 @@ def schema_of(hint: Any, definitions: Json, within: tuple[Any, ...] = ()) -> Jso
 
     if origin is typing.Annotated:
         notes = [note if isinstance(note, str) else getattr(note, "description", None) for note in parts[1:]]
-        return {**inner(parts[0]), **{"description": note for note in notes if note}}
+        notes = [note for note in notes if note]
+        return {**inner(parts[0]), **({"description": notes[-1]} if notes else {})}
     if origin in UNIONS:
         return {"anyOf": [inner(part) for part in parts]}
     if origin is typing.Literal or (isinstance(hint, type) and issubclass(hint, enum.Enum)):
         values = [to_json(value) if isinstance(value, enum.Enum) else value for value in parts or hint]
         kinds = {SCALARS.get(type(value)) for value in values}
         return {"type": kinds.pop(), "enum": values} if len(kinds) == 1 else {"enum": values}
+    if origin is tuple and parts and ... not in parts:
+        # Not every provider takes `prefixItems`, so the order goes in words.
+        items = [inner(part) for part in parts]
+        order = ", ".join(item.get("format") or item.get("type") or "any" for item in items)
+        distinct = [item for index, item in enumerate(items) if item not in items[:index]]
+        each = {"anyOf": distinct, "description": f"In order: {order}"} if len(distinct) > 1 else items[0]
+        return {"type": "array", "items": each, "minItems": len(items), "maxItems": len(items)}
     if origin in LISTS:
-        return {"type": "array", "items": inner(parts[0]) if len(set(parts) - {...}) == 1 else {}}
-    if origin in (dict, collections.abc.Mapping) or hint in within:
+        return {"type": "array", "items": inner(parts[0]) if parts else {}}
+    if origin in MAPS or hint in within:
         return {"type": "object", **({"additionalProperties": inner(parts[1])} if parts else {})}
     if is_model(hint):
         schema: Json = hint.model_json_schema()
@@ -87,38 +96,95 @@ def object_schema(function: Any, schema: Callable[[Any], Json]) -> Json:
     return {"type": "object", "properties": properties, "required": required}
 
 
-def from_json(value: Any, hint: Any) -> Any:
+def from_json(value: Any, hint: Any, misfits: list[Any]) -> Any:
+    """Adds to `misfits` whatever the hint has no place for, which tells a union's members apart."""
     origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
     if value is None:
         return None
     if origin in UNIONS:
-        options = [part for part in parts if part is not type(None)]
-        for option in options[:-1]:
-            try:
-                return from_json(value, option)
-            except (TypeError, ValueError, AttributeError):
-                continue
-        return from_json(value, options[-1])
+        return best_fit([(value, part) for part in parts if part is not type(None)], misfits)
     if origin in LISTS and isinstance(value, list):
-        items = [from_json(item, parts[0]) for item in value] if len(set(parts) - {...}) == 1 else value
+        is_fixed = origin is tuple and parts and ... not in parts
+        if is_fixed and len(value) != len(parts):
+            raise ValueError(f"expected {len(parts)} items, got {len(value)}")
+        hints = parts if is_fixed else (parts[:1] or (Any,)) * len(value)
+        items = [from_json(item, part, misfits) for item, part in zip(value, hints)]
         return origin(items) if origin in (set, frozenset, tuple) else items
-    if origin in (dict, collections.abc.Mapping) and parts:
-        return {key: from_json(item, parts[1]) for key, item in value.items()}
+    if origin in MAPS and parts:
+        return {from_key(key, parts[0], misfits): from_json(item, parts[1], misfits) for key, item in value.items()}
     if is_model(hint):
+        if isinstance(value, dict):
+            known = {*hint.model_fields, *(field.alias for field in hint.model_fields.values())}
+            misfits.extend(value.keys() - known)
         return hint.model_validate(value)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        hints = typing.get_type_hints(hint)
-        return hint(**{name: from_json(item, hints[name]) for name, item in value.items() if name in hints})
+        fields = typing.get_type_hints(hint)
+        misfits.extend(value.keys() - fields.keys())
+        return hint(**{name: from_json(item, fields[name], misfits) for name, item in value.items() if name in fields})
+    if hasattr(hint, "__required_keys__"):
+        fields = typing.get_type_hints(hint)
+        misfits.extend((value.keys() - fields.keys()) | (hint.__required_keys__ - value.keys()))
+        return {name: from_json(item, fields.get(name), misfits) for name, item in value.items()}
     if isinstance(hint, type) and issubclass(hint, enum.Enum):
         return hint(value)
-    return hint.fromisoformat(value) if hint in DATES else hint(str(value)) if hint is decimal.Decimal else value
+    if hint in DATES:
+        # Before Python 3.11, `fromisoformat` does not know the Z.
+        return hint.fromisoformat(value.replace("Z", "+00:00"))
+    if hint is decimal.Decimal:
+        return hint(str(value))
+    if origin is typing.Literal:
+        fits = value in parts
+    else:
+        is_plain = origin in (*SCALARS, *LISTS, *MAPS)
+        fits = not is_plain or type(value) is origin or (type(value), origin) in ((int, float), (dict, MAPS[1]))
+    if not fits:
+        misfits.append(value)
+    return value
+
+
+def from_key(key: str, hint: Any, misfits: list[Any]) -> Any:
+    """JSON's keys are all strings, so a number or a boolean comes in quotes."""
+    try:
+        unquoted = json.loads(key)
+    except ValueError:
+        unquoted = None
+    spellings = [key, unquoted] if isinstance(unquoted, (int, float)) else [key]
+    return best_fit([(spelling, hint) for spelling in spellings], misfits)
+
+
+def best_fit(readings: list[tuple[Any, Any]], misfits: list[Any]) -> Any:
+    """Converts the first (value, hint) that fits exactly, or else the closest."""
+    outcomes, errors = [], []
+    for value, hint in readings:
+        own: list[Any] = []
+        try:
+            converted = from_json(value, hint, own)
+        except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            errors.append(error)
+            continue
+        if not own:
+            return converted
+        # A value that is wrong as a whole is further off than one with some stray fields.
+        outcomes.append((own[0] is value, len(own), own, converted))
+    if not outcomes:
+        raise errors[-1]
+    _, _, own, converted = min(outcomes, key=lambda outcome: outcome[:2])
+    misfits.extend(own)
+    return converted
+
+
+def with_plain_keys(value: Any) -> Any:
+    """`json.dumps` asks `default` about values only, and refuses a key such as a date."""
+    if isinstance(value, dict):
+        return {key if type(key) in SCALARS else to_json(key): with_plain_keys(item) for key, item in value.items()}
+    return [with_plain_keys(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
 def to_json(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
+        return with_plain_keys(dataclasses.asdict(value))
     if isinstance(value, enum.Enum):
         return value.value
     return list(value) if isinstance(value, (set, frozenset, collections.abc.Iterator)) else str(value)
@@ -149,13 +215,21 @@ class Function:
     def call(self, arguments: Json, key: str) -> str:
         """A hook's function may name only those fields of its input that it needs."""
         wanted = {name: it for name, it in arguments.items() if self.takes_any or name in self.parameters}
-        values = {name: from_json(value, self.hints.get(name)) for name, value in wanted.items()}
-        result = self.function(**{**values, **({KEY: key} if KEY in self.parameters else {})})
+        values = {name: from_json(value, self.hints.get(name), []) for name, value in wanted.items()}
+        if KEY in self.parameters:
+            values[KEY] = key
+        positional = []
+        for name, parameter in self.parameters.items():
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(values.pop(name, parameter.default))
+                if positional[-1] is parameter.empty:
+                    raise TypeError(f"missing argument `{name}`")
+        result = self.function(*positional, **values)
         if inspect.iscoroutine(result):
             result = wait_for(result)
         if result is None or isinstance(result, str):
             return result or ""
-        return json.dumps(result, default=to_json, ensure_ascii=False)
+        return json.dumps(with_plain_keys(result), default=to_json, ensure_ascii=False)
 
 
 loops: list[Any] = []
