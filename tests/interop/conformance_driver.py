@@ -20,7 +20,12 @@ def call_everything(request):
     calls = []
     for tool in (tool["function"] for tool in request.get("tools", [])):
         fields = tool["parameters"]["properties"]
-        calls.append((tool["name"], {name: SAMPLES.get(fields[name].get("type")) for name in tool["parameters"].get("required", [])}))
+        calls.append(
+            (
+                tool["name"],
+                {name: SAMPLES.get(fields[name].get("type")) for name in tool["parameters"].get("required", [])},
+            )
+        )
     return calls or "Done."
 
 
@@ -39,7 +44,9 @@ with tempfile.TemporaryDirectory() as folder:
     project.env["BROWSER"] = str(HERE / "browser")
     project.model.answer = call_everything
     oauth = {key: context[key] for key in ["client_id", "client_secret"] if key in context}
-    project.with_server(url=sys.argv[-1], oauth={"client_metadata_url": "https://conformance-test.local/client-metadata.json", **oauth})
+    project.with_server(
+        url=sys.argv[-1], oauth={"client_metadata_url": "https://conformance-test.local/client-metadata.json", **oauth}
+    )
     for _ in range(MAX_LOGINS):
         project.model.requests.clear()
         print(shown := converse(project), file=sys.stderr)

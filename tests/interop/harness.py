@@ -79,7 +79,11 @@ class Model:
                 calls = [] if isinstance(reply, str) else reply
                 functions = [{"name": name, "arguments": json.dumps(args)} for name, args in calls]
                 calls = [{"index": index, "function": function} for index, function in enumerate(functions)]
-                chunk = {"choices": [{"delta": {"tool_calls": calls} if calls else {"content": reply}, "finish_reason": "stop"}]}
+                chunk = {
+                    "choices": [
+                        {"delta": {"tool_calls": calls} if calls else {"content": reply}, "finish_reason": "stop"}
+                    ]
+                }
                 self.send(200, f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
 
         self.url = Server(Chat).url
@@ -108,7 +112,15 @@ class Project:
         self.team(agents={"A": {"mcp_servers": ["s"], **(agent or {})}}, mcp_servers={"s": server})
 
     def cli(self, *args, code=0):
-        ran = subprocess.run([BINARY, *args], cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=90)
+        ran = subprocess.run(
+            [BINARY, *args],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
         assert code is None or ran.returncode == code, ran.stdout + ran.stderr
         return ran
 
@@ -119,10 +131,14 @@ class Project:
         return self.model.results()
 
     def terminal(self, *args, columns=120):
-        return pexpect.spawn(BINARY, list(args), cwd=self.folder, env=self.env, encoding="utf-8", timeout=25, dimensions=(40, columns))
+        return pexpect.spawn(
+            BINARY, list(args), cwd=self.folder, env=self.env, encoding="utf-8", timeout=25, dimensions=(40, columns)
+        )
 
     def start(self, *command, port, **env):
-        child = subprocess.Popen(command, cwd=self.folder, env=self.env | env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        child = subprocess.Popen(
+            command, cwd=self.folder, env=self.env | env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+        )
         self.children.append(child)
         wait_for_port(port)
         return child

@@ -53,7 +53,9 @@ def test_a_handoff_an_approval_markdown_and_the_way_back(project, chat):
     assert "\x1b]" not in chat.raw and (project.folder / "ledger").read_text() == "200\n"
 
     chat.type("\x04", until=pexpect.EOF)
-    again = Chat(project, "--session", re.search(r"To come back: crumb-agents chat team.yaml --session (\S+)", chat.raw)[1])
+    again = Chat(
+        project, "--session", re.search(r"To come back: crumb-agents chat team.yaml --session (\S+)", chat.raw)[1]
+    )
     assert "Refunds>" in again.lines()
     again.type("\x12crack", until="cracked jar")
 
@@ -64,10 +66,17 @@ def test_ctrl_c_stops_a_stream_or_a_question_and_the_chat_goes_on(project):
     class Endless(Handler):
         def do_POST(self):
             self.body()
-            self.send(200, f"data: {json.dumps({'choices': [{'delta': {'content': 'Once upon'}}]})}\n\n".encode(), **{"content-length": 9999})
+            self.send(
+                200,
+                f"data: {json.dumps({'choices': [{'delta': {'content': 'Once upon'}}]})}\n\n".encode(),
+                **{"content-length": 9999},
+            )
             released.wait(60)
 
-    project.team(agents={"A": {"model": "slow/m"}, "B": {"tools": [PAY]}}, providers={"slow": {"base_url": Server(Endless).url}, "local": {"base_url": project.model.url}})
+    project.team(
+        agents={"A": {"model": "slow/m"}, "B": {"tools": [PAY]}},
+        providers={"slow": {"base_url": Server(Endless).url}, "local": {"base_url": project.model.url}},
+    )
     chat = Chat(project)
     chat.type("a story\r", until="Once upon")
     chat.type("\x03", until="A> ")
@@ -87,7 +96,12 @@ def test_reload_keeps_the_conversation_and_survives_a_mistake(project, chat):
     project.team(agents={"Triage": {"instructions": "New rules."}})
     chat.type("/rel\t\r", until=r"Reloaded[\s\S]*Triage> ")
     chat.type("\x1b[200~two\nlines\x1b[201~ and\\\rthree\r", until="Done")
-    assert [message["content"] for message in project.model.requests[-1]["messages"]] == ["New rules.", "first", "Done.", "two\nlines and\nthree"]
+    assert [message["content"] for message in project.model.requests[-1]["messages"]] == [
+        "New rules.",
+        "first",
+        "Done.",
+        "two\nlines and\nthree",
+    ]
 
 
 def test_no_color_and_a_narrow_terminal(project):

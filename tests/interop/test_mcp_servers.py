@@ -18,7 +18,12 @@ def test_the_python_sdks(project, sdk, over_http):
         server = {"url": f"http://127.0.0.1:{port}/mcp"}
     instructions = {"server": "s", "prompt": "brief", "args": {"shop": "Crumb"}}
     project.with_server({"instructions": instructions}, resources=True, **server)
-    calls = [("add", {"a": 2, "b": "3"}), ("work", {}), ("list_resources", {}), ("read_resource", {"uri": "menu://today"})]
+    calls = [
+        ("add", {"a": 2, "b": "3"}),
+        ("work", {}),
+        ("list_resources", {}),
+        ("read_resource", {"uri": "menu://today"}),
+    ]
     added, worked, listed, read = project.call(*calls)
     assert (added, worked, read) == ("5", "worked", "millet buns")
     assert "menu://today" in listed
@@ -33,7 +38,9 @@ def test_server_everything(project, over_http):
         server = {"url": f"http://127.0.0.1:{port}/mcp"}
     project.with_server(**server)
     slow = ("trigger-long-running-operation", {"duration": 0.4, "steps": 2})
-    echo, _, _, asked = project.call(("echo", {"message": "hi"}), ("get-tiny-image", {}), slow, ("trigger-elicitation-request", {}))
+    echo, _, _, asked = project.call(
+        ("echo", {"message": "hi"}), ("get-tiny-image", {}), slow, ("trigger-elicitation-request", {})
+    )
     assert echo == "Echo: hi"
     assert "data:image/png;base64," in json.dumps(project.model.requests[-1])
     assert '"type":"progress","message":"s: 1/2"' in project.last.stdout
@@ -56,7 +63,9 @@ def test_server_filesystem_from_a_pasted_file(project):
     entry = {"type": "stdio", "command": "mcp-server-filesystem", "args": ["data"], "env": {}, "disabled": False}
     project.write("mcp.json", json.dumps({"mcpServers": {"files": entry}}, indent="\t"))
     project.team(include="mcp.json", agents={"A": {"mcp_servers": [{"name": "files", "tools": ["read_text_file"]}]}})
-    inside, outside = project.call(*(("read_text_file", {"path": str(project.folder / name)}) for name in ["data/note.txt", "mcp.json"]))
+    inside, outside = project.call(
+        *(("read_text_file", {"path": str(project.folder / name)}) for name in ["data/note.txt", "mcp.json"])
+    )
     assert (inside, outside[:6]) == ("two eggs", "Error:")
     assert list(project.model.tools()) == ["read_text_file"]
 
@@ -68,7 +77,10 @@ def test_awkward_names_schemas_pages_and_changes(project, revision):
     assert results == ["grow", '{"n":1}', "Error: refuse", "grown"]
     tools = project.model.tools()
     assert len(tools) == 8 and "grown" not in tools
-    assert tools["grow"]["parameters"] == {"type": "object", "properties": {"id": {"type": "string"}, "tags": {"type": "array", "items": {}}}}
+    assert tools["grow"]["parameters"] == {
+        "type": "object",
+        "properties": {"id": {"type": "string"}, "tags": {"type": "array", "items": {}}},
+    }
     assert project.call(*((name, {}) for name in list(tools)[:3])) == ["files/read it", "files.read_it", "x" * 80]
 
 

@@ -12,7 +12,9 @@ BUGGY = (ROOT / "agents/reviewer-example/coupons.py").read_text()
 def test_the_ci_script_fails_on_the_bug_and_trusts_only_the_base_branch(project):
     def git(*args):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-        return subprocess.run(["git", *identity, *args], cwd=project.folder, check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            ["git", *identity, *args], cwd=project.folder, check=True, capture_output=True, text=True
+        ).stdout
 
     project.write("agents/reviewer.yaml", (ROOT / "agents/reviewer.yaml").read_text())
     project.write("AGENTS.md", "Money is in whole paise.")
@@ -24,8 +26,17 @@ def test_the_ci_script_fails_on_the_bug_and_trusts_only_the_base_branch(project)
     git("commit", "-am", "Change")
 
     def review(*flags):
-        env = project.env | {"PATH": f"{Path(BINARY).parent}:{project.env['PATH']}", "OLLAMA_BASE_URL": project.model.url}
-        return subprocess.run([ROOT / "examples/review-pr.sh", "main", *flags], cwd=project.folder, env=env, capture_output=True, text=True)
+        env = project.env | {
+            "PATH": f"{Path(BINARY).parent}:{project.env['PATH']}",
+            "OLLAMA_BASE_URL": project.model.url,
+        }
+        return subprocess.run(
+            [ROOT / "examples/review-pr.sh", "main", *flags],
+            cwd=project.folder,
+            env=env,
+            capture_output=True,
+            text=True,
+        )
 
     scripted = review("--script", ROOT / "agents/reviewer.script.yaml")
     assert scripted.returncode == 1 and "checkout.py:40 is not in the diff" in scripted.stderr

@@ -13,7 +13,9 @@ MARKUP = "</pre><img src=x onerror=alert(1)>"
 @pytest.fixture
 def team(project):
     lookup = {"name": "lookup", "parameters": {"q": "string"}, "template": "{{ args.q }}"}
-    project.team(agents={"Triage": {"handoffs": ["B"]}, "<B>": {"tools": [{"as_tool": "Expert"}]}, "Expert": {"tools": [lookup]}})
+    project.team(
+        agents={"Triage": {"handoffs": ["B"]}, "<B>": {"tools": [{"as_tool": "Expert"}]}, "Expert": {"tools": [lookup]}}
+    )
     handoff, nested = [("transfer_to__b_", {})], [("expert", {"input": "private question"})]
     project.model.replies = [handoff, nested, [("lookup", {"q": MARKUP})], "private answer", "private reply"]
     return project
@@ -61,8 +63,15 @@ def test_the_export_follows_the_genai_conventions(team, with_text):
             received.append((self.path, self.headers["x-key"], self.body()))
             self.send(200)
 
-    team.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": Server(Collector).url, "OTEL_EXPORTER_OTLP_HEADERS": "x-key=a%20b", "OTEL_SERVICE_NAME": "desk"}
-    team.env |= {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": str(with_text), "OTEL_EXPORTER_OTLP_TIMEOUT": "20000"}
+    team.env |= {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": Server(Collector).url,
+        "OTEL_EXPORTER_OTLP_HEADERS": "x-key=a%20b",
+        "OTEL_SERVICE_NAME": "desk",
+    }
+    team.env |= {
+        "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": str(with_text),
+        "OTEL_EXPORTER_OTLP_TIMEOUT": "20000",
+    }
     team.cli("run", "team.yaml", "private message")
     [(path, key, body)] = received
     assert (path, key, b"private" in body) == ("/v1/traces", "a b", with_text)
@@ -74,7 +83,13 @@ def test_the_export_follows_the_genai_conventions(team, with_text):
         assert len(span.trace_id) == 16 and 1e18 < span.start_time_unix_nano <= span.end_time_unix_nano
         lineage.append(span.name)
         span = spans.get(span.parent_span_id)
-    assert lineage == ["execute_tool lookup", "invoke_agent Expert", "execute_tool expert", "invoke_agent <B>", "invoke_workflow team"]
+    assert lineage == [
+        "execute_tool lookup",
+        "invoke_agent Expert",
+        "execute_tool expert",
+        "invoke_agent <B>",
+        "invoke_workflow team",
+    ]
     chats = [{field.key: field.value for field in span.attributes} for span in spans.values() if span.name == "chat m"]
     assert len(chats) == 5 and chats[0]["gen_ai.usage.input_tokens"].HasField("int_value")
 

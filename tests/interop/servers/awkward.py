@@ -48,7 +48,10 @@ for request in map(json.loads, sys.stdin):
     elif method == "subscriptions/listen":
         subscription = request["id"]
         meta = {"io.modelcontextprotocol/subscriptionId": subscription}
-        send(method="notifications/subscriptions/acknowledged", params={"notifications": params["notifications"], "_meta": meta})
+        send(
+            method="notifications/subscriptions/acknowledged",
+            params={"notifications": params["notifications"], "_meta": meta},
+        )
     elif method == "tools/list":
         send(id=request["id"], result=page(params.get("cursor")) | modern)
     elif method == "tools/call" and params["name"] != "hang":
