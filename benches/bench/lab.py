@@ -17,13 +17,20 @@ from typing import Any
 
 BENCHES = Path(__file__).resolve().parent.parent
 CACHE = BENCHES.parent / "target" / "bench"
-BINARY = str(BENCHES.parent / "target" / "release" / "crumb-agents")
+CHOSEN = os.environ.get("BENCH_BINARY")
+BINARY = CHOSEN or str(BENCHES.parent / "target" / "release" / "crumb-agents")
 TOOLS = str(CACHE / "release" / "bench-tools")
 PADDING = "x" * 2000 + "END_OF_RESULT"
 LOOKUP = {"description": "Look a key up.", "parameters": {"key": "string"}}
 TEMPLATE = {"template": "{{ args.key }} " + PADDING}
 
+SLOW_MS = 2500
+
 Check = Callable[[str], bool]
+
+
+class WrongAnswer(Exception):
+    """The work was not done, so its time means nothing."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,11 @@ class Cost:
 
     def __str__(self) -> str:
         return f"{time(self.wall)} / {time(self.cpu)} / {self.megabytes:.0f} MB"
+
+
+def typical(costs: Sequence[Cost]) -> Cost:
+    median = statistics.median
+    return Cost(median(it.wall for it in costs), median(it.cpu for it in costs), max(it.megabytes for it in costs))
 
 
 def time(ms: float) -> str:
@@ -50,12 +62,24 @@ def row(cells: Sequence[object]) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def goal(text: str, is_met: bool) -> str:
+    return f"{text}: {'met' if is_met else 'missed'}"
+
+
 def setup(*command: str | Path) -> None:
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 
 def build(crate: Path) -> None:
-    setup("cargo", "build", "-q", "--release", "--locked", "--manifest-path", crate / "Cargo.toml", "--target-dir", CACHE)
+    manifest = crate / "Cargo.toml"
+    setup("cargo", "build", "-q", "--release", "--locked", "--manifest-path", manifest, "--target-dir", CACHE)
+
+
+def from_conda(name: str, version: str) -> Path:
+    """Installs it once, and gives the folder of its programs."""
+    if not (CACHE / name).exists():
+        setup("micromamba", "create", "-y", "-q", "-p", CACHE / name, "-c", "conda-forge", f"{name}={version}")
+    return CACHE / name / "bin"
 
 
 def hardware() -> str:
@@ -114,20 +138,21 @@ class Lab:
             measured = [TOOLS, "measure", str(report), *command]
             code = subprocess.call(measured, env=self.env, cwd=self.folder, stdin=source, stdout=sink, stderr=notes)
         if code != 0 or not check(out.read_text()):
-            sys.exit(f"wrong answer from {command}:\n{out.read_text()[:500]}\n{errors.read_text()[-1500:]}")
+            raise WrongAnswer(f"{command} exited with {code}:\n{out.read_text()[:500]}\n{errors.read_text()[-1500:]}")
         return Cost(*map(float, report.read_text().split()))
 
     def measure(self, command: Sequence[str], check: Check) -> Cost:
-        """The mean of about three seconds of runs (3 to 200), after one to warm the caches."""
-        times = min(200, max(3, int(3000 / self.once(command, check).wall)))
-        costs = [self.once(command, check) for _ in range(times)]
-        mean = statistics.mean
-        return Cost(mean(it.wall for it in costs), mean(it.cpu for it in costs), max(it.megabytes for it in costs))
+        """The median of about a second of runs (3 to 100), after one to warm the caches. A slow run counts alone."""
+        first = self.once(command, check)
+        if first.wall > SLOW_MS:
+            return first
+        return typical([self.once(command, check) for _ in range(min(100, max(3, int(1000 / first.wall))))])
 
 
 @contextmanager
 def open_lab() -> Iterator[Lab]:
-    setup("cargo", "build", "-q", "--release", "--locked", "--manifest-path", BENCHES.parent / "Cargo.toml")
+    if not CHOSEN:
+        setup("cargo", "build", "-q", "--release", "--locked", "--manifest-path", BENCHES.parent / "Cargo.toml")
     build(BENCHES / "tools")
     with tempfile.TemporaryDirectory(dir=CACHE) as name:
         folder = Path(name)

@@ -4,10 +4,11 @@ import json
 import shutil
 import sys
 from dataclasses import dataclass
+from typing import Any
 
-from .lab import BENCHES, BINARY, CACHE, TOOLS, Cost, Lab, answers, build, row, setup, table
+from .lab import BENCHES, BINARY, CACHE, TOOLS, Cost, Lab, answers, build, from_conda, goal, row, setup, table
 
-TRIAGE = {
+TRIAGE: dict[str, dict[str, Any]] = {
     "Triage": {"instructions": "You are triage.", "handoffs": ["Refunds"]},
     "Refunds": {"instructions": "You do refunds.", "tools": ["lookup", {"as_tool": "Expert"}]},
     "Expert": {"description": "Ask the expert.", "instructions": "You are the expert.", "tools": ["lookup"]},
@@ -42,8 +43,7 @@ def install() -> None:
     if not (CACHE / "js" / "node_modules").exists():
         setup("npm", "install", "--silent", "--prefix", CACHE / "js", "@openai/agents@0.20", "zod@4")
     shutil.copy(BENCHES / "peers" / "js_sdk.mjs", CACHE / "js")
-    if not (CACHE / "aichat").exists():
-        setup("micromamba", "create", "-y", "-q", "-p", CACHE / "aichat", "-c", "conda-forge", "aichat=0.30")
+    from_conda("aichat", "0.30")
 
 
 def peer_commands(lab: Lab, work: Work) -> dict[str, list[str] | None]:
@@ -62,8 +62,9 @@ def peer_commands(lab: Lab, work: Work) -> dict[str, list[str] | None]:
 def ours(lab: Lab, work: Work) -> Cost:
     team = lab.team() if "turns=" in work.message else lab.team(agents=TRIAGE)
     batch = [BINARY, "batch", team, lab.rows(work.message, work.count), "--jobs", str(work.jobs)]
+    command = batch if work.count > 1 else [BINARY, "run", team, work.message]
     lab.forget_runs()
-    return lab.measure(batch if work.count > 1 else [BINARY, "run", team, work.message], answers(work.answer, work.count))
+    return lab.measure(command, answers(work.answer, work.count))
 
 
 def compare(lab: Lab) -> None:
@@ -75,4 +76,5 @@ def compare(lab: Lab) -> None:
         bare = [TOOLS, "floor", lab.address, work.message, str(work.count), str(work.jobs)]
         floor = lab.measure(bare, answers("done", work.count)) if "turns=" in work.message else ""
         lead = min(peer.wall for peer in peers if peer) / us.wall
-        row([work.name, us, *(peer or "" for peer in peers), floor, f"{lead:.1f}x", f"{work.goal}x"])
+        verdict = goal(f"{work.goal}x", lead >= work.goal)
+        row([work.name, us, *(peer or "" for peer in peers), floor, f"{lead:.1f}x", verdict])

@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .lab import BINARY, LOOKUP, PADDING, TEMPLATE, Cost, Lab, answers, row, table, time
+from .lab import BINARY, LOOKUP, PADDING, TEMPLATE, Cost, Lab, answers, goal, row, table, time, typical
 from .peers import TRIAGE
 
 WIRES = ["chat", "responses", "anthropic"]
 
 
 def turns(lab: Lab, size: int, orders: str = "", **team: Any) -> Cost:
-    return lab.measure([BINARY, "run", lab.team(**team), f"go turns={size} {orders}"], answers(f"done after {size} results"))
+    command = [BINARY, "run", lab.team(**team), f"go turns={size} {orders}"]
+    return lab.measure(command, answers(f"done after {size} results"))
 
 
 def deltas(lab: Lab, size: int, api: str) -> Cost:
@@ -52,8 +53,8 @@ def long_session(lab: Lab, size: int) -> Cost:
     team, session, check = lab.team(), ["--session", f"long{size}"], answers("done after 0 results")
     lines = lab.write("lines", f"go turns=0 {'words ' * 30}\n" * (size // 2))
     lab.once([BINARY, "chat", team, *session], answers("done after 0 results", size // 2), lines)
-    costs = [lab.once([BINARY, "run", team, "go turns=0", *session], check) for _ in range(9)]
-    return sorted(costs, key=lambda cost: cost.wall)[4]
+    # Each run lengthens the session, so there are only a few.
+    return typical([lab.once([BINARY, "run", team, "go turns=0", *session], check) for _ in range(9)])
 
 
 def batch(lab: Lab, size: int) -> Cost:
@@ -90,23 +91,33 @@ def store(lab: Lab) -> None:
             batch(lab, 100_000)
         run = turns(lab, 0)
         runs = lab.measure([BINARY, "runs"], lambda output: output.count("completed") == 20)
-        row([f"{total:,}", time(run.wall), time(runs.wall), time(lab.measure([BINARY, "approvals"], answers("", 0)).wall)])
+        approvals = lab.measure([BINARY, "approvals"], answers("", 0))
+        row([f"{total:,}", time(run.wall), time(runs.wall), time(approvals.wall)])
     lab.forget_runs()
 
 
 def overlap(lab: Lab) -> None:
-    table(["With a model that takes 200 ms", "Critical path", "Wall time", "Over"])
+    table(["With a model that takes 200 ms", "Critical path", "Wall time", "Over", "Goal"])
     slow_tool = {"lookup": LOOKUP | {"sh": f"sleep 0.2; echo {PADDING}"}}
-    late = TRIAGE | {"Refunds": {"instructions": "You do refunds.", "mcp_servers": ["menu"], "tools": [{"as_tool": "Expert"}]}}
+    late = TRIAGE | {
+        "Refunds": {"instructions": "You do refunds.", "mcp_servers": ["menu"], "tools": [{"as_tool": "Expert"}]}
+    }
 
     def triage(**team: Any) -> Cost:
         # The expert's message has no orders in it, so its instructions give them.
-        team["agents"] = team["agents"] | {"Expert": TRIAGE["Expert"] | {"instructions": "You are the expert. delay=200"}}
+        team["agents"] = team["agents"] | {
+            "Expert": TRIAGE["Expert"] | {"instructions": "You are the expert. delay=200"}
+        }
         return lab.measure([BINARY, "run", lab.team(**team), "go delay=200"], answers("done after 2 results"))
 
     for name, path, cost in [
         ("the triage flow", 1200, triage(agents=TRIAGE)),
-        ("the same, with an MCP server that takes 150 ms to start", 1200, triage(agents=late, mcp_servers=served(lab, "sleep 0.15;"))),
+        (
+            "the same, with an MCP server that takes 150 ms to start",
+            1200,
+            triage(agents=late, mcp_servers=served(lab, "sleep 0.15;")),
+        ),
         ("five calls of 200 ms in one reply", 600, turns(lab, 5, "together=5 delay=200", tools=slow_tool)),
     ]:
-        row([name, time(path), time(cost.wall), f"{cost.wall / path - 1:.1%}"])
+        over = cost.wall / path - 1
+        row([name, time(path), time(cost.wall), f"{over:.1%}", goal("3%", over <= 0.03)])

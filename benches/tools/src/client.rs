@@ -10,6 +10,8 @@ use tokio::task::JoinSet;
 
 use crate::model::{self, RESULT_END};
 
+const TOKEN: &str = "bench-token-0123456789abcdef0123456789";
+
 async fn connect(address: &str) -> TcpStream {
     let socket = TcpStream::connect(address).await.unwrap();
     socket.set_nodelay(true).unwrap();
@@ -18,7 +20,8 @@ async fn connect(address: &str) -> TcpStream {
 
 /// Sends a request, and gives the last 64 kB or so of the response.
 async fn exchange(socket: &mut TcpStream, path: &str, body: &[u8]) -> Vec<u8> {
-    let head = format!("POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer bench-token\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n", body.len());
+    let host = socket.peer_addr().unwrap();
+    let head = format!("POST {path} HTTP/1.1\r\nhost: {host}\r\nauthorization: Bearer {TOKEN}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n", body.len());
     socket.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
     let mut response = Vec::with_capacity(4096);
     while !response.ends_with(b"\r\n0\r\n\r\n") {
@@ -26,6 +29,9 @@ async fn exchange(socket: &mut TcpStream, path: &str, body: &[u8]) -> Vec<u8> {
             response.drain(..response.len() - 1024);
         }
         assert!(socket.read_buf(&mut response).await.unwrap() > 0, "{}", String::from_utf8_lossy(&response));
+        // A refusal is not chunked, so waiting for its last chunk would never end.
+        let is_refusal = response.strip_prefix(b"HTTP/1.1 ").and_then(<[u8]>::first).is_some_and(|&digit| digit != b'2');
+        assert!(!is_refusal, "{}", String::from_utf8_lossy(&response));
     }
     response
 }

@@ -1,0 +1,111 @@
+"""`serve` under load: its memory with many conversations open, and the latency that it adds."""
+
+import json
+import re
+import resource
+import socket
+import subprocess
+import time as clock
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .lab import BINARY, TOOLS, Lab, WrongAnswer, goal, row, table, time
+
+# The load generator sends the same one.
+TOKEN = "bench-token-0123456789abcdef0123456789"
+OPEN = 5000
+RATE = 500
+SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Load:
+    median: float
+    p99: float
+    most_open: float
+
+
+def load(address: str, path: str, body: object, count: int, rate: int) -> Load:
+    """The generator fails unless every response has the model's last answer."""
+    command = [TOOLS, "load", address, path, json.dumps(body), str(count), str(rate)]
+    try:
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=count / rate + 30)
+    except subprocess.TimeoutExpired as error:
+        raise WrongAnswer(f"{path} left requests unanswered") from error
+    if ran.returncode != 0:
+        raise WrongAnswer(ran.stderr[:1500])
+    return Load(*map(float, ran.stdout.split()))
+
+
+@contextmanager
+def serving(lab: Lab) -> Iterator[tuple[str, int]]:
+    """A new server: its address and process id."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address, log = f"127.0.0.1:{port}", lab.folder / "serve.log"
+    command = [BINARY, "serve", lab.team(), "--listen", address]
+    env = lab.env | {"CRUMB_TOKEN": TOKEN, "CRUMB_AGENTS_TOKEN": TOKEN}
+    lab.forget_runs()
+    with log.open("w") as sink, subprocess.Popen(command, env=env, cwd=lab.folder, stdout=sink, stderr=sink) as server:
+        try:
+            deadline = clock.monotonic() + 10
+            while not is_listening(port):
+                if server.poll() is not None or clock.monotonic() > deadline:
+                    raise WrongAnswer(f"the server did not start:\n{log.read_text()[-1500:]}")
+                clock.sleep(0.02)
+            yield address, server.pid
+        finally:
+            server.kill()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def check_stored(lab: Lab, count: int) -> None:
+    """A stream can hold the answer though its run then failed, so the store must agree."""
+    command = [BINARY, "runs", "--limit", str(count + 1)]
+    lab.once(command, lambda output: output.count("completed") == count)
+
+
+def memory(lab: Lab) -> None:
+    # Each lasts four seconds and all start within two, so they overlap.
+    body = {"message": "go turns=3 delay=1000", "stream": True}
+    with serving(lab) as (address, pid):
+        result = load(address, "/v1/runs", body, OPEN, OPEN // 2)
+        peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
+        check_stored(lab, OPEN)
+    # One that waited for another to end would have taken about twice as long.
+    if result.most_open < OPEN or result.p99 > 6000:
+        raise WrongAnswer(f"the conversations did not all run at once: {result}")
+    megabytes = int(peak) / 1024
+    name = f"peak memory, {OPEN:,} streaming conversations open"
+    row([name, f"{megabytes:.0f} MB", "", "", goal("under 500 MB", megabytes < 500)])
+
+
+def latency(lab: Lab) -> None:
+    message, count = "go turns=0", RATE * SECONDS
+    request = {"model": "m", "stream": True, "messages": [{"role": "user", "content": message}]}
+    direct = load(lab.address, "/v1/chat/completions", request, count, RATE)
+    with serving(lab) as (address, _):
+        body = {"message": message, "stream": True}
+        load(address, "/v1/runs", body, RATE, RATE)  # Warms the connections and the store.
+        served = load(address, "/v1/runs", body, count, RATE)
+        check_stored(lab, RATE + count)
+    for name, ours, theirs, verdict in [
+        ("median", served.median, direct.median, ""),
+        ("p99", served.p99, direct.p99, goal("under 5 ms added", served.p99 - direct.p99 < 5)),
+    ]:
+        row([f"{name} latency at {RATE} requests a second", time(ours), time(theirs), time(ours - theirs), verdict])
+
+
+def measure(lab: Lab) -> None:
+    # Each conversation holds two sockets, and the server inherits this limit.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    table(["Measure", "Through `serve`", "Model server directly", "Added", "Goal"])
+    latency(lab)
+    memory(lab)
