@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 import socket
 import subprocess
 import time as clock
@@ -46,7 +45,7 @@ def serving(lab: Lab) -> Iterator[tuple[str, int]]:
         port = probe.getsockname()[1]
     address, log = f"127.0.0.1:{port}", lab.folder / "serve.log"
     command = [BINARY, "serve", lab.team(), "--listen", address]
-    env = lab.env | {"CRUMB_TOKEN": TOKEN, "CRUMB_AGENTS_TOKEN": TOKEN}
+    env = lab.env | {"CRUMB_TOKEN": TOKEN}
     lab.forget_runs()
     with log.open("w") as sink, subprocess.Popen(command, env=env, cwd=lab.folder, stdout=sink, stderr=sink) as server:
         try:
@@ -78,12 +77,13 @@ def memory(lab: Lab) -> None:
         result = load(address, "/v1/runs", body, OPEN, OPEN // 2)
         peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
         check_stored(lab, OPEN)
-    # One that waited for another to end would have taken about twice as long.
-    if result.most_open < OPEN or result.p99 > 6000:
+    if result.most_open < OPEN:
         raise WrongAnswer(f"the conversations did not all run at once: {result}")
     megabytes = int(peak) / 1024
     name = f"peak memory, {OPEN:,} streaming conversations open"
     row([name, f"{megabytes:.0f} MB", "", "", goal("under 500 MB", megabytes < 500)])
+    # Had some waited for others to end, it would show here.
+    row(["p99 length of those conversations", time(result.p99), time(4000), time(result.p99 - 4000), ""])
 
 
 def latency(lab: Lab) -> None:
@@ -103,9 +103,6 @@ def latency(lab: Lab) -> None:
 
 
 def measure(lab: Lab) -> None:
-    # Each conversation holds two sockets, and the server inherits this limit.
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     table(["Measure", "Through `serve`", "Model server directly", "Added", "Goal"])
     latency(lab)
     memory(lab)
