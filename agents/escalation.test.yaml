@@ -12,4 +12,4 @@ cases:
   - name: a bad id is explained to the model
     call: order_status
     args: {order_id: "1042"}
-    expect: {output: {status: error, message: order ids begin with ORD-}}
+    expect: {error_contains: begin with ORD-, output: {status: error, message: order ids begin with ORD-}}

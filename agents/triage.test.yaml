@@ -12,6 +12,7 @@ cases:
     expect:
       last_agent: Delivery
       called: [{track_delivery: {order_id: A1001}}]
+      returned: {track_delivery: Out for delivery}
       offered: {Delivery: [track_delivery]}
 
   - name: missing brownies

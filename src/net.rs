@@ -28,10 +28,14 @@ impl Net {
     }
 }
 
-/// Must come before any TLS client is built, a library's included.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs nothing more than a C compiler")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Must come before any HTTP client is built, a library's included.
 pub fn choose_cryptography() {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs nothing more than a C compiler")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = cryptography().install_default();
 }
 
 pub fn builder() -> ClientBuilder {

@@ -90,6 +90,10 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -
     }
 }
 
+pub fn dollars(amount: f64) -> String {
+    format!("${amount:.0$}", if amount > 0.0 && amount < 0.0001 { 6 } else { 4 })
+}
+
 pub fn quoted_list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
 }

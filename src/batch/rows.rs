@@ -48,11 +48,21 @@ fn json_lines(mut input: impl BufRead + Send + 'static) -> Records {
     let lines = (1..).zip(std::iter::from_fn(move || next_line(&mut input).transpose()));
     Box::new(lines.filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty())).map(
         |(number, line)| {
-            let fields = serde_json::from_slice(&line?)
-                .map_err(|error| format!("it is not one JSON object on one line, in UTF-8 ({error})"));
+            let fields =
+                object(&line?).map_err(|error| format!("it is not one JSON object on one line, in UTF-8 ({error})"));
             Ok((number, fields))
         },
     ))
+}
+
+/// An id with more digits than a number holds becomes text, so that it comes back as it was written.
+fn object(line: &[u8]) -> serde_json::Result<Map<String, Value>> {
+    let mut fields: Map<_, _> = serde_json::from_slice(line)?;
+    if let Some((name, id)) = fields.iter_mut().find(|(name, id)| id.is_f64() && names::key(name) == "id") {
+        let written: std::collections::HashMap<String, &serde_json::value::RawValue> = serde_json::from_slice(line)?;
+        *id = written[name].get().into();
+    }
+    Ok(fields)
 }
 
 fn csv(mut input: impl BufRead + Send + 'static) -> io::Result<Records> {

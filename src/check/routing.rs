@@ -56,7 +56,13 @@ pub(super) fn check(warnings: &mut Warnings) {
         }
         if let Some(guardrail) = agent.checks.output_guardrails.first().filter(|_| agent.must_hand_off) {
             let message = format!("this guardrail never runs, as {name} never answers");
-            warnings.add("guardrail_never_runs", name, &guardrail.span, message, "move it to the top of the file, where it covers every answer");
+            warnings.add(
+                "guardrail_never_runs",
+                name,
+                &guardrail.span,
+                message,
+                "move it to the top of the file, where it covers every answer",
+            );
         }
         check_descriptions(warnings, agent);
     }

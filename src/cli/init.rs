@@ -66,7 +66,8 @@ impl Init {
         }
         let schema = format!("{:#}\n", grammar::TEAM.json_schema());
         let team = format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{}", files[0].1);
-        let shared = [(SCHEMA_FILE, schema.as_str()), (".env.example", ENV_EXAMPLE), (".gitignore", ".env\n")];
+        let shared =
+            [(SCHEMA_FILE, schema.as_str()), (".env.example", ENV_EXAMPLE), (".gitignore", ".env\n__pycache__/\n")];
         let missing = shared.into_iter().filter(|(name, _)| !self.dir.join(name).exists());
         for (name, contents) in
             [(files[0].0, team.as_str())].into_iter().chain(files[1..].iter().copied()).chain(missing)

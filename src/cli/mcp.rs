@@ -1,18 +1,21 @@
 //! `mcp`: serving over stdio.
 
 use clap::Args;
-use rmcp::ServiceExt;
+use rmcp::{ServerHandler, ServiceExt};
 
 use super::exit::Exit;
-use super::options::TeamOptions;
-use crate::failure::{Failure, Kind};
+use super::options::{StoreOptions, TeamOptions};
+use super::serve::DEFAULT_MAX_RUNS;
+use crate::failure::Failure;
 use crate::runner::Runner;
+use crate::serve::Service;
+use crate::serve::mcp_team::TeamServer;
 use crate::serve::mcp_tools::ToolServer;
 use crate::team::Options;
 
-/// Serve a file's tools to an MCP client, over stdio
+/// Serve a team as one tool, or a file's tools, to an MCP client over stdio
 #[derive(Args)]
-#[command(after_help = "Example:\n  crumb-agents mcp menu.yaml")]
+#[command(after_help = "Examples:\n  crumb-agents mcp triage.yaml\n  crumb-agents mcp menu.yaml")]
 pub(super) struct Mcp {
     #[command(flatten)]
     team: TeamOptions,
@@ -22,19 +25,29 @@ pub(super) struct Mcp {
 }
 
 impl Mcp {
-    pub async fn execute(self) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         let runner = Runner::load(&self.team.team, Options { direct_calls: true, ..self.team.options() }, None)?;
-        if runner.team.agents.len() > 2 && !self.tools {
-            return Err(Kind::Usage.because("this version serves a file's tools, not its agents; add --tools"));
+        // The agents that stand in for a direct caller come after the file's own.
+        if self.tools || runner.team.agents[0].id == runner.team.start {
+            runner.vars(self.team.vars(), None)?;
+            over_stdio(ToolServer { runner: runner.clone(), vars: self.team.vars() }).await?;
+            runner.shut_down().await;
+        } else {
+            let runner = self.team.runner(store).await?;
+            runner.vars(self.team.vars(), None)?;
+            runner.check(None)?;
+            let service = Service::new(runner, store.required().await?, self.team.vars(), DEFAULT_MAX_RUNS);
+            over_stdio(TeamServer(service.clone())).await?;
+            service.stop().await;
         }
-        runner.vars(self.team.vars(), None)?;
-        let server = ToolServer { runner: runner.clone(), vars: self.team.vars() };
-        let serve = async { server.serve(rmcp::transport::stdio()).await.ok()?.waiting().await.ok() };
-        tokio::select! {
-            _ = serve => {}
-            () = crate::os::signalled(true)? => {}
-        }
-        runner.shut_down().await;
         Ok(Exit::Completed)
     }
+}
+
+async fn over_stdio(server: impl ServerHandler) -> Result<(), Failure> {
+    tokio::select! {
+        _ = async { server.serve(rmcp::transport::stdio()).await.ok()?.waiting().await.ok() } => {}
+        () = crate::os::signalled(true)? => {}
+    }
+    Ok(())
 }

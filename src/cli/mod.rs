@@ -12,6 +12,7 @@ mod options;
 mod present;
 mod records;
 mod run;
+mod serve;
 mod test;
 mod trace;
 
@@ -51,6 +52,7 @@ enum Command {
     Runs(records::Runs),
     Trace(trace::Trace),
     Sessions(records::Sessions),
+    Serve(serve::Serve),
     Mcp(mcp::Mcp),
     Login(login::Login),
     Init(init::Init),
@@ -78,7 +80,8 @@ impl Command {
             Self::Graph(command) => command.execute(),
             Self::Init(command) => command.execute(),
             Self::Completions(command) => command.execute(),
-            Self::Mcp(command) => command.execute().await,
+            Self::Serve(command) => command.execute(store).await,
+            Self::Mcp(command) => command.execute(store).await,
         }
     }
 }
@@ -89,7 +92,7 @@ pub fn main() -> ExitCode {
         Err(error) => return refuse_usage(&error),
     };
     // One conversation is done before more threads would have started.
-    let mut runtime = if matches!(cli.command, Command::Batch(_) | Command::Test(_)) {
+    let mut runtime = if matches!(cli.command, Command::Batch(_) | Command::Test(_) | Command::Serve(_)) {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()

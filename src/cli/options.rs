@@ -16,8 +16,8 @@ use crate::team::{Limits, Mode, Options};
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
 pub(super) struct StoreOptions {
-    /// The SQLite file that keeps runs [default: a private file in your state folder]
-    #[arg(long, global = true, env = "CRUMB_STORE", hide_env_values = true, value_name = "FILE")]
+    /// The SQLite file or PostgreSQL URL that keeps runs [default: a private file in your state folder]
+    #[arg(long, global = true, env = "CRUMB_STORE", hide_env_values = true, value_name = "FILE|URL")]
     store: Option<String>,
     /// Keep nothing: no trace, no session, no pause to come back to
     #[arg(long, global = true)]
@@ -51,8 +51,11 @@ impl StoreOptions {
 
     /// A command that reaches this same store from any folder. Nothing, if no store keeps the run.
     pub fn command(&self, arguments: &str) -> Option<String> {
-        let path = self.location().and_then(|location| std::path::absolute(location).ok());
-        let flag = path.map(|path| format!(" --store {}", quoted(&path.display().to_string())));
+        let flag = self.location().and_then(|location| match location.contains("://") {
+            // A URL may hold a password.
+            true => std::env::var("CRUMB_STORE").ok().is_none_or(|set| set != location).then(|| " --store URL".into()),
+            false => Some(format!(" --store {}", quoted(&std::path::absolute(location).ok()?.display().to_string()))),
+        });
         (!self.no_store).then(|| format!("crumb-agents {arguments}{}", flag.unwrap_or_default()))
     }
 }
@@ -92,7 +95,14 @@ fn name_and_value(written: &str) -> Result<(String, String), &'static str> {
 
 impl TeamOptions {
     pub fn options(&self) -> Options {
-        Options { model: self.model.clone(), script: self.script.clone(), no_env: self.no_env, permission_mode: self.permission_mode.as_deref().and_then(Mode::named), workspace: self.workspace.clone(), ..Options::default() }
+        Options {
+            model: self.model.clone(),
+            script: self.script.clone(),
+            no_env: self.no_env,
+            permission_mode: self.permission_mode.as_deref().and_then(Mode::named),
+            workspace: self.workspace.clone(),
+            ..Options::default()
+        }
     }
 
     pub async fn runner(&self, store: &StoreOptions) -> Result<Arc<Runner>, Failure> {

@@ -98,7 +98,9 @@ pub(super) fn what_next(store: &StoreOptions, report: &Report) {
     }
     let how = match report.error.as_ref().map(|failure| (failure.kind, failure.message.split(' ').next().unwrap_or("")))
     {
-        Some((Kind::MaxTurns | Kind::Budget, limit)) if limit.starts_with("max_") || limit == "timeout" => format!(" --{} ...", limit.replace('_', "-")),
+        Some((Kind::MaxTurns | Kind::Budget, limit)) if limit.starts_with("max_") || limit == "timeout" => {
+            format!(" --{} ...", limit.replace('_', "-"))
+        }
         Some((Kind::Provider | Kind::Cancelled, _)) => String::new(),
         _ => return,
     };

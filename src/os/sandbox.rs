@@ -27,13 +27,17 @@ impl Sandbox {
 
     /// Calls `start` on a thread that is confined, so that what it starts is too. The thread is gone on return.
     pub fn confine<T: Send>(&self, start: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
-        let confined = || self.restrict_this_thread().map_err(|error| format!("the sandbox failed: {error}")).and_then(|()| start());
+        let confined = || {
+            self.restrict_this_thread().map_err(|error| format!("the sandbox failed: {error}")).and_then(|()| start())
+        };
         std::thread::scope(|scope| scope.spawn(confined).join()).unwrap_or_else(|_| Err("the sandbox failed".into()))
     }
 
     /// A newer kernel also keeps UDP, other processes' sockets and signals out of reach.
     fn restrict_this_thread(&self) -> Result<(), landlock::RulesetError> {
-        use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules};
+        use landlock::{
+            ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
+        };
         const KNOWN: ABI = ABI::V10;
         let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(KNOWN))?.scope(Scope::from_all(KNOWN))?;
         if !self.network {

@@ -61,7 +61,9 @@ pub(super) fn edges<'a>(team: &'a Team, agent: &'a Agent) -> Vec<Edge<'a>> {
         StepKind::Action { .. } => Some(leaf(Link::Step, &step.name)),
         _ => None,
     });
-    judges.chain(steps).chain(tools)
+    judges
+        .chain(steps)
+        .chain(tools)
         .chain(servers)
         .chain(agent.handoffs.iter().map(|handoff| to_agent(Link::Handoff, handoff.to)))
         .collect()

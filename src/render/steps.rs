@@ -21,7 +21,7 @@ pub fn usage_line(usage: &Usage) -> String {
         line += &format!(", {} cached", usage.cached_tokens);
     }
     if let Some(cost) = usage.cost_usd {
-        line += &format!(", ${cost:.4}");
+        line += &format!(", {}", text::dollars(cost));
     }
     line
 }

@@ -123,7 +123,7 @@ impl Event {
     pub fn must_be_durable(&self) -> bool {
         match self {
             Self::Began { mark, .. } => !mark.is_empty(),
- Self::Asked { .. } | Self::Decided { .. } => true,
+            Self::Asked { .. } | Self::Decided { .. } => true,
             Self::Started(_)
             | Self::Resumed { .. }
             | Self::Listed { .. }
@@ -157,6 +157,12 @@ pub struct Start {
     pub session: Option<String>,
     pub agent: String,
     pub message: Arc<UserMessage>,
+    /// The conversation so far, from a caller who keeps it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Message>,
+    /// A server began it, so a server takes it up after a crash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub served: bool,
     /// The last message, and all that followed it, leave the model's view.
     #[serde(skip_serializing_if = "is_default")]
     pub replaces_last: bool,

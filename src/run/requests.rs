@@ -37,7 +37,12 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             let is_guarded = !ask.brief.agent.checks.output_guardrails.is_empty()
                 || (ask.frame.is_root() && !team.checks.output_guardrails.is_empty());
             let has_passed = end.frame_of(id).is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
-            visit(PastRequest { step: state.steps.len(), ask, reply: reply.filter(|reply| (!is_guarded || has_passed) && !(is_blocked && reply.message.calls.is_empty())) });
+            visit(PastRequest {
+                step: state.steps.len(),
+                ask,
+                reply: reply
+                    .filter(|reply| (!is_guarded || has_passed) && !(is_blocked && reply.message.calls.is_empty())),
+            });
         }
         state.apply(entry.clone());
     }

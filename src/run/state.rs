@@ -81,8 +81,8 @@ pub struct Frame {
 impl Frame {
     /// What the user, or the caller, said last.
     pub fn latest_message(&self) -> &str {
- self.view.iter().rev().find_map(Message::as_user).map_or("", |message| &message.text)
- }
+        self.view.iter().rev().find_map(Message::as_user).map_or("", |message| &message.text)
+    }
 
     pub fn agent(&self) -> &str {
         self.path.last().map_or("", String::as_str)

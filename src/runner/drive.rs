@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use super::flights::Flights;
 use super::journal::Journal;
@@ -29,6 +30,14 @@ pub struct Run {
     clock: (Instant, u64),
     /// What to journal first, once a host is there to see it.
     opening: Vec<Event>,
+    handover: CancellationToken,
+}
+
+/// Why the loop ended, short of a failure.
+#[derive(PartialEq)]
+enum Ending {
+    Stopped,
+    HandedOver,
 }
 
 impl Run {
@@ -44,6 +53,7 @@ impl Run {
             host: Arc::new(Unattended),
             clock,
             opening: Vec::new(),
+            handover: CancellationToken::new(),
         }
     }
 
@@ -64,30 +74,48 @@ impl Run {
                 failure: Some(Kind::Cancelled.because("it was interrupted, and a new message followed")),
             });
         }
+        self.keep().await
+    }
+
+    /// Puts all that has happened so far in the store.
+    pub async fn keep(&mut self) -> Result<(), Failure> {
         self.journal.commit(&self.runner, &self.state).await
+    }
+
+    /// Once `signal` is given, the run finishes its running tools and is left for another process to take up.
+    pub fn hand_over_on(&mut self, signal: CancellationToken) {
+        self.handover = signal;
     }
 
     /// Runs until the run completes, pauses or fails, or until `cancel` ends.
     pub async fn drive(&mut self, host: Arc<dyn Host>, cancel: impl Future<Output = ()>) -> Report {
         self.host = host;
         let (mut flights, mut cancel) = (Flights::default(), pin!(cancel.fuse()));
-        let failure = tokio::select! {
+        let ended = tokio::select! {
             biased;
-            ended = self.advance(&mut flights) => ended.err(),
-            () = &mut cancel => Some(Kind::Cancelled.because("the run was cancelled")),
+            ended = self.advance(&mut flights) => ended,
+            () = &mut cancel => Err(Kind::Cancelled.because("the run was cancelled")),
         };
         drop(flights);
-        self.record(Event::Stopped { failure });
-        if let Err(failure) = self.journal.commit(&self.runner, &self.state).await {
+        let has_stopped = ended != Ok(Ending::HandedOver);
+        if has_stopped {
+            self.record(Event::Stopped { failure: ended.err() });
+        }
+        let kept = self.keep().await;
+        // A run that is unfinished in the store may go on elsewhere, and its hooks are told there.
+        let goes_on = !has_stopped || (kept.is_err() && self.state.start.served);
+        if let Err(failure) = kept {
             self.record(Event::Stopped { failure: Some(failure) });
         }
         // A hook may well approve the call that it is told about.
         self.journal.claim = None;
         let report = self.state.report();
-        tokio::select! {
-            biased;
-            () = self.notify(&report) => {}
-            () = cancel => {}
+        if !goes_on {
+            tokio::select! {
+                biased;
+                () = self.notify(&report) => {}
+                () = cancel => {}
+            }
         }
         if self.owns_runner {
             self.runner.shut_down().await;
@@ -95,7 +123,7 @@ impl Run {
         report
     }
 
-    async fn advance(&mut self, flights: &mut Flights) -> Result<(), Failure> {
+    async fn advance(&mut self, flights: &mut Flights) -> Result<Ending, Failure> {
         self.host.update(Update::Started {
             run: &self.state.start.run,
             agent: self.state.root().map_or("", |root| root.agent()),
@@ -103,22 +131,24 @@ impl Run {
         std::mem::take(&mut self.opening).into_iter().for_each(|event| self.record(event));
         loop {
             if let Some(end) = self.plan(flights) {
-                return self.let_tools_finish(flights).await.and(end);
+                return self.let_tools_finish(flights).await.and(end).map(|()| Ending::Stopped);
             }
             // No flight moves before this, as nothing polls them.
-            self.journal.commit(&self.runner, &self.state).await?;
+            self.keep().await?;
             if flights.is_empty() {
                 if self.ask_person().await {
                     continue;
                 }
-                return Ok(());
+                return Ok(Ending::Stopped);
             }
             self.servers
                 .drain(..)
                 .filter(|_| self.world.is_real())
                 .for_each(|server| self.runner.tools.warm_up(server));
-            let event = self.within_time(flights.next()).await??;
-            self.record(event);
+            let Some(event) = self.within_time(self.handover.run_until_cancelled(flights.next())).await? else {
+                return self.let_tools_finish(flights).await.map(|()| Ending::HandedOver);
+            };
+            self.record(event?);
             while let Some(event) = flights.landed() {
                 self.record(event?);
             }

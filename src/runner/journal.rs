@@ -76,5 +76,6 @@ fn summary(state: &State) -> Summary {
         tokens: state.usage.total_tokens(),
         pending: state.pending.values().cloned().collect(),
         definition: start.definition.clone(),
+        served: start.served,
     }
 }

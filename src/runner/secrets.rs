@@ -26,12 +26,17 @@ pub struct Secrets {
     in_json: Arc<[memchr::memmem::Finder<'static>]>,
 }
 
+/// As it is, and as a server may echo it from a path or a query.
+fn spellings(secret: &str) -> [String; 3] {
+    [secret.into(), crate::team::url_part(secret), form_urlencoded::byte_serialize(secret.as_bytes()).collect()]
+}
+
 impl Secrets {
     pub(super) fn of(team: &Team, environment: &Environment) -> Self {
         let used = team.variables.iter().filter(|variable| variable.is_secret());
         let values = used.filter_map(|variable| variable.value.as_deref()).chain(environment.api_keys());
         let mut plain: Vec<String> =
-            values.map(str::trim).filter(|value| value.len() >= MIN_LENGTH).map(Into::into).collect();
+            values.map(str::trim).filter(|value| value.len() >= MIN_LENGTH).flat_map(spellings).collect();
         plain.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         plain.dedup();
         let finder = |secret: &String| {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::journal::Journal;
 use super::{Live, Run, Runner, World, now, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Event, Rehearsal, Start, State, Status, UserMessage};
+use crate::run::{Event, Message, Rehearsal, Start, State, Status, UserMessage};
 use crate::store::{self, Filter};
 use crate::team::{AgentId, Limits};
 use crate::text;
@@ -25,6 +25,10 @@ pub struct Request {
     pub limits: Limits,
     /// Takes the place of the last message, and of all that followed it.
     pub replaces_last: bool,
+    /// The conversation so far, from a caller who keeps it.
+    pub history: Vec<Message>,
+    /// Lets a server take the run up after a crash.
+    pub served: bool,
     pub rehearsal: Option<Arc<Rehearsal>>,
     /// The state that the previous run left. It carries a conversation that has no session,
     /// and saves reading one that has.
@@ -44,7 +48,8 @@ impl Runner {
     }
 
     pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
-        let Request { message, id, session, agent, vars, limits, replaces_last, rehearsal, earlier } = request;
+        let Request { message, id, session, agent, vars, limits, replaces_last, history, served, rehearsal, earlier } =
+            request;
         if message.text.trim().is_empty() && message.attachments.is_empty() {
             return Err(Kind::Usage.because("the message is empty"));
         }
@@ -80,6 +85,8 @@ impl Runner {
             limits,
             rehearsal,
             replaces_last,
+            history,
+            served,
         };
         run.close_if_abandoned().await?;
         run.servers = reach.servers().map(|server| server.id).collect();

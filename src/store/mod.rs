@@ -1,5 +1,6 @@
 //! Where journals are kept.
 
+mod postgres;
 mod sqlite;
 
 use std::sync::Arc;
@@ -15,6 +16,10 @@ use crate::run::{Entry, Event, Pending, Status};
 
 /// The version of the tables and of the events in them.
 pub const FORMAT: i64 = 1;
+
+/// The bits of a run's `state` column.
+const UNFINISHED: i64 = 1;
+const WAITING: i64 = 2;
 
 pub type Stored<T> = Result<T, Failure>;
 
@@ -46,7 +51,7 @@ pub trait Store: Send + Sync {
 
     async fn set_note(&self, key: &str, value: Option<String>) -> Stored<()>;
 
-    /// Removes runs, leaving none of their text behind.
+    /// Removes runs. A file is rewritten, so that none of their text stays in it.
     async fn delete(&self, runs: Vec<String>) -> Stored<()>;
 
     /// Its file, if it has one on this machine.
@@ -55,10 +60,8 @@ pub trait Store: Send + Sync {
     async fn close(&self);
 }
 
-pub struct Claim {
-    /// Releases the claim when it is dropped.
-    _hold: Box<dyn Send + Sync>,
-}
+/// Released when it is dropped.
+pub struct Claim(Box<dyn std::any::Any + Send + Sync>);
 
 pub struct Append {
     pub run: String,
@@ -89,6 +92,8 @@ pub struct Summary {
     pub tokens: u64,
     pub pending: Vec<Pending>,
     pub definition: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub served: bool,
 }
 
 #[derive(Clone)]
@@ -106,6 +111,10 @@ pub enum Filter {
 }
 
 impl Summary {
+    fn state(&self) -> i64 {
+        i64::from(self.status == Status::Running) * UNFINISHED + i64::from(!self.pending.is_empty()) * WAITING
+    }
+
     pub fn subject(&self) -> String {
         subject(&self.team, self.session.as_deref(), &self.run)
     }
@@ -164,9 +173,7 @@ impl dyn Store + '_ {
 /// Opens the store at `location`, or the user's own.
 pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
     Ok(match location {
-        Some(url) if url.contains("://") => {
-            return Err(Kind::Usage.because("the store must be the path of a SQLite file"));
-        }
+        Some(url) if url.contains("://") => Arc::new(postgres::Postgres::open(url)?),
         Some(path) => Arc::new(Sqlite::open(path.as_ref(), Keeping::OneFile)?),
         None => {
             let folder = os::state_folder().map_err(|error| {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use regex::Regex;
 use wildmatch::WildMatch;
 
-use super::{Action, Condition, FixedStep, Permissions, Model, ModelSettings, Schema, ServerId, Signature, Template, Tool, ValueTemplate};
+use super::{
+    Action, Condition, FixedStep, Model, ModelSettings, Permissions, Schema, ServerId, Signature, Template, Tool,
+    ValueTemplate,
+};
 use crate::yaml::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,8 +40,8 @@ pub struct Agent {
 
 impl Agent {
     pub fn all_steps(&self) -> impl Iterator<Item = &FixedStep> {
- self.steps.iter().flat_map(FixedStep::all)
- }
+        self.steps.iter().flat_map(FixedStep::all)
+    }
 
     /// The tools that its hooks and its `tool_use_behavior` single out.
     pub fn named_tools(&self) -> impl Iterator<Item = &Mention> {
@@ -51,11 +54,7 @@ pub enum Instructions {
     /// Paragraphs, in order.
     Text(Vec<Template>),
     /// One of a server's prompts.
-    Prompt {
-        server: ServerId,
-        name: String,
-        args: ValueTemplate,
-    },
+    Prompt { server: ServerId, name: String, args: ValueTemplate },
 }
 
 pub struct ServerUse {

@@ -7,13 +7,13 @@ use super::{Schema, Signature};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuiltInTool {
     AskUser,
- ReadFile,
- WriteFile,
- EditFile,
- Glob,
- Grep,
- Shell,
- WebFetch,
+    ReadFile,
+    WriteFile,
+    EditFile,
+    Glob,
+    Grep,
+    Shell,
+    WebFetch,
 }
 
 /// A parameter's name, type and description. One whose name ends in `?` is optional.
@@ -24,14 +24,68 @@ const FOLDER: Parameter = ("path?", "string", "Where to search. Default: the who
 
 /// In the order of [`BuiltInTool`].
 const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
-    (BuiltInTool::AskUser, "ask_user", "Ask the user a question and wait for the answer. Use it only when you cannot go on without one.", &[("question", "string", "One clear question.")]),
-    (BuiltInTool::ReadFile, "read_file", "Read a text file, with line numbers, or look at an image.", &[PATH, ("offset?", "integer", "The first line, from 1."), ("limit?", "integer", "How many lines. Default 2000.")]),
-    (BuiltInTool::WriteFile, "write_file", "Create a file, or replace all of one.", &[PATH, ("content", "string", "The whole file.")]),
-    (BuiltInTool::EditFile, "edit_file", "Replace one piece of a file.", &[PATH, ("old_string", "string", "Exact text that the file holds once."), ("new_string", "string", "What takes its place."), ("replace_all?", "boolean", "Replace it everywhere.")]),
-    (BuiltInTool::Glob, "glob", "List files by name.", &[("pattern", "string", "For example *.py or src/**/*.rs"), FOLDER]),
-    (BuiltInTool::Grep, "grep", "Search inside files. Gives file:line:text.", &[("pattern", "string", "A regular expression."), FOLDER, ("glob?", "string", "Only such files, for example *.py"), ("ignore_case?", "boolean", "Ignore case.")]),
-    (BuiltInTool::Shell, "shell", "Run a command with /bin/sh in the workspace. Gives its output.", &[("command", "string", "The command."), ("timeout?", "integer", "Seconds. Default 120, at most 600.")]),
-    (BuiltInTool::WebFetch, "web_fetch", "Fetch a web page as Markdown.", &[("url", "string", "An http or https address.")]),
+    (
+        BuiltInTool::AskUser,
+        "ask_user",
+        "Ask the user a question and wait for the answer. Use it only when you cannot go on without one.",
+        &[("question", "string", "One clear question.")],
+    ),
+    (
+        BuiltInTool::ReadFile,
+        "read_file",
+        "Read a text file, with line numbers, or look at an image.",
+        &[
+            PATH,
+            ("offset?", "integer", "The first line, from 1."),
+            ("limit?", "integer", "How many lines. Default 2000."),
+        ],
+    ),
+    (
+        BuiltInTool::WriteFile,
+        "write_file",
+        "Create a file, or replace all of one.",
+        &[PATH, ("content", "string", "The whole file.")],
+    ),
+    (
+        BuiltInTool::EditFile,
+        "edit_file",
+        "Replace one piece of a file.",
+        &[
+            PATH,
+            ("old_string", "string", "Exact text that the file holds once."),
+            ("new_string", "string", "What takes its place."),
+            ("replace_all?", "boolean", "Replace it everywhere."),
+        ],
+    ),
+    (
+        BuiltInTool::Glob,
+        "glob",
+        "List files by name.",
+        &[("pattern", "string", "For example *.py or src/**/*.rs"), FOLDER],
+    ),
+    (
+        BuiltInTool::Grep,
+        "grep",
+        "Search inside files. Gives file:line:text.",
+        &[
+            ("pattern", "string", "A regular expression."),
+            FOLDER,
+            ("glob?", "string", "Only such files, for example *.py"),
+            ("ignore_case?", "boolean", "Ignore case."),
+        ],
+    ),
+    (
+        BuiltInTool::Shell,
+        "shell",
+        "Run a command with /bin/sh in the workspace. Gives its output.",
+        &[("command", "string", "The command."), ("timeout?", "integer", "Seconds. Default 120, at most 600.")],
+    ),
+    (
+        BuiltInTool::WebFetch,
+        "web_fetch",
+        "Fetch a web page as Markdown.",
+        &[("url", "string", "An http or https address.")],
+    ),
 ];
 
 impl BuiltInTool {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::{AgentId, Definition, ServerId};
 use crate::failure::{Failure, Kind};
-use crate::yaml::Span;
 use crate::text;
+use crate::yaml::Span;
 
 /// The real environment, over the team's `.env` file.
 #[derive(Clone, Default)]

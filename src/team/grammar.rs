@@ -1,8 +1,6 @@
 //! Every key of a team file: the shape of its value, and what it is for.
 
-use crate::yaml::shape::Shape::{
-    Any, Count, Duration, Either, Flag, List, Named, NotBuilt, Number, Record as Of, Text, Word,
-};
+use crate::yaml::shape::Shape::{Any, Count, Duration, Either, Flag, List, Named, Number, Record as Of, Text, Word};
 use crate::yaml::shape::{Key, Record, Shape};
 
 pub static TEAM: Shape = Of(&Record {
@@ -114,7 +112,8 @@ static AGENT: Record = Record {
         &[
             Key(
                 "instructions",
-                List(&Either(&[Text, Of(&INSTRUCTIONS)])), "The system prompt: templates and files, or a server's prompt.",
+                List(&Either(&[Text, Of(&INSTRUCTIONS)])),
+                "The system prompt: templates and files, or a server's prompt.",
             ),
             Key("description", Text, "What it is for. Other agents read this to choose it."),
             Key("handoff_description", Text, "Another spelling of `description`."),
@@ -126,7 +125,11 @@ static AGENT: Record = Record {
             Key("max_turns", Count, "Replaces `limits.max_turns` for conversations that it starts."),
             Key("must_hand_off", Flag, "Makes it transfer instead of answering."),
             Key("permissions", Of(&PERMISSIONS), "Its own rules, and a mode no wider than the run's."),
-            Key("steps", List(&Either(&STEP_FORMS)), "Agents and actions to run in a fixed order, in place of a model."),
+            Key(
+                "steps",
+                List(&Either(&STEP_FORMS)),
+                "Agents and actions to run in a fixed order, in place of a model.",
+            ),
         ],
         &MODEL,
         &CHECKS,
@@ -157,7 +160,11 @@ static STEP: Record = Record {
             Key("repeat", List(&Either(&STEP_FORMS)), "Steps to run again and again."),
             Key("until", Text, "The condition that ends a `repeat`."),
             Key("max", Count, "The most rounds of a `repeat`."),
-            Key("for_each", Any, "A list, or an expression that gives one. The step runs for each `item`, and gives a list."),
+            Key(
+                "for_each",
+                Any,
+                "A list, or an expression that gives one. The step runs for each `item`, and gives a list.",
+            ),
             Key("input", Any, "A template of what the step gets. Default: the output of the step before."),
             Key("name", Text, "Its key in `outputs`."),
             Key("idempotent", Flag, "Whether an interrupted action may simply run again."),
@@ -211,6 +218,14 @@ static ACTION_KEYS: [Key; 9] = [
     Key("timeout", Duration, "How long it may take. Default 60s."),
 ];
 
+static A2A: Record = Record {
+    noun: "a remote agent",
+    keys: &[&[
+        Key("url", Text, "Its address, or that of its agent card."),
+        Key("headers", Named(&Text), "Headers for each request."),
+    ]],
+};
+
 static HTTP: Record = Record {
     noun: "an HTTP request",
     keys: &[&[
@@ -245,7 +260,7 @@ static TOOL_KEYS: [Key; 12] = [
     Key("max_output", Count, "The longest result, in bytes. Default 100000."),
     Key("as_tool", Text, "An agent to run as this tool."),
     Key("hosted", Either(&[Text, Named(&Any)]), "A tool that the provider runs: a name, or `{type, ...options}`."),
-    Key("a2a", NotBuilt, ""),
+    Key("a2a", Either(&[Text, Of(&A2A)]), "A remote A2A agent: its URL, or `{url, headers}`."),
 ];
 
 pub static AS_TOOL_KEYS: [Key; 6] = [

@@ -12,10 +12,10 @@ mod load;
 pub mod names;
 mod permissions;
 mod provider;
-mod steps;
 mod reach;
 mod schema;
 mod server;
+mod steps;
 mod template;
 mod tool;
 
@@ -32,13 +32,13 @@ pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
 pub use load::{JUDGE, pattern};
-pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
 pub use permissions::{Mode, Permissions, Rule, Subject, Verdict};
-pub use steps::{FixedStep, StepKind};
+pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
 pub use server::*;
-pub use template::{Scope, Template, ValueTemplate};
+pub use steps::{FixedStep, StepKind};
+pub use template::{Scope, Template, ValueTemplate, url_part};
 pub use tool::*;
 
 use crate::failure::{Failure, Kind};
@@ -97,6 +97,12 @@ impl Team {
     /// The team's file name without its extension.
     pub fn name(&self) -> String {
         self.definition.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// What other programs are told that it does.
+    pub fn description(&self) -> String {
+        let written = Some(self[self.start].description.clone()).filter(|it| !it.is_empty());
+        written.unwrap_or_else(|| format!("Ask the {} team.", self.name()))
     }
 }
 

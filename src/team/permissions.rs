@@ -89,10 +89,16 @@ impl Rule {
         };
         let pattern = pattern.map(|pattern| match BuiltInTool::named(tool) {
             _ if pattern.is_empty() => Err("its pattern is empty".into()),
-            Some(BuiltInTool::Shell) => Ok(Pattern::Command(plain_words(pattern).ok_or("a rule covers one command, with no `;`, `|`, `$` or redirection")?.join(" "))),
+            Some(BuiltInTool::Shell) => Ok(Pattern::Command(
+                plain_words(pattern)
+                    .ok_or("a rule covers one command, with no `;`, `|`, `$` or redirection")?
+                    .join(" "),
+            )),
             Some(BuiltInTool::WebFetch) => Ok(site_pattern(pattern)),
             Some(tool) if tool != BuiltInTool::AskUser => path_pattern(pattern),
-            _ => Err(format!("only the built-in tools take a pattern; for `{tool}`, use `needs_approval` with a condition")),
+            _ => Err(format!(
+                "only the built-in tools take a pattern; for `{tool}`, use `needs_approval` with a condition"
+            )),
         });
         Ok(Self { written: written.into(), tool: tool.into(), pattern: pattern.transpose()? })
     }
@@ -103,7 +109,9 @@ impl Rule {
         match (subject, BuiltInTool::named(&self.tool)) {
             (Subject::Tool(name), _) => self.pattern.is_none() && WildMatch::new(&self.tool).matches(name),
             (Subject::Read(_), Some(ReadFile | Glob | Grep)) => self.pattern.is_some(),
-            (Subject::Write(_), Some(WriteFile | EditFile)) | (Subject::Command(_), Some(Shell)) | (Subject::Site(..), Some(WebFetch)) => true,
+            (Subject::Write(_), Some(WriteFile | EditFile))
+            | (Subject::Command(_), Some(Shell))
+            | (Subject::Site(..), Some(WebFetch)) => true,
             _ => false,
         }
     }
@@ -113,14 +121,24 @@ impl Rule {
         self.is_about(subject)
             && match (&self.pattern, subject) {
                 (None, _) => true,
-                (Some(Pattern::Path(globs, _)), Subject::Read(path) | Subject::Write(path)) => globs.iter().any(|glob| glob.is_match(path)),
-                (Some(Pattern::Command(pattern)), Subject::Command(command)) if forbids => possible_commands(command).any(|it| command_fits(pattern, &it)),
-                (Some(Pattern::Command(pattern)), Subject::Command(command)) => plain_words(command).is_some_and(|words| {
-                    // A space inside a word must not pass for the space between two.
-                    command_fits(pattern, &words.iter().map(|word| word.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" "))
-                        || *pattern == words.join(" ") && self.written.contains(command.trim())
-                }),
-                (Some(Pattern::Site(host, rest)), Subject::Site(its_host, its_rest)) => WildMatch::new(host).matches(its_host) && WildMatch::new(rest).matches(its_rest),
+                (Some(Pattern::Path(globs, _)), Subject::Read(path) | Subject::Write(path)) => {
+                    globs.iter().any(|glob| glob.is_match(path))
+                }
+                (Some(Pattern::Command(pattern)), Subject::Command(command)) if forbids => {
+                    possible_commands(command).any(|it| command_fits(pattern, &it))
+                }
+                (Some(Pattern::Command(pattern)), Subject::Command(command)) => {
+                    plain_words(command).is_some_and(|words| {
+                        // A space inside a word must not pass for the space between two.
+                        command_fits(
+                            pattern,
+                            &words.iter().map(|word| word.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" "),
+                        ) || *pattern == words.join(" ") && self.written.contains(command.trim())
+                    })
+                }
+                (Some(Pattern::Site(host, rest)), Subject::Site(its_host, its_rest)) => {
+                    WildMatch::new(host).matches(its_host) && WildMatch::new(rest).matches(its_rest)
+                }
                 _ => false,
             }
     }
@@ -133,13 +151,25 @@ fn path_pattern(pattern: &str) -> Result<Pattern, String> {
     let path = pattern.trim_start_matches("./").trim_end_matches('/');
     // As in .gitignore, a bare name matches at any depth.
     let path = if pattern.trim_end_matches('/').contains('/') { path.to_owned() } else { format!("**/{path}") };
-    let glob = |glob: &str| GlobBuilder::new(glob).literal_separator(true).build().map(|glob| glob.compile_matcher()).map_err(|error| error.to_string());
+    let glob = |glob: &str| {
+        GlobBuilder::new(glob)
+            .literal_separator(true)
+            .build()
+            .map(|glob| glob.compile_matcher())
+            .map_err(|error| error.to_string())
+    };
     let name = path.rsplit('/').next().unwrap_or_default();
-    Ok(Pattern::Path([glob(&path)?, glob(&format!("{path}/**"))?], !name.contains(['*', '?', '[']) || name.starts_with(".env")))
+    Ok(Pattern::Path(
+        [glob(&path)?, glob(&format!("{path}/**"))?],
+        !name.contains(['*', '?', '[']) || name.starts_with(".env"),
+    ))
 }
 
 fn site_pattern(pattern: &str) -> Pattern {
-    let bare = pattern.trim_start_matches("domain:").split_once("://").map_or(pattern.trim_start_matches("domain:"), |(_, rest)| rest);
+    let bare = pattern
+        .trim_start_matches("domain:")
+        .split_once("://")
+        .map_or(pattern.trim_start_matches("domain:"), |(_, rest)| rest);
     let (host, rest) = bare.find('/').map_or((bare, "*"), |slash| bare.split_at(slash));
     Pattern::Site(host.to_lowercase(), rest.into())
 }
@@ -169,7 +199,10 @@ fn plain_words(command: &str) -> Option<Vec<String>> {
 fn possible_commands(line: &str) -> impl Iterator<Item = String> {
     const MAX_WORDS: usize = 64;
     let unquoted = line.replace("\\\n", "").replace(['\'', '"', '\\'], "");
-    let parts: Vec<Vec<String>> = unquoted.split(|c| ";&|<>(){}`\n".contains(c)).map(|part| part.split_whitespace().map(Into::into).collect()).collect();
+    let parts: Vec<Vec<String>> = unquoted
+        .split(|c| ";&|<>(){}`\n".contains(c))
+        .map(|part| part.split_whitespace().map(Into::into).collect())
+        .collect();
     parts.into_iter().flat_map(|words| {
         (0..words.len()).flat_map(move |first| {
             let tail = words[first..words.len().min(first + MAX_WORDS)].join(" ");
@@ -180,8 +213,12 @@ fn possible_commands(line: &str) -> impl Iterator<Item = String> {
 
 /// Whether the shell works out a program's name, so that no rule can know it.
 fn hides_its_program(line: &str) -> bool {
-    let mut programs = line.split([';', '&', '|', '(', '\n']).filter_map(|part| part.split_whitespace().find(|word| !word.contains('=')));
-    line.contains('`') || line.contains("$(") || programs.any(|program| program.contains(['$', '*', '?']) || program == "eval")
+    let mut programs = line
+        .split([';', '&', '|', '(', '\n'])
+        .filter_map(|part| part.split_whitespace().find(|word| !word.contains('=')));
+    line.contains('`')
+        || line.contains("$(")
+        || programs.any(|program| program.contains(['$', '*', '?']) || program == "eval")
 }
 
 impl Permissions {
@@ -200,16 +237,20 @@ impl Permissions {
 
     /// What the `deny` and `ask` rules say, if anything.
     pub fn objection(&self, subject: Subject) -> Option<Verdict> {
-        let first = |rules: &[Arc<Rule>]| rules.iter().find(|rule| rule.covers(subject, true)).map(|rule| rule.written.clone());
+        let first =
+            |rules: &[Arc<Rule>]| rules.iter().find(|rule| rule.covers(subject, true)).map(|rule| rule.written.clone());
         let denial = first(&self.deny).map(|rule| Verdict::Deny(format!("the rule `{rule}` forbids it")));
         denial.or_else(|| first(&self.ask).map(|rule| Verdict::Ask(format!("the rule `{rule}` asks for approval"))))
     }
 
     /// Deny rules, then ask rules, then allow rules, then the mode.
     pub fn decide(&self, subject: Subject) -> Verdict {
-        let is_obscure = matches!(subject, Subject::Command(line) if hides_its_program(line)) && self.deny.iter().chain(&self.ask).any(|rule| rule.is_about(subject));
+        let is_obscure = matches!(subject, Subject::Command(line) if hides_its_program(line))
+            && self.deny.iter().chain(&self.ask).any(|rule| rule.is_about(subject));
         let by_mode = match (subject, self.mode.unwrap_or_default()) {
-            (Subject::Tool(_) | Subject::Read(_), _) | (_, Mode::AllowAll) | (Subject::Write(_), Mode::AcceptEdits) => Verdict::Allow,
+            (Subject::Tool(_) | Subject::Read(_), _) | (_, Mode::AllowAll) | (Subject::Write(_), Mode::AcceptEdits) => {
+                Verdict::Allow
+            }
             _ if self.allow.iter().any(|rule| rule.covers(subject, false)) => Verdict::Allow,
             (_, Mode::ReadOnly) => Verdict::Deny("this run is read-only".into()),
             _ => Verdict::Ask("no rule allows it".into()),
@@ -225,7 +266,9 @@ impl Permissions {
     /// Whether a rule allows this very file or host. A broad pattern opens nothing that is protected.
     pub fn singles_out(&self, subject: Subject) -> bool {
         let is_exact = |rule: &Rule| match &rule.pattern {
-            Some(Pattern::Path([glob, _], is_spelled_out)) => *is_spelled_out && matches!(subject, Subject::Read(path) | Subject::Write(path) if glob.is_match(path)),
+            Some(Pattern::Path([glob, _], is_spelled_out)) => {
+                *is_spelled_out && matches!(subject, Subject::Read(path) | Subject::Write(path) if glob.is_match(path))
+            }
             Some(Pattern::Site(host, _)) => !host.contains(['*', '?']),
             _ => false,
         };
@@ -240,14 +283,44 @@ mod tests {
     /// The real shell is the judge: whatever a rule lets through runs that one program and changes nothing.
     #[test]
     fn an_allowed_command_is_one_program_to_a_real_shell() {
-        const PIECES: [&str; 22] = [" ", "a", "'", "\"", "\\", ";", "&", "|", "\n", "$(", ")", "`", ">", "<", "#", "$", "{", "}", "\r", " mkdir x ", "\t", "*"];
+        const PIECES: [&str; 22] = [
+            " ",
+            "a",
+            "'",
+            "\"",
+            "\\",
+            ";",
+            "&",
+            "|",
+            "\n",
+            "$(",
+            ")",
+            "`",
+            ">",
+            "<",
+            "#",
+            "$",
+            "{",
+            "}",
+            "\r",
+            " mkdir x ",
+            "\t",
+            "*",
+        ];
         let (rule, folder) = (Rule::parse("shell(true *)").unwrap(), tempfile::tempdir().unwrap());
         let (mut random, mut allowed) = (fastrand::Rng::with_seed(9), 0);
         for _ in 0..3000 {
-            let command = format!("true {}", (0..random.usize(..7)).filter_map(|_| random.choice(PIECES)).collect::<String>());
-            let _ = Rule::parse(&format!("{}({command})", random.choice(["shell", "grep", "web_fetch"]).unwrap())).map(|it| it.covers(Subject::Command(&command), true));
+            let command =
+                format!("true {}", (0..random.usize(..7)).filter_map(|_| random.choice(PIECES)).collect::<String>());
+            let _ = Rule::parse(&format!("{}({command})", random.choice(["shell", "grep", "web_fetch"]).unwrap()))
+                .map(|it| it.covers(Subject::Command(&command), true));
             if rule.covers(Subject::Command(&command), false) {
-                let ran = std::process::Command::new("sh").args(["-xc", &command]).env("PS4", "RAN ").current_dir(folder.path()).output().unwrap();
+                let ran = std::process::Command::new("sh")
+                    .args(["-xc", &command])
+                    .env("PS4", "RAN ")
+                    .current_dir(folder.path())
+                    .output()
+                    .unwrap();
                 assert_eq!(String::from_utf8_lossy(&ran.stderr).matches("RAN ").count(), 1, "{command:?}");
                 assert!(ran.status.success() && folder.path().read_dir().unwrap().next().is_none(), "{command:?}");
                 allowed += 1;

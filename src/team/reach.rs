@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{
-    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId, Team, ToolKind, Variable,
+    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId, Team, ToolKind,
+    Variable,
 };
 use crate::failure::Failure;
 use crate::yaml::Problems;
@@ -89,7 +90,8 @@ impl<'a> Reach<'a> {
         let mut problems = Problems::default();
         let models = self
             .agents
-            .iter().filter(|agent| agent.steps.is_empty())
+            .iter()
+            .filter(|agent| agent.steps.is_empty())
             .flat_map(|agent| &agent.models)
             .filter(|_| limits.over(self.team.limits).max_cost.is_some());
         for model in models.filter(|model| model.price.is_none()) {

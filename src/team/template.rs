@@ -34,6 +34,54 @@ pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
     jinja
 }
 
+pub fn url_part(text: &str) -> String {
+    utf8_percent_encode(text, URL_PART).to_string()
+}
+
+/// Jinja itself looks a filter up only when it gets there.
+pub(super) fn check_filters(code: &str) -> Result<(), String> {
+    const COMMON: [&str; 20] = [
+        "upper",
+        "lower",
+        "title",
+        "trim",
+        "replace",
+        "join",
+        "length",
+        "default",
+        "first",
+        "last",
+        "map",
+        "selectattr",
+        "sum",
+        "round",
+        "int",
+        "float",
+        "string",
+        "list",
+        "sort",
+        "tojson",
+    ];
+    let mut quote = None;
+    let mut is_code = |c: char| match quote {
+        None if matches!(c, '"' | '\'') => quote.replace(c).is_some(),
+        Some(open) => quote.take_if(|_| c == open).is_some(),
+        None => true,
+    };
+    let bare: String = code.chars().filter(|&c| is_code(c)).collect();
+    let names = bare
+        .split('|')
+        .skip(1)
+        .filter_map(|rest| rest.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next());
+    for name in names.filter(|name| !COMMON.contains(name) && !code.contains('\\')) {
+        let tried = TEMPLATES.compile_expression_owned(format!("none | {name}")).and_then(|filter| filter.eval(()));
+        if tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
+            return Err(format!("there is no filter `{name}`; {}", crate::text::suggest(name, COMMON)));
+        }
+    }
+    Ok(())
+}
+
 /// Marks an error that a template raised on purpose.
 #[derive(Debug, thiserror::Error)]
 #[error("raised by fail()")]
@@ -124,6 +172,15 @@ impl Template {
             return Ok(Self { source: source.into(), form, settings: Vec::new() });
         }
         let jinja = join(&|at| format!("{{{{ {} }}}}", setting_name(at)));
+        for (open, close) in
+            [("{{", "}}"), ("{%", "%}")].into_iter().filter(|_| !jinja.contains("endraw") && !jinja.contains("{#"))
+        {
+            jinja
+                .split(open)
+                .skip(1)
+                .filter_map(|rest| rest.split_once(close))
+                .try_for_each(|(code, _)| check_filters(code))?;
+        }
         let inner = jinja.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
         let form = match inner
             .filter(|inner| !url && !inner.contains("{{") && !inner.starts_with('-') && !inner.ends_with('-'))
@@ -228,7 +285,7 @@ fn text_form(source: String, url: bool) -> Result<Form, Error> {
         if !url || value.is_safe() {
             return Ok(out.write_str(text)?);
         }
-        Ok(write!(out, "{}", utf8_percent_encode(text, URL_PART))?)
+        Ok(write!(out, "{}", url_part(text))?)
     });
     jinja.add_template_owned("", source)?;
     Ok(Form::Text(jinja.into()))

@@ -1,15 +1,14 @@
 //! Requests and jobs as a recording describes them: all that would change the answer, and nothing
 //! that changes from run to run or from machine to machine.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::sources::{fingerprint, sources};
 use crate::run::{AgentMessage, Ask, Call, Citation, Ending, HostedCall, Job, Reply, Usage, Work, is_default, view};
-use crate::team::{ActionKind, Process, Server, Team, Transport};
-use crate::text;
+use crate::team::{ActionKind, Server, Team, Transport};
 
 pub(super) fn present(value: Value) -> Value {
     let Value::Object(mut fields) = value else { return value };
@@ -81,7 +80,9 @@ pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
         Work::Served { server, tool: name } | Work::Prompt { server, name } => {
             (json!({"server": team.servers[server.0].name, "name": name}), Value::Null)
         }
-        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => (json!({"tool": format!("{tool:?}"), "permissions": present(json!(policy))}), Value::Null),
+        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => {
+            (json!({"tool": format!("{tool:?}"), "permissions": present(json!(policy))}), Value::Null)
+        }
         Work::Action(action) => (
             action.written.clone(),
             if let ActionKind::Process(process) = &action.kind { sources(process) } else { Value::Null },
@@ -102,17 +103,6 @@ pub(super) fn server(server: &Server) -> Value {
         Transport::Http(_) => (None, Value::Null),
     };
     present(json!({"server": server.written, "functions": functions, "sources": sources}))
-}
-
-/// A digest of each local program or source file that a command or a script names.
-fn sources(process: &Process) -> Value {
-    process.local_files().into_iter().filter_map(|(word, file)| Some((word, fingerprint(&file)?))).collect()
-}
-
-/// The same for a checkout with Windows line ends.
-fn fingerprint(file: &Path) -> Option<String> {
-    let bytes = std::fs::read(file).ok()?;
-    Some(text::digest([bytes.into_iter().filter(|&byte| byte != b'\r').collect::<Vec<_>>()], 10))
 }
 
 /// A reply in the words of a script.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::stage::Asked;
 use super::suite::Names;
-use crate::run::{Detail, Fate, Report, Status};
+use crate::run::{Detail, Fate, Report, Status, Step};
 use crate::team::{self, Condition, Scope, as_text};
 use crate::text;
 use crate::yaml::{Node, Span};
@@ -37,6 +37,7 @@ enum Check {
         text: String,
     },
     Contains(bool, String),
+    ErrorContains(String),
     Matches(Regex),
     Output(Value),
     Requests(u64),
@@ -69,6 +70,14 @@ impl Expectations {
     pub fn read(node: &Node, names: &mut Names) -> Self {
         let mut checks = Vec::new();
         for (key, value) in node.entries() {
+            for empty in value.items().iter().filter(|text| key.text().ends_with("contains") && text.text().is_empty())
+            {
+                names.problems.add(
+                    &empty.span,
+                    "every text contains the empty text, so this tests nothing",
+                    "write some text",
+                );
+            }
             checks.extend(
                 read_checks(key.text(), value, names)
                     .into_iter()
@@ -88,6 +97,11 @@ impl Expectations {
 
     pub fn is_empty(&self) -> bool {
         self.is_empty
+    }
+
+    pub fn expects_error(&self) -> bool {
+        self.status != Status::Completed
+            || self.checks.iter().any(|(.., check)| matches!(check, Check::ErrorContains(_)))
     }
 
     pub fn misses(&self, report: &Report, asked: &[Asked]) -> Vec<Miss> {
@@ -132,6 +146,7 @@ fn read_checks(key: &str, value: &Node, names: &mut Names) -> Vec<Check> {
         "output_contains" | "output_not_contains" => {
             texts(value).into_iter().map(|text| Check::Contains(wanted, text)).collect()
         }
+        "error_contains" => texts(value).into_iter().map(Check::ErrorContains).collect(),
         "output_matches" => value
             .items()
             .iter()
@@ -158,8 +173,11 @@ fn as_written(node: &Node) -> Value {
 fn call_patterns(item: &Node, names: &mut Names) -> Vec<CallPattern> {
     let with_args = item.entries().iter().map(|(tool, args)| (tool, Some(args).filter(|args| !args.is_null())));
     let all = item.is_scalar().then_some((item, None)).into_iter().chain(with_args);
-    all.map(|(tool, args)| CallPattern { tool: names.tool(tool).name, args: args.map_or(json!({}), Node::json) })
-        .collect()
+    let pattern = |(tool, args): (&Node, Option<&Node>)| {
+        args.inspect(|args| names.check_arguments(tool.text(), args));
+        CallPattern { tool: names.tool(tool).name, args: args.map_or(json!({}), Node::json) }
+    };
+    all.map(pattern).collect()
 }
 
 impl CallPattern {
@@ -242,7 +260,11 @@ impl Check {
                 (
                     results.iter().any(fits),
                     format!("{tool} returns {wanted}"),
-                    if results.is_empty() { "no result".into() } else { results.join("; ") },
+                    if results.is_empty() {
+                        tool_errors(report).next().unwrap_or("no result").into()
+                    } else {
+                        results.join("; ")
+                    },
                 )
             }
             Self::Offered(agent, _) | Self::Saw { agent, .. }
@@ -266,6 +288,15 @@ impl Check {
             }
             Self::Contains(wanted, text) => {
                 (answer.contains(text) == *wanted, format!("{}{text:?}", not(wanted)), answer)
+            }
+            Self::ErrorContains(text) => {
+                let errors: Vec<_> =
+                    tool_errors(report).chain(report.error.iter().map(|failure| &*failure.message)).collect();
+                (
+                    errors.iter().any(|error| error.contains(text)),
+                    format!("an error with {text:?}"),
+                    errors.first().unwrap_or(&"no error").to_string(),
+                )
             }
             Self::Matches(pattern) => (pattern.is_match(&answer), pattern.to_string(), answer),
             Self::Output(wanted) => (is_part_of(wanted, &report.final_output), as_text(wanted.clone()), answer),
@@ -294,8 +325,21 @@ impl Check {
 
 fn results<'a>(report: &'a Report, tool: &str) -> Vec<&'a str> {
     let returned = report.steps.iter().filter_map(|step| match &step.detail {
-        Detail::Tool { name, result, .. } if name == tool => result.as_deref(),
+        Detail::Tool { name, result, error: None, .. } if name == tool => result.as_deref(),
         _ => None,
     });
     returned.collect()
+}
+
+fn error_of(step: &Step) -> Option<&str> {
+    if let Detail::Tool { result, error: Some(_), .. } = &step.detail { result.as_deref() } else { None }
+}
+
+fn tool_errors(report: &Report) -> impl Iterator<Item = &str> {
+    report.steps.iter().filter_map(error_of)
+}
+
+/// How the tool of a `call` case failed.
+pub(super) fn own_error(report: &Report) -> Option<&str> {
+    report.steps.iter().filter(|step| step.depth == 0).find_map(error_of)
 }

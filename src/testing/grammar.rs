@@ -63,6 +63,7 @@ static EXPECT: Record = Record {
         Key("called", CALLS, "Tools that ran, each a name or name: some of its arguments."),
         Key("not_called", CALLS, "Tools that did not run."),
         Key("called_in_order", CALLS, "Tools that ran in this order, whatever ran between them."),
+        Key("error_contains", List(&Text), "Text in a tool's error, or in the run's."),
         Key("returned", Named(&Any), "Tool: text that a result holds, or fields of a JSON result."),
         Key("offered", Named(&List(&Text)), "Agent: exactly the tools and handoffs of its last request."),
         Key("saw", Named(&List(&Text)), "Agent: texts that reached its model."),

@@ -87,6 +87,18 @@ pub async fn import(store: &dyn Store, last: &Summary, file: &Path) -> Result<St
     let file = std::path::absolute(file).map_err(|error| Kind::Usage.because(error.to_string()))?;
     definition.options.script = None;
     let runner = Runner::new(definition, None)?;
+    let began = std::time::UNIX_EPOCH + std::time::Duration::from_millis(last.time);
+    if let Some(edited) = runner
+        .team
+        .programs
+        .iter()
+        .find(|file| file.metadata().and_then(|it| it.modified()).is_ok_and(|time| time > began))
+    {
+        return Err(Kind::Usage.because(format!(
+            "{} was written after this run, so its stored results may not be what it gives now; run the message again, and add that run",
+            text::shown(edited)
+        )));
+    }
     let mut runs = Vec::new();
     for run in entries.chunk_by(|_, next| !matches!(next.1, Event::Started(_))) {
         runs.pop_if(|_| matches!(&run[0].1, Event::Started(start) if start.replaces_last));

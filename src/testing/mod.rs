@@ -8,6 +8,7 @@ mod import;
 mod play;
 mod recording;
 mod results;
+mod sources;
 mod stage;
 mod suite;
 
@@ -116,6 +117,11 @@ async fn play_suite(suite: &Suite, settings: &Settings) -> Result<Vec<Verdict>, 
         };
         if let Some(play) = verdict.plays.first_mut().filter(is_sound).filter(|play| !play.tape.is_empty()) {
             tapes.insert(case.name.clone(), std::mem::take(&mut play.tape));
+        } else if let Some(play) = verdict.plays.first_mut().filter(|play| !play.tape.is_empty() && play.passed()) {
+            play.error = Some(
+                Kind::Provider
+                    .because("the provider failed, so this case was not recorded; to test a failure, use a `script`"),
+            );
         }
         if settings.prints {
             verdict.print();

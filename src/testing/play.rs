@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::expectation::{Expectations, Miss};
+use super::expectation::{Expectations, Miss, own_error};
 use super::recording::{Recording, Tape};
 use super::stage::{Log, Source, Stage};
 use super::suite::{Case, Ruling, Turn};
@@ -94,6 +94,12 @@ impl Play<'_> {
             let is_last = index + 1 == self.case.turns.len();
             let deciding = turn.expect.as_ref().or(self.case.overall.as_ref().filter(|_| is_last));
             self.check_status(&report, deciding, &turn.span);
+            if self.case.call.is_some() && !deciding.is_some_and(Expectations::expects_error) {
+                let failed = |error: &str| {
+                    Miss::new(&turn.span, "call", "a result; to expect an error, add `error_contains`", error)
+                };
+                self.played.misses.extend(own_error(&report).map(failed));
+            }
             if let Some(expect) = &turn.expect {
                 self.check(expect, &report, asked_before, &format!("{} judge", index + 1)).await?;
             }
@@ -127,7 +133,7 @@ impl Play<'_> {
             source,
             log: self.log.clone(),
             scene: scene.into(),
-            vars: json!(self.case.vars),
+            vars: runner.vars(self.case.vars.clone(), None)?,
         }))
     }
 

@@ -19,6 +19,9 @@ use crate::sync::lock;
 use crate::team::ServerId;
 use crate::tool::Attendant;
 
+/// `--model`. A replay that names none takes any recording, and one that names one takes only that model's.
+const GIVEN_MODEL: &str = "given_model";
+
 /// What reached an agent's model in one request.
 #[derive(Clone)]
 pub(super) struct Asked {
@@ -113,6 +116,9 @@ fn recorded<W: DeserializeOwned>(recording: &Recording, exchange: Option<&Value>
     if let Some(brief) = then["brief"].as_str().and_then(|name| recording.briefs.get(name)) {
         then["brief"] = brief.clone();
     }
+    if let Some(fields) = then.as_object_mut().filter(|_| asked.get(GIVEN_MODEL).is_none()) {
+        fields.shift_remove(GIVEN_MODEL);
+    }
     if then != *asked {
         return Err(recording::difference(&then, asked));
     }
@@ -170,7 +176,15 @@ impl World for Stage {
         };
         let tries = state.steps.iter().filter(|step| step.id == ask.id).count();
         let place = if tries == 0 { ask.id.clone() } else { ask.id.nth("try", tries) };
-        let asked = |_: &Self| exchange::request(ask, exchange::brief(ask), &earlier, &messages);
+        let asked = |stage: &Self| {
+            let mut request = exchange::request(ask, exchange::brief(ask), &earlier, &messages);
+            if let Some(model) =
+                stage.runner.team.definition.options.model.as_ref().filter(|model| request["brief"]["model"] != **model)
+            {
+                request[GIVEN_MODEL] = json!(model);
+            }
+            request
+        };
         let written = |reply: &Result<Reply, Fault>| {
             reply
                 .as_ref()

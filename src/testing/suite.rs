@@ -69,11 +69,36 @@ impl Names<'_> {
         self.team.named(name, self.problems).map(|agent| self.team[agent].name.clone()).unwrap_or_default()
     }
 
+    /// A misspelled argument under `not_called` would pass for ever.
+    pub fn check_arguments(&mut self, tool: &str, args: &Node) {
+        let tools: Vec<_> = self.team.all_tools().filter(|known| known.name() == tool).collect();
+        if tools.is_empty() || tools.iter().any(|tool| tool.infers_parameters || !tool.signature.parameters.is_closed())
+        {
+            return;
+        }
+        let known = tools
+            .iter()
+            .flat_map(|tool| tool.signature.parameters.names().chain(tool.bind.iter().map(|(name, _)| name.as_str())));
+        let known: Vec<_> = known.collect();
+        for (name, _) in args.entries().iter().filter(|(name, _)| !known.contains(&name.text())) {
+            self.problems.add(
+                &name.span,
+                format!("`{tool}` has no argument `{}`", name.text()),
+                text::suggest(name.text(), &known),
+            );
+        }
+    }
+
     pub fn tool(&mut self, name: &Node) -> Mention {
         let mention = Mention { name: name.text().into(), span: name.span.clone() };
         let handoffs =
             self.team.agents.iter().flat_map(|agent| &agent.handoffs).map(|handoff| handoff.signature.name.as_str());
-        let steps = self.team.agents.iter().flat_map(Agent::all_steps).filter(|step| matches!(step.kind, StepKind::Action { .. }));
+        let steps = self
+            .team
+            .agents
+            .iter()
+            .flat_map(Agent::all_steps)
+            .filter(|step| matches!(step.kind, StepKind::Action { .. }));
         let steps: Vec<_> = steps.map(|step| step.name.as_str()).collect();
         let known = self.team.all_tools().map(|tool| tool.name()).chain(handoffs).chain(steps.iter().copied());
         if !known.clone().any(|known| known == mention.name) {

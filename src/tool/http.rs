@@ -31,9 +31,7 @@ pub(super) async fn run(http: &Http, timeout: Duration, job: &Job, net: &Net) ->
 
 fn request(http: &Http, job: &Job) -> Result<Request, String> {
     let method: Method = http.method.parse().map_err(|_| format!("`{}` is not an HTTP method", http.method))?;
-    let written = http.url.text(&job.scope)?;
-    check_path(&written, http.url.source())?;
-    let mut url = net::url(&written)?;
+    let (mut url, headers) = place(http, job)?;
     let has_body = !matches!(method, Method::GET | Method::HEAD);
     let query = http.query.as_ref().map(|query| query.value(&job.scope)).transpose()?;
     for (name, value) in
@@ -55,12 +53,19 @@ fn request(http: &Http, job: &Job) -> Result<Request, String> {
         .map(|json| json.value(&job.scope))
         .transpose()?
         .or_else(|| has_body.then(|| (*job.input).clone()));
+    Ok(Request { method, url, headers, body })
+}
+
+/// Where the request goes, and with which headers.
+pub(super) fn place(http: &Http, job: &Job) -> Result<(Url, HeaderMap), String> {
+    let written = http.url.text(&job.scope)?;
+    check_path(&written, http.url.source())?;
     let headers = http
         .headers
         .iter()
         .map(|(name, value)| Ok((name.clone(), value.text(&job.scope)?)))
         .collect::<Result<Vec<_>, String>>()?;
-    Ok(Request { method, url, headers: net::headers(&headers)?, body })
+    Ok((net::url(&written)?, net::headers(&headers)?))
 }
 
 /// Servers read `..` as a step up even when it is encoded, and `/orders/` as all orders.
@@ -83,7 +88,7 @@ pub(super) async fn send(mut request: Request, timeout: Duration, job: &Job, net
     let exchange = async {
         let response = follow_redirects(request, net).await?;
         let wait = response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-        Ok((read(response, job).await, wait.map(Duration::from_secs)))
+        Ok((read(response, job.idempotent).await, wait.map(Duration::from_secs)))
     };
     match tokio::time::timeout(timeout, exchange).await {
         Ok(Ok((outcome @ Outcome::Failed(_), Some(wait)))) if job.may_retry => {
@@ -96,7 +101,7 @@ pub(super) async fn send(mut request: Request, timeout: Duration, job: &Job, net
 }
 
 /// Only within one origin, so that headers go nowhere else, and only where the request stays as it is.
-async fn follow_redirects(request: Request, net: &Net) -> Result<Response, Outcome> {
+pub(super) async fn follow_redirects(request: Request, net: &Net) -> Result<Response, Outcome> {
     let Request { method, mut url, headers, body } = request;
     for _ in 0..=MAX_REDIRECTS {
         let mut builder =
@@ -118,7 +123,7 @@ async fn follow_redirects(request: Request, net: &Net) -> Result<Response, Outco
     Err(Outcome::Rejected(format!("it was redirected more than {MAX_REDIRECTS} times")))
 }
 
-async fn read(response: Response, job: &Job) -> Outcome {
+pub(super) async fn read(response: Response, idempotent: bool) -> Outcome {
     let (status, headers) = (response.status(), response.headers().clone());
     if status.is_success() {
         let is_image = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"image/"));
@@ -140,7 +145,7 @@ async fn read(response: Response, job: &Job) -> Outcome {
         StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Outcome::Failed(why),
         // A gateway cannot know what became of the request behind it.
         StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Outcome::Unknown(why),
-        _ if status.is_server_error() && job.idempotent => Outcome::Failed(why),
+        _ if status.is_server_error() && idempotent => Outcome::Failed(why),
         _ => Outcome::Rejected(why),
     }
 }

@@ -1,5 +1,6 @@
 //! The outside work that tools and other actions do: one kind a file.
 
+pub mod a2a;
 mod built_in;
 mod capture;
 mod http;
@@ -57,10 +58,12 @@ impl Tools {
     /// The environment entry by which the job's processes can be found after a crash.
     pub fn mark(&self, job: &Job) -> String {
         match (&job.work, job.server()) {
- (Work::Assess(..) | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _), _) => String::new(),
- (_, Some(server)) => self.servers[server.0].mark().into(),
- (_, None) => process::mark(job),
-}
+            (Work::Assess(..) | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _), _) => {
+                String::new()
+            }
+            (_, Some(server)) => self.servers[server.0].mark().into(),
+            (_, None) => process::mark(job),
+        }
     }
 
     pub async fn perform(&self, job: &Job, attendant: Arc<dyn Attendant>) -> Outcome {
@@ -75,11 +78,12 @@ impl Tools {
                 self.servers[server.0].request(name, job, attendant).await
             }
             Work::Assess(tool, policy) => built_in::assess(*tool, policy, self.workspace(), job).await,
- Work::BuiltIn(tool, policy) => Box::pin(built_in::run(*tool, policy, self.workspace(), job)).await,
+            Work::BuiltIn(tool, policy) => Box::pin(built_in::run(*tool, policy, self.workspace(), job)).await,
             Work::Action(action) => match &action.kind {
                 ActionKind::Template(template) => job.render(template),
                 ActionKind::Process(process) => process::run(process, timeout, job, &self.team.definition).await,
                 ActionKind::Http(http) => http::run(http, timeout, job, &self.net).await,
+                ActionKind::A2a(agent) => Box::pin(a2a::run(agent, timeout, job, &self.net)).await,
                 ActionKind::Python { worker, function } => {
                     self.servers[worker.0].request(function, job, attendant).await
                 }

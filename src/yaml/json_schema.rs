@@ -19,7 +19,7 @@ impl Shape {
     /// Each record that it refers to joins `records`, to be described once.
     fn describe(&self, records: &mut Vec<&'static Record>) -> Value {
         match self {
-            Self::Any | Self::NotBuilt => json!({}),
+            Self::Any => json!({}),
             Self::Text => json!({"type": ["string", "number", "boolean"]}),
             Self::Flag => json!({"enum": [true, false, "yes", "no", "on", "off"]}),
             Self::Count => json!({"type": "integer", "minimum": 0}),

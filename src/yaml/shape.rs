@@ -18,8 +18,6 @@ pub enum Shape {
     Record(&'static Record),
     /// The first of these that is written the same way: as a scalar, a list or a mapping.
     Either(&'static [Shape]),
-    /// A key of the format that this version refuses.
-    NotBuilt,
 }
 
 /// A mapping with fixed keys.
@@ -41,9 +39,6 @@ impl Record {
         for (key, value) in node.entries().iter().filter(|(key, _)| !key.text().starts_with("x-")) {
             let name = key.text();
             match self.keys().find(|known| known.0 == name) {
-                Some(Key(_, Shape::NotBuilt, _)) => {
-                    problems.add(&key.span, format!("`{name}` is not supported in this version"), "remove it");
-                }
                 Some(Key(_, shape, _)) if value.is_null() && !shape.may_be_empty() => {
                     problems.add(&key.span, format!("`{name}` has no value"), format!("give it {}", shape.noun()));
                 }
@@ -92,7 +87,6 @@ impl Shape {
             Self::List(item) => node.is_list() || item.takes(node),
             Self::Named(_) | Self::Record(_) => node.is_map(),
             Self::Either(shapes) => shapes.iter().any(|shape| shape.takes(node)),
-            Self::NotBuilt => false,
         }
     }
 
@@ -102,7 +96,7 @@ impl Shape {
 
     fn noun(&self) -> String {
         match self {
-            Self::Any | Self::NotBuilt => "a value".into(),
+            Self::Any => "a value".into(),
             Self::Text => "text".into(),
             Self::Flag => "`true` or `false`".into(),
             Self::Count => "a whole number, 0 or more".into(),

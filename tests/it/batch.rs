@@ -89,3 +89,13 @@ fn rate_limits_slow_the_rows_and_fail_none() {
         project.piped(&["batch", "team.yaml", "-", "--jobs", "10"], format!("message\n{}", "hi\n".repeat(12))).ok();
     assert_eq!(ran.lines().len(), 12);
 }
+
+#[test]
+fn long_ids_keep_every_digit() {
+    let rows = ["3", "4"].map(|last| format!("{{\"id\": 1234567890123456789012{last}, \"message\": \"hi\"}}\n"));
+    let project = Project::new("agents: {A: {}}").file("rows.jsonl", &rows.concat()).answering(|_| say("Hi."));
+    assert_eq!(
+        project.cli(&["batch", "team.yaml", "rows.jsonl", "-j1"]).ok().lines()[1]["id"],
+        "12345678901234567890124"
+    );
+}

@@ -112,3 +112,11 @@ fn with_no_key_the_error_names_the_three_ways_on() {
     let project = Project::new("agents: {A: {}}").env("OPENAI_BASE_URL", "").env("HTTPS_PROXY", "http://127.0.0.1:9");
     project.run().exits(2).tells("OPENAI_API_KEY").tells("--model ollama/").tells("--script");
 }
+
+#[test]
+fn an_unknown_filter_is_found_before_it_is_reached() {
+    let team =
+        |template: &str| Project::new(&format!("agents: {{A: {{tools: [{{name: t, template: \"{template}\"}}]}}}}"));
+    team("{{ 'a' | uper }}").cli(&["check", "team.yaml"]).exits(2).tells("did you mean `upper`");
+    team("a | b {{ 'a | b' | capitalize }}").cli(&["check", "team.yaml"]).ok();
+}

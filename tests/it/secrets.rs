@@ -41,3 +41,14 @@ fn a_password_that_is_also_a_name_breaks_nothing() {
     assert_eq!(project.run_with(&["--session", "postgres"]).ok().text("/last_agent"), "postgres");
     assert_eq!(project.results(), ["[redacted]"]);
 }
+
+#[test]
+fn a_key_that_is_echoed_from_a_url_is_redacted() {
+    let url = listen(axum::Router::new().fallback(async |uri: axum::http::Uri| uri.to_string()));
+    let team =
+        format!("agents: {{A: {{tools: [{{name: t, http: {{url: '{url}', query: {{key: '${{SHOP_KEY}}'}}}}}}]}}}}");
+    let project =
+        Project::new(&team).env("SHOP_KEY", "abcDEF123/ghi+jkl==").replies([call("t", json!({})), say("Done.")]);
+    project.run().ok();
+    assert_has(&project.results()[0], "key=[redacted]");
+}

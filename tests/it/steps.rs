@@ -4,10 +4,14 @@ use crate::support::*;
 
 /// Each agent but the critic answers `name(message)`.
 fn flow(agents: &str) -> Project {
-    let team = format!("agents:\n  {agents}\n  A: {{instructions: A}}\n  B: {{instructions: B}}\n  Critic: {{instructions: C, output_schema: {{ok: boolean, parts: {{type: array, items: string}}}}}}");
-    Project::new(&team).answering(|request| match (request.instructions().as_str(), request.user_messages().pop().unwrap()) {
-        ("C", message) => say(&json!({"ok": message.contains("ok"), "parts": ["x", "y"]}).to_string()),
-        (name, message) => say(&format!("{name}({message})")),
+    let team = format!(
+        "agents:\n  {agents}\n  A: {{instructions: A}}\n  B: {{instructions: B}}\n  Critic: {{instructions: C, output_schema: {{ok: boolean, parts: {{type: array, items: string}}}}}}"
+    );
+    Project::new(&team).answering(|request| {
+        match (request.instructions().as_str(), request.user_messages().pop().unwrap()) {
+            ("C", message) => say(&json!({"ok": message.contains("ok"), "parts": ["x", "y"]}).to_string()),
+            (name, message) => say(&format!("{name}({message})")),
+        }
     })
 }
 
@@ -18,7 +22,10 @@ fn each_form_passes_its_output_on() {
         ("[{sh: 'echo \"<$ARG_INPUT>\"'}, parallel: [A, B]]", json!({"A": "A(<hello>)", "B": "B(<hello>)"})),
         ("[parallel: [A, {agent: B, input: b}], template: '{{ input }} {{ outputs.B }}']", json!("hello B(b)")),
         ("[{repeat: [A], max: 2}]", json!("A(A(hello))")),
-        ("[{repeat: [A, Critic], until: output.ok, max: 3}, {for_each: outputs.Critic.parts, agent: B}]", json!(["B(x)", "B(y)"])),
+        (
+            "[{repeat: [A, Critic], until: output.ok, max: 3}, {for_each: outputs.Critic.parts, agent: B}]",
+            json!(["B(x)", "B(y)"]),
+        ),
         ("[{for_each: [1, 2], template: '{{ item * 2 }}'}]", json!(["2", "4"])),
     ] {
         let result = flow(&format!("Flow: {{steps: {steps}}}")).run().ok().json();
@@ -28,7 +35,10 @@ fn each_form_passes_its_output_on() {
 
 #[test]
 fn a_failed_step_or_an_unmet_until_ends_the_run() {
-    flow("Flow: {steps: {repeat: Critic, until: output.parts | length > 5, max: 2}}").run().exits(6).tells("reached its max (2)");
+    flow("Flow: {steps: {repeat: Critic, until: output.parts | length > 5, max: 2}}")
+        .run()
+        .exits(6)
+        .tells("reached its max (2)");
     flow("Flow: {steps: [{name: build, sh: exit 2}, A]}").run().exits(1).tells("the step `build` failed");
     flow("Flow: {steps: [A], tools: shell}").run().exits(2).tells("does not apply to `steps`");
     let project = flow("Flow: {steps: [A, B]}").replies([say("First."), status(401, "no")]);
@@ -40,7 +50,10 @@ fn an_agent_with_steps_takes_a_handoff_or_is_a_tool() {
     let project = flow("Desk: {tools: [as_tool: Flow], handoffs: Flow}\n  Flow: {steps: [A]}");
     project.server.queue([call("flow", json!({"input": "x"})), say("Inner."), transfer("flow")]);
     let ran = project.run().ok();
-    assert_eq!((ran.text("/final_output").as_str(), project.requests()[2].results()), ("A(hello)", vec!["Inner.".into()]));
+    assert_eq!(
+        (ran.text("/final_output").as_str(), project.requests()[2].results()),
+        ("A(hello)", vec!["Inner.".into()])
+    );
 }
 
 #[test]
@@ -48,13 +61,21 @@ fn a_run_killed_in_a_parallel_step_keeps_its_finished_branches() {
     let project = flow("Flow: {steps: {parallel: [A, {name: log, sh: echo x >> log}, B]}}");
     project.server.answer_with(|request| say("Early.").after(if request.instructions() == "B" { 60_000 } else { 0 }));
     let mut child = project.spawn(&["run", "team.yaml", "hi"]);
-    wait_until("two branches are in the journal", || ["\"closed\"", "\"returned\""].iter().all(|event| project.stored_text().contains(event)));
-    wait_until("they are committed", || project.cli(&["trace"]).stdout.contains("A  model") && project.cli(&["trace", "--json"]).steps("tool")[0]["result"] == "");
+    wait_until("two branches are in the journal", || {
+        ["\"closed\"", "\"returned\""].iter().all(|event| project.stored_text().contains(event))
+    });
+    wait_until("they are committed", || {
+        project.cli(&["trace"]).stdout.contains("A  model")
+            && project.cli(&["trace", "--json"]).steps("tool")[0]["result"] == ""
+    });
     child.kill().unwrap();
     child.wait().unwrap();
     project.server.answer_with(|_| say("Late."));
     let resumed = project.cli(&["resume", project.latest_run()["run"].as_str().unwrap(), "--json"]).ok();
-    assert_eq!((&resumed.json()["final_output"], project.read("log").as_str()), (&json!({"A": "Early.", "log": "", "B": "Late."}), "x\n"));
+    assert_eq!(
+        (&resumed.json()["final_output"], project.read("log").as_str()),
+        (&json!({"A": "Early.", "log": "", "B": "Late."}), "x\n")
+    );
 }
 
 #[test]

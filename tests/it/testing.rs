@@ -193,3 +193,32 @@ fn a_stored_conversation_becomes_a_case() {
     project.cli(&["test", "a.test.yaml"]).ok().prints("2 passed");
     assert_eq!(spent, (project.requests().len(), project.read("runs"), project.read("ledger")));
 }
+
+#[test]
+fn a_tool_that_fails_does_not_pass_by_accident() {
+    let project = desk().file("lookup.sh", "echo there is no A2 >&2; exit 1");
+    let case = |expect: &str| test(&project, &format!("{{call: lookup, args: {{id: A2}}, expect: {{{expect}}}}}"), &[]);
+    case("status: completed").exits(3).prints("error_contains");
+    case("error_contains: no A2, returned: {lookup: A2}").exits(3);
+    case("error_contains: no A3").exits(3);
+    case("error_contains: no A2").ok();
+    case("not_called: [{lookup: {idd: A2}}]").exits(2).tells("did you mean `id`");
+    case("output_contains: ''").exits(2).tells("tests nothing");
+}
+
+#[test]
+fn a_recording_is_stale_after_another_default_module_or_model() {
+    let team = "{vars: {c: {type: string, default: C1}}, agents: {A: {tools: [{name: t, command: [python3, -m, shop], env: {C: '{{ vars.c }}'}}]}}}";
+    let project = Project::new(team).file("shop.py", "from helper import x").file("helper.py", "x = 1");
+    let project = project.replies([call("t", json!({})), say("Done.")]);
+    let case = |flags| test(&project, "{user: hi, expect: {called: t}}", flags);
+    case(&["--record", "--model", "old"]).ok();
+    case(&[]).ok();
+    case(&["--model", "old"]).ok();
+    case(&["--model", "new"]).exits(3).prints("stale");
+    project.set_team(&team.replace("C1", "C2"));
+    case(&[]).exits(3).prints("stale");
+    project.set_team(team);
+    project.write("helper.py", "x = 2");
+    case(&[]).exits(3).prints("stale");
+}

@@ -60,8 +60,8 @@ pub(super) fn spans(state: &State, now: u64, with_text: bool) -> Vec<Value> {
         span.times.1 = span.times.1.max(times.1);
         let (name, kind, fields) = describe(step, with_text);
         if matches!(step.detail, Detail::Tool { .. }) {
- calls.insert(step.id.as_str(), format!("{root} {index}"));
- }
+            calls.insert(step.id.as_str(), format!("{root} {index}"));
+        }
         spans.insert(format!("{root} {index}"), Span { name, kind, parent: Some(agent), times, fields });
     }
     let nanoseconds = |worked: u64| format!("{}000000", (now + worked).saturating_sub(state.worked));

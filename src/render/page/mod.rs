@@ -39,7 +39,7 @@ pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
         "team": state.start.team.file_stem().map(|name| name.to_string_lossy()), "report": {"run": report.run, "session": report.session,
         "path": report.path, "error": report.error, "pending": report.pending, "citations": report.citations, "usage": report.usage},
         "status": status, "started": timestamp(state.start.time), "time": duration(state.worked),
-        "cost": report.usage.cost_usd.map(|cost| format!("${cost:.4}")),
+        "cost": report.usage.cost_usd.map(text::dollars),
         "message": state.is_admitted().then_some(&state.start.message.text), "answer": state.answer().map(pretty),
         "lanes": lanes.into_iter().map(lane).collect::<Value>(), "steps": steps, "map": team.map(|team| map::draw(team, &report.steps)), "style": STYLE,
     });

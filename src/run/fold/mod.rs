@@ -7,8 +7,8 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::state::{Attempt, CallRecord};
-use crate::team::as_text;
 use super::{AgentMessage, Detail, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
+use crate::team::as_text;
 
 impl State {
     /// Folds one entry in. Gives the steps that it began or finished.
@@ -98,7 +98,9 @@ impl State {
                 match (&result, &frame.turn) {
                     (Ok(_), Some(_)) => frame.accept_answer(),
                     // Fixed steps have no reply of their own.
-                    (Ok(answer), None) => frame.view.push(Message::Agent(AgentMessage { text: as_text(answer.clone()), ..Default::default() }.into())),
+                    (Ok(answer), None) => frame.view.push(Message::Agent(
+                        AgentMessage { text: as_text(answer.clone()), ..Default::default() }.into(),
+                    )),
                     (Err(_), _) => {}
                 }
                 frame.result = Some(result);
@@ -121,6 +123,7 @@ impl State {
         if start.replaces_last && root.message.is_none() {
             root.view.truncate(root.view.iter().rposition(|message| message.as_user().is_some()).unwrap_or(0));
         }
+        root.view.extend(start.history.iter().cloned());
         let root = Frame {
             path: vec![start.agent.clone()],
             message: Some(start.message.clone()),

@@ -48,7 +48,10 @@ impl<'a> Planner<'a> {
             Ok(Verdict::Deny(why)) => return Ok(Refusal::Denied(why)),
             Err(why) => return Ok(Refusal::BadArguments(why)),
         };
-        let gate = [asked, by_rule].into_iter().flatten().reduce(|hook, rule| format!("{hook}\n{rule}"))
+        let gate = [asked, by_rule]
+            .into_iter()
+            .flatten()
+            .reduce(|hook, rule| format!("{hook}\n{rule}"))
             .or_else(|| self.repeats_uncertain_call(call, &args))
             .or_else(|| self.needs_approval(call, &args, turn, offers));
         self.record(Event::Called { id: call.id.clone(), tool: call.written.name.clone(), args: args.into(), gate })

@@ -52,7 +52,11 @@ impl<'a> Planner<'a> {
             return misbehaved(format!("{} must hand off, and kept answering instead", here.agent.name));
         }
         let names = crate::text::quoted_list(here.agent.handoffs.iter().map(|handoff| &handoff.signature.name));
-        self.record(Event::Corrected { frame: here.id.clone(), message: format!("Do not answer yourself. Call one of: {names}."), bad_format: true })
+        self.record(Event::Corrected {
+            frame: here.id.clone(),
+            message: format!("Do not answer yourself. Call one of: {names}."),
+            bad_format: true,
+        })
     }
 
     /// The first successful result that `tool_use_behavior` makes final. After a failure the model is asked again.

@@ -119,7 +119,12 @@ impl<'a> Planner<'a> {
         };
         match &agent.instructions {
             None => Ok("".into()),
-            Some(Instructions::Text(parts)) if let [only] = parts.as_slice() && let Some(fixed) = only.constant() => Ok(fixed.into()),
+            Some(Instructions::Text(parts))
+                if let [only] = parts.as_slice()
+                    && let Some(fixed) = only.constant() =>
+            {
+                Ok(fixed.into())
+            }
             Some(Instructions::Text(parts)) => {
                 let texts = parts.iter().map(|part| part.text(&self.scope())).collect::<Result<Vec<_>, _>>();
                 Ok(texts.map_err(unfilled)?.join("\n\n").into())

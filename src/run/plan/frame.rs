@@ -32,8 +32,8 @@ impl<'a> Planner<'a> {
             return self.record(Event::Admitted { frame: here.id.clone() });
         }
         if !here.agent.steps.is_empty() {
- return self.follow_steps(here);
- }
+            return self.follow_steps(here);
+        }
         if let Some(turn) = &here.frame.turn
             && let Some(answer) = self.act_on(here, turn)?
         {

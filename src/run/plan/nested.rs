@@ -29,13 +29,16 @@ impl<'a> Planner<'a> {
         let agent = &self.team[agent].name;
         if self.state.frames.contains_key(id) {
             return match self.converse(id, terms) {
-                Err(Halt::Fail(failure)) => Ok(Err(failure.kind.because(format!("{agent} could not finish: {failure}")))),
+                Err(Halt::Fail(failure)) => {
+                    Ok(Err(failure.kind.because(format!("{agent} could not finish: {failure}"))))
+                }
                 other => other.map(Ok),
             };
         }
         let most = self.limits.max_depth.unwrap_or(Limits::DEFAULT_DEPTH);
         if parent.frame.depth >= most {
-            return Ok(Err(Kind::Budget.because(format!("{agent} was not started: agents may not nest deeper than max_depth ({most})"))));
+            return Ok(Err(Kind::Budget
+                .because(format!("{agent} was not started: agents may not nest deeper than max_depth ({most})"))));
         }
         match opening(self)? {
             Ok((message, inherits)) => {

@@ -11,7 +11,13 @@ impl<'a> Planner<'a> {
     pub(super) fn policy(&self, here: Here<'a>) -> Arc<Permissions> {
         let (team, start) = (self.team, &self.state.start);
         let of = |agent: &str| team.find(agent).ok().map(|agent| &team[agent].permissions);
-        let mode = team.definition.options.permission_mode.or(team.permissions.mode).or_else(|| team[team.start].permissions.mode).or_else(|| of(&start.agent)?.mode);
+        let mode = team
+            .definition
+            .options
+            .permission_mode
+            .or(team.permissions.mode)
+            .or_else(|| team[team.start].permissions.mode)
+            .or_else(|| of(&start.agent)?.mode);
         let mut policy = Permissions { mode: Some(mode.unwrap_or_default()), ..team.permissions.clone() };
         for caller in here.id.outwards().skip(1).filter_map(|outer| of(self.state.frames.get(outer)?.agent())) {
             policy.join(caller, false);
@@ -21,16 +27,29 @@ impl<'a> Planner<'a> {
         policy.into()
     }
 
-    pub(super) fn permission(&mut self, call: &ToolCall<'a>, args: &serde_json::Value) -> Flow<Result<Verdict, String>> {
+    pub(super) fn permission(
+        &mut self,
+        call: &ToolCall<'a>,
+        args: &serde_json::Value,
+    ) -> Flow<Result<Verdict, String>> {
         let policy = self.policy(call.here);
-        let by_name = [&call.written.name, call.tool.own_name()].into_iter().find_map(|name| policy.objection(Subject::Tool(name)));
+        let by_name = [&call.written.name, call.tool.own_name()]
+            .into_iter()
+            .find_map(|name| policy.objection(Subject::Tool(name)));
         let tool = match (&call.tool.kind, &by_name) {
             (ToolKind::BuiltIn(tool), None | Some(Verdict::Ask(_))) if *tool != BuiltInTool::AskUser => *tool,
             _ => return Ok(Ok(by_name.unwrap_or(Verdict::Allow))),
         };
         // Where a path leads is a fact from outside, so it enters as the result of a job.
-        let job = self.job(&call.id.part("permission"), Work::Assess(tool, policy), self.scope(), args.clone().into(), usize::MAX);
-        let verdict = into_result(self.perform(job, Repeat::default())?).and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string()));
+        let job = self.job(
+            &call.id.part("permission"),
+            Work::Assess(tool, policy),
+            self.scope(),
+            args.clone().into(),
+            usize::MAX,
+        );
+        let verdict = into_result(self.perform(job, Repeat::default())?)
+            .and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string()));
         Ok(verdict.map(|verdict| if verdict == Verdict::Allow { by_name.unwrap_or(verdict) } else { verdict }))
     }
 }

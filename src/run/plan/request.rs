@@ -29,7 +29,10 @@ impl<'a> Planner<'a> {
             id: id.nth("t", frame.turns + 1),
             frame: id.clone(),
             model,
-            streams: id.is_root() && self.output_guardrails(here).next().is_none() && brief.output.is_none() && !here.agent.must_hand_off,
+            streams: id.is_root()
+                && self.output_guardrails(here).next().is_none()
+                && brief.output.is_none()
+                && !here.agent.must_hand_off,
             brief,
             view: frame.view.as_slice().into(),
             summarises: None,
@@ -69,7 +72,7 @@ impl<'a> Planner<'a> {
             return spent("max_total_tokens", most.to_string(), text::counted(usage.total_tokens(), "token"));
         }
         if let Some(most) = self.limits.max_cost.filter(|&most| self.cost() >= most) {
-            return spent("max_cost", format!("${most}"), format!("${:.4}", self.cost()));
+            return spent("max_cost", format!("${most}"), crate::text::dollars(self.cost()));
         }
         self.requests += 1;
         Ok(())

@@ -30,11 +30,19 @@ fn failed(step: &FixedStep, why: impl std::fmt::Display) -> Halt {
 impl<'a> Planner<'a> {
     pub(super) fn follow_steps(&mut self, here: Here<'a>) -> Flow<Value> {
         let input = here.frame.latest_message();
-        let (id, mut flowing) = (here.id.part("steps"), Flowing { input, output: Arc::new(input.into()), item: None, outputs: Default::default() });
+        let (id, mut flowing) = (
+            here.id.part("steps"),
+            Flowing { input, output: Arc::new(input.into()), item: None, outputs: Default::default() },
+        );
         self.sequence(here, &id, &here.agent.steps, &mut flowing)?;
         let mut answer = Arc::unwrap_or_clone(flowing.output);
         if let Some(schema) = here.agent.output.as_ref().or(here.terms.output) {
-            let unfit = |why| Halt::Fail(Kind::ModelBehavior.because(format!("the last step of {} does not fit its output_schema: {why}", here.agent.name)));
+            let unfit = |why| {
+                Halt::Fail(
+                    Kind::ModelBehavior
+                        .because(format!("the last step of {} does not fit its output_schema: {why}", here.agent.name)),
+                )
+            };
             answer = schema.accept(answer, Leniency::Exact).map_err(unfit)?;
         }
         self.guard_output(here, &id, &answer).map(|()| answer)
@@ -53,15 +61,25 @@ impl<'a> Planner<'a> {
         flowing.output = match &step.kind {
             StepKind::Agent(agent) => {
                 let terms = Terms { is_step: true, ..Terms::default() };
-                let answer = self.nest(here, id, *agent, terms, |_| Ok(Ok((as_text((*flowing.output).clone()), false))))?;
+                let answer =
+                    self.nest(here, id, *agent, terms, |_| Ok(Ok((as_text((*flowing.output).clone()), false))))?;
                 answer.map_err(Halt::Fail)?.clone().into()
             }
-            StepKind::Action { action, idempotent } => self.action_step(here, id, step, (action, *idempotent), flowing)?.into(),
+            StepKind::Action { action, idempotent } => {
+                self.action_step(here, id, step, (action, *idempotent), flowing)?.into()
+            }
             StepKind::Parallel(branches) => self.parallel(here, id, branches, flowing)?.into(),
-            StepKind::Repeat { steps, until, max } => self.repeat(here, id, steps, (until.as_ref(), *max), flowing).map(|()| flowing.output.clone())?,
+            StepKind::Repeat { steps, until, max } => {
+                self.repeat(here, id, steps, (until.as_ref(), *max), flowing).map(|()| flowing.output.clone())?
+            }
             StepKind::ForEach { items, step: each } => match self.render(step, items, flowing)? {
                 Value::Array(items) => self.for_each(here, id, each, items, flowing)?.into(),
-                other => return Err(failed(step, format!("`for_each` needs a list, and got {}", crate::text::excerpt(&other.to_string(), 80)))),
+                other => {
+                    return Err(failed(
+                        step,
+                        format!("`for_each` needs a list, and got {}", crate::text::excerpt(&other.to_string(), 80)),
+                    ));
+                }
             },
         };
         flowing.outputs.insert(&step.name, flowing.output.clone());
@@ -69,7 +87,11 @@ impl<'a> Planner<'a> {
     }
 
     fn scope_in(&self, flowing: &Flowing) -> Scope {
-        let scope = self.scope().with("input", &flowing.input).with("output", &flowing.output).with("outputs", &flowing.outputs);
+        let scope = self
+            .scope()
+            .with("input", &flowing.input)
+            .with("output", &flowing.output)
+            .with("outputs", &flowing.outputs);
         flowing.item.iter().fold(scope, |scope, item| scope.with("item", item))
     }
 
@@ -77,15 +99,32 @@ impl<'a> Planner<'a> {
         template.value(&self.scope_in(flowing)).map_err(|why| failed(step, why))
     }
 
-    fn action_step(&mut self, here: Here<'a>, id: &Id, step: &FixedStep, (action, idempotent): (&Arc<Action>, bool), flowing: &Flowing) -> Flow<Value> {
+    fn action_step(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        step: &FixedStep,
+        (action, idempotent): (&Arc<Action>, bool),
+        flowing: &Flowing,
+    ) -> Flow<Value> {
         let Some(record) = self.state.call(id) else {
-            let args = if flowing.output.is_object() { flowing.output.clone() } else { json!({"input": flowing.output}).into() };
+            let args = if flowing.output.is_object() {
+                flowing.output.clone()
+            } else {
+                json!({"input": flowing.output}).into()
+            };
             return self.record(Event::Called { id: id.clone(), tool: step.name.clone(), args, gate: None });
         };
         let output = match self.mocked(&step.name) {
             Some(output) => output,
             None => {
-                let job = self.job(id, Work::Action(action.clone()), self.scope_in(flowing), record.args.clone(), super::work::MAX_CHECK_OUTPUT);
+                let job = self.job(
+                    id,
+                    Work::Action(action.clone()),
+                    self.scope_in(flowing),
+                    record.args.clone(),
+                    super::work::MAX_CHECK_OUTPUT,
+                );
                 let subject = Subject { agent: here.agent, name: &step.name, args: &record.args };
                 self.perform(job, Repeat { retries: 0, unless_approved: (!idempotent).then_some(subject) })?
             }
@@ -93,11 +132,20 @@ impl<'a> Planner<'a> {
         match record.fate {
             None => self.record(Event::Returned { id: id.clone(), index: 0, output }),
             Some(fate) if fate.is_error() => Err(failed(step, output.text)),
-            Some(_) => Ok(serde_json::from_str(&output.text).ok().filter(|json: &Value| json.is_object() || json.is_array()).unwrap_or_else(|| (*output.text).into())),
+            Some(_) => Ok(serde_json::from_str(&output.text)
+                .ok()
+                .filter(|json: &Value| json.is_object() || json.is_array())
+                .unwrap_or_else(|| (*output.text).into())),
         }
     }
 
-    fn parallel(&mut self, here: Here<'a>, id: &Id, branches: &'a [FixedStep], flowing: &mut Flowing<'a>) -> Flow<Value> {
+    fn parallel(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        branches: &'a [FixedStep],
+        flowing: &mut Flowing<'a>,
+    ) -> Flow<Value> {
         let ends = self.together(branches.iter().enumerate(), |planner, (index, branch)| {
             let mut own = flowing.clone();
             planner.step(here, &id.nth("b", index), branch, &mut own).map(|()| own)
@@ -105,12 +153,23 @@ impl<'a> Planner<'a> {
         let (before, mut by_name) = (flowing.outputs.clone(), Map::new());
         for (branch, end) in branches.iter().zip(ends) {
             by_name.insert(branch.name.clone(), (*end.output).clone());
-            flowing.outputs.extend(end.outputs.into_iter().filter(|(name, output)| before.get(name).is_none_or(|old| !Arc::ptr_eq(old, output))));
+            flowing.outputs.extend(
+                end.outputs
+                    .into_iter()
+                    .filter(|(name, output)| before.get(name).is_none_or(|old| !Arc::ptr_eq(old, output))),
+            );
         }
         Ok(by_name.into())
     }
 
-    fn repeat(&mut self, here: Here<'a>, id: &Id, steps: &'a [FixedStep], (until, max): (Option<&Condition>, u64), flowing: &mut Flowing<'a>) -> Flow<()> {
+    fn repeat(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        steps: &'a [FixedStep],
+        (until, max): (Option<&Condition>, u64),
+        flowing: &mut Flowing<'a>,
+    ) -> Flow<()> {
         let mut doubt = String::new();
         for round in 0..max {
             self.sequence(here, &id.nth("r", round), steps, flowing)?;
@@ -120,11 +179,20 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
         }
-        let unmet = |until: &Condition| Kind::Budget.because(format!("`repeat` reached its max ({max}), and `{}` never held{doubt}", until.source));
+        let unmet = |until: &Condition| {
+            Kind::Budget.because(format!("`repeat` reached its max ({max}), and `{}` never held{doubt}", until.source))
+        };
         until.map_or(Ok(()), |until| Err(Halt::Fail(unmet(until))))
     }
 
-    fn for_each(&mut self, here: Here<'a>, id: &Id, step: &'a FixedStep, items: Vec<Value>, flowing: &Flowing<'a>) -> Flow<Value> {
+    fn for_each(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        step: &'a FixedStep,
+        items: Vec<Value>,
+        flowing: &Flowing<'a>,
+    ) -> Flow<Value> {
         let mut open = 0;
         let outputs = self.together(items.into_iter().enumerate(), |planner, (index, item)| {
             if open == AT_ONCE {

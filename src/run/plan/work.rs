@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::{Effect, Flow, Halt, Planner};
 use crate::run::{Decision, Event, Fate, Id, Outcome, Output, Pending};
-use crate::team::{Action, ActionKind, Agent, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team, ValueTemplate, as_text};
+use crate::team::{
+    Action, ActionKind, Agent, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team, ValueTemplate, as_text,
+};
 use crate::text;
 
 /// What a hook, guardrail or filter may print. It is parsed, so it cannot be shortened.
@@ -38,8 +40,14 @@ pub struct Job {
 #[derive(Clone)]
 pub enum Work {
     Action(Arc<Action>),
-    Served { server: ServerId, tool: String },
-    Prompt { server: ServerId, name: String },
+    Served {
+        server: ServerId,
+        tool: String,
+    },
+    Prompt {
+        server: ServerId,
+        name: String,
+    },
     /// Finds out whether a built-in tool may run, and changes nothing.
     Assess(BuiltInTool, Arc<Permissions>),
     BuiltIn(BuiltInTool, Arc<Permissions>),
@@ -54,7 +62,7 @@ impl Job {
     pub fn server(&self) -> Option<ServerId> {
         match &self.work {
             Work::Served { server, .. } | Work::Prompt { server, .. } => Some(*server),
- Work::Assess(..) | Work::BuiltIn(..) => None,
+            Work::Assess(..) | Work::BuiltIn(..) => None,
             Work::Action(action) => {
                 if let ActionKind::Python { worker, .. } = action.kind {
                     Some(worker)
@@ -69,7 +77,7 @@ impl Job {
         match &self.work {
             Work::Served { server, .. } | Work::Prompt { server, .. } => team.servers[server.0].timeout,
             Work::Action(action) => action.timeout,
- Work::Assess(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
+            Work::Assess(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
         }
     }
 

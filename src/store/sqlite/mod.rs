@@ -96,7 +96,7 @@ impl Sqlite {
 impl Store for Sqlite {
     async fn claim(&self, subject: &str) -> Stored<Option<Claim>> {
         let held = self.locks.take(subject).map_err(|error| failure(&self.path, &error.into()))?;
-        Ok(held.map(|held| Claim { _hold: Box::new(held) }))
+        Ok(held.map(|held| Claim(Box::new(held))))
     }
 
     async fn is_claimed(&self, subject: &str) -> Stored<bool> {
@@ -140,8 +140,8 @@ impl Store for Sqlite {
     }
 
     fn file(&self) -> Option<PathBuf> {
- Some(self.path.clone())
- }
+        Some(self.path.clone())
+    }
 
     async fn close(&self) {
         let _ = self.order(Order::Close).await;

@@ -3,12 +3,8 @@
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params, params_from_iter};
 
 use super::Error;
-use crate::run::{Entry, Status};
-use crate::store::{Append, Filter, Summary, parse_lines};
-
-/// The bits of `runs.state`.
-const UNFINISHED: i64 = 1;
-const WAITING: i64 = 2;
+use crate::run::Entry;
+use crate::store::{Append, Filter, Summary, UNFINISHED, WAITING, parse_lines};
 
 const ADD_LINES: &str = "INSERT INTO journal VALUES (?, ?, ?)";
 const SET_SUMMARY: &str = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?)";
@@ -32,10 +28,8 @@ pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<
             }
         })?;
         let Some(summary) = summary else { continue };
-        let state = i64::from(summary.status == Status::Running) * UNFINISHED
-            + i64::from(!summary.pending.is_empty()) * WAITING;
         let team = summary.session.as_ref().map(|_| &summary.team);
-        let row = params![run, team, summary.session, state, serde_json::to_string(summary)?];
+        let row = params![run, team, summary.session, summary.state(), serde_json::to_string(summary)?];
         transaction.prepare_cached(SET_SUMMARY)?.execute(row)?;
         if let Some(files) = definition {
             transaction.prepare_cached(ADD_DEFINITION)?.execute([&summary.definition, &**files])?;

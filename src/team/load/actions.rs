@@ -16,8 +16,13 @@ impl Loader<'_> {
     pub(super) fn action(&mut self, node: &Node, sees: Sees) -> Option<Arc<Action>> {
         let (kind, body) =
             if node.is_map() { self.one_of(node, node, &grammar::ACTION_KINDS)? } else { ("template", node) };
+        self.action_of_kind(node, kind, body, sees)
+    }
+
+    pub(super) fn action_of_kind(&mut self, node: &Node, kind: &str, body: &Node, sees: Sees) -> Option<Arc<Action>> {
         let data = node.get("data").and_then(|data| self.data(data));
         let sees = Sees { data: node.get("data").is_some(), ..sees };
+        let own_keys = [kind, "env", "cwd"];
         let kind = match kind {
             "template" => {
                 self.refuse(node, ["env", "cwd"], kind);
@@ -35,16 +40,17 @@ impl Loader<'_> {
                 self.refuse(node, ["env", "cwd"], kind);
                 ActionKind::Http(self.http(body, sees)?.into())
             }
+            "a2a" => {
+                self.refuse(node, ["env", "cwd"], kind);
+                ActionKind::A2a(self.http(body, sees)?.into())
+            }
             _ => {
                 self.refuse(node, ["data"], kind);
                 self.python(node, body)?
             }
         };
         let timeout = node.get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_TIMEOUT);
-        let keys = node
-            .entries()
-            .iter()
-            .filter(|(key, _)| grammar::ACTION_KINDS.contains(&key.text()) || ["env", "cwd"].contains(&key.text()));
+        let keys = node.entries().iter().filter(|(key, _)| own_keys.contains(&key.text()));
         let table = data
             .as_ref()
             .filter(|_| !matches!(kind, ActionKind::Template(_)))

@@ -6,7 +6,8 @@ use super::Loader;
 use super::servers::mention;
 use super::texts::{self, Sees, Use};
 use crate::team::{
-    Agent, AgentId, Filter, Handoff, Instructions, Owner, Signature, StopAt, Template, ToolChoice, ValueTemplate, grammar, names,
+    Agent, AgentId, Filter, Handoff, Instructions, Owner, Signature, StopAt, Template, ToolChoice, ValueTemplate,
+    grammar, names,
 };
 use crate::text;
 use crate::yaml::{Node, Span};
@@ -45,11 +46,13 @@ impl Loader<'_> {
             stop_at: node.get("tool_use_behavior").map_or(StopAt::Never, stop_at),
             checks: self.checks(node),
             max_turns: node.count_of("max_turns"),
- must_hand_off: node.is_set("must_hand_off"),
- permissions: self.permissions(node),
- steps: self.steps(node),
+            must_hand_off: node.is_set("must_hand_off"),
+            permissions: self.permissions(node),
+            steps: self.steps(node),
         };
-        if let Some((key, _)) = node.entry("must_hand_off").filter(|_| agent.must_hand_off && node.items_of("handoffs").is_empty()) {
+        if let Some((key, _)) =
+            node.entry("must_hand_off").filter(|_| agent.must_hand_off && node.items_of("handoffs").is_empty())
+        {
             self.problems.add(&key.span, format!("{} has nobody to hand off to", agent.name), "add `handoffs`");
         }
         self.check_tool_names(&agent, node, &spans);
@@ -68,7 +71,9 @@ impl Loader<'_> {
         };
         self.refuse(node, ["file", "optional", "raw"], "prompt");
         let server = self.required(node, "server", "a prompt").and_then(|server| self.server_id(server))?;
-        let args = node.get("args").map_or(ValueTemplate::Map(Vec::new()), |args| self.value_template(args, Use::Prose, Sees::default()));
+        let args = node
+            .get("args")
+            .map_or(ValueTemplate::Map(Vec::new()), |args| self.value_template(args, Use::Prose, Sees::default()));
         Some(Instructions::Prompt { server, name: name.text().into(), args })
     }
 
@@ -77,13 +82,19 @@ impl Loader<'_> {
             return Some(self.template(node, Use::Prose, Sees::default()));
         }
         let path = self.required(node, "file", "this part of the instructions")?;
-        if node.is_set("optional") && self.definition.read(&path.path()).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
+        if node.is_set("optional")
+            && self.definition.read(&path.path()).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        {
             return None;
         }
         let source = self.read(path)?;
         // An AGENTS.md is written for many tools, and its braces and dollars are not ours.
         let is_raw = node.get("raw").and_then(Node::flag).unwrap_or(path.path().ends_with("AGENTS.md"));
-        Some(if is_raw { Template::fixed(&source.text) } else { self.template_at(&path.span, &source.text, Use::Prose, Sees::default()) })
+        Some(if is_raw {
+            Template::fixed(&source.text)
+        } else {
+            self.template_at(&path.span, &source.text, Use::Prose, Sees::default())
+        })
     }
 
     fn handoff(&mut self, entry: &Node) -> Option<Handoff> {

@@ -78,8 +78,7 @@ impl Loader<'_> {
         }
         let in_place = agents.iter().flat_map(|agent| &agent.tools).map(|tool| tool.name());
         let all = in_place.chain(self.tools.keys().map(String::as_str));
-        for pattern in self.named_tools.iter().filter(|pattern| !all.clone().any(|tool| pattern.matches(tool)))
-        {
+        for pattern in self.named_tools.iter().filter(|pattern| !all.clone().any(|tool| pattern.matches(tool))) {
             self.problems.add(
                 &pattern.span,
                 format!("`{}` matches no tool", pattern.name),

@@ -8,10 +8,10 @@ mod http;
 mod models;
 mod permissions;
 mod python;
-mod steps;
 mod schemas;
 mod servers;
 mod stand_ins;
+mod steps;
 mod texts;
 mod tools;
 
@@ -58,7 +58,7 @@ impl Team {
             providers: HashMap::new(),
             named_tools: Vec::new(),
             workers: Vec::new(),
- programs: Vec::new(),
+            programs: Vec::new(),
             root: root.clone(),
         };
         loader.team(&root)
@@ -92,7 +92,7 @@ struct Loader<'a> {
     providers: HashMap<String, Arc<Provider>>,
     named_tools: Vec<Mention>,
     workers: Vec<python::Worker>,
- programs: Vec<PathBuf>,
+    programs: Vec<PathBuf>,
 }
 
 impl Loader<'_> {
@@ -131,9 +131,9 @@ impl Loader<'_> {
             limits: root.get("limits").map(limits).unwrap_or_default(),
             checks,
             workspace,
- permissions,
- programs: self.programs,
- named_tools: self.named_tools,
+            permissions,
+            programs: self.programs,
+            named_tools: self.named_tools,
             allowed_warnings: root
                 .get("check")
                 .map_or([].as_slice(), |check| check.items_of("allow"))

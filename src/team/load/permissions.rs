@@ -25,8 +25,11 @@ impl Loader<'_> {
     }
 
     fn rule(&mut self, node: &Node) -> Option<Arc<Rule>> {
-        let help = "write a tool's name, or one of `read_file(src/**)`, `shell(git diff *)` and `web_fetch(example.com)`";
-        let rule = Rule::parse(node.text()).map_err(|why| self.problems.add(&node.span, format!("this rule cannot match: {why}"), help)).ok()?;
+        let help =
+            "write a tool's name, or one of `read_file(src/**)`, `shell(git diff *)` and `web_fetch(example.com)`";
+        let rule = Rule::parse(node.text())
+            .map_err(|why| self.problems.add(&node.span, format!("this rule cannot match: {why}"), help))
+            .ok()?;
         if BuiltInTool::named(&rule.tool).is_none() {
             self.named_tools.push(Mention { name: rule.tool.clone(), span: node.span.clone() });
         }
@@ -43,7 +46,11 @@ impl Loader<'_> {
         };
         let named = self.place(node);
         named.canonicalize().ok().filter(|folder| folder.is_dir()).unwrap_or_else(|| {
-            self.problems.add(&node.span, format!("there is no folder {}", text::shown(&named)), "make it, or name another with --workspace");
+            self.problems.add(
+                &node.span,
+                format!("there is no folder {}", text::shown(&named)),
+                "make it, or name another with --workspace",
+            );
             named
         })
     }

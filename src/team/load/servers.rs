@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Loader;
 use super::texts::{Sees, Use};
 use crate::team::{
-    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Program, Remote, Role, Server, ServerId,
-    ServerUse, Template, Transport,
+    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Program, Remote, Role, Server, ServerId, ServerUse,
+    Template, Transport,
 };
 use crate::yaml::Node;
 

@@ -47,9 +47,9 @@ impl Loader<'_> {
             stop_at: StopAt::Never,
             checks: Default::default(),
             max_turns: Some(5),
- must_hand_off: false,
- permissions: Default::default(),
- steps: Vec::new(),
+            must_hand_off: false,
+            permissions: Default::default(),
+            steps: Vec::new(),
         }
     }
 }

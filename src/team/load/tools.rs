@@ -25,7 +25,13 @@ impl Loader<'_> {
             return tool.clone();
         }
         if let Some(tool) = BuiltInTool::named(name) {
-            return Some(Tool { idempotent: tool.is_idempotent(), ..Tool::new(tool.signature(), entry.span.clone(), ToolKind::BuiltIn(tool)) }.into());
+            return Some(
+                Tool {
+                    idempotent: tool.is_idempotent(),
+                    ..Tool::new(tool.signature(), entry.span.clone(), ToolKind::BuiltIn(tool))
+                }
+                .into(),
+            );
         }
         let help = if self.agent_ids.contains_key(&names::key(name)) {
             format!("to call that agent as a tool, write `as_tool: {name}`")
@@ -55,6 +61,12 @@ impl Loader<'_> {
         if kind == "as_tool" && node.get("parameters").is_none() {
             signature.parameters = self.one_string_argument(node);
         }
+        if kind == "a2a" && node.get("parameters").is_none() {
+            let fields =
+                [("message", "What to tell the agent."), ("task", "Only to reply to a task that is waiting: its id.")];
+            let fields = fields.map(|(name, about)| (name.into(), json!({"type": "string", "description": about})));
+            signature.parameters = Schema::of_properties(Map::from_iter(fields), vec!["message".into()]);
+        }
         let declared = signature.parameters.clone();
         let infers_parameters = kind == "python" && node.entry("parameters").is_none();
         if kind == "python" && signature.name.is_empty() {
@@ -72,7 +84,7 @@ impl Loader<'_> {
             ToolKind::Hosted(hosted.into())
         } else {
             self.refuse(node, grammar::AS_TOOL_KEYS.iter().map(|key| key.0), kind);
-            ToolKind::Action(self.action(node, sees)?)
+            ToolKind::Action(self.action_of_kind(node, kind, body, sees)?)
         };
         if signature.name.is_empty() {
             self.problems.add(&node.span, "a tool that is defined in place needs a name", "add `name:`");

@@ -18,7 +18,12 @@ pub(super) fn verdict(call: &Call, tool: BuiltInTool) -> Result<Verdict, String>
     let (path, Verdict::Ask(why)) = call.locate(true)? else { return Ok(call.locate(true)?.1) };
     let (before, after) = versions(call, tool, &path)?;
     let (before, name) = (String::from_utf8_lossy(&before), path.display().to_string());
-    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &after).unified_diff().header(&name, &name).to_string();
+    let diff = similar::TextDiff::configure()
+        .timeout(Duration::from_secs(1))
+        .diff_lines(&*before, &after)
+        .unified_diff()
+        .header(&name, &name)
+        .to_string();
     Ok(Verdict::Ask(format!("{why}\n{}", text::keep_ends(diff, MAX_DIFF).trim_end())))
 }
 
@@ -26,7 +31,8 @@ pub(super) fn change(call: &Call, tool: BuiltInTool) -> Result<String, String> {
     let _turn = lock(&call.workspace.editing);
     let path = call.path(true)?;
     let (_, after) = versions(call, tool, &path)?;
-    replace(&call.workspace.folder()?, &path, &after).map_err(|error| format!("`{}` was not changed: {error}", path.display()))?;
+    replace(&call.workspace.folder()?, &path, &after)
+        .map_err(|error| format!("`{}` was not changed: {error}", path.display()))?;
     Ok(format!("Wrote {}, {}.", path.display(), text::counted(after.lines().count(), "line")))
 }
 
@@ -54,10 +60,14 @@ fn edited(before: &str, call: &Call) -> Result<String, String> {
     let (old, new) = if is_windows { (windows(old), windows(new)) } else { (old.into(), new.into()) };
     match (before.find(&old), before.rfind(&old)) {
         _ if old.is_empty() => Err("`old_string` is empty. To write a whole file, use write_file".into()),
-        (None, _) => Err("`old_string` is not in the file. Read the file, and copy the text exactly, without line numbers".into()),
-        (first, last) if first != last && call.args["replace_all"] != true => {
-            Err("`old_string` is in the file more than once. Add lines around it to make it unique, or set `replace_all`".into())
+        (None, _) => {
+            Err("`old_string` is not in the file. Read the file, and copy the text exactly, without line numbers"
+                .into())
         }
+        (first, last) if first != last && call.args["replace_all"] != true => Err(
+            "`old_string` is in the file more than once. Add lines around it to make it unique, or set `replace_all`"
+                .into(),
+        ),
         _ => Ok(before.replace(&old, &new)),
     }
 }

@@ -22,8 +22,13 @@ fn judge(policy: &Permissions, url: &Url) -> (Verdict, bool) {
     let rest = format!("{}{query}", percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy());
     let hosts = [Some(host.to_owned()), url.port().map(|port| format!("{host}:{port}"))];
     let subjects = || hosts.iter().flatten().map(|host| Subject::Site(host, &rest));
-    let verdict = subjects().find(|&subject| policy.objection(subject).is_some()).or(subjects().find(|&subject| policy.decide(subject) == Verdict::Allow));
-    (policy.decide(verdict.unwrap_or(Subject::Site(host, &rest))), subjects().any(|subject| policy.singles_out(subject)))
+    let verdict = subjects()
+        .find(|&subject| policy.objection(subject).is_some())
+        .or(subjects().find(|&subject| policy.decide(subject) == Verdict::Allow));
+    (
+        policy.decide(verdict.unwrap_or(Subject::Site(host, &rest))),
+        subjects().any(|subject| policy.singles_out(subject)),
+    )
 }
 
 pub(super) fn verdict(call: &Call) -> Result<Verdict, String> {
@@ -36,7 +41,9 @@ pub(super) async fn fetch(call: &Call) -> Result<Output, String> {
     for _ in 0..=MAX_REDIRECTS {
         let response = match judge(&call.policy, &url) {
             (Verdict::Deny(why), _) => return Err(format!("{url} was denied: {why}")),
-            (Verdict::Ask(_), _) if url.host() != first.host() => return Err(format!("it redirects to {url}. Fetch that if you need it")),
+            (Verdict::Ask(_), _) if url.host() != first.host() => {
+                return Err(format!("it redirects to {url}. Fetch that if you need it"));
+            }
             (_, may_be_private) => get(&url, may_be_private).await?,
         };
         match net::redirect(&response) {
@@ -79,7 +86,14 @@ async fn readable(response: reqwest::Response) -> Result<Output, String> {
 
 async fn markdown(html: String) -> Result<String, String> {
     let (done, result) = tokio::sync::oneshot::channel();
-    let convert = move || done.send(htmd::HtmlToMarkdown::builder().skip_tags(vec!["script", "style", "svg", "noscript"]).build().convert(&html));
+    let convert = move || {
+        done.send(
+            htmd::HtmlToMarkdown::builder()
+                .skip_tags(vec!["script", "style", "svg", "noscript"])
+                .build()
+                .convert(&html),
+        )
+    };
     std::thread::Builder::new().stack_size(CONVERTER_STACK).spawn(convert).map_err(|error| error.to_string())?;
     let converted = tokio::time::timeout(DEFAULT_TIMEOUT, result).await.ok().and_then(Result::ok).and_then(Result::ok);
     converted.ok_or_else(|| "the page could not be converted".into())
@@ -89,12 +103,15 @@ async fn markdown(html: String) -> Result<String, String> {
 fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(v4) => {
-            let is_reserved = matches!(v4.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+            let is_reserved =
+                matches!(v4.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
             !(is_reserved || v4.is_loopback() || v4.is_private() || v4.is_link_local() || v4.is_documentation())
         }
         IpAddr::V6(v6) => match v6.segments() {
             // NAT64 and 6to4 carry an IPv4 address.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into()),
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+            }
             [0x2001, 0..0x200 | 0xdb8, ..] => false,
             [first, ..] => (0x2000..0x4000).contains(&first),
         },
@@ -109,7 +126,9 @@ mod tests {
                        255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1";
         let public = "1.2.3.4 172.32.0.1 100.128.0.1 ::ffff:1.2.3.4 64:ff9b::102:304 2a00::1";
         for (addresses, expected) in [(private, false), (public, true)] {
-            addresses.split_whitespace().for_each(|address| assert_eq!(super::is_public(address.parse().unwrap()), expected, "{address}"));
+            addresses
+                .split_whitespace()
+                .for_each(|address| assert_eq!(super::is_public(address.parse().unwrap()), expected, "{address}"));
         }
     }
 }

@@ -59,12 +59,22 @@ async fn blocking(work: impl FnOnce() -> Result<Output, String> + Send + 'static
 }
 
 /// Gives a [`Verdict`] as JSON.
-pub(super) async fn assess(tool: BuiltInTool, policy: &Arc<Permissions>, workspace: &Arc<Workspace>, job: &Job) -> Outcome {
+pub(super) async fn assess(
+    tool: BuiltInTool,
+    policy: &Arc<Permissions>,
+    workspace: &Arc<Workspace>,
+    job: &Job,
+) -> Outcome {
     let call = Call { workspace: workspace.clone(), policy: policy.clone(), args: job.input.clone() };
     blocking(move || call.verdict(tool).map(|verdict| Output::new(Fate::Succeeded, json!(verdict).to_string()))).await
 }
 
-pub(super) async fn run(tool: BuiltInTool, policy: &Arc<Permissions>, workspace: &Arc<Workspace>, job: &Job) -> Outcome {
+pub(super) async fn run(
+    tool: BuiltInTool,
+    policy: &Arc<Permissions>,
+    workspace: &Arc<Workspace>,
+    job: &Job,
+) -> Outcome {
     let call = Call { workspace: workspace.clone(), policy: policy.clone(), args: job.input.clone() };
     match tool {
         BuiltInTool::Shell => shell::run(call, job).await,

@@ -23,7 +23,9 @@ fn contents(mut file: std::fs::File, first: u64, most: u64) -> io::Result<Output
     if Attachment::of("", &bytes).is_some_and(|file| file.is_image()) {
         file.take(MAX_IMAGE).read_to_end(&mut bytes)?;
         let image = Attachment::of("image", &bytes).filter(|_| bytes.len() as u64 <= MAX_IMAGE);
-        return image.map(Output::image).ok_or_else(|| io::Error::other(format!("the image is larger than {} MB", MAX_IMAGE >> 20)));
+        return image
+            .map(Output::image)
+            .ok_or_else(|| io::Error::other(format!("the image is larger than {} MB", MAX_IMAGE >> 20)));
     }
     file.rewind()?;
     Ok(Output::new(Fate::Succeeded, page(BufReader::new(text::decoded(file)), first, most)?))
@@ -43,7 +45,8 @@ fn page(mut lines: impl BufRead, first: u64, most: u64) -> io::Result<String> {
         if line.contains(&0) {
             return Err(io::Error::other("it is a binary file, which cannot be shown"));
         }
-        let cut = if !line.ends_with(b"\n") && lines.skip_until(b'\n')? > 1 { " [the rest of this line is cut]" } else { "" };
+        let cut =
+            if !line.ends_with(b"\n") && lines.skip_until(b'\n')? > 1 { " [the rest of this line is cut]" } else { "" };
         page += &format!("{number}\t{}{cut}\n", String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']));
         number += 1;
     }

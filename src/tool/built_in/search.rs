@@ -27,8 +27,13 @@ struct Found {
 
 /// A pattern with no `/` matches a name at any depth.
 fn matcher(pattern: &str) -> Result<GlobMatcher, String> {
-    let anchored = if pattern.contains('/') { pattern.trim_start_matches("./").into() } else { format!("**/{pattern}") };
-    Ok(GlobBuilder::new(&anchored).literal_separator(true).build().map_err(|error| error.to_string())?.compile_matcher())
+    let anchored =
+        if pattern.contains('/') { pattern.trim_start_matches("./").into() } else { format!("**/{pattern}") };
+    Ok(GlobBuilder::new(&anchored)
+        .literal_separator(true)
+        .build()
+        .map_err(|error| error.to_string())?
+        .compile_matcher())
 }
 
 /// `searcher` makes, for each thread, a function from a file to its first lines and its count.
@@ -36,7 +41,8 @@ fn search<F>(call: &Call, only: Option<&str>, searcher: impl Fn() -> F) -> Resul
 where
     F: FnMut(&Path, &Path) -> (Vec<String>, usize) + Send,
 {
-    let (workspace, only, found, since) = (&call.workspace, only.map(matcher).transpose()?, Mutex::<Found>::default(), Instant::now());
+    let (workspace, only, found, since) =
+        (&call.workspace, only.map(matcher).transpose()?, Mutex::<Found>::default(), Instant::now());
     let base = workspace.root.join(call.path(false)?);
     if !base.exists() {
         return Err(call.missing());
@@ -46,9 +52,13 @@ where
     walk.build_parallel().run(|| {
         let (mut search, base, only, found) = (searcher(), &base, &only, &found);
         Box::new(move |entry| {
-            let Some(entry) = entry.ok().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) else { return WalkState::Continue };
+            let Some(entry) = entry.ok().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) else {
+                return WalkState::Continue;
+            };
             let path = entry.path().strip_prefix(&workspace.root).unwrap_or(entry.path());
-            let is_wanted = only.as_ref().is_none_or(|only| only.is_match(path) || entry.path().strip_prefix(base).is_ok_and(|below| only.is_match(below)));
+            let is_wanted = only.as_ref().is_none_or(|only| {
+                only.is_match(path) || entry.path().strip_prefix(base).is_ok_and(|below| only.is_match(below))
+            });
             // Few files match, so the rules are consulted only for those that do.
             if let Some((lines, count @ 1..)) = is_wanted.then(|| search(entry.path(), path))
                 && (entry.depth() == 0 || workspace.verdict(&call.policy, path, false) == Verdict::Allow)
@@ -76,16 +86,29 @@ pub(super) fn glob(call: &Call) -> Result<String, String> {
 }
 
 pub(super) fn grep(call: &Call) -> Result<String, String> {
-    let pattern = RegexMatcherBuilder::new().case_insensitive(call.args["ignore_case"] == true).multi_line(true).crlf(true).build(call.text("pattern"));
+    let pattern = RegexMatcherBuilder::new()
+        .case_insensitive(call.args["ignore_case"] == true)
+        .multi_line(true)
+        .crlf(true)
+        .build(call.text("pattern"));
     let pattern = pattern.map_err(|error| format!("{error}. Put `\\` before a sign that is meant literally"))?;
     search(call, call.args["glob"].as_str(), || {
         let ends = grep_matcher::LineTerminator::crlf();
-        let (pattern, mut searcher) = (pattern.clone(), SearcherBuilder::new().line_terminator(ends).binary_detection(BinaryDetection::quit(0)).build());
+        let (pattern, mut searcher) = (
+            pattern.clone(),
+            SearcherBuilder::new().line_terminator(ends).binary_detection(BinaryDetection::quit(0)).build(),
+        );
         move |file: &Path, path: &Path| {
             let (mut lines, mut count) = (Vec::new(), 0);
             let note = |number, line: &str| {
                 count += 1;
-                lines.extend((count <= MOST).then(|| format!("{}:{number}:{}", path.display(), text::keep_ends(line.trim_end().into(), LINE).replace('\n', " "))));
+                lines.extend((count <= MOST).then(|| {
+                    format!(
+                        "{}:{number}:{}",
+                        path.display(),
+                        text::keep_ends(line.trim_end().into(), LINE).replace('\n', " ")
+                    )
+                }));
                 Ok(true)
             };
             let _ = searcher.search_path(&pattern, file, sinks::Lossy(note));

@@ -12,14 +12,33 @@ use crate::tool::process::{self, Tree};
 
 const DEFAULT_SECONDS: u64 = 120;
 const MAX_SECONDS: u64 = 600;
-/// What programs need in order to run at all.
-const SYSTEM: [&str; 13] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/nix", "/proc", "/sys", "/run/systemd/resolve", "/dev/urandom", "/dev/random"];
+/// What programs need in order to run at all. Not all of `/proc`: there root can read the runner's keys.
+const SYSTEM: [&str; 16] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/nix",
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/sys",
+    "/sys",
+    "/run/systemd/resolve",
+    "/dev/urandom",
+    "/dev/random",
+];
 const DEVICES: [&str; 2] = ["/dev/null", "/dev/zero"];
 
 pub(super) fn verdict(call: &Call) -> Verdict {
     let can_confine = call.policy.allow_unsandboxed || Sandbox::is_available();
     match call.policy.decide(Subject::Command(call.text("command"))) {
-        Verdict::Allow | Verdict::Ask(_) if !can_confine => Verdict::Ask("this system has no sandbox, so it would run with all of your rights".into()),
+        Verdict::Allow | Verdict::Ask(_) if !can_confine => {
+            Verdict::Ask("this system has no sandbox, so it would run with all of your rights".into())
+        }
         verdict => verdict,
     }
 }
@@ -43,9 +62,13 @@ pub(super) async fn run(call: Call, job: &Job) -> Outcome {
     };
     match process::finish(tree, timeout, job).await {
         Outcome::Failed(output) if output.contains("Permission denied") => {
-            let mut note = "\n[The sandbox allows writing in the workspace and in $TMPDIR only, and no protected file.".to_owned();
+            let mut note =
+                "\n[The sandbox allows writing in the workspace and in $TMPDIR only, and no protected file.".to_owned();
             if !closed.is_empty() {
-                note += &format!(" It can add nothing directly to {}, beside protected files: use write_file there.", text::quoted_list(&closed));
+                note += &format!(
+                    " It can add nothing directly to {}, beside protected files: use write_file there.",
+                    text::quoted_list(&closed)
+                );
             }
             Outcome::Rejected(format!("{output}{note}]"))
         }
@@ -59,8 +82,15 @@ fn sandbox(call: &Call, scratch: &Path) -> (Sandbox, Vec<String>) {
     let homes = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     let private: Vec<_> = workspace.protected.iter().cloned().chain(homes).chain([workspace.root.clone()]).collect();
     let mut grants = Vec::new();
-    SYSTEM.iter().filter_map(|path| Path::new(path).canonicalize().ok()).for_each(|path| grant_around(&path, Grant::Read, &private, &mut grants));
-    policy.shell_reads.iter().filter_map(|path| path.canonicalize().ok()).for_each(|path| grant_around(&path, Grant::Read, &workspace.protected, &mut grants));
+    SYSTEM
+        .iter()
+        .filter_map(|path| Path::new(path).canonicalize().ok())
+        .for_each(|path| grant_around(&path, Grant::Read, &private, &mut grants));
+    policy
+        .shell_reads
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .for_each(|path| grant_around(&path, Grant::Read, &workspace.protected, &mut grants));
     grants.extend(DEVICES.iter().map(Path::new).chain([scratch]).map(|path| (path.into(), Grant::Write)));
 
     let (unreadable, unwritable) = off_limits(call);
@@ -69,7 +99,10 @@ fn sandbox(call: &Call, scratch: &Path) -> (Sandbox, Vec<String>) {
     if policy.mode != Some(Mode::ReadOnly) {
         grant_around(&workspace.root, Grant::Write, &[unreadable, unwritable].concat(), &mut grants);
     }
-    let closed = grants[known..].iter().filter(|(_, grant)| *grant == Grant::List).filter_map(|(path, _)| path.strip_prefix(&workspace.root).ok());
+    let closed = grants[known..]
+        .iter()
+        .filter(|(_, grant)| *grant == Grant::List)
+        .filter_map(|(path, _)| path.strip_prefix(&workspace.root).ok());
     let closed = closed.map(|path| format!("./{}", path.display())).collect();
     (Sandbox { grants, network: policy.shell_network }, closed)
 }
@@ -79,9 +112,18 @@ fn off_limits(call: &Call) -> (Vec<PathBuf>, Vec<PathBuf>) {
     // The command itself has been let through, so only protection and rules on paths remain.
     let (workspace, policy) = (&call.workspace, Permissions { mode: Some(Mode::AllowAll), ..(*call.policy).clone() });
     let (mut unreadable, mut unwritable) = (Vec::new(), Vec::new());
-    let all = ignore::WalkBuilder::new(&workspace.root).standard_filters(false).filter_entry(|entry| entry.file_name() != ".git").build();
-    for file in all.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())).map(ignore::DirEntry::into_path) {
-        let refuses = |writes| workspace.verdict(&policy, file.strip_prefix(&workspace.root).unwrap_or(&file), writes) != Verdict::Allow;
+    let all = ignore::WalkBuilder::new(&workspace.root)
+        .standard_filters(false)
+        .filter_entry(|entry| entry.file_name() != ".git")
+        .build();
+    for file in all
+        .flatten()
+        .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
+        .map(ignore::DirEntry::into_path)
+    {
+        let refuses = |writes| {
+            workspace.verdict(&policy, file.strip_prefix(&workspace.root).unwrap_or(&file), writes) != Verdict::Allow
+        };
         match (refuses(false), refuses(true)) {
             (true, _) => unreadable.push(file),
             (_, true) => unwritable.push(file),
@@ -99,7 +141,12 @@ fn grant_around(path: &Path, grant: Grant, excluded: &[PathBuf], grants: &mut Ve
         grants.push((path.into(), grant));
     } else if !inside.iter().any(|excluded| excluded == path) {
         grants.push((path.into(), Grant::List));
-        let entries = path.read_dir().into_iter().flatten().flatten().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+        let entries = path
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
         entries.for_each(|entry| grant_around(&entry.path(), grant, &inside, grants));
     }
 }

@@ -23,8 +23,16 @@ pub(in crate::tool) struct Workspace {
 impl Workspace {
     pub fn of(team: &Team, store: Option<&Path>) -> Self {
         let real = |path: &Path| resolve(path).ok();
-        let store = store.into_iter().flat_map(|store| ["", "-wal", "-shm", "-lock"].map(|suffix| PathBuf::from(format!("{}{suffix}", store.display()))));
-        let own = team.definition.files().map(|(path, _)| path.to_owned()).chain(store).chain(os::state_folder().ok()).chain(team.definition.env_file());
+        let store = store.into_iter().flat_map(|store| {
+            ["", "-wal", "-shm", "-lock"].map(|suffix| PathBuf::from(format!("{}{suffix}", store.display())))
+        });
+        let own = team
+            .definition
+            .files()
+            .map(|(path, _)| path.to_owned())
+            .chain(store)
+            .chain(os::state_folder().ok())
+            .chain(team.definition.env_file());
         Self {
             root: team.workspace.clone(),
             protected: own.filter_map(|path| real(&path)).collect(),
@@ -36,7 +44,8 @@ impl Workspace {
 
     /// Every file is opened through this, so not even a link that appears meanwhile leads outside.
     pub fn folder(&self) -> Result<Dir, String> {
-        Dir::open_ambient_dir(&self.root, cap_std::ambient_authority()).map_err(|error| format!("the workspace cannot be opened: {error}"))
+        Dir::open_ambient_dir(&self.root, cap_std::ambient_authority())
+            .map_err(|error| format!("the workspace cannot be opened: {error}"))
     }
 
     /// `path` is relative to the workspace.
@@ -44,24 +53,37 @@ impl Workspace {
         let subject = if writes { Subject::Write(path) } else { Subject::Read(path) };
         match policy.objection(Subject::Read(path)) {
             Some(denied @ Verdict::Deny(_)) => denied,
-            _ if self.is_protected(path, writes) && !policy.singles_out(subject) => Verdict::Deny(format!("{} is protected", path.display())),
+            _ if self.is_protected(path, writes) && !policy.singles_out(subject) => {
+                Verdict::Deny(format!("{} is protected", path.display()))
+            }
             _ => policy.decide(subject),
         }
     }
 
     fn is_protected(&self, path: &Path, writes: bool) -> bool {
-        let is_secret = |name: &str| (name == ".env" || name.starts_with(".env.") || name == ".envrc") && !name.ends_with(".example");
+        let is_secret = |name: &str| {
+            (name == ".env" || name.starts_with(".env.") || name == ".envrc") && !name.ends_with(".example")
+        };
         // Git runs what its own folder names, so writing there is running a command.
-        let by_name = path.iter().map(|part| part.to_string_lossy().to_lowercase()).any(|name| is_secret(&name) || (writes && name == ".git"));
+        let by_name = path
+            .iter()
+            .map(|part| part.to_string_lossy().to_lowercase())
+            .any(|name| is_secret(&name) || (writes && name == ".git"));
         let whole = self.root.join(path);
-        by_name || self.protected.iter().chain(self.programs.iter().filter(|_| writes)).any(|protected| whole.starts_with(protected))
+        by_name
+            || self
+                .protected
+                .iter()
+                .chain(self.programs.iter().filter(|_| writes))
+                .any(|protected| whole.starts_with(protected))
     }
 }
 
 /// Where a path really leads, whether or not its last parts exist.
 fn resolve(path: &Path) -> Result<PathBuf, String> {
     let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path);
-    let real = existing.canonicalize().map_err(|error| format!("it passes through a link that leads nowhere ({error})"))?;
+    let real =
+        existing.canonicalize().map_err(|error| format!("it passes through a link that leads nowhere ({error})"))?;
     let rest = path.strip_prefix(existing).unwrap_or(Path::new(""));
     if !rest.components().all(|part| matches!(part, Component::Normal(_))) {
         return Err("it has `..` after a folder that does not exist".into());
@@ -79,7 +101,10 @@ impl Call {
             return Err(format!("`{written}` is outside the workspace. Use a path inside it"));
         };
         // A link is held to the rules under its own name too.
-        let as_named = named.strip_prefix(&workspace.root).ok().filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
+        let as_named = named
+            .strip_prefix(&workspace.root)
+            .ok()
+            .filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
         let verdicts = [inside].into_iter().chain(as_named).map(|path| workspace.verdict(&self.policy, path, writes));
         let strictness = |verdict: &Verdict| [matches!(verdict, Verdict::Deny(_)), matches!(verdict, Verdict::Ask(_))];
         Ok((inside.into(), verdicts.max_by_key(strictness).unwrap_or(Verdict::Allow)))

@@ -29,8 +29,18 @@ impl Project {
     pub fn on(wire: Wire, team: &str) -> Self {
         let project = Self { folder: tempfile::tempdir().unwrap(), server: Server::start(), wire, env: Vec::new() };
         project.set_team(team);
-        let url = project.server.url.clone();
-        project.env("OPENAI_BASE_URL", &url).env("MODEL_URL", &url)
+        let (url, store) = (project.server.url.clone(), project.new_store());
+        project.env("CRUMB_STORE", &store).env("OPENAI_BASE_URL", &url).env("MODEL_URL", &url)
+    }
+
+    /// With `TEST_POSTGRES` set to a URL, the same tests run against that server, each in a schema of its own.
+    fn new_store(&self) -> String {
+        let Ok(url) = std::env::var("TEST_POSTGRES") else { return self.path("store.db").display().to_string() };
+        let schema = format!("test{}", fastrand::u64(..));
+        assert!(
+            Command::new("psql").args([&url, "-qc", &format!("CREATE SCHEMA {schema}")]).status().unwrap().success()
+        );
+        format!("{url}?options=-csearch_path%3D{schema}")
     }
 
     pub fn set_team(&self, team: &str) {
@@ -77,13 +87,20 @@ impl Project {
 
     /// Every byte that the store keeps.
     pub fn stored_text(&self) -> String {
+        if let Some((_, url)) =
+            self.env.iter().find(|(name, store)| name == "CRUMB_STORE" && store.starts_with("postgres"))
+        {
+            let rows =
+                Command::new("psql").args([url, "-Atc", "TABLE crumb_runs", "-c", "TABLE crumb_journal"]).output();
+            return String::from_utf8(rows.unwrap().stdout).unwrap();
+        }
         ["store.db", "store.db-wal"].map(|name| self.read(name)).concat()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
         command.args(args).current_dir(self.folder.path()).env_clear().env("PATH", std::env::var("PATH").unwrap());
-        command.env("HOME", self.path("home")).env("CRUMB_STORE", self.path("store.db")).envs(self.env.iter().cloned());
+        command.env("HOME", self.path("home")).envs(self.env.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -1,0 +1,183 @@
+//! The team as a model of the Chat Completions API.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use super::error::{Body, Error};
+use super::live::{self, Narrator};
+use super::{Shared, header};
+use crate::run::{AgentMessage, Message, Report, Status};
+use crate::runner::{self, Update};
+use crate::serve::Service;
+use crate::serve::service::{Order, in_words};
+
+pub(super) async fn models(State(service): Shared) -> Json<Value> {
+    Json(
+        json!({"object": "list", "data": [{"id": service.runner.team.name(), "object": "model", "created": 0, "owned_by": "crumb-agents"}]}),
+    )
+}
+
+pub(super) async fn complete(
+    State(service): Shared,
+    headers: HeaderMap,
+    Body(request): Body<Value>,
+) -> Result<Response, Error> {
+    let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
+    let Some((last, earlier)) = messages.split_last().filter(|(last, _)| last["role"] == "user") else {
+        return Err(Error::invalid("`messages` must end with a message from the user"));
+    };
+    let mut order = Order {
+        message: text_of(last)?,
+        session: header(&headers, "x-crumb-session")
+            .or_else(|| request["metadata"]["session"].as_str().map(Into::into)),
+        vars: service.vars_in(&headers, &request["metadata"])?,
+        key: header(&headers, "idempotency-key"),
+        ..Order::default()
+    };
+    if order.session.is_none() {
+        recall(&service, earlier, &mut order).await?;
+    }
+    let mut completion = Completion {
+        service: service.clone(),
+        question: order.session.is_none().then(|| order.message.clone()),
+        wants_usage: request["stream_options"]["include_usage"] == true,
+        run: String::new(),
+        shown: String::new(),
+        is_interrupted: false,
+    };
+    if request["stream"] == true {
+        return live::narrate(&service, order, completion).await;
+    }
+    let report = service.accept(order, None).await?.report().await;
+    (completion.run, completion.shown) = (report.run.clone().unwrap_or_default(), in_words(&report));
+    completion.remember(&report).await;
+    let choice = json!({"index": 0, "message": {"role": "assistant", "content": completion.shown}, "finish_reason": finish_reason(&report)});
+    Ok(Json(completion.object("chat.completion", json!([choice]), Some(&report))).into_response())
+}
+
+fn text_of(message: &Value) -> Result<String, Error> {
+    let Some(parts) = message["content"].as_array() else {
+        return Ok(message["content"].as_str().unwrap_or("").into());
+    };
+    let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
+    Ok(texts
+        .ok_or_else(|| Error::invalid("this endpoint takes text only; leave out images, audio and files"))?
+        .join("\n"))
+}
+
+/// A caller with no session brings the conversation. Of each exchange the store knows only who answered.
+async fn recall(service: &Service, earlier: &[Value], order: &mut Order) -> Result<(), Error> {
+    let team = &service.runner.team;
+    let is_guarded = team
+        .agents
+        .iter()
+        .map(|agent| &agent.checks)
+        .chain([&team.checks])
+        .any(|checks| !checks.input_guardrails.is_empty());
+    let mut asked = Vec::new();
+    for message in earlier {
+        match message["role"].as_str() {
+            Some("user") => asked.push(text_of(message)?),
+            Some("assistant") => {
+                let (answer, mut asked) = (text_of(message)?, std::mem::take(&mut asked));
+                let agent = service
+                    .store
+                    .note(&exchange_name(service, asked.last().map_or("", String::as_str), &answer))
+                    .await?;
+                // A client sends a blocked message again with the next one, and that must not get it through.
+                if is_guarded {
+                    let Some(vouched) = asked.pop().filter(|_| agent.is_some()) else { continue };
+                    asked = vec![vouched];
+                }
+                order.history.extend(asked.into_iter().map(Message::user));
+                order.history.push(Message::Agent(AgentMessage { text: answer, ..AgentMessage::default() }.into()));
+                order.agent = agent.filter(|agent| team.find(agent).is_ok()).or(order.agent.take());
+            }
+            _ => {}
+        }
+    }
+    order.history.extend(asked.into_iter().filter(|_| !is_guarded).map(Message::user));
+    Ok(())
+}
+
+fn exchange_name(service: &Service, question: &str, answer: &str) -> String {
+    service.note_name("exchange", &[question.trim(), answer.trim()])
+}
+
+fn finish_reason(report: &Report) -> &'static str {
+    match report.status {
+        Status::Blocked => "content_filter",
+        Status::Limit => "length",
+        _ => "stop",
+    }
+}
+
+struct Completion {
+    service: Arc<Service>,
+    /// The user's message, if no session keeps the conversation.
+    question: Option<String>,
+    wants_usage: bool,
+    run: String,
+    shown: String,
+    /// The API cannot take text back, so what follows a step or a retry begins a new paragraph.
+    is_interrupted: bool,
+}
+
+impl Completion {
+    fn object(&self, kind: &str, choices: Value, report: Option<&Report>) -> Value {
+        let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": runner::now() / 1000, "model": self.service.runner.team.name(), "choices": choices});
+        if let Some(Report { usage, run, status, last_agent, error, .. }) = report {
+            object["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total_tokens()});
+            object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error});
+        }
+        object
+    }
+
+    fn chunk(&self, delta: Value, report: Option<&Report>) -> String {
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": report.map(finish_reason)});
+        self.object("chat.completion.chunk", json!([choice]), report).to_string()
+    }
+
+    fn say(&mut self, text: &str) -> String {
+        let start = self.shown.len();
+        self.shown.extend([if std::mem::take(&mut self.is_interrupted) && start > 0 { "\n\n" } else { "" }, text]);
+        let role = (start == 0).then_some(("role", "assistant"));
+        self.chunk(role.into_iter().chain([("content", &self.shown[start..])]).collect(), None)
+    }
+
+    async fn remember(&self, report: &Report) {
+        if let Some(question) = self.question.as_ref().filter(|_| report.error.is_none()) {
+            let name = exchange_name(&self.service, question, &self.shown);
+            let _ = self.service.store.set_note(&name, report.last_agent.clone()).await;
+        }
+    }
+}
+
+impl Narrator for Completion {
+    fn update(&mut self, update: Update) -> Option<String> {
+        match update {
+            Update::Text { text, .. } => return Some(self.say(text)),
+            Update::Started { run, .. } => self.run = run.into(),
+            _ => self.is_interrupted = true,
+        }
+        None
+    }
+
+    async fn finish(mut self, report: Report) -> Vec<String> {
+        let words = in_words(&report);
+        (self.run, self.is_interrupted) = (report.run.clone().unwrap_or_default(), true);
+        // A structured answer was streamed with the model's own spacing.
+        let is_shown = self.shown.trim_end().ends_with(words.trim())
+            || serde_json::from_str(&self.shown).is_ok_and(|json: Value| json == report.final_output);
+        let rest = (!is_shown).then(|| self.say(&words));
+        self.remember(&report).await;
+        let usage =
+            self.wants_usage.then(|| self.object("chat.completion.chunk", json!([]), Some(&report)).to_string());
+        rest.into_iter().chain([self.chunk(json!({}), Some(&report))]).chain(usage).chain(["[DONE]".into()]).collect()
+    }
+}

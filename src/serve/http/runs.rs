@@ -1,0 +1,82 @@
+//! `/v1/runs`: the command line's result object and events, over HTTP.
+
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::access::Role;
+use super::error::{Body, Error};
+use super::live::{self, Narrator};
+use super::{Shared, header, vars_of};
+use crate::render::events::PublicEvent;
+use crate::run::{Report, view};
+use crate::runner::Update;
+use crate::serve::service::Order;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewRun {
+    message: String,
+    session: Option<String>,
+    vars: Option<Map<String, Value>>,
+    #[serde(default)]
+    stream: bool,
+}
+
+pub(super) async fn start(
+    State(service): Shared,
+    Extension(role): Extension<Role>,
+    headers: HeaderMap,
+    Body(new): Body<NewRun>,
+) -> Result<Response, Error> {
+    let vars = new.vars.into_iter().flatten().chain(vars_of(&headers)?).collect();
+    let session = header(&headers, "x-crumb-session").or(new.session);
+    let order =
+        Order { message: new.message, session, vars, key: header(&headers, "idempotency-key"), ..Order::default() };
+    if new.stream {
+        return live::narrate(&service, order, role).await;
+    }
+    Ok(Json(role.view(service.accept(order, None).await?.report().await)).into_response())
+}
+
+pub(super) async fn fetch(
+    State(service): Shared,
+    Extension(role): Extension<Role>,
+    Path(run): Path<String>,
+) -> Result<Json<Value>, Error> {
+    let state = service.state(&run).await?;
+    let mut result = json!(role.view(state.report()));
+    if role == Role::Staff {
+        result["conversation"] = state.root().map(|root| view::to_json(&root.view)).unwrap_or_default().into();
+    }
+    Ok(Json(result))
+}
+
+/// Healthy means that a run could be stored.
+pub(super) async fn health(State(service): Shared) -> (StatusCode, &'static str) {
+    match !service.stopping.is_cancelled() && service.store.note("health").await.is_ok() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "unavailable\n"),
+    }
+}
+
+impl Role {
+    /// Steps hold tools' results, which the agent may have chosen not to pass on.
+    fn view(self, report: Report) -> Report {
+        if self == Self::Staff { report } else { Report { steps: Vec::new(), ..report } }
+    }
+}
+
+impl Narrator for Role {
+    fn update(&mut self, update: Update) -> Option<String> {
+        let is_for_all = matches!(update, Update::Started { .. } | Update::Text { .. } | Update::Retry { .. });
+        serde_json::to_string(&PublicEvent::of(update).filter(|_| is_for_all || *self == Self::Staff)?).ok()
+    }
+
+    async fn finish(self, report: Report) -> Vec<String> {
+        serde_json::to_string(&PublicEvent::Result(&self.view(report))).into_iter().collect()
+    }
+}
