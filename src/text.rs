@@ -77,12 +77,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// What to tell someone who wrote `wrong` where one of `valid` belongs.
 pub fn suggest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -> String {
     const LISTED: usize = 24;
-    let valid: Vec<S> = valid.into_iter().collect();
+    // A file with thousands of names may have thousands of mistakes.
+    const COMPARED: usize = 500;
+    let valid: Vec<S> = valid.into_iter().take(COMPARED).collect();
     let wrong = excerpt(wrong, 100).to_lowercase();
     let likeness = |name: &S| strsim::jaro_winkler(&wrong, &name.as_ref().to_lowercase());
-    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    match valid.iter().map(|name| (name, likeness(name))).max_by(|a, b| a.1.total_cmp(&b.1)) {
         None => "none is defined".into(),
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{}`?", nearest.as_ref()),
+        Some((nearest, likeness)) if likeness > 0.8 => format!("did you mean `{}`?", nearest.as_ref()),
         Some(_) => {
             let more = if valid.len() > LISTED { ", …" } else { "" };
             format!("choose from {}{more}", quoted_list(valid.iter().take(LISTED)))

@@ -26,6 +26,14 @@ type Records = Box<dyn Iterator<Item = io::Result<(u64, Fields)>> + Send>;
 
 pub(super) fn read(path: &Path, vars: &Schema) -> io::Result<impl Iterator<Item = io::Result<Row>> + use<>> {
     let mut input = BufReader::new(text::decoded(File::open(path)?));
+    if input
+        .fill_buf()?
+        .trim_ascii_start()
+        .strip_prefix(b"[")
+        .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"))
+    {
+        return Err(io::Error::other("it is one JSON array; write one object a line, as `jq -c '.[]'` does"));
+    }
     let is_json = path.extension().is_some_and(|it| it == "jsonl" || it == "ndjson")
         || input.fill_buf()?.trim_ascii_start().starts_with(b"{");
     let records = if is_json { json_lines(input) } else { csv(input)? };

@@ -60,7 +60,7 @@ impl Chat {
         };
         match (&chat.runner.store, chat.settings.session.clone()) {
             (Some(store), Some(name)) => {
-                let entries = store.entries(Filter::Session { team: chat.team_path(), name }).await?;
+                let entries = store.entries(Filter::Session { team: chat.team_id(), name }).await?;
                 chat.state = (!entries.is_empty()).then(|| State::of(entries));
             }
             _ => chat.begin_again(),
@@ -108,8 +108,8 @@ impl Chat {
         Ok(())
     }
 
-    fn team_path(&self) -> String {
-        self.runner.team.definition.path.display().to_string()
+    fn team_id(&self) -> String {
+        self.runner.team.definition.id()
     }
 
     fn listening(&self) -> &Agent {
@@ -133,7 +133,7 @@ impl Chat {
         let is_chat =
             |session: &String| session.starts_with(UNNAMED) || Some(session) == self.settings.session.as_ref();
         for run in store.runs(Filter::All, HISTORY).await?.into_iter().rev() {
-            if run.team == self.team_path()
+            if run.team == self.team_id()
                 && run.session.as_ref().is_some_and(is_chat)
                 && !run.message.is_empty()
                 && let Some(Entry(_, Event::Started(start))) = store.entries(Filter::Run(run.run)).await?.first()

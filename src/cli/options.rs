@@ -27,7 +27,7 @@ pub(super) struct StoreOptions {
 }
 
 impl StoreOptions {
-    fn location(&self) -> Option<&str> {
+    pub fn location(&self) -> Option<&str> {
         self.store.as_deref().filter(|location| !location.is_empty())
     }
 
@@ -84,6 +84,9 @@ pub(super) struct TeamOptions {
     /// The folder that the team works in
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// What the store knows the team by [default: its file's path]
+    #[arg(long, value_name = "NAME", env = "CRUMB_TEAM_ID", hide_env_values = true)]
+    team_id: Option<String>,
     /// Do not read the team's .env file
     #[arg(long)]
     no_env: bool,
@@ -99,6 +102,7 @@ impl TeamOptions {
             model: self.model.clone(),
             script: self.script.clone(),
             no_env: self.no_env,
+            team_id: self.team_id.clone().filter(|id| !id.is_empty()),
             permission_mode: self.permission_mode.as_deref().and_then(Mode::named),
             workspace: self.workspace.clone(),
             ..Options::default()
@@ -113,6 +117,7 @@ impl TeamOptions {
     pub fn words(&self) -> String {
         let flags = [
             ("--model", self.model.clone()),
+            ("--team-id", self.team_id.clone()),
             ("--script", self.script.as_ref().map(|script| script.display().to_string())),
         ];
         flags.into_iter().fold(quoted(&self.team.display().to_string()), |words, (flag, value)| {

@@ -74,7 +74,7 @@ impl Runner {
         preflight::check_attachments(&message, &self.team[agent])?;
         let start = Start {
             time: now(),
-            team: self.team.definition.path.clone(),
+            team: self.team.definition.id().into(),
             definition: self.store.as_ref().map(|_| self.stored_definition().0.clone()).unwrap_or_default(),
             agent: self.team[agent].name.clone(),
             message: message.into(),
@@ -108,7 +108,7 @@ impl Runner {
         id: &str,
         earlier: Option<State>,
     ) -> Result<Run, Failure> {
-        let team = self.team.definition.path.display().to_string();
+        let team = self.team.definition.id();
         let (mut state, mut claim) = (earlier.unwrap_or_default(), None);
         if let Some(store) = &self.store {
             claim = Some(store.claim(&store::subject(&team, name, id)).await?.ok_or_else(|| {

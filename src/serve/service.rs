@@ -115,8 +115,10 @@ impl Service {
     ) -> Result<Accepted, Refusal> {
         let mut key = None;
         if let Some(name) = order.key.as_ref().map(|key| self.note_name("key", &[key])) {
-            let fingerprint =
-                text::digest([serde_json::json!([order.message, order.session, order.vars]).to_string()], 16);
+            let fingerprint = text::digest(
+                [serde_json::json!([order.message, order.session, order.vars, order.history]).to_string()],
+                16,
+            );
             let claim = self.claim_key(&name).await?;
             if let Some(run) = self.run_of_key(&name, &fingerprint).await? {
                 let id = run.clone();
@@ -215,7 +217,7 @@ impl Service {
     }
 
     pub(super) fn team(&self) -> String {
-        self.runner.team.definition.path.display().to_string()
+        self.runner.team.definition.id()
     }
 
     pub(super) fn note_name(&self, kind: &str, parts: &[&str]) -> String {

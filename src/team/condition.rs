@@ -37,7 +37,7 @@ impl Condition {
     pub fn new(source: &str) -> Result<Self, String> {
         let source = source.trim();
         let bare = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source).trim();
-        super::template::check_filters(bare)?;
+        super::expression::check(bare)?;
         let compile = |source: &str| CONDITIONS.compile_expression_owned(source.to_owned());
         let expression = compile(bare).map_err(|error| explain(&error, bare))?;
         Ok(Self {

@@ -12,26 +12,19 @@ use crate::text;
 use crate::yaml::Source;
 
 /// What children inherit, besides their own `env:`. None of it is a secret.
+#[rustfmt::skip]
 const INHERITED: &[&str] = &[
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "LANG",
-    "LC_ALL",
-    "LC_CTYPE",
-    "TZ",
-    "TMPDIR",
-    "VIRTUAL_ENV",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR",
+    "VIRTUAL_ENV", "SSL_CERT_FILE", "SSL_CERT_DIR",
 ];
 
 /// How to load a team, beyond what its file says.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
+    /// What the store knows the team by, in place of its file's path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team_id: Option<String>,
     /// Replaces every agent's model.
     pub model: Option<String>,
     /// A script that stands in for the models.
@@ -60,6 +53,11 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// What its sessions and runs are stored under.
+    pub fn id(&self) -> String {
+        self.options.team_id.clone().unwrap_or_else(|| self.path.display().to_string())
+    }
+
     pub fn new(path: &Path, mut options: Options) -> Result<Self, Failure> {
         let locate = |path: &Path| path.canonicalize().map_err(|error| unreadable(path, &error));
         options.script = options.script.as_deref().map(locate).transpose()?;

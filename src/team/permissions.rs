@@ -7,6 +7,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::shell_line::{hides_its_program, plain_words, possible_commands};
+
 use super::BuiltInTool;
 
 /// From the least that is allowed to the most.
@@ -179,48 +181,6 @@ fn command_fits(pattern: &str, command: &str) -> bool {
     WildMatch::new(pattern).matches(command) || pattern.strip_suffix(" *") == Some(command)
 }
 
-/// The words of a command, if a shell would run it as one program with no substitution and no redirection.
-fn plain_words(command: &str) -> Option<Vec<String>> {
-    let mut quote = None;
-    for c in command.trim().chars() {
-        match (quote, c) {
-            (Some(open), c) if c == open => quote = None,
-            (Some('\''), _) => {}
-            (_, '$' | '`' | '\\') | (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '{' | '}' | '#') => return None,
-            (None, '\'' | '"') => quote = Some(c),
-            (None, c) if c.is_control() && c != '\t' => return None,
-            _ => {}
-        }
-    }
-    shlex::split(command)
-}
-
-/// Everything in a line that could be a command: each tail of each part, as in `sudo /bin/rm x`.
-fn possible_commands(line: &str) -> impl Iterator<Item = String> {
-    const MAX_WORDS: usize = 64;
-    let unquoted = line.replace("\\\n", "").replace(['\'', '"', '\\'], "");
-    let parts: Vec<Vec<String>> = unquoted
-        .split(|c| ";&|<>(){}`\n".contains(c))
-        .map(|part| part.split_whitespace().map(Into::into).collect())
-        .collect();
-    parts.into_iter().flat_map(|words| {
-        (0..words.len()).flat_map(move |first| {
-            let tail = words[first..words.len().min(first + MAX_WORDS)].join(" ");
-            [tail[words[first].rfind('/').map_or(0, |slash| slash + 1)..].to_owned(), tail]
-        })
-    })
-}
-
-/// Whether the shell works out a program's name, so that no rule can know it.
-fn hides_its_program(line: &str) -> bool {
-    let mut programs = line
-        .split([';', '&', '|', '(', '\n'])
-        .filter_map(|part| part.split_whitespace().find(|word| !word.contains('=')));
-    line.contains('`')
-        || line.contains("$(")
-        || programs.any(|program| program.contains(['$', '*', '?']) || program == "eval")
-}
-
 impl Permissions {
     /// Adds the rules of `inner`, and lowers the mode to its. Without `may_widen` it only takes away.
     pub fn join(&mut self, inner: &Self, may_widen: bool) {
@@ -283,29 +243,9 @@ mod tests {
     /// The real shell is the judge: whatever a rule lets through runs that one program and changes nothing.
     #[test]
     fn an_allowed_command_is_one_program_to_a_real_shell() {
+        #[rustfmt::skip]
         const PIECES: [&str; 22] = [
-            " ",
-            "a",
-            "'",
-            "\"",
-            "\\",
-            ";",
-            "&",
-            "|",
-            "\n",
-            "$(",
-            ")",
-            "`",
-            ">",
-            "<",
-            "#",
-            "$",
-            "{",
-            "}",
-            "\r",
-            " mkdir x ",
-            "\t",
-            "*",
+            " ", "a", "'", "\"", "\\", ";", "&", "|", "\n", "$(", ")", "`", ">", "<", "#", "$", "{", "}", "\r", " mkdir x ", "\t", "*",
         ];
         let (rule, folder) = (Rule::parse("shell(true *)").unwrap(), tempfile::tempdir().unwrap());
         let (mut random, mut allowed) = (fastrand::Rng::with_seed(9), 0);

@@ -9,13 +9,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::expression;
+
 /// Instructions that a template may execute, which ends a runaway loop.
 const FUEL: u64 = 5_000_000;
 const MAX_RENDERED: usize = 16 << 20;
 const URL_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Templates may test an optional argument with `if`; the loader has checked the names.
-static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| jinja(UndefinedBehavior::SemiStrict));
+pub(super) static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| jinja(UndefinedBehavior::SemiStrict));
 
 pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut jinja = Environment::new();
@@ -36,50 +38,6 @@ pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
 
 pub fn url_part(text: &str) -> String {
     utf8_percent_encode(text, URL_PART).to_string()
-}
-
-/// Jinja itself looks a filter up only when it gets there.
-pub(super) fn check_filters(code: &str) -> Result<(), String> {
-    const COMMON: [&str; 20] = [
-        "upper",
-        "lower",
-        "title",
-        "trim",
-        "replace",
-        "join",
-        "length",
-        "default",
-        "first",
-        "last",
-        "map",
-        "selectattr",
-        "sum",
-        "round",
-        "int",
-        "float",
-        "string",
-        "list",
-        "sort",
-        "tojson",
-    ];
-    let mut quote = None;
-    let mut is_code = |c: char| match quote {
-        None if matches!(c, '"' | '\'') => quote.replace(c).is_some(),
-        Some(open) => quote.take_if(|_| c == open).is_some(),
-        None => true,
-    };
-    let bare: String = code.chars().filter(|&c| is_code(c)).collect();
-    let names = bare
-        .split('|')
-        .skip(1)
-        .filter_map(|rest| rest.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next());
-    for name in names.filter(|name| !COMMON.contains(name) && !code.contains('\\')) {
-        let tried = TEMPLATES.compile_expression_owned(format!("none | {name}")).and_then(|filter| filter.eval(()));
-        if tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
-            return Err(format!("there is no filter `{name}`; {}", crate::text::suggest(name, COMMON)));
-        }
-    }
-    Ok(())
 }
 
 /// Marks an error that a template raised on purpose.
@@ -172,15 +130,7 @@ impl Template {
             return Ok(Self { source: source.into(), form, settings: Vec::new() });
         }
         let jinja = join(&|at| format!("{{{{ {} }}}}", setting_name(at)));
-        for (open, close) in
-            [("{{", "}}"), ("{%", "%}")].into_iter().filter(|_| !jinja.contains("endraw") && !jinja.contains("{#"))
-        {
-            jinja
-                .split(open)
-                .skip(1)
-                .filter_map(|rest| rest.split_once(close))
-                .try_for_each(|(code, _)| check_filters(code))?;
-        }
+        expression::check_all(&jinja)?;
         let inner = jinja.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
         let form = match inner
             .filter(|inner| !url && !inner.contains("{{") && !inner.starts_with('-') && !inner.ends_with('-'))

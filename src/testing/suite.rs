@@ -162,7 +162,7 @@ impl Suite {
 
 impl Loader<'_> {
     /// The case's value for `key`, or else the file's.
-    fn setting<'n>(&self, case: &'n Node, key: &str) -> Option<Node> {
+    fn setting(&self, case: &Node, key: &str) -> Option<Node> {
         case.get(key).or(self.root.get(key)).cloned()
     }
 

@@ -27,14 +27,19 @@ async fn converse(agent: &Http, job: &Job, net: &Net) -> Result<String, Outcome>
     let remote = Remote::find(agent, job, net).await?;
     let part = job.input["message"].as_str().map_or_else(|| json!({"data": job.input}), |text| json!({"text": text}));
     let mut message = json!({"messageId": job.idempotency_key(), "role": "ROLE_USER", "parts": [part]});
-    if let Some(task) = job.input["task"].as_str().filter(|task| !task.is_empty()) {
-        (message["taskId"], message["contextId"]) = (task.into(), remote.task(task).await?["contextId"].take());
+    let mut task = Value::Null;
+    if let Some(id) = job.input["task"].as_str().filter(|id| !id.is_empty()) {
+        task = remote.task(id).await?;
+        (message["taskId"], message["contextId"]) = (id.into(), task["contextId"].clone());
     }
-    let mut reply = remote.call("SendMessage", &["message:send"], json!({"message": message})).await?;
-    if reply["message"].is_object() {
-        return words(&reply["message"]);
+    // A task that asks nothing is only looked at.
+    if task.is_null() || state(&task) == "INPUT_REQUIRED" {
+        let mut reply = remote.call("SendMessage", &["message:send"], json!({"message": message})).await?;
+        if reply["message"].is_object() {
+            return words(&reply["message"]);
+        }
+        task = reply["task"].take();
     }
-    let mut task = reply["task"].take();
     while matches!(state(&task), "SUBMITTED" | "WORKING") {
         tokio::time::sleep(POLL).await;
         let lost = |_| Outcome::Unknown("the remote agent took the task, and then stopped answering".into());
@@ -47,6 +52,10 @@ async fn converse(agent: &Http, job: &Job, net: &Net) -> Result<String, Outcome>
         ("INPUT_REQUIRED", _) => {
             Ok(format!("{note}\n[The remote agent is waiting. To reply, call again with task: {}]", task["id"]))
         }
+        ("AUTH_REQUIRED", _) => Ok(format!(
+            "{note}\n[It is not done yet. To see how it stands later, call again with task: {}]",
+            task["id"]
+        )),
         ("", _) => Err(Outcome::Unknown("the remote agent's reply is neither a message nor a task".into())),
         (other, _) => {
             Err(Outcome::Rejected(format!("the remote agent's task ended as {}: {note}", other.to_lowercase())))

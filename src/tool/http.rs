@@ -32,13 +32,16 @@ pub(super) async fn run(http: &Http, timeout: Duration, job: &Job, net: &Net) ->
 fn request(http: &Http, job: &Job) -> Result<Request, String> {
     let method: Method = http.method.parse().map_err(|_| format!("`{}` is not an HTTP method", http.method))?;
     let (mut url, headers) = place(http, job)?;
+    let in_url = http.url.names();
     let has_body = !matches!(method, Method::GET | Method::HEAD);
     let query = http.query.as_ref().map(|query| query.value(&job.scope)).transpose()?;
     for (name, value) in
         query.as_ref().or((!has_body).then_some(&job.input)).and_then(Value::as_object).into_iter().flatten()
     {
         // A second value for a name would let a model overrule one that the URL fixes.
-        if query.is_none() && url.query_pairs().any(|(fixed, _)| fixed == *name) {
+        if query.is_none()
+            && (url.query_pairs().any(|(fixed, _)| fixed == *name) || in_url.contains(&format!("args.{name}")))
+        {
             continue;
         }
         for value in

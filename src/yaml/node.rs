@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+/// Leaves room to add to a count, and to multiply it.
+const MAX_COUNT: u64 = 1_000_000_000_000;
+
 #[derive(Debug)]
 pub struct Source {
     pub path: PathBuf,
@@ -91,7 +94,7 @@ impl Node {
     }
 
     pub fn count(&self) -> Option<u64> {
-        self.text().replace('_', "").parse().ok()
+        self.text().replace('_', "").parse().ok().filter(|count| *count <= MAX_COUNT)
     }
 
     pub fn number(&self) -> Option<f64> {

@@ -13,6 +13,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 2_000_000;
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
+pub(super) const NO_BREAK_SPACE: &str =
+    "there is a no-break space here, as in text from a web page; type a plain space";
 const QUOTE_TEMPLATE: &str = "put quotes around a value that holds `{{ }}`";
 
 /// Parses one document. Gives nothing if the rest of the file cannot be understood.
@@ -160,6 +162,11 @@ impl Builder<'_> {
         let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or("");
         let help = if line.trim_start_matches(' ').starts_with('\t') {
             "indent with spaces: YAML does not allow a tab here"
+        } else if text.lines().any(|line| line.starts_with("```")) {
+            "remove the lines of backticks: they are Markdown, and not part of the file"
+        } else if text.lines().skip(error.marker().line().saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}'))
+        {
+            NO_BREAK_SPACE
         } else if line.contains("{{") || line.contains("{%") {
             QUOTE_TEMPLATE
         } else if line.contains("${") {

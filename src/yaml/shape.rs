@@ -46,6 +46,8 @@ impl Record {
                 None => {
                     let help = if value.is_null() && key.span.source.text[..key.span.range.start].ends_with(", ") {
                         "inside `{ }` a comma ends the value; put quotes around the whole sentence".into()
+                    } else if name.contains('\u{a0}') {
+                        super::parse::NO_BREAK_SPACE.into()
                     } else {
                         text::suggest(name, self.keys().map(|known| known.0))
                     };
@@ -99,7 +101,7 @@ impl Shape {
             Self::Any => "a value".into(),
             Self::Text => "text".into(),
             Self::Flag => "`true` or `false`".into(),
-            Self::Count => "a whole number, 0 or more".into(),
+            Self::Count => "a whole number, from 0 to a trillion".into(),
             Self::Number => "a number".into(),
             Self::Duration => "a duration".into(),
             Self::Word(words) => format!("one of {}", text::quoted_list(*words)),

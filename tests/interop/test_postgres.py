@@ -94,3 +94,18 @@ def test_replicas_survive_a_kill_and_a_freeze(postgres, project):
     assert set(statuses.values()) == {"completed", "paused"}
     assert all(str(amount) in entries for amount, status in statuses.items() if status == "completed")
     print(json.dumps({status: list(statuses.values()).count(status) for status in set(statuses.values())}))
+
+
+def test_a_stalled_database_is_given_up_and_found_again(postgres, project):
+    bank(project)
+    url = project.env["CRUMB_STORE"] = postgres.database("stalled")
+    served = Served(project)
+    query = "SELECT pid FROM pg_stat_activity WHERE datname = 'stalled' AND application_name = 'crumb-agents'"
+    backend = int(subprocess.check_output(["psql", url, "-Atc", query]))
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        assert served.open("/healthz").status == 503
+        wait_until(lambda: served.open("/healthz").status == 200)
+        assert served.run("hello")["status"] == "completed"
+    finally:
+        os.kill(backend, signal.SIGCONT)

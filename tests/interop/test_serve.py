@@ -170,3 +170,14 @@ def test_staff_approve_on_the_page(served, project, browser):
     page.locator(".run").last.click()
     expect(page.frame_locator("#trace").locator("main")).to_contain_text("credited nobody")
     assert (ledger(project), page.title()) == (["9000"], "team")
+
+
+def test_a_team_that_moves_keeps_its_sessions_or_does_not_start(project):
+    bank(project)
+    project.env["CRUMB_STORE"] = str(project.folder / "store.db")
+    Served(project).run("refund", session="s")
+    first = project.folder / "team.yaml"
+    project.write("next/team.yaml", first.read_text())
+    project.folder /= "next"
+    assert f"--team-id {first}" in project.cli("serve", "team.yaml", "--listen", "0", code=2).stderr
+    assert Served(project, "--team-id", first).run("more", session="s")["last_agent"] == "Refunds"

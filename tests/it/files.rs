@@ -182,6 +182,8 @@ fn the_sandbox_holds_or_the_command_waits_for_a_person() {
         "rm .env",
         "echo x >> team.yaml",
         "echo x >> own.sh",
+        "echo x >> .git/config",
+        "touch .git/new",
         "echo x > ../outside/new",
         "echo x > dangling",
         "env | grep SECRET",
@@ -244,6 +246,12 @@ fn an_edit_shows_a_diff_and_keeps_line_ends_and_modes() {
     assert!(project.results()[0].contains("more than once") && project.results()[1].contains("is not in the file"));
     assert_eq!(project.read("work/run.sh"), "1\r\n2\r\ntwo\r\n");
     assert_eq!(project.path("work/run.sh").metadata().unwrap().permissions().mode() & 0o777, 0o750);
+
+    let project = workshop("{mode: accept_edits}");
+    project.write("work/mixed", "a\r\nb\r\na\nb\n");
+    let mixed = json!({"path": "mixed", "old_string": "a\nb", "new_string": "c\nd", "replace_all": true});
+    results(&project, &[("edit_file", mixed)]);
+    assert_eq!(project.read("work/mixed"), "c\r\nd\r\nc\nd\n");
 }
 
 #[test]
@@ -292,4 +300,20 @@ fn instructions_take_in_an_agents_file_as_it_is() {
     let project = Project::new(team).file("AGENTS.md", "Use ${HOME} and {{ x }}.").replies([say("Hi.")]);
     project.run().ok();
     assert_eq!(project.requests()[0].instructions(), "Help.\n\nUse ${HOME} and {{ x }}.\n");
+}
+
+#[test]
+fn searches_take_negated_and_absolute_patterns_and_show_the_match_of_a_long_line() {
+    let project = workshop("{}");
+    project.write("work/long.js", format!("{0} needle {0}", "x".repeat(5000)));
+    let found = results(
+        &project,
+        &[
+            ("grep", json!({"pattern": "needle"})),
+            ("grep", json!({"pattern": "needle|two", "glob": "!*.js"})),
+            ("glob", json!({"pattern": project.path("work/src/*.txt")})),
+        ],
+    );
+    assert!(found[0].contains("x needle x") && found[0].len() < 400, "{}", found[0]);
+    assert_eq!(found[1..], ["own.sh:2:two\nsrc/a.txt:2:two", "src/a.txt"]);
 }

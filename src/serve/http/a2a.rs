@@ -12,11 +12,12 @@ use super::{Shared, header};
 use crate::run::{Report, Status};
 use crate::runner::Update;
 use crate::serve::Service;
-use crate::serve::service::{Order, in_words, unguessable};
+use crate::serve::service::{Order, Refusal, in_words, unguessable};
 use crate::{text, tool};
 
 /// Keeps contexts apart from the sessions that the owner's backend names.
 const PREFIX: &str = "a2a:";
+const UNIQUE_ID: usize = 16;
 
 pub(super) async fn card(State(service): Shared, headers: HeaderMap) -> Json<Value> {
     let team = &service.runner.team;
@@ -60,16 +61,20 @@ pub(super) async fn fetch(State(service): Shared, Path(run): Path<String>) -> Re
 async fn order(service: &Service, headers: &HeaderMap, request: &Value) -> Result<Order, Error> {
     let message = &request["message"];
     let field = |name: &str| message[name].as_str().filter(|value| !value.is_empty());
-    let key = field("messageId").ok_or_else(|| Error::invalid("the message needs a `messageId`"))?;
+    let id = field("messageId").ok_or_else(|| Error::invalid("the message needs a `messageId`"))?;
+    // Some clients count their messages from 1, so a short id does not tell a repeat from another caller.
+    let key = header(headers, "idempotency-key").or_else(|| (id.len() >= UNIQUE_ID).then(|| id.into()));
     let words =
         tool::a2a::text_of(message).ok_or_else(|| Error::invalid("this agent takes text and data parts only"))?;
     let context = match (field("contextId"), field("taskId")) {
         (Some(context), _) => context.into(),
-        (None, Some(run)) => context_of(service.summary(run).await?.session.as_deref()).into(),
-        (None, None) => unguessable()?,
+        (None, Some(run)) => {
+            let session = service.summary(run).await?.session;
+            session.as_deref().and_then(|session| session.strip_prefix(PREFIX)).ok_or(Refusal::NotFound)?.into()
+        }
+        (None, None) => key.as_ref().map_or_else(unguessable, |key| Ok(text::digest([key], 26)))?,
     };
-    // Clients count their messages from 1 as readily as they draw ids, so an id is a key only within its context.
-    let key = Some(text::digest([&context, key], 26));
+    let key = key.map(|key| text::digest([&context, &key], 26));
     let vars = service.vars_in(headers, request.get("metadata").unwrap_or(&message["metadata"]))?;
     Ok(Order { message: words, session: Some(format!("{PREFIX}{context}")), vars, key, ..Order::default() })
 }
@@ -83,7 +88,8 @@ fn task(report: &Report) -> Value {
     let state = match report.status {
         Status::Running => "TASK_STATE_WORKING",
         Status::Completed => "TASK_STATE_COMPLETED",
-        Status::Paused => "TASK_STATE_INPUT_REQUIRED",
+        Status::Paused if report.pending.iter().any(|call| call.is_question) => "TASK_STATE_INPUT_REQUIRED",
+        Status::Paused => "TASK_STATE_AUTH_REQUIRED",
         Status::Blocked => "TASK_STATE_REJECTED",
         Status::Cancelled => "TASK_STATE_CANCELED",
         Status::Failed | Status::Invalid | Status::Limit => "TASK_STATE_FAILED",

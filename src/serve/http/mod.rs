@@ -68,7 +68,10 @@ fn mcp(service: Arc<Service>) -> StreamableHttpService<TeamServer, NeverSessionM
 }
 
 fn header(headers: &HeaderMap, name: &str) -> Option<String> {
-    headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+    headers
+        .get(name)
+        .filter(|value| !value.is_empty())
+        .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
 }
 
 pub(super) fn vars_of(headers: &HeaderMap) -> Result<Map<String, Value>, Failure> {

@@ -42,7 +42,9 @@ pub(super) async fn complete(
     if order.session.is_none() {
         recall(&service, earlier, &mut order).await?;
     }
+    let sent = earlier.iter().filter(|message| message["role"] == "user" || message["role"] == "assistant").count();
     let mut completion = Completion {
+        dropped: if order.session.is_none() { sent - order.history.len() } else { 0 },
         service: service.clone(),
         question: order.session.is_none().then(|| order.message.clone()),
         wants_usage: request["stream_options"]["include_usage"] == true,
@@ -121,6 +123,8 @@ struct Completion {
     service: Arc<Service>,
     /// The user's message, if no session keeps the conversation.
     question: Option<String>,
+    /// Earlier messages that had not passed the guardrails, and were left out.
+    dropped: usize,
     wants_usage: bool,
     run: String,
     shown: String,
@@ -133,7 +137,7 @@ impl Completion {
         let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": runner::now() / 1000, "model": self.service.runner.team.name(), "choices": choices});
         if let Some(Report { usage, run, status, last_agent, error, .. }) = report {
             object["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total_tokens()});
-            object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error});
+            object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error, "dropped_messages": self.dropped});
         }
         object
     }

@@ -57,7 +57,8 @@ pub(super) async fn fetch(
 
 /// Healthy means that a run could be stored.
 pub(super) async fn health(State(service): Shared) -> (StatusCode, &'static str) {
-    match !service.stopping.is_cancelled() && service.store.note("health").await.is_ok() {
+    let asked = tokio::time::timeout(std::time::Duration::from_secs(3), service.store.note("health")).await;
+    match !service.stopping.is_cancelled() && matches!(asked, Ok(Ok(_))) {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "unavailable\n"),
     }

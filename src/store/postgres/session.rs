@@ -12,6 +12,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Error;
 use crate::net;
@@ -19,6 +20,8 @@ use crate::store::FORMAT;
 
 /// The server itself ends the session of a process that has been silent for this long.
 const STALL: Duration = Duration::from_secs(10);
+/// How long the server may be silent in its turn.
+const PATIENCE: Duration = Duration::from_secs(20);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 const TABLES: &str = r#"
@@ -41,9 +44,13 @@ pub(super) struct Session {
 
 impl Session {
     pub async fn open(url: &Url) -> Result<Arc<Self>, Error> {
+        tokio::time::timeout(STALL, Self::connect(url)).await.map_err(|_| "it does not answer")?
+    }
+
+    async fn connect(url: &Url) -> Result<Arc<Self>, Error> {
         let (config, tls) = settings(url)?;
         let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
-        tokio::spawn(connection);
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let (owner, stall) = (fastrand::i64(1 << 32..), STALL.as_millis());
         let timeouts = ["idle_session_timeout", "idle_in_transaction_session_timeout", "tcp_user_timeout"]
             .map(|name| format!("SET {name} = {stall};"));
@@ -52,8 +59,10 @@ impl Session {
         session.check_tables().await?;
         let alive = Arc::downgrade(&session);
         tokio::spawn(async move {
+            // Ending it fails every query that waits on a server which has stalled.
+            let _connection = connection;
             while let Some(session) = alive.upgrade()
-                && session.client.batch_execute("SELECT").await.is_ok()
+                && let Ok(Ok(())) = tokio::time::timeout(PATIENCE, session.client.batch_execute("SELECT")).await
             {
                 drop(session);
                 tokio::time::sleep(HEARTBEAT).await;
@@ -104,11 +113,7 @@ fn settings(url: &Url) -> Result<(Config, ClientConfig), Error> {
     let mut config: Config = rest.as_str().parse()?;
     let is_local = net::is_loopback(url) || option("host").is_some_and(|host| host.starts_with('/'));
     let is_plain = option("sslmode").map_or(is_local && option("sslrootcert").is_none(), |mode| mode == "disable");
-    config
-        .ssl_mode(if is_plain { SslMode::Disable } else { SslMode::Require })
-        .application_name("crumb-agents")
-        .connect_timeout(STALL)
-        .tcp_user_timeout(STALL);
+    config.ssl_mode(if is_plain { SslMode::Disable } else { SslMode::Require }).application_name("crumb-agents");
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
         config.password(password);
     }

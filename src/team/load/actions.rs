@@ -63,6 +63,12 @@ impl Loader<'_> {
         let json = match node.entries() {
             [(key, path)] if key.text() == "file" && path.is_scalar() => {
                 let source = self.read(path)?;
+                let is_sheet = [".csv", ".tsv"].iter().any(|ending| path.text().to_lowercase().ends_with(ending));
+                if is_sheet {
+                    let help = "save it as JSON or YAML, or look rows up with a `python` or `command` tool";
+                    self.problems.add(&path.span, "`data` does not read CSV", help);
+                    return None;
+                }
                 yaml::parse(&source, &mut self.problems)?.json()
             }
             _ => node.json(),

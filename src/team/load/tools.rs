@@ -63,7 +63,7 @@ impl Loader<'_> {
         }
         if kind == "a2a" && node.get("parameters").is_none() {
             let fields =
-                [("message", "What to tell the agent."), ("task", "Only to reply to a task that is waiting: its id.")];
+                [("message", "What to tell the agent."), ("task", "Only to follow up a task that is waiting: its id.")];
             let fields = fields.map(|(name, about)| (name.into(), json!({"type": "string", "description": about})));
             signature.parameters = Schema::of_properties(Map::from_iter(fields), vec!["message".into()]);
         }

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use cap_std::fs::Dir;
 
+use regex::{Captures, Regex};
+
 use super::Call;
 use crate::sync::lock;
 use crate::team::{BuiltInTool, Verdict};
@@ -54,21 +56,33 @@ fn versions(call: &Call, tool: BuiltInTool, path: &Path) -> Result<(Vec<u8>, Str
 
 fn edited(before: &str, call: &Call) -> Result<String, String> {
     // A model reads and writes `\n`, whatever the file has.
-    let windows = |text: &str| text.replace("\r\n", "\n").replace('\n', "\r\n");
-    let (old, new) = (call.text("old_string"), call.text("new_string"));
-    let is_windows = before.contains("\r\n") && before.contains(&windows(old));
-    let (old, new) = if is_windows { (windows(old), windows(new)) } else { (old.into(), new.into()) };
-    match (before.find(&old), before.rfind(&old)) {
+    let [old, new] = ["old_string", "new_string"].map(|name| call.text(name).replace("\r\n", "\n"));
+    let pattern = Regex::new(&regex::escape(&old).replace('\n', "\r?\n"))
+        .map_err(|_| "`old_string` is too long; edit in parts")?;
+    let with_its_line_ends = |found: &Captures| {
+        let line_end = before[found.get_match().start()..]
+            .find('\n')
+            .map(|at| found.get_match().start() + at)
+            .or(before.rfind('\n'));
+        if line_end.is_some_and(|at| before[..at].ends_with('\r')) { new.replace('\n', "\r\n") } else { new.clone() }
+    };
+    let first = pattern.find(before);
+    // The next may overlap it.
+    let next = first.and_then(|first| {
+        let after = first.start() + if first.as_str().starts_with("\r\n") { 2 } else { 1 };
+        pattern.find_at(before, before.ceil_char_boundary(after))
+    });
+    match (first, next) {
         _ if old.is_empty() => Err("`old_string` is empty. To write a whole file, use write_file".into()),
         (None, _) => {
             Err("`old_string` is not in the file. Read the file, and copy the text exactly, without line numbers"
                 .into())
         }
-        (first, last) if first != last && call.args["replace_all"] != true => Err(
+        (_, Some(_)) if call.args["replace_all"] != true => Err(
             "`old_string` is in the file more than once. Add lines around it to make it unique, or set `replace_all`"
                 .into(),
         ),
-        _ => Ok(before.replace(&old, &new)),
+        _ => Ok(pattern.replace_all(before, with_its_line_ends).into_owned()),
     }
 }
 

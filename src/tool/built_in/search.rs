@@ -6,14 +6,14 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use globset::{GlobBuilder, GlobMatcher};
-use grep_regex::RegexMatcherBuilder;
+use grep_matcher::Matcher;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 use ignore::{WalkBuilder, WalkState};
 
 use super::Call;
 use crate::sync::lock;
 use crate::team::{DEFAULT_TIMEOUT, Verdict};
-use crate::text;
 
 const MOST: usize = 250;
 const LINE: usize = 300;
@@ -41,8 +41,9 @@ fn search<F>(call: &Call, only: Option<&str>, searcher: impl Fn() -> F) -> Resul
 where
     F: FnMut(&Path, &Path) -> (Vec<String>, usize) + Send,
 {
+    let negated = only.and_then(|only| only.strip_prefix('!'));
     let (workspace, only, found, since) =
-        (&call.workspace, only.map(matcher).transpose()?, Mutex::<Found>::default(), Instant::now());
+        (&call.workspace, negated.or(only).map(matcher).transpose()?, Mutex::<Found>::default(), Instant::now());
     let base = workspace.root.join(call.path(false)?);
     if !base.exists() {
         return Err(call.missing());
@@ -57,7 +58,8 @@ where
             };
             let path = entry.path().strip_prefix(&workspace.root).unwrap_or(entry.path());
             let is_wanted = only.as_ref().is_none_or(|only| {
-                only.is_match(path) || entry.path().strip_prefix(base).is_ok_and(|below| only.is_match(below))
+                let spellings = [path, entry.path(), entry.path().strip_prefix(base).unwrap_or(path)];
+                spellings.iter().any(|path| only.is_match(path)) != negated.is_some()
             });
             // Few files match, so the rules are consulted only for those that do.
             if let Some((lines, count @ 1..)) = is_wanted.then(|| search(entry.path(), path))
@@ -102,17 +104,23 @@ pub(super) fn grep(call: &Call) -> Result<String, String> {
             let (mut lines, mut count) = (Vec::new(), 0);
             let note = |number, line: &str| {
                 count += 1;
-                lines.extend((count <= MOST).then(|| {
-                    format!(
-                        "{}:{number}:{}",
-                        path.display(),
-                        text::keep_ends(line.trim_end().into(), LINE).replace('\n', " ")
-                    )
-                }));
+                lines.extend(
+                    (count <= MOST)
+                        .then(|| format!("{}:{number}:{}", path.display(), around_match(line.trim_end(), &pattern))),
+                );
                 Ok(true)
             };
             let _ = searcher.search_path(&pattern, file, sinks::Lossy(note));
             (lines, count)
         }
     })
+}
+
+/// A long line is cut down to where its first match is.
+fn around_match(line: &str, pattern: &RegexMatcher) -> String {
+    let found = pattern.find(line.as_bytes()).ok().flatten().filter(|_| line.len() > LINE);
+    let start = line.floor_char_boundary(found.map_or(0, |found| found.start().saturating_sub(LINE / 3)));
+    let end = line.floor_char_boundary(start + LINE);
+    let cut = |is_cut| if is_cut { "…" } else { "" };
+    [cut(start > 0), &line[start..end], cut(end < line.len())].concat()
 }

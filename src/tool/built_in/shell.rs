@@ -112,15 +112,12 @@ fn off_limits(call: &Call) -> (Vec<PathBuf>, Vec<PathBuf>) {
     // The command itself has been let through, so only protection and rules on paths remain.
     let (workspace, policy) = (&call.workspace, Permissions { mode: Some(Mode::AllowAll), ..(*call.policy).clone() });
     let (mut unreadable, mut unwritable) = (Vec::new(), Vec::new());
-    let all = ignore::WalkBuilder::new(&workspace.root)
-        .standard_filters(false)
-        .filter_entry(|entry| entry.file_name() != ".git")
-        .build();
-    for file in all
-        .flatten()
-        .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
-        .map(ignore::DirEntry::into_path)
-    {
+    let is_git = |path: &Path| path.ends_with(".git");
+    let mut walk = ignore::WalkBuilder::new(&workspace.root);
+    walk.standard_filters(false).filter_entry(move |entry| !entry.path().parent().is_some_and(is_git));
+    let is_judged =
+        |entry: &ignore::DirEntry| is_git(entry.path()) || entry.file_type().is_some_and(|kind| kind.is_file());
+    for file in walk.build().flatten().filter(is_judged).map(ignore::DirEntry::into_path) {
         let refuses = |writes| {
             workspace.verdict(&policy, file.strip_prefix(&workspace.root).unwrap_or(&file), writes) != Verdict::Allow
         };

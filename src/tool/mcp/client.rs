@@ -173,7 +173,7 @@ async fn within<T>(
         let before = caller.dialogue.load(Ordering::Relaxed);
         match timeout(limit, &mut request).await {
             Ok(answer) => return Some(answer),
-            Err(_) if before % 2 == 0 && caller.dialogue.load(Ordering::Relaxed) == before => return None,
+            Err(_) if before.is_multiple_of(2) && caller.dialogue.load(Ordering::Relaxed) == before => return None,
             Err(_) => {}
         }
     }

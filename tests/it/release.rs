@@ -1,0 +1,56 @@
+//! What must hold from release to release: stored files open, and the layers stay layers.
+
+use std::path::Path;
+
+use crate::support::*;
+
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref());
+    let runs = project.cli(&["runs", "--json"]).ok().json();
+    assert_eq!(each(&runs).iter().map(|run| &run["status"]).collect::<Vec<_>>(), ["paused", "completed"]);
+    project.cli(&["trace", runs[1]["run"].as_str().unwrap(), "--html"]).ok().prints("A jar of pickle");
+    let call = project.cli(&["approvals", "--json"]).json()[0]["id"].clone();
+    project.cli(&["approve", call.as_str().unwrap()]).ok().prints("Credited.");
+}
+
+#[test]
+fn a_recording_of_format_1_replays() {
+    let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref());
+    project.cli(&["test", "desk.test.yaml"]).ok().prints("1 passed");
+}
+
+const LAYERS: [&[&str]; 9] = [
+    &["cli"],
+    &["batch", "chat", "check", "serve", "testing"],
+    &["render"],
+    &["runner"],
+    &["model", "store", "tool"],
+    &["run"],
+    &["team"],
+    &["yaml"],
+    &["failure", "net", "os", "sync", "text"],
+];
+
+#[test]
+fn imports_point_down_and_unix_stays_in_one_place() {
+    let layer = |module: &str| LAYERS.iter().position(|layer| layer.contains(&module));
+    let (source, import) = (repository("src"), regex::Regex::new(r"crate::(\{[^;]*\}|\w+)").unwrap());
+    let unix = regex::Regex::new(r"\b(nix|unix|landlock)::").unwrap();
+    for file in ignore::Walk::new(&source).flatten().filter(|file| file.path().extension().is_some_and(|it| it == "rs"))
+    {
+        let top = file.path().strip_prefix(&source).unwrap().iter().next().unwrap();
+        let (module, code) =
+            (Path::new(top).file_stem().unwrap().to_str().unwrap(), std::fs::read_to_string(file.path()).unwrap());
+        if ["lib", "main"].contains(&module) {
+            continue;
+        }
+        let (own, place) = (layer(module).unwrap(), file.path().display());
+        for used in import.captures_iter(&code) {
+            for name in used[1].split(|c: char| !c.is_alphanumeric()).filter(|name| layer(name).is_some()) {
+                assert!(layer(name).unwrap() >= own, "{place} imports {name}");
+            }
+        }
+        assert!(module == "os" || !unix.is_match(&code), "{place} depends on Unix");
+    }
+}
