@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -65,7 +64,9 @@ def test_tls_verifies_the_server(postgres, project):
 
 
 def test_replicas_survive_a_kill_and_a_freeze(postgres, project):
-    bank(project, "sleep 0.2; echo $ARG_AMOUNT >> ledger; sleep 0.2; echo credited")
+    # The first six credits stay in flight, two on each replica, until the blows have fallen.
+    hold = "while [ $ARG_AMOUNT -le 6 ] && [ ! -e go ]; do sleep 0.05; done"
+    bank(project, f"sleep 0.2; echo $ARG_AMOUNT >> ledger; {hold}; echo credited")
     answer = project.model.answer
     project.model.answer = lambda request: time.sleep(0.2) or answer(request)
     project.env["CRUMB_STORE"] = postgres.database("replicas")
@@ -78,8 +79,10 @@ def test_replicas_survive_a_kill_and_a_freeze(postgres, project):
     runs = {}
     for amount in range(1, 121):
         runs[amount] = replicas[amount % 3].begin(f"refund {amount}")
+    wait_until(lambda: set("123456") <= set(ledger(project)))
     killed.process.kill()
     frozen.process.send_signal(signal.SIGSTOP)
+    project.write("go", "")
     wait_until(lambda: all(run["status"] != "running" for run in steady.json("/v1/runs", token=STAFF)), 60)
     before_thaw = steady.json("/v1/runs", token=STAFF)
     frozen.process.send_signal(signal.SIGCONT)
@@ -92,8 +95,8 @@ def test_replicas_survive_a_kill_and_a_freeze(postgres, project):
     entries = ledger(project)
     assert len(entries) == len(set(entries))
     assert set(statuses.values()) == {"completed", "paused"}
+    assert [statuses[amount] for amount in range(1, 7)] == ["paused", "completed", "paused"] * 2
     assert all(str(amount) in entries for amount, status in statuses.items() if status == "completed")
-    print(json.dumps({status: list(statuses.values()).count(status) for status in set(statuses.values())}))
 
 
 def test_a_stalled_database_is_given_up_and_found_again(postgres, project):

@@ -35,7 +35,7 @@ def test_the_page_is_whole_offline_and_keeps_text_as_text(team, browser):
     page = open_page(team, browser)
     assert page.locator(".lane b").all_inner_texts() == ["Triage", "<B>", "Expert"]
     assert (page.locator(".arrow.on").count(), page.locator("img").count(), len(page.fetched)) == (2, 0, 1)
-    result = page.locator("details:has-text('tool lookup') pre").last
+    result = page.locator("details:has(> summary:has-text('tool lookup')) pre").last
     assert not result.is_visible()
     page.click("summary:has-text('tool lookup')")
     result.wait_for()

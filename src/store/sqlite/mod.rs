@@ -1,5 +1,6 @@
 //! The store as one SQLite file, which many processes can share.
 
+mod checkpoints;
 mod file;
 mod locks;
 mod queries;

@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use tokio::sync::oneshot;
 
+use super::checkpoints::Checkpoints;
 use super::{Error, Keeping, file, queries};
 use crate::store::Append;
 
@@ -22,6 +23,7 @@ pub(super) enum Order {
 const MAX_LOG_LEFT: u64 = 512 << 10;
 
 pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, path: &Path, mut keeping: Keeping) {
+    let mut checkpoints = Checkpoints::default();
     while let Ok(first) = queue.recv() {
         let (mut appends, mut replies, mut closing) = (Vec::new(), Vec::new(), None);
         for order in [first].into_iter().chain(queue.try_iter()) {
@@ -42,7 +44,11 @@ pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, p
         for (append, reply) in appends.chunks(1).zip(replies) {
             let _ = reply.send(if together { Ok(()) } else { commit(&mut connection, append) });
         }
+        if !appends.is_empty() {
+            checkpoints.after_commit(&connection, path);
+        }
         if let Some(reply) = closing {
+            checkpoints.stop();
             let is_short = || file::beside(path, "-wal").metadata().is_ok_and(|log| log.len() <= MAX_LOG_LEFT);
             let _ = connection
                 .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keeping == Keeping::WithLog && is_short());
