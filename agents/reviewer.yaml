@@ -24,6 +24,7 @@ agents:
         idempotent: true
         sh: |
           set -e
+          git rev-parse --git-dir >/dev/null
           diff=$(git -c core.quotePath=false diff --no-color --no-ext-diff --no-textconv --no-prefix "$BASE...HEAD")
           printf '%s\n' "$diff" | awk '
             /^diff --git/         { in_hunk = 0; next }

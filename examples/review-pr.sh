@@ -4,8 +4,12 @@
 # The team and AGENTS.md come from the base branch, as a pull request could rewrite its own reviewer.
 # For the same reason, CI should take this script from the base branch too.
 set -eu
-base=$1
+base=${1:?give the base branch, as in: review-pr.sh origin/main}
 shift
+if git diff --quiet "$base...HEAD"; then
+  echo '{"findings":[]}'
+  exit
+fi
 trusted=$(mktemp -d)
 trap 'rm -rf "$trusted"' EXIT
 

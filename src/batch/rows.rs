@@ -156,9 +156,7 @@ fn content(fields: Map<String, Value>, declared: &Schema) -> Result<(String, Map
             (_, value, Some(var)) => drop(vars.insert(var.into(), value)),
             // Other columns are the user's own notes, unless one looks like a var with a slip in it.
             _ => {
-                if let Some(var) = declared.names().find(|var| {
-                    key != "id" && key.len() > 3 && strsim::damerau_levenshtein(&names::key(var), &key) == 1
-                }) {
+                if let Some(var) = declared.names().find(|var| names::is_slip(&name, var)) {
                     return Err(format!("`{name}` is not a var; did you mean `{var}`?"));
                 }
             }

@@ -15,7 +15,7 @@ use crate::text;
 
 struct Template {
     name: &'static str,
-    /// One that its script answers.
+    /// One that its script answers. Empty where only its tests can supply what it works on.
     message: &'static str,
     /// The team, its script and its tests, then whatever else they need.
     files: &'static [(&'static str, &'static str)],
@@ -37,7 +37,7 @@ const TEMPLATES: &[Template] = &[
     template!("summon", "The Mist Heron, rank A, blocks the pass."),
     template!("escalation", "Order 1042 never came."),
     template!("researcher", "What is new in Indian bakeries?"),
-    template!("reviewer", "Review this change.", "reviewer-example/coupons.py"),
+    template!("reviewer", "", "reviewer-example/coupons.py"),
 ];
 
 const SCHEMA_FILE: &str = "team.schema.json";
@@ -77,8 +77,13 @@ impl Init {
             output::data(&format!("Wrote {}\n", self.shown(name)));
         }
         let [team, script, tests] = [0, 1, 2].map(|index| quoted(&self.shown(files[index].0)));
+        let run = if message.is_empty() {
+            String::new()
+        } else {
+            format!("  crumb-agents run {team} \"{message}\" --script {script}\n")
+        };
         output::data(&format!(
-            "\nTry it now, with no key:\n  crumb-agents run {team} \"{message}\" --script {script}\n  crumb-agents test {tests}\n\n\
+            "\nTry it now, with no key:\n{run}  crumb-agents test {tests}\n\n\
              Then put a key in {} (see .env.example), and talk to it:\n  crumb-agents chat {team}\n",
             self.shown(".env")
         ));

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Kind};
 use crate::render::otlp;
 use crate::run::{Decision, Message, Report, State, Status};
 use crate::runner::{Host, Request, Run, Runner, Unattended, Waiting};
-use crate::store::{Claim, Filter, Store, Summary};
+use crate::store::{Filter, Store, Summary};
 use crate::team::as_text;
 use crate::text;
 
@@ -21,8 +21,7 @@ use crate::text;
 const GRACE: Duration = Duration::from_secs(5);
 /// A session's last run may have answered a moment before another replica sees it released.
 const SESSION_PATIENCE: Duration = Duration::from_millis(500);
-const KEY_PATIENCE: Duration = Duration::from_secs(15);
-const POLL: Duration = Duration::from_millis(50);
+pub(super) const POLL: Duration = Duration::from_millis(50);
 
 pub struct Service {
     pub runner: Arc<Runner>,
@@ -61,6 +60,7 @@ impl Accepted {
 pub(super) enum Refusal {
     Failed(Failure),
     NotFound,
+    Paused,
     Full,
     Stopping,
 }
@@ -76,6 +76,7 @@ impl Refusal {
         match self {
             Self::Failed(failure) => &failure.message,
             Self::NotFound => "this team has no such run",
+            Self::Paused => "this session waits for a person's approval, and takes no message until then",
             Self::Full => "the server is at its limit of concurrent runs; try again shortly",
             Self::Stopping => "the server is stopping; try again shortly",
         }
@@ -137,12 +138,12 @@ impl Service {
         Ok(self.launch(run, watcher, place))
     }
 
-    async fn start(&self, mut order: Order) -> Result<Run, Failure> {
+    async fn start(&self, mut order: Order) -> Result<Run, Refusal> {
         if let Some(fixed) = order.vars.keys().find(|name| self.vars.contains_key(*name)) {
-            return Err(Kind::Usage.because(format!("the server sets the var `{fixed}` itself; leave it out")));
+            return Err(Kind::Usage.because(format!("the server sets the var `{fixed}` itself; leave it out")).into());
         }
         if order.session.as_ref().is_some_and(|name| name.trim().is_empty()) {
-            return Err(Kind::Usage.because("the session's name is empty; name one, or leave it out"));
+            return Err(Kind::Usage.because("the session's name is empty; name one, or leave it out").into());
         }
         order.vars.extend(self.vars.clone());
         let since = Instant::now();
@@ -154,35 +155,27 @@ impl Service {
                 Err(failure) if failure.kind == Kind::Busy && since.elapsed() < SESSION_PATIENCE => {
                     tokio::time::sleep(POLL).await
                 }
-                started => return started,
+                // The runner's own words name the waiting calls' arguments, which are for staff.
+                Err(failure) if failure.kind == Kind::Usage && self.awaits_approval(&order).await? => {
+                    return Err(Refusal::Paused);
+                }
+                started => return Ok(started?),
             }
         }
     }
 
-    async fn claim_key(&self, name: &str) -> Result<Claim, Failure> {
-        let since = Instant::now();
-        while since.elapsed() < KEY_PATIENCE {
-            match self.store.claim(name).await? {
-                Some(claim) => return Ok(claim),
-                None => tokio::time::sleep(POLL).await,
-            }
-        }
-        Err(Kind::Busy.because("another request with this Idempotency-Key is being taken in; try again"))
-    }
-
-    /// A key is noted before its run is stored, so a crash between the two leaves a key that is still free.
-    async fn run_of_key(&self, name: &str, fingerprint: &str) -> Result<Option<String>, Failure> {
-        let note = self.store.note(name).await?.unwrap_or_default();
-        let Some((run, first)) = note.split_once(' ') else { return Ok(None) };
-        if first != fingerprint {
-            return Err(Kind::Usage.because("this Idempotency-Key was used for another request; use a new key"));
-        }
-        Ok(self.store.runs(Filter::Run(run.into()), 1).await?.pop().map(|summary| summary.run))
+    async fn awaits_approval(&self, order: &Order) -> Result<bool, Failure> {
+        let Some(name) = order.session.clone() else { return Ok(false) };
+        let latest = self.store.runs(Filter::Session { team: self.team(), name }, 1).await?.pop();
+        Ok(latest.is_some_and(|run| run.status == Status::Paused && run.pending.iter().all(|call| !call.is_question)))
     }
 
     pub(super) async fn decide(self: &Arc<Self>, call: &str, decision: Decision) -> Result<Accepted, Refusal> {
         let place = self.place()?;
-        self.summary(call.split('-').next().unwrap_or(call)).await?;
+        let waiting = self.summary(call.split('-').next().unwrap_or(call)).await?.pending;
+        if decision.approved && decision.reason.is_none() && waiting.iter().any(|it| it.id == call && it.is_question) {
+            return Err(Kind::Usage.because("that is a question; give its answer as the `reason`").into());
+        }
         let run = Waiting::claim(&self.store, call).await?.decide(Some(&self.runner), decision).await?;
         Ok(self.launch(run, None, place))
     }

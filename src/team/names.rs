@@ -43,3 +43,9 @@ pub fn legal(name: &str) -> String {
 pub fn with_hash(legal: &str, original: &str) -> String {
     format!("{}_{}", &legal[..legal.len().min(MAX_TOOL_NAME - HASH - 1)], text::digest([original], HASH))
 }
+
+/// Whether `written` looks like `name` with one slip in it.
+pub fn is_slip(written: &str, name: &str) -> bool {
+    let written = key(written);
+    written.len() > 3 && strsim::damerau_levenshtein(&key(name), &written) == 1
+}

@@ -176,3 +176,9 @@ def test_mistakes_name_their_cause(project):
     ]:
         with_tools(project, tool)
         assert cause in project.cli("run", "team.yaml", "go", code=code).stderr
+
+
+def test_a_result_past_the_limit_says_so(project):
+    project.write("big.py", "def big():\n    return 'x' * 20_000_000\n")
+    project.team(agents={"A": {"tools": [{"python": "big.py:big"}]}})
+    assert "larger than the limit of 16 MB" in project.call(("big", {}))[0]

@@ -46,7 +46,7 @@ def test_a_repeated_key_starts_no_second_run(served, project):
 
 
 def test_what_is_refused(served, project):
-    call = served.run("refund 9000")["pending"][0]["id"]
+    call = served.run("refund 9000", session="s")["pending"][0]["id"]
     approve = (f"/v1/approvals/{call}", {"decision": "approve"})
     refusals = [
         (401, served.open("/v1/runs", {"message": "hi"}, "guess")),
@@ -57,6 +57,8 @@ def test_what_is_refused(served, project):
         (403, served.open(*approve, STAFF, host="shop.example")),
         (403, served.open(*approve, STAFF, origin="http://shop.example")),
         (404, served.open("/v1/runs/none")),
+        (409, served.open("/v1/runs", {"message": "hi", "session": "s"})),
+        (400, served.open("/v1/chat/completions", {"messages": [user("hi")], "metadata": {"custmer": "C1"}})),
         (400, served.open("/v1/runs", {"message": "hi", "sesion": "s"})),
         (400, served.open("/v1/runs", {"message": "hi", "vars": {"custmer": "C1"}})),
     ]
@@ -161,6 +163,7 @@ def test_staff_approve_on_the_page(served, project, browser):
         page.get_by_role("button", name="Sign in").click()
         expect(page.locator("main")).to_contain_text(shown)
     expect(page.locator(".conversation")).to_contain_text(hostile)
+    expect(page.locator(".whose")).to_contain_text("customer: nobody")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("status")).to_have_text("Refunds: Result: credited nobody")
     page.get_by_label("Message").fill("refund 8000")

@@ -60,8 +60,7 @@ fn every_template_runs_as_init_says_and_nothing_is_overwritten() {
             .filter_map(|line| line.strip_prefix("  crumb-agents "))
             .map(|line| shlex::split(line).unwrap())
             .collect();
-        // The reviewer needs a git repository, which the interoperability suite gives it.
-        for command in commands[..2].iter().filter(|command| template != "reviewer" || command[0] == "test") {
+        for command in commands.iter().filter(|command| command[0] != "chat") {
             project.cli(&command.iter().map(String::as_str).collect::<Vec<_>>()).ok();
         }
         project.cli(&["init", "my desk", "--template", template]).exits(2).tells("nothing was written");

@@ -58,6 +58,10 @@ pub(super) async fn fetch(State(service): Shared, Path(run): Path<String>) -> Re
     Ok(Json(task(&service.state(&run).await?.report())))
 }
 
+pub(super) async fn unsupported() -> Error {
+    Error::invalid("this agent's tasks cannot be listed, cancelled or subscribed to")
+}
+
 async fn order(service: &Service, headers: &HeaderMap, request: &Value) -> Result<Order, Error> {
     let message = &request["message"];
     let field = |name: &str| message[name].as_str().filter(|value| !value.is_empty());

@@ -38,7 +38,7 @@ impl From<Refusal> for Error {
             Refusal::Full => StatusCode::TOO_MANY_REQUESTS,
             Refusal::Stopping | Refusal::Failed(Failure { kind: Kind::Store, .. }) => StatusCode::SERVICE_UNAVAILABLE,
             Refusal::Failed(Failure { kind: Kind::Usage, .. }) => StatusCode::BAD_REQUEST,
-            Refusal::Failed(Failure { kind: Kind::Busy, .. }) => StatusCode::CONFLICT,
+            Refusal::Paused | Refusal::Failed(Failure { kind: Kind::Busy, .. }) => StatusCode::CONFLICT,
             Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, refusal.message())
@@ -65,6 +65,10 @@ impl IntoResponse for Error {
 
 pub(super) async fn no_such_path() -> Error {
     Error::new(StatusCode::NOT_FOUND, "there is no such path; runs start at POST /v1/runs")
+}
+
+pub(super) async fn no_such_method() -> Error {
+    Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
 }
 
 /// A JSON body, whatever its content type: `curl -d` calls it a form.

@@ -23,6 +23,7 @@ pub use self::access::{Access, Token};
 use super::Service;
 use super::mcp_team::TeamServer;
 use crate::failure::{Failure, Kind};
+use crate::team::names;
 
 const MAX_BODY: usize = 4 << 20;
 
@@ -43,7 +44,8 @@ pub fn router(service: Arc<Service>, access: Access) -> Router {
         .route("/v1/models", get(openai::models))
         .route("/a2a/message:send", post(a2a::send))
         .route("/a2a/message:stream", post(a2a::stream))
-        .route("/a2a/tasks/{id}", get(a2a::fetch))
+        .route("/a2a/tasks", get(a2a::unsupported))
+        .route("/a2a/tasks/{id}", get(a2a::fetch).post(a2a::unsupported))
         .route_service("/mcp", mcp(service.clone()))
         .merge(for_staff)
         .route_layer(from_fn_with_state(access.clone(), access::require_token))
@@ -51,6 +53,7 @@ pub fn router(service: Arc<Service>, access: Access) -> Router {
         .route("/staff.js", get(staff::script))
         .route("/.well-known/agent-card.json", get(a2a::card))
         .fallback(error::no_such_path)
+        .method_not_allowed_fallback(error::no_such_method)
         .layer(from_fn_with_state(access, access::refuse_strangers))
         // A load balancer asks under whatever name it knows.
         .route("/healthz", get(runs::health))
@@ -83,12 +86,12 @@ pub(super) fn vars_of(headers: &HeaderMap) -> Result<Map<String, Value>, Failure
 
 impl Service {
     /// Clients put things of their own in `metadata`, so only the names that the team declares are vars.
+    /// One that comes close is passed on too, to be refused.
     fn vars_in(&self, headers: &HeaderMap, metadata: &Value) -> Result<Map<String, Value>, Failure> {
-        let declared = metadata
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(name, _)| self.runner.team.vars.property(name).is_some());
+        let is_meant = |name: &str| {
+            self.runner.team.vars.names().any(|var| names::key(var) == names::key(name) || names::is_slip(name, var))
+        };
+        let declared = metadata.as_object().into_iter().flatten().filter(|(name, _)| is_meant(name));
         // A proxy in front sets the header, and its user must not overrule that.
         Ok(declared.map(|(name, value)| (name.clone(), value.clone())).chain(vars_of(headers)?).collect())
     }

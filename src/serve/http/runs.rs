@@ -50,6 +50,8 @@ pub(super) async fn fetch(
     let state = service.state(&run).await?;
     let mut result = json!(role.view(state.report()));
     if role == Role::Staff {
+        (result["vars"], result["started"]) =
+            (state.start.vars.clone(), crate::run::timestamp(state.start.time).into());
         result["conversation"] = state.root().map(|root| view::to_json(&root.view)).unwrap_or_default().into();
     }
     Ok(Json(result))

@@ -27,6 +27,10 @@ async function api(path, body) {
   return path.endsWith("/trace") ? response.text() : response.json();
 }
 
+const traceOf = run => told(async () => {
+  Object.assign(byId("trace"), { srcdoc: await api(`runs/${run}/trace`), hidden: false }).scrollIntoView();
+});
+
 function approvalCard(call) {
   const card = byId("approval").content.firstElementChild.cloneNode(true);
   const part = selector => card.querySelector(selector);
@@ -35,10 +39,14 @@ function approvalCard(call) {
   part(".why").textContent = plain(call.reason);
   part(".args").textContent = asText(call.args);
   told(async () => {
-    const { conversation } = await api("runs/" + call.run);
-    part(".conversation").append(...conversation.filter(it => it.content).map(it => said(it.role, it.content)));
+    const { conversation, vars, started } = await api("runs/" + call.run);
+    const facts = Object.entries({ session: call.session ?? "none", run: call.run, started: new Date(started).toLocaleString() });
+    part(".whose").textContent = [...facts, ...Object.entries(vars)].map(([name, value]) => `${name}: ${asText(value)}`).join(" · ");
+    const shown = conversation.filter(it => it.content && !it.name?.startsWith("transfer_to_"));
+    part(".conversation").append(...shown.map(it => said(it.name ?? (it.role === "user" ? "User" : "Team"), it.content)));
   })();
-  const buttons = card.querySelectorAll("button");
+  part(".trace").onclick = traceOf(call.run);
+  const buttons = card.querySelectorAll("button[value]");
   for (const button of buttons) {
     button.onclick = told(async () => {
       buttons.forEach(it => (it.disabled = true));
@@ -55,9 +63,7 @@ function approvalCard(call) {
 function runRow(run) {
   const cells = [[run.status, run.status], ["", run.last_agent], ["", run.message], ["quiet", new Date(run.time).toLocaleString()]];
   const row = element("button", "run", ...cells.map(([className, text]) => element("span", className, text)));
-  row.onclick = told(async () => {
-    Object.assign(byId("trace"), { srcdoc: await api(`runs/${run.run}/trace`), hidden: false }).scrollIntoView();
-  });
+  row.onclick = traceOf(run.run);
   return row;
 }
 

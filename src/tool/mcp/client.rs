@@ -129,6 +129,10 @@ impl Client {
             }
             Some(Ok(outcome)) => outcome,
             Some(Err(ServiceError::McpError(error))) => Outcome::Failed(error.message.into_owned()),
+            Some(Err(error)) if error.to_string().contains("maximum line length") => Outcome::Unknown(format!(
+                "its result is larger than the limit of {} MB",
+                rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH >> 20
+            )),
             Some(Err(error)) => {
                 let why = format!("{} did not answer: {}", self.server.noun(), self.explain(&error, &connection));
                 if error.auth_challenge().is_some() { Outcome::Rejected(why) } else { Outcome::Unknown(why) }
