@@ -3,7 +3,7 @@
 /// The words of a command, if a shell would run it as one program with no substitution and no redirection.
 pub(super) fn plain_words(command: &str) -> Option<Vec<String>> {
     let mut quote = None;
-    for c in command.trim().chars() {
+    for c in command.trim_matches([' ', '\t', '\n']).chars() {
         match (quote, c) {
             (Some(open), c) if c == open => quote = None,
             (Some('\''), _) => {}
