@@ -208,7 +208,7 @@ fn a_tool_that_fails_does_not_pass_by_accident() {
 
 #[test]
 fn a_recording_is_stale_after_another_default_module_or_model() {
-    let team = "{vars: {c: {type: string, default: C1}}, agents: {A: {tools: [{name: t, command: [python3, -m, shop], env: {C: '{{ vars.c }}'}}]}}}";
+    let team = "{vars: {c: {type: string, default: C1}}, agents: {A: {tools: [{name: t, command: [echo, -m, shop], env: {C: '{{ vars.c }}'}}]}}}";
     let project = Project::new(team).file("shop.py", "from helper import x").file("helper.py", "x = 1");
     let project = project.replies([call("t", json!({})), say("Done.")]);
     let case = |flags| test(&project, "{user: hi, expect: {called: t}}", flags);
