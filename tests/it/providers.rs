@@ -221,3 +221,13 @@ fn a_hosted_tool_that_cannot_work_is_a_load_error() {
         .exits(2)
         .tells("does not apply");
 }
+
+#[test]
+fn a_later_null_does_not_erase_the_usage() {
+    let chunks = [
+        json!({"choices": [{"delta": {"content": "Hi."}}], "usage": {"prompt_tokens": 7, "completion_tokens": 2}}),
+        json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "x_groq": {"usage": null}}),
+    ];
+    let project = Project::on(Wire::Chat, "agents: {A: {}}").replies([events(chunks)]);
+    assert_eq!(project.run().ok().json()["usage"]["input_tokens"], 7);
+}

@@ -88,7 +88,8 @@ impl Reader for ChatReader {
         if let Some(error) = chunk.error.or(choice.error) {
             return Err(Trouble::in_stream(&json!({"error": error})));
         }
-        if let Some(usage) = chunk.usage.as_deref().or_else(|| chunk.x_groq.as_ref()?.get("usage")) {
+        let usages = [chunk.usage.as_deref(), chunk.x_groq.as_ref().and_then(|groq| groq.get("usage"))];
+        if let Some(usage) = usages.into_iter().flatten().find(|usage| usage.is_object()) {
             self.usage = usage_of(usage);
         }
         if let Some(delta) = choice.delta {
