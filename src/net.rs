@@ -8,6 +8,7 @@ use reqwest::{Client, ClientBuilder, Response, Url, redirect};
 
 use crate::text;
 
+pub const MAX_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Shares connections between all runs. No client follows a redirect, so a key goes only where it was sent.

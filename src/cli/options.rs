@@ -51,7 +51,7 @@ impl StoreOptions {
 
     /// A command that reaches this same store from any folder. Nothing, if no store keeps the run.
     pub fn command(&self, arguments: &str) -> Option<String> {
-        let flag = self.location().and_then(|location| match location.contains("://") {
+        let flag = self.location().and_then(|location| match store::is_url(location) {
             // A URL may hold a password.
             true => std::env::var("CRUMB_STORE").ok().is_none_or(|set| set != location).then(|| " --store URL".into()),
             false => Some(format!(" --store {}", quoted(&std::path::absolute(location).ok()?.display().to_string()))),

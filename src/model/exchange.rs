@@ -46,8 +46,8 @@ impl Models {
     }
 
     /// Finds what would make every request to `model` fail.
-    pub fn check(model: &Model) -> Result<(), String> {
-        Route::to(model).map(drop)
+    pub fn check(&self, model: &Model) -> Result<(), String> {
+        self.route(model).map(drop)
     }
 
     pub fn ask(

@@ -20,7 +20,7 @@ pub use message::*;
 pub use plan::{Ask, Brief, Effect, Job, Offer, Plan, Target, Work, notifications, offered, plan};
 pub use reply::*;
 pub use report::*;
-pub use requests::{PastRequest, past_requests};
+pub use requests::{PastRequest, last_run_at, past_requests};
 pub use state::{Frame, State};
 
 /// For `skip_serializing_if`: the journal leaves out what it can assume.

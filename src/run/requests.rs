@@ -12,9 +12,14 @@ pub struct PastRequest<'a> {
     pub reply: Option<&'a Reply>,
 }
 
+/// Where the last run begins in a session's entries.
+pub fn last_run_at(entries: &[Entry]) -> usize {
+    entries.iter().rposition(|entry| matches!(entry.1, Event::Started(_))).unwrap_or(0)
+}
+
 /// Visits each request that can be shown. A guardrail's own request holds what it blocked, so it may not be.
 pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastRequest)) {
-    let last_run = entries.iter().rposition(|entry| matches!(entry.1, Event::Started(_))).unwrap_or(0);
+    let last_run = last_run_at(entries);
     let (mut state, end) =
         (State::of(entries[..last_run].iter().cloned()), State::of(entries[last_run..].iter().cloned()));
     let any_tripped = end.steps.iter().any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));

@@ -22,7 +22,7 @@ fn check_set<'a>(variables: impl Iterator<Item = &'a Variable>) -> Result<(), Fa
     problems.or(())
 }
 
-pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
+pub(super) fn check(models: &Models, reach: &Reach) -> Result<(), Failure> {
     check_set(reach.variables())?;
     let mut checked = HashSet::new();
     for model in reach.models().filter(|model| checked.insert(&model.provider.name)) {
@@ -36,7 +36,7 @@ pub(super) fn check(reach: &Reach) -> Result<(), Failure> {
                 provider.name
             )));
         }
-        Models::check(model).map_err(|why| {
+        models.check(model).map_err(|why| {
             Kind::Definition.because(format!("the provider `{}` is not usable: {why}", provider.name))
         })?;
     }

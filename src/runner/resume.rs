@@ -85,7 +85,7 @@ impl Run {
             )));
         }
         if self.world.is_real() {
-            preflight::check(&reach)?;
+            preflight::check(&self.runner.models, &reach)?;
         }
         reach.check_prices(limits)?;
         self.begin(Event::Resumed { limits });

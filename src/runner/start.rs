@@ -68,7 +68,7 @@ impl Runner {
             .reach(agent, run.world.uses_providers())
             .without_tools(rehearsal.iter().flat_map(|it| it.mocks.keys()));
         if run.world.is_real() {
-            preflight::check(&reach)?;
+            preflight::check(&self.models, &reach)?;
         }
         reach.check_prices(limits)?;
         preflight::check_attachments(&message, &self.team[agent])?;
@@ -97,7 +97,7 @@ impl Runner {
     /// Finds what would stop any new conversation from starting.
     pub fn check(&self, agent: Option<&str>) -> Result<(), Failure> {
         let reach = self.team.reach(self.listener(agent, &State::default())?, self.script.is_none());
-        preflight::check(&reach).and_then(|()| reach.check_prices(Limits::default()))
+        preflight::check(&self.models, &reach).and_then(|()| reach.check_prices(Limits::default()))
     }
 
     /// A run that holds the claim, and the state that the session's last run left.

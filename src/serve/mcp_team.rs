@@ -12,7 +12,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
 use super::mcp_tools::server_info;
-use super::service::{Order, Refusal, in_words, unguessable};
+use super::service::{Order, Refusal, in_words, new_conversation};
 use super::{Service, http};
 use crate::failure::Kind;
 use crate::store::Filter;
@@ -47,8 +47,7 @@ impl TeamServer {
                 }
                 name.into()
             }
-            // A repeated call must be the same order.
-            None => key.as_ref().map_or_else(unguessable, |key| Ok(crate::text::digest([key], 26)))?,
+            None => new_conversation(key.as_deref())?,
         };
         let vars = context.extensions.get::<Parts>().map(|request| http::vars_of(&request.headers)).transpose()?;
         let message = args["message"].as_str().unwrap_or("").into();

@@ -257,3 +257,8 @@ pub(super) fn unguessable() -> Result<String, Failure> {
         .map_err(|error| Kind::Tool.because(format!("the system gave no random bytes: {error}")))?;
     Ok(text::digest([bytes], 26))
 }
+
+/// The name of a conversation that the caller has not named. A repeated request must come to the same one.
+pub(super) fn new_conversation(key: Option<&str>) -> Result<String, Failure> {
+    key.map_or_else(unguessable, |key| Ok(text::digest([key], 26)))
+}

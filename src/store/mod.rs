@@ -170,10 +170,14 @@ impl dyn Store + '_ {
     }
 }
 
+pub fn is_url(location: &str) -> bool {
+    location.contains("://")
+}
+
 /// Opens the store at `location`, or the user's own.
 pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
     Ok(match location {
-        Some(url) if url.contains("://") => Arc::new(postgres::Postgres::open(url)?),
+        Some(url) if is_url(url) => Arc::new(postgres::Postgres::open(url)?),
         Some(path) => Arc::new(Sqlite::open(path.as_ref(), Keeping::OneFile)?),
         None => {
             let folder = os::state_folder().map_err(|error| {

@@ -34,7 +34,7 @@ pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
 pub use load::{JUDGE, pattern};
-pub use permissions::{Mode, Permissions, Rule, Subject, Verdict};
+pub use permissions::{Mode, Permissions, Rule, Subject, Verdict, glob};
 pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};

@@ -146,6 +146,12 @@ impl Rule {
     }
 }
 
+/// A pattern for paths, in which `*` stays within one folder.
+pub fn glob(pattern: &str) -> Result<GlobMatcher, String> {
+    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+    Ok(glob.map_err(|error| error.to_string())?.compile_matcher())
+}
+
 fn path_pattern(pattern: &str) -> Result<Pattern, String> {
     if pattern.starts_with(['/', '~']) || pattern.split('/').any(|part| part == "..") {
         return Err("a path in a rule is relative to the workspace, which no tool can leave".into());
@@ -153,13 +159,6 @@ fn path_pattern(pattern: &str) -> Result<Pattern, String> {
     let path = pattern.trim_start_matches("./").trim_end_matches('/');
     // As in .gitignore, a bare name matches at any depth.
     let path = if pattern.trim_end_matches('/').contains('/') { path.to_owned() } else { format!("**/{path}") };
-    let glob = |glob: &str| {
-        GlobBuilder::new(glob)
-            .literal_separator(true)
-            .build()
-            .map(|glob| glob.compile_matcher())
-            .map_err(|error| error.to_string())
-    };
     let name = path.rsplit('/').next().unwrap_or_default();
     Ok(Pattern::Path(
         [glob(&path)?, glob(&format!("{path}/**"))?],

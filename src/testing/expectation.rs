@@ -166,7 +166,7 @@ fn read_checks(key: &str, value: &Node, names: &mut Names) -> Vec<Check> {
     }
 }
 
-fn as_written(node: &Node) -> Value {
+pub(super) fn as_written(node: &Node) -> Value {
     if node.is_scalar() { node.text().into() } else { node.json() }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::expectation::Expectations;
+use super::expectation::{Expectations, as_written};
 use super::grammar::TESTS;
 use super::recording::Recording;
 use crate::failure::{Failure, Kind};
@@ -202,8 +202,7 @@ impl Loader<'_> {
             );
         }
         self.check_opening(node, turns.first().is_some_and(|turn| turn.user.is_some()));
-        let as_var = |value: &Node| if value.is_scalar() { value.text().into() } else { value.json() };
-        let vars = layered("vars").map(|(name, value)| (name.text().to_owned(), as_var(value))).collect();
+        let vars = layered("vars").map(|(name, value)| (name.text().to_owned(), as_written(value))).collect();
         let is_direct = call.is_some() || expectations().any(|expect| expect.rubric.is_some());
         let untitled =
             || turns.first().and_then(|turn| turn.user.clone()).or(node.string_of("call")).unwrap_or_default();

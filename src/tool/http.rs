@@ -1,17 +1,17 @@
 //! `http`: a request built from values that cannot change where it goes.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER};
 use reqwest::{Method, Response, StatusCode, Url};
 use serde_json::Value;
 
-use crate::net::{self, Net};
+use crate::net::{self, MAX_REDIRECTS, Net};
 use crate::run::{Attachment, Fate, Job, Outcome, Output};
 use crate::team::{Http, as_text};
 use crate::text;
 
-const MAX_REDIRECTS: usize = 5;
 const ERROR_BODY: usize = 2000;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -32,7 +32,7 @@ pub(super) async fn run(http: &Http, timeout: Duration, job: &Job, net: &Net) ->
 fn request(http: &Http, job: &Job) -> Result<Request, String> {
     let method: Method = http.method.parse().map_err(|_| format!("`{}` is not an HTTP method", http.method))?;
     let (mut url, headers) = place(http, job)?;
-    let in_url = http.url.names();
+    let in_url = LazyCell::new(|| http.url.names());
     let has_body = !matches!(method, Method::GET | Method::HEAD);
     let query = http.query.as_ref().map(|query| query.value(&job.scope)).transpose()?;
     for (name, value) in

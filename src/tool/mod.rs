@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::built_in::Workspace;
+use self::built_in::{Call, Workspace};
 use crate::failure::Failure;
 use crate::net::Net;
 use crate::run::{Job, Listing, Outcome, Work};
@@ -77,8 +77,10 @@ impl Tools {
             Work::Served { server, tool: name } | Work::Prompt { server, name } => {
                 self.servers[server.0].request(name, job, attendant).await
             }
-            Work::Assess(tool, policy) => built_in::assess(*tool, policy, self.workspace(), job).await,
-            Work::BuiltIn(tool, policy) => Box::pin(built_in::run(*tool, policy, self.workspace(), job)).await,
+            Work::Assess(tool, policy) => built_in::assess(*tool, Call::new(self.workspace(), policy, job)).await,
+            Work::BuiltIn(tool, policy) => {
+                Box::pin(built_in::run(*tool, Call::new(self.workspace(), policy, job), job)).await
+            }
             Work::Action(action) => match &action.kind {
                 ActionKind::Template(template) => job.render(template),
                 ActionKind::Process(process) => process::run(process, timeout, job, &self.team.definition).await,

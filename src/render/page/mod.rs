@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::steps::{Line, line_of};
 use super::{duration, usage_line};
-use crate::run::{Detail, Entry, Event, Message, PastRequest, State, Step, past_requests, timestamp, view};
+use crate::run::{Detail, Entry, Message, PastRequest, State, Step, last_run_at, past_requests, timestamp, view};
 use crate::team::{Team, as_text};
 use crate::text;
 
@@ -19,8 +19,7 @@ const PAGE: &str = include_str!("page.html");
 
 /// `entries` end with the run's own. Without `team`, the page has no graph and no requests.
 pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
-    let last_run = entries.iter().rposition(|entry| matches!(entry.1, Event::Started(_))).unwrap_or(0);
-    let state = State::of(entries[last_run..].iter().cloned());
+    let state = State::of(entries[last_run_at(entries)..].iter().cloned());
     let (report, mut requests) = (state.report(), team.map(|team| requests(team, entries)).unwrap_or_default());
     let mut lanes = IndexMap::<_, Vec<_>>::new();
     let share = |ms: u64| format!("{:.2}", ms as f64 * 100.0 / state.worked.max(1) as f64);

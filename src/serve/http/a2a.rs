@@ -12,7 +12,7 @@ use super::{Shared, header};
 use crate::run::{Report, Status};
 use crate::runner::Update;
 use crate::serve::Service;
-use crate::serve::service::{Order, Refusal, in_words, unguessable};
+use crate::serve::service::{Order, Refusal, in_words, new_conversation};
 use crate::{text, tool};
 
 /// Keeps contexts apart from the sessions that the owner's backend names.
@@ -76,7 +76,7 @@ async fn order(service: &Service, headers: &HeaderMap, request: &Value) -> Resul
             let session = service.summary(run).await?.session;
             session.as_deref().and_then(|session| session.strip_prefix(PREFIX)).ok_or(Refusal::NotFound)?.into()
         }
-        (None, None) => key.as_ref().map_or_else(unguessable, |key| Ok(text::digest([key], 26)))?,
+        (None, None) => new_conversation(key.as_deref())?,
     };
     let key = key.map(|key| text::digest([&context, &key], 26));
     let vars = service.vars_in(headers, request.get("metadata").unwrap_or(&message["metadata"]))?;

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use cap_std::fs::Dir;
-
 use regex::{Captures, Regex};
 
 use super::Call;
@@ -17,7 +16,8 @@ const MAX_DIFF: usize = 20_000;
 
 /// A person who is asked sees the change as a diff.
 pub(super) fn verdict(call: &Call, tool: BuiltInTool) -> Result<Verdict, String> {
-    let (path, Verdict::Ask(why)) = call.locate(true)? else { return Ok(call.locate(true)?.1) };
+    let (path, verdict) = call.locate(true)?;
+    let Verdict::Ask(why) = verdict else { return Ok(verdict) };
     let (before, after) = versions(call, tool, &path)?;
     let (before, name) = (String::from_utf8_lossy(&before), path.display().to_string());
     let diff = similar::TextDiff::configure()

@@ -6,11 +6,11 @@ use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 
 use super::Call;
+use crate::net::{self, MAX_REDIRECTS};
 use crate::run::{Attachment, Fate, Output};
 use crate::team::{DEFAULT_TIMEOUT, Permissions, Subject, Verdict};
-use crate::{net, text};
+use crate::text;
 
-const MAX_REDIRECTS: usize = 5;
 /// The converter calls itself for each level of a page.
 const CONVERTER_STACK: usize = 512 << 20;
 const MAX_PAGE: usize = 2 << 20;

@@ -19,13 +19,17 @@ use crate::run::{Fate, Job, Outcome, Output};
 use crate::team::{BuiltInTool, Permissions, Verdict};
 
 /// One call, with all that governs it.
-struct Call {
+pub(super) struct Call {
     workspace: Arc<Workspace>,
     policy: Arc<Permissions>,
     args: Arc<Value>,
 }
 
 impl Call {
+    pub fn new(workspace: &Arc<Workspace>, policy: &Arc<Permissions>, job: &Job) -> Self {
+        Self { workspace: workspace.clone(), policy: policy.clone(), args: job.input.clone() }
+    }
+
     fn text(&self, name: &str) -> &str {
         self.args[name].as_str().unwrap_or_default()
     }
@@ -59,23 +63,11 @@ async fn blocking(work: impl FnOnce() -> Result<Output, String> + Send + 'static
 }
 
 /// Gives a [`Verdict`] as JSON.
-pub(super) async fn assess(
-    tool: BuiltInTool,
-    policy: &Arc<Permissions>,
-    workspace: &Arc<Workspace>,
-    job: &Job,
-) -> Outcome {
-    let call = Call { workspace: workspace.clone(), policy: policy.clone(), args: job.input.clone() };
+pub(super) async fn assess(tool: BuiltInTool, call: Call) -> Outcome {
     blocking(move || call.verdict(tool).map(|verdict| Output::new(Fate::Succeeded, json!(verdict).to_string()))).await
 }
 
-pub(super) async fn run(
-    tool: BuiltInTool,
-    policy: &Arc<Permissions>,
-    workspace: &Arc<Workspace>,
-    job: &Job,
-) -> Outcome {
-    let call = Call { workspace: workspace.clone(), policy: policy.clone(), args: job.input.clone() };
+pub(super) async fn run(tool: BuiltInTool, call: Call, job: &Job) -> Outcome {
     match tool {
         BuiltInTool::Shell => shell::run(call, job).await,
         BuiltInTool::WebFetch => fetch::fetch(&call).await.map_or_else(Outcome::Rejected, Outcome::Done),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobMatcher;
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
@@ -13,7 +13,7 @@ use ignore::{WalkBuilder, WalkState};
 
 use super::Call;
 use crate::sync::lock;
-use crate::team::{DEFAULT_TIMEOUT, Verdict};
+use crate::team::{self, DEFAULT_TIMEOUT, Verdict};
 
 const MOST: usize = 250;
 const LINE: usize = 300;
@@ -29,11 +29,7 @@ struct Found {
 fn matcher(pattern: &str) -> Result<GlobMatcher, String> {
     let anchored =
         if pattern.contains('/') { pattern.trim_start_matches("./").into() } else { format!("**/{pattern}") };
-    Ok(GlobBuilder::new(&anchored)
-        .literal_separator(true)
-        .build()
-        .map_err(|error| error.to_string())?
-        .compile_matcher())
+    team::glob(&anchored)
 }
 
 /// `searcher` makes, for each thread, a function from a file to its first lines and its count.
@@ -118,7 +114,10 @@ pub(super) fn grep(call: &Call) -> Result<String, String> {
 
 /// A long line is cut down to where its first match is.
 fn around_match(line: &str, pattern: &RegexMatcher) -> String {
-    let found = pattern.find(line.as_bytes()).ok().flatten().filter(|_| line.len() > LINE);
+    if line.len() <= LINE {
+        return line.into();
+    }
+    let found = pattern.find(line.as_bytes()).ok().flatten();
     let start = line.floor_char_boundary(found.map_or(0, |found| found.start().saturating_sub(LINE / 3)));
     let end = line.floor_char_boundary(start + LINE);
     let cut = |is_cut| if is_cut { "…" } else { "" };
