@@ -10,6 +10,9 @@ use sha2::{Digest, Sha256};
 /// The largest team, script, test, data or message file, in bytes.
 pub const MAX_FILE: u64 = 16 << 20;
 
+/// What stands in the place of a secret.
+pub const REDACTED: &str = "[redacted]";
+
 /// The one place where a file's bytes become text: UTF-8, or what a byte-order mark says.
 pub fn decoded<R: Read>(bytes: R) -> DecodeReaderBytes<R, Vec<u8>> {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
@@ -61,6 +64,13 @@ pub fn excerpt(text: &str, width: usize) -> String {
         line.push('…');
     }
     line
+}
+
+/// The inside of the Markdown code fence that a model put around its JSON, or the text itself.
+pub fn without_fence(text: &str) -> &str {
+    let text = text.trim();
+    let fenced = || Some(text.split_once("```")?.1.rsplit_once("```")?.0.trim_start_matches(char::is_alphabetic));
+    if text.starts_with('{') { text } else { fenced().unwrap_or(text) }
 }
 
 /// Replaces what a terminal would obey rather than show. Line breaks and tabs stay.

@@ -101,7 +101,7 @@ pub(super) fn what_next(store: &StoreOptions, report: &Report) {
         Some((Kind::MaxTurns | Kind::Budget, limit)) if limit.starts_with("max_") || limit == "timeout" => {
             format!(" --{} ...", limit.replace('_', "-"))
         }
-        Some((Kind::Provider | Kind::Cancelled, _)) => String::new(),
+        Some((Kind::Provider | Kind::ModelBehavior | Kind::Cancelled, _)) => String::new(),
         _ => return,
     };
     if let Some(resume) = store.command(&format!("resume {run}{how}")) {

@@ -1,197 +1,238 @@
 //! One request over HTTP, with its retries. All wires share it.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use bytes::Bytes;
-use reqwest::StatusCode;
+use reqwest::Response;
 
+use super::credentials::Headers;
+use super::repair::{self, OfferedTools};
+use super::request::Body;
 use super::route::Route;
 use super::stream::{self, unless_silent};
 use super::trouble::{Nature, Trouble};
-use super::{Progress, Sink, Transcript, wire};
-use crate::failure::Kind;
+use super::truncation::LeastTokens;
+use super::visible_text::VisibleText;
+use super::{Progress, Sink, adjustments, wire};
 use crate::net::{self, Net};
-use crate::run::{Ask, Ending, Fault, Reply, Usage};
+use crate::run::{Ending, Fault, Reply};
 use crate::sync::lock;
-use crate::team::{Api, Model};
+use crate::team::{Api, Billed, Model};
 use crate::text;
 
-/// How long a patient request waits while the provider refuses everyone.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// How long a request that waits out rate limits waits while the provider refuses everyone.
+const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_ERROR_BODY: usize = 64 << 10;
+/// A server that restarts closes all of our pooled connections at once, so the next one may be closed too.
+const MAX_RECONNECTS: usize = 3;
 
-/// The real models.
-pub struct Models {
-    net: Arc<Net>,
-    routes: Mutex<HashMap<String, Result<Arc<Route>, String>>>,
-    patient: AtomicBool,
-}
-
-impl Models {
-    pub fn new(net: Arc<Net>) -> Self {
-        Self { net, routes: Mutex::default(), patient: false.into() }
-    }
-
-    /// From now on a 429 costs time, and none of a request's retries.
-    pub fn wait_out_rate_limits(&self) {
-        self.patient.store(true, Ordering::Relaxed);
-    }
-
-    fn route(&self, model: &Model) -> Result<Arc<Route>, String> {
-        lock(&self.routes).entry(model.label()).or_insert_with(|| Route::to(model).map(Arc::new)).clone()
-    }
-
-    /// Finds what would make every request to `model` fail.
-    pub fn check(&self, model: &Model) -> Result<(), String> {
-        self.route(model).map(drop)
-    }
-
-    pub fn ask(
-        &self,
-        ask: &Ask,
-        transcript: &mut Transcript,
-        sink: Sink,
-    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
-        let prepared = self.route(ask.model).and_then(|route| {
-            let (body, origin) = transcript.body(ask, &route.account)?;
-            let (net, model, patient) = (self.net.clone(), ask.model.clone(), self.patient.load(Ordering::Relaxed));
-            let (shows_text, max_tokens) = (ask.streams, ask.brief.agent.settings.max_tokens);
-            Ok((Exchange { route, patient, net, model, origin, sink, shows_text, max_tokens }, body))
-        });
-        let prepared = prepared.map_err(|why| fault(ask.model, &Trouble::new(Nature::Lasting, why), 0));
-        async move {
-            let (exchange, body) = prepared?;
-            exchange.with_retries(body).await
-        }
-    }
-}
-
-struct Exchange {
-    route: Arc<Route>,
-    patient: bool,
-    net: Arc<Net>,
-    model: Arc<Model>,
-    origin: String,
-    sink: Sink,
-    shows_text: bool,
-    max_tokens: Option<u64>,
+pub(super) struct Exchange {
+    pub route: Arc<Route>,
+    pub net: Arc<Net>,
+    pub model: Arc<Model>,
+    pub body: Body,
+    /// What the reply's raw items are tagged with.
+    pub origin: String,
+    pub least_tokens: LeastTokens,
+    pub tools: OfferedTools,
+    pub max_tokens: Option<u64>,
+    pub waits_out_rate_limits: bool,
+    pub shows_text: bool,
+    pub sink: Sink,
 }
 
 impl Exchange {
-    async fn with_retries(&self, body: Bytes) -> Result<Reply, Fault> {
+    pub async fn complete(mut self) -> Result<Reply, Fault> {
+        // The price table is decoded while the request is in flight, so nobody waits for it.
+        let model = self.model.clone();
+        let loading = model.pricing.needs_loading().then(|| tokio::task::spawn_blocking(move || model.pricing.load()));
+
+        let mut reply = self.with_retries().await?;
+
+        if let Some(loading) = loading {
+            let _ = loading.await;
+        }
+        self.add_cost(&mut reply);
+        Ok(reply)
+    }
+
+    async fn with_retries(&mut self) -> Result<Reply, Fault> {
         let backoff =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_delay(Duration::from_secs(8));
-        let (mut delays, mut requests) = (backoff.without_max_times().build(), 1);
+        let mut delays = backoff.without_max_times().build();
+        let mut retries_left = self.model.provider.retries;
+        let mut requests = 1;
+        let mut changes = Vec::new();
+
         loop {
-            let slot = self.route.pace.slot().await;
-            let trouble = match self.attempt(body.clone()).await {
-                Ok(reply) => {
+            let permit = self.route.pace.slot().await;
+            let trouble = match self.attempt().await {
+                Ok(mut reply) => {
                     self.route.pace.succeeded();
-                    return Ok(self.signed(reply, requests, body.len()));
+                    self.remember(changes);
+                    reply.usage.requests = requests;
+                    return Ok(reply);
                 }
                 Err(trouble) => trouble,
             };
+
+            if let Some((body, change)) =
+                trouble.rejection.as_ref().and_then(|why| adjustments::adjust(&self.body, why))
+            {
+                self.body = body;
+                changes.push((change, trouble.message));
+                requests += 1;
+                continue;
+            }
+
             let delay = delays.next().unwrap_or_default().mul_f64(0.75 + fastrand::f64() / 4.0);
             let wait = trouble.wait.unwrap_or(delay);
-            let is_free =
-                trouble.nature == Nature::RateLimit && self.route.pace.limited(wait) < PATIENCE && self.patient;
-            drop(slot);
-            let may_retry = matches!(trouble.nature, Nature::Passing | Nature::RateLimit)
-                && requests <= self.model.provider.retries as u64;
-            if !is_free && !may_retry {
-                return Err(fault(&self.model, &trouble, requests));
+            let limited_for = (trouble.nature == Nature::RateLimit).then(|| self.route.pace.limited(wait));
+            drop(permit);
+
+            let is_free = self.waits_out_rate_limits && limited_for.is_some_and(|time| time < RATE_LIMIT_TIMEOUT);
+            if !is_free {
+                if retries_left == 0 || !trouble.nature.is_retried() {
+                    return Err(trouble.into_fault(&self.model, requests));
+                }
+                retries_left -= 1;
+                requests += 1;
             }
-            requests += u64::from(!is_free);
+
             (self.sink)(Progress::Retry { why: &format!("{} {}", self.model.label(), trouble.message), wait });
             tokio::time::sleep(wait).await;
         }
     }
 
-    async fn attempt(&self, body: Bytes) -> Result<Reply, Trouble> {
+    /// Keeps the changes after which the request succeeded, and tells the user of each new one.
+    fn remember(&self, changes: Vec<(String, String)>) {
+        for (change, error) in changes {
+            if self.route.adjustments.remember(&change) {
+                let model = self.model.label();
+                (self.sink)(Progress::Warning(&format!(
+                    "requests to {model} are now sent {change}, because it {error}"
+                )));
+            }
+        }
+    }
+
+    /// One attempt. It is repeated once if the key that a command printed has expired.
+    async fn attempt(&self) -> Result<Reply, Trouble> {
+        let credentials = &self.route.endpoint.credentials;
+        let mut is_fresh_key = false;
+
+        loop {
+            let headers = credentials.headers().await.map_err(|why| Trouble::new(Nature::Lasting, why))?;
+            let result = self.attempt_with(&headers).await;
+            let (Err(trouble), Some(key)) = (&result, &headers.printed_key) else { return result };
+
+            if trouble.nature == Nature::BadKey && !is_fresh_key {
+                credentials.expire(&headers).await;
+                is_fresh_key = true;
+                continue;
+            }
+            return Err(trouble.clone().without(key));
+        }
+    }
+
+    async fn attempt_with(&self, headers: &Headers) -> Result<Reply, Trouble> {
         let provider = &self.model.provider;
-        let client = self.net.client(&self.route.url).map_err(|why| Trouble::new(Nature::Lasting, why))?;
-        let request = client.post(self.route.url.clone()).headers(self.route.headers.clone()).body(body);
-        let response = unless_silent(provider.idle_timeout, request.send()).await?.map_err(|error| {
-            let address = error.url().map(net::shown).unwrap_or_default();
-            Trouble::new(
-                Nature::Passing,
-                format!("cannot be reached at {address}: {}", text::with_causes(&error.without_url())),
-            )
-        })?;
-        if response.status().is_success() {
-            return stream::read(response, provider.idle_timeout, wire(provider.api).reader(), &|text| self.show(text))
-                .await;
+        let response = self.send(headers).await?;
+
+        if !response.status().is_success() {
+            let status = response.status();
+            let response_headers = response.headers().clone();
+            let mut body = unless_silent(provider.idle_timeout, net::body_start(response, MAX_ERROR_BODY)).await?;
+            // The body is shortened for the message, which could cut through the key.
+            if let Some(key) = &headers.printed_key {
+                body = body.replace(key, text::REDACTED);
+            }
+            return Err(Trouble::of_response(status, &response_headers, &body));
         }
-        let (status, headers) = (response.status(), response.headers().clone());
-        let body = unless_silent(provider.idle_timeout, net::body_start(response, MAX_ERROR_BODY)).await?;
-        Err(Trouble::of_response(status, &headers, &body))
+
+        let visible = Mutex::new(VisibleText::new(self.tools.any()));
+        let on_text = |piece: &str| {
+            if self.shows_text {
+                lock(&visible).push(piece, |text| (self.sink)(Progress::Text(text)));
+            }
+        };
+        let mut reply = stream::read(response, provider.idle_timeout, wire(provider.api).reader(), &on_text).await?;
+
+        self.least_tokens.check(&reply.usage, provider)?;
+        self.finish(&mut reply);
+
+        let was_held_back = self.shows_text && !lock(&visible).has_shown_any();
+        if was_held_back && reply.ending == Ending::Complete && !reply.message.text.trim().is_empty() {
+            (self.sink)(Progress::Text(&reply.message.text));
+        }
+        Ok(reply)
     }
 
-    fn show(&self, text: &str) {
-        if self.shows_text && !text.is_empty() {
-            (self.sink)(Progress::Text(text));
+    async fn send(&self, headers: &Headers) -> Result<Response, Trouble> {
+        let endpoint = &self.route.endpoint;
+        let client = self.net.client(&endpoint.url).map_err(|why| Trouble::new(Nature::Lasting, why))?;
+        let mut reconnects = 0;
+
+        loop {
+            let request = client.post(endpoint.url.clone()).headers(headers.all.clone()).body(self.body.bytes());
+            let error = match unless_silent(self.model.provider.idle_timeout, request.send()).await? {
+                Ok(response) => {
+                    endpoint.has_answered.store(true, Ordering::Relaxed);
+                    return Ok(response);
+                }
+                Err(error) => error,
+            };
+
+            // A server may close an idle connection just as we use it. That is no outage.
+            let may_be_pooled = endpoint.has_answered.load(Ordering::Relaxed) && !error.is_connect();
+            if may_be_pooled && reconnects < MAX_RECONNECTS {
+                reconnects += 1;
+                continue;
+            }
+
+            let address = net::shown(&endpoint.url);
+            let cause = text::with_causes(&error.without_url());
+            return Err(Trouble::new(Nature::Passing, format!("cannot be reached at {address}: {cause}")));
         }
     }
 
-    /// Adds what the wire does not know: who wrote the reply and what it cost.
-    fn signed(&self, mut reply: Reply, requests: u64, sent: usize) -> Reply {
-        let (message, usage) = (Arc::make_mut(&mut reply.message), &mut reply.usage);
+    /// Adds what the wire does not know, and repairs the model's slips.
+    fn finish(&self, reply: &mut Reply) {
+        let message = Arc::make_mut(&mut reply.message);
         message.model = self.model.label();
-        message.raw.iter_mut().for_each(|raw| raw.origin.clone_from(&self.origin));
-        usage.requests = requests;
+        if let Some(raw) = &mut message.raw {
+            raw.origin.clone_from(&self.origin);
+        }
+
+        if reply.usage.total_tokens() == 0 {
+            let written = message.text.len() + message.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+            reply.usage.estimated_tokens = ((self.body.bytes().len() + written) / 4) as u64;
+        }
+
         // llama.cpp's Responses API calls such a reply complete.
-        if self.model.provider.api == Api::Responses
-            && reply.ending == Ending::Complete
-            && Some(usage.output_tokens) == self.max_tokens
-        {
+        let is_at_limit = Some(reply.usage.output_tokens) == self.max_tokens;
+        if self.model.provider.api == Api::Responses && reply.ending == Ending::Complete && is_at_limit {
             reply.ending = Ending::CutOff("it reached the token limit".into());
         }
-        if usage.total_tokens() == 0 {
-            let written = message.text.len() + message.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
-            usage.estimated_tokens = ((sent + written) / 4) as u64;
-        } else if usage.cost_usd.is_none() {
-            usage.cost_usd = cost(&self.model, usage);
-        }
-        reply
-    }
-}
 
-fn fault(model: &Model, trouble: &Trouble, requests: u64) -> Fault {
-    let provider = &model.provider;
-    let mut message = format!("{} {}", model.label(), trouble.message);
-    if requests > 1 {
-        message += &format!(" (tried {requests} times)");
+        repair::repair(reply, &self.tools);
     }
-    let lacks_endpoint = [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED];
-    match trouble.status {
-        Some(status) if provider.api == Api::Responses && lacks_endpoint.contains(&status) => {
-            message += &format!(
-                "\nIf this server has no Responses API, choose Chat Completions in the team file:\n  providers:\n    {}: {{api: chat}}",
-                provider.name
-            );
-        }
-        Some(StatusCode::UNAUTHORIZED) => message += &format!("\nCheck the key of the provider `{}`.", provider.name),
-        Some(status) if status.is_redirection() => {
-            message += "\nA key never follows a redirect: set `base_url` to the new address."
-        }
-        _ => {}
-    }
-    let remedy = if let Nature::Curable(remedy) = trouble.nature { Some(remedy) } else { None };
-    Fault { failure: Kind::Provider.because(message), requests, remedy }
-}
 
-/// Anthropic charges more for tokens that it writes to its cache.
-fn cost(model: &Model, usage: &Usage) -> Option<f64> {
-    let price = model.price?;
-    let surcharge = usage.cache_write_tokens as f64 * 0.25 + usage.hour_cache_write_tokens as f64 * 0.75;
-    let fresh = usage.input_tokens.saturating_sub(usage.cached_tokens) as f64
-        + if model.provider.api == Api::Anthropic { surcharge } else { 0.0 };
-    Some(
-        (fresh * price.input + usage.cached_tokens as f64 * price.cached + usage.output_tokens as f64 * price.output)
-            / 1e6,
-    )
+    fn add_cost(&self, reply: &mut Reply) {
+        reply.context_window = self.model.pricing.context_window(reply.usage.total_tokens());
+
+        let usage = &mut reply.usage;
+        if usage.cost_usd.is_none() && usage.estimated_tokens == 0 {
+            usage.cost_usd = self.model.pricing.cost(Billed {
+                input: usage.input_tokens,
+                cache_read: usage.cached_tokens,
+                cache_write: usage.cache_write_tokens,
+                hour_cache_write: usage.hour_cache_write_tokens,
+                output: usage.output_tokens,
+                web_searches: reply.hosted.iter().filter(|call| call.name == "web_search").count() as u64,
+            });
+        }
+    }
 }

@@ -1,25 +1,33 @@
 //! Models: one wire a file, the HTTP exchange that they share, and the script that stands in for them.
 
+mod adjustments;
 mod anthropic;
+mod call_as_text;
 mod chat;
+mod client;
+mod credentials;
 mod exchange;
 mod pace;
+mod repair;
 mod request;
 mod responses;
 mod route;
 pub mod script;
 mod stream;
 mod strict;
+mod transcript;
 mod trouble;
+mod truncation;
+mod visible_text;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-pub use exchange::Models;
-pub use request::Transcript;
+pub use client::Models;
 pub use script::Script;
+pub use transcript::Transcript;
 
 use self::request::{JsonList, Recipient};
 use self::trouble::Trouble;
@@ -34,6 +42,7 @@ pub enum Progress<'a> {
         why: &'a str,
         wait: Duration,
     },
+    Warning(&'a str),
 }
 
 pub type Sink = Arc<dyn Fn(Progress) + Send + Sync>;
@@ -54,6 +63,16 @@ trait Wire: Sync {
         false
     }
 
+    /// Whether a user's message may come straight after tool results, with no assistant message between.
+    fn takes_user_after_results(&self) -> bool {
+        false
+    }
+
+    /// Marks an item of the conversation as the end of what the provider should cache. None if it needs no mark.
+    fn with_cache_mark(&self, _model: &Model, _item: &[u8]) -> Option<Value> {
+        None
+    }
+
     /// A field that later requests take from a reply's raw items.
     fn carried_over(&self, _raw: &[Value]) -> Option<(&'static str, Value)> {
         None
@@ -66,34 +85,37 @@ trait Wire: Sync {
 
     /// Must write the same bytes for the same message in every request, so that caches hit.
     /// Fails if the message holds something that this API cannot carry.
-    fn message(
-        &self,
-        to: &Recipient,
-        previous: Option<&Message>,
-        message: &Message,
-        out: &mut JsonList,
-    ) -> Result<(), String>;
+    fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String>;
 
     fn reader(&self) -> Box<dyn Reader>;
 }
 
 /// Assembles one streamed reply. What it does not know, it skips.
 trait Reader: Send {
-    /// Takes one event's data. Gives true once nothing more is needed.
-    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<bool, Trouble>;
+    /// Takes one event's data.
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble>;
 
     /// Nothing, unless the stream came to a proper end.
     fn finish(self: Box<Self>) -> Option<Reply>;
 }
 
-/// The body that a request had, or would have.
+/// What one event of a stream was.
+#[derive(Clone, Copy, PartialEq)]
+enum Received {
+    /// It only keeps the connection open, and is no sign that the model is working.
+    KeepAlive,
+    Part,
+    /// Nothing more is needed.
+    End,
+}
+
+/// The body that a request had, or would have, before any setting that the model refuses is left out.
 pub fn request_body(ask: &Ask) -> Value {
-    let account = route::Route::to(ask.model).map(|route| route.account).unwrap_or_default();
-    Transcript::default()
-        .body(ask, &account)
-        .ok()
-        .and_then(|(body, _)| serde_json::from_slice(&body).ok())
-        .unwrap_or_default()
+    let route = Models::new(Arc::default()).route(ask.model);
+    let account = route.as_ref().map_or("", |route| &route.account);
+
+    let Ok(encoded) = Transcript::default().encode(ask, account) else { return Value::Null };
+    serde_json::from_slice(&encoded.body.bytes()).unwrap_or_default()
 }
 
 fn wire(api: Api) -> &'static dyn Wire {

@@ -1,26 +1,104 @@
-//! Request bodies. Each message is encoded once; a turn then costs one copy of the bytes.
+//! The parts of a request that all wires share.
+
+use std::borrow::Cow;
 
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::wire;
-use crate::run::{AgentMessage, Ask, Attachment, Brief, Call, Message, Offer, Target};
-use crate::team::{Model, ToolKind};
+use crate::run::{AgentMessage, Attachment, Brief, Call, Offer, Target};
+use crate::team::{Formats, Model, ToolChoice, ToolKind};
 use crate::text;
 
 /// The inside of a JSON array.
 #[derive(Default)]
-pub(super) struct JsonList(Vec<u8>);
+pub(super) struct JsonList {
+    bytes: Vec<u8>,
+    /// Where the last item begins.
+    last: usize,
+}
 
 impl JsonList {
     pub fn push(&mut self, item: &impl Serialize) {
-        if !self.0.is_empty() {
-            self.0.push(b',');
+        if !self.bytes.is_empty() {
+            self.bytes.push(b',');
         }
+        self.last = self.bytes.len();
         // Writing JSON with string keys to memory cannot fail.
-        let _ = serde_json::to_writer(&mut self.0, item);
+        let _ = serde_json::to_writer(&mut self.bytes, item);
     }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// All items but the last, and the last.
+    pub fn split_last(&self) -> (&[u8], &[u8]) {
+        (&self.bytes[..self.last.saturating_sub(1)], &self.bytes[self.last..])
+    }
+}
+
+/// A request's JSON: its settings, which can still be changed, then its tools and its conversation.
+pub(super) struct Body {
+    fields: Map<String, Value>,
+    bytes: Bytes,
+    /// Where the settings end in `bytes`.
+    fields_end: usize,
+    pub has_tools: bool,
+    /// Whether an output schema would be in the instructions too.
+    pub has_schema_in_words: bool,
+}
+
+impl Body {
+    /// Each part of `history` is the inside of a JSON array.
+    pub fn new(fields: Map<String, Value>, tools: &JsonList, history_field: &str, history: &[&[u8]]) -> Self {
+        let mut bytes = open_object(&fields);
+        let fields_end = bytes.len();
+        let has_tools = !tools.bytes.is_empty();
+
+        bytes.reserve(tools.bytes.len() + history.iter().map(|part| part.len()).sum::<usize>() + 64);
+        if has_tools {
+            append_list(&mut bytes, "tools", &[&tools.bytes]);
+        }
+        append_list(&mut bytes, history_field, history);
+        bytes.push(b'}');
+
+        Self { fields, bytes: bytes.into(), fields_end, has_tools, has_schema_in_words: false }
+    }
+
+    pub fn bytes(&self) -> Bytes {
+        self.bytes.clone()
+    }
+
+    pub fn fields(&self) -> &Map<String, Value> {
+        &self.fields
+    }
+
+    /// The same tools and conversation under other settings.
+    pub fn with_fields(&self, fields: Map<String, Value>) -> Self {
+        let mut bytes = open_object(&fields);
+        let fields_end = bytes.len();
+        bytes.extend_from_slice(&self.bytes[self.fields_end..]);
+        Self { fields, bytes: bytes.into(), fields_end, ..*self }
+    }
+}
+
+/// `fields` as JSON, without the closing brace.
+fn open_object(fields: &Map<String, Value>) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(fields).unwrap_or_default();
+    bytes.pop();
+    bytes
+}
+
+fn append_list(body: &mut Vec<u8>, field: &str, parts: &[&[u8]]) {
+    body.extend_from_slice(format!(",\"{field}\":[").as_bytes());
+    for (index, part) in parts.iter().filter(|part| !part.is_empty()).enumerate() {
+        if index > 0 {
+            body.push(b',');
+        }
+        body.extend_from_slice(part);
+    }
+    body.push(b']');
 }
 
 /// The model that a history is being written for.
@@ -30,26 +108,18 @@ pub(super) struct Recipient<'a> {
     origin: &'a str,
 }
 
-impl Recipient<'_> {
+impl<'a> Recipient<'a> {
+    pub fn new(model: &'a Model, origin: &'a str) -> Self {
+        Self { model, label: model.label(), origin }
+    }
+
     /// The provider's own items, if they came from this very model and still match the calls.
     pub fn raw<'m>(&self, message: &'m AgentMessage) -> Option<&'m [Value]> {
         message.raw.as_ref().filter(|raw| raw.origin == self.origin).map(|raw| raw.items.as_slice())
     }
 
-    /// An agent speaks only after a user or a tool. Where a filter has left it otherwise, this fills the gap,
-    /// as models take their own last words for an answer to complete.
-    fn prompt_after(&self, previous: Option<&Message>, out: &mut JsonList) -> Result<(), String> {
-        match previous {
-            Some(Message::User(_)) => Ok(()),
-            Some(Message::Agent(said)) if !said.calls.is_empty() || (said.unfinished && self.raw(said).is_some()) => {
-                Ok(())
-            }
-            _ => wire(self.model.provider.api).message(self, previous, &Message::user("Continue."), out),
-        }
-    }
-
     /// Another provider's id becomes nine letters and digits, which is legal everywhere.
-    pub fn call_id<'m>(&self, message: &AgentMessage, call: &'m Call) -> std::borrow::Cow<'m, str> {
+    pub fn call_id<'m>(&self, message: &AgentMessage, call: &'m Call) -> Cow<'m, str> {
         let provider = |label: &'_ str| label.split('/').next().map(str::to_owned);
         if message.model == self.label || provider(&message.model) == provider(&self.label) {
             return call.id.as_str().into();
@@ -58,77 +128,24 @@ impl Recipient<'_> {
     }
 }
 
-/// One frame's history, as last sent.
-#[derive(Default)]
-pub struct Transcript {
-    recipient: (String, u64),
-    encoded: JsonList,
-    messages: usize,
-    carried: Option<(&'static str, Value)>,
-}
-
-impl Transcript {
-    /// Gives the body, and the origin with which to tag the reply's raw items.
-    /// `account` tells the endpoint, key and model apart from all others.
-    pub(super) fn body(&mut self, ask: &Ask, account: &str) -> Result<(Bytes, String), String> {
-        let (wire, model, brief) = (wire(ask.model.provider.api), &**ask.model, &ask.brief);
-        let (mut tools, mut preamble, mut postscript): (JsonList, _, _) = Default::default();
-        wire.tools(model, brief, &mut tools);
-        wire.preamble(model, brief, &mut preamble);
-        let origin = match wire.binds_raw_to_brief() {
-            true => text::digest([account.as_bytes(), brief.instructions.as_bytes(), &tools.0], 12),
-            false => account.into(),
-        };
-        if self.recipient.0 != origin || self.recipient.1 != ask.edition {
-            *self = Self { recipient: (origin.clone(), ask.edition), ..Self::default() };
+/// The agent's instructions, and its output schema unless the provider itself shows that to the model.
+///
+/// Local servers use a response format only to restrict sampling, and their models never see it.
+pub(super) fn instructions<'a>(model: &Model, brief: &'a Brief, sends_format: bool) -> Cow<'a, str> {
+    let is_shown = sends_format && model.provider.quirks.formats == Formats::Native;
+    match brief.output {
+        Some(schema) if !is_shown => {
+            let demand = format!("Give your final answer as a JSON object that fits this schema: {}", schema.json());
+            format!("{}\n\n{demand}", brief.instructions).trim_start().to_owned().into()
         }
-        let to = Recipient { model, label: model.label(), origin: &origin };
-        while let Some(message) = ask.view.get(self.messages) {
-            let previous = ask.view[..self.messages].last();
-            if let Message::Agent(said) = message {
-                to.prompt_after(previous, &mut self.encoded)?;
-                self.carried = to.raw(said).and_then(|raw| wire.carried_over(raw)).or(self.carried.take());
-            }
-            wire.message(&to, previous, message, &mut self.encoded)?;
-            self.messages += 1;
-        }
-        to.prompt_after(ask.view.last(), &mut postscript)?;
-        let mut fields = wire.fields(model, brief);
-        fields.extend(self.carried.clone().map(|(field, value)| (field.into(), value)));
-        merge(&mut fields, &brief.agent.settings.extra_body);
-        if let Some(Value::Array(extra)) = fields.shift_remove("tools") {
-            extra.iter().for_each(|tool| tools.push(tool));
-        }
-        let mut body = Value::from(fields).to_string().into_bytes();
-        body.pop();
-        body.reserve(tools.0.len() + preamble.0.len() + self.encoded.0.len() + postscript.0.len() + 64);
-        if !tools.0.is_empty() {
-            append_list(&mut body, "tools", &[&tools]);
-        }
-        append_list(&mut body, wire.history_field(), &[&preamble, &self.encoded, &postscript]);
-        body.push(b'}');
-        Ok((body.into(), origin))
+        _ => Cow::Borrowed(&brief.instructions),
     }
 }
 
-fn append_list(body: &mut Vec<u8>, field: &str, parts: &[&JsonList]) {
-    body.extend_from_slice(format!(",\"{field}\":[").as_bytes());
-    for (index, part) in parts.iter().filter(|part| !part.0.is_empty()).enumerate() {
-        body.extend((index > 0).then_some(b','));
-        body.extend_from_slice(&part.0);
-    }
-    body.push(b']');
-}
-
-/// Mappings merge, and null removes a field.
-fn merge(fields: &mut Map<String, Value>, extra: &Map<String, Value>) {
-    for (name, value) in extra {
-        match (fields.get_mut(name), value) {
-            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs),
-            (_, Value::Null) => drop(fields.shift_remove(name)),
-            _ => drop(fields.insert(name.clone(), value.clone())),
-        }
-    }
+/// The team's `tool_choice`, or else `required` where the agent must make a call and the provider can demand one.
+pub(super) fn tool_choice<'a>(model: &Model, brief: &Brief<'a>) -> Option<&'a ToolChoice> {
+    let demands_call = brief.needs_call && model.provider.quirks.takes_forced_calls;
+    brief.tool_choice.or(demands_call.then_some(&ToolChoice::Required))
 }
 
 /// The fields that are set, in order.
@@ -141,7 +158,7 @@ pub(super) fn fields<const N: usize>(all: [(&str, Value); N]) -> Map<String, Val
 pub(super) struct Function<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: &'a Value,
+    parameters: Cow<'a, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     strict: Option<bool>,
 }
@@ -156,10 +173,21 @@ impl<'a> Function<'a> {
         Self {
             name: &offer.name,
             description: &signature.description,
-            parameters: strict.unwrap_or(signature.parameters.json()),
+            parameters: strict.map_or_else(|| without_empty_required(signature.parameters.json()), Cow::Borrowed),
             strict: knows_strict.then_some(strict.is_some()),
         }
     }
+}
+
+/// An empty `required` says nothing, and Groq refuses it beside empty `properties`.
+fn without_empty_required(schema: &Value) -> Cow<'_, Value> {
+    let mut schema = Cow::Borrowed(schema);
+    if schema["required"].as_array().is_some_and(Vec::is_empty)
+        && let Some(keywords) = schema.to_mut().as_object_mut()
+    {
+        keywords.shift_remove("required");
+    }
+    schema
 }
 
 /// `name`, `schema` and `strict`, as both of OpenAI's APIs take an output schema.

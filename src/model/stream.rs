@@ -1,17 +1,17 @@
 //! Reads a response's events into a reply, within limits on size and silence.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, stream};
 use reqwest::Response;
 use sse_stream::SseByteStream;
 use tokio::time::timeout;
 
-use super::Reader;
 use super::trouble::{Nature, Trouble};
+use super::{Reader, Received};
 use crate::run::Reply;
 use crate::sync::lock;
 use crate::text;
@@ -23,10 +23,16 @@ const START: usize = 2048;
 const DRAIN: Duration = Duration::from_millis(5);
 
 pub(super) async fn unless_silent<T>(limit: Duration, future: impl Future<Output = T>) -> Result<T, Trouble> {
-    let silent = |_| {
-        Trouble::new(Nature::Passing, format!("timed out: it sent nothing for {}", humantime::format_duration(limit)))
-    };
-    timeout(limit, future).await.map_err(silent)
+    timeout(limit, future).await.map_err(|_| Trouble::silent(limit))
+}
+
+/// What the reader of events and the source of their bytes share.
+#[derive(Default)]
+struct Shared {
+    /// The body's first bytes.
+    start: Mutex<Vec<u8>>,
+    /// Whether a part of the reply has arrived since the last chunk was asked for.
+    has_advanced: AtomicBool,
 }
 
 pub(super) async fn read(
@@ -35,43 +41,73 @@ pub(super) async fn read(
     mut reader: Box<dyn Reader>,
     on_text: &(dyn Fn(&str) + Sync),
 ) -> Result<Reply, Trouble> {
-    let start = Arc::new(Mutex::new(Vec::new()));
-    let mut events = SseByteStream::new(chunks(response, idle, start.clone()));
-    let (mut any_event, mut broken) = (false, None);
+    let shared = Arc::new(Shared::default());
+    let source = Chunks { response, received: 0, idle, idle_since: Instant::now(), shared: shared.clone() };
+    let mut events = SseByteStream::new(stream::try_unfold(source, Chunks::next).boxed());
+    let mut any_event = false;
+    let mut broken = None;
+
     while let Some(event) = events.next().await {
-        let Ok(event) = event.map_err(|error| broken = Some(trouble_of(error))) else { break };
-        let Some(data) = event.data.filter(|data| !data.trim().is_empty()) else { continue };
+        let data = match event {
+            Ok(event) => event.data.unwrap_or_default(),
+            Err(error) => {
+                broken = Some(trouble_of(error));
+                break;
+            }
+        };
+        if data.trim().is_empty() {
+            continue;
+        }
+
         any_event = true;
-        if reader.event(&data, on_text)? {
-            let _ = timeout(DRAIN, events.count()).await;
-            break;
+        match reader.event(&data, on_text)? {
+            Received::KeepAlive => {}
+            Received::Part => shared.has_advanced.store(true, Ordering::Relaxed),
+            Received::End => {
+                let _ = timeout(DRAIN, events.count()).await;
+                break;
+            }
         }
     }
+
     reader.finish().ok_or_else(|| match broken {
         Some(trouble) => trouble,
         None if any_event => Trouble::cut_short(),
-        None => Trouble::without_events(&String::from_utf8_lossy(&lock(&start))),
+        None => Trouble::without_events(&String::from_utf8_lossy(&lock(&shared.start))),
     })
 }
 
-fn chunks(
+/// A response's body. Bytes that only keep the connection alive do not put off its timeout.
+struct Chunks {
     response: Response,
+    received: usize,
     idle: Duration,
-    start: Arc<Mutex<Vec<u8>>>,
-) -> BoxStream<'static, Result<Bytes, Trouble>> {
-    let next = move |(mut response, received, start): (Response, usize, Arc<Mutex<Vec<u8>>>)| async move {
-        let chunk = unless_silent(idle, response.chunk()).await?.map_err(|error| {
+    idle_since: Instant,
+    shared: Arc<Shared>,
+}
+
+impl Chunks {
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>, Trouble> {
+        if self.shared.has_advanced.swap(false, Ordering::Relaxed) {
+            self.idle_since = Instant::now();
+        }
+
+        let time_left = self.idle.checked_sub(self.idle_since.elapsed()).ok_or_else(|| Trouble::silent(self.idle))?;
+        let chunk = timeout(time_left, self.response.chunk()).await.map_err(|_| Trouble::silent(self.idle))?;
+        let chunk = chunk.map_err(|error| {
             Trouble::new(Nature::Passing, format!("broke off its stream: {}", text::with_causes(&error.without_url())))
         })?;
         let Some(chunk) = chunk else { return Ok(None) };
-        lock(&start).extend_from_slice(&chunk[..chunk.len().min(START.saturating_sub(received))]);
-        let received = received + chunk.len();
-        if received > MAX_STREAM {
+
+        if self.received < START {
+            lock(&self.shared.start).extend_from_slice(&chunk[..chunk.len().min(START - self.received)]);
+        }
+        self.received += chunk.len();
+        if self.received > MAX_STREAM {
             return Err(Trouble::new(Nature::Lasting, format!("sent more than {} MB in one reply", MAX_STREAM >> 20)));
         }
-        Ok(Some((chunk, (response, received, start))))
-    };
-    stream::try_unfold((response, 0, start), next).boxed()
+        Ok(Some((chunk, self)))
+    }
 }
 
 fn trouble_of(error: sse_stream::Error) -> Trouble {

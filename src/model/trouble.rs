@@ -6,7 +6,9 @@ use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use crate::run::Remedy;
+use crate::failure::Kind;
+use crate::run::{Fault, Remedy};
+use crate::team::{Api, Model};
 use crate::text;
 
 /// A server that asks for a longer wait than this is given up on.
@@ -21,6 +23,8 @@ pub(super) struct Trouble {
     pub status: Option<StatusCode>,
     /// How long the server asked us to wait.
     pub wait: Option<Duration>,
+    /// The provider's own words, if it rejected the request as invalid. They may name a setting.
+    pub rejection: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,58 +32,83 @@ pub(super) enum Nature {
     Passing,
     RateLimit,
     Lasting,
+    BadKey,
+    UnknownModel,
     Curable(Remedy),
+}
+
+impl Nature {
+    /// Whether the same request may succeed later.
+    pub fn is_retried(self) -> bool {
+        matches!(self, Self::Passing | Self::RateLimit)
+    }
 }
 
 impl Trouble {
     pub fn new(nature: Nature, message: impl Into<String>) -> Self {
-        Self { message: message.into(), nature, status: None, wait: None }
+        Self { message: message.into(), nature, status: None, wait: None, rejection: None }
     }
 
     pub fn unreadable(data: &str, error: &serde_json::Error) -> Self {
         Self::new(Nature::Passing, format!("sent an event that cannot be read ({error}): {}", text::excerpt(data, 200)))
     }
 
+    pub fn silent(limit: Duration) -> Self {
+        let limit = humantime::format_duration(limit);
+        Self::new(Nature::Passing, format!("timed out: it sent nothing for {limit}, other than keep-alives"))
+    }
+
+    /// A reply whose finish reason does not say that it is whole.
+    pub fn interrupted(reason: &str) -> Self {
+        Self::new(Nature::Passing, format!("did not finish its reply ({})", text::excerpt(reason, 100)))
+    }
+
     pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let wait = requested_wait(header("retry-after-ms"), header("retry-after"));
-        let by_status = match status.as_u16() {
-            429 => Nature::RateLimit,
-            408 | 409 | 500.. => Nature::Passing,
-            _ => Nature::Lasting,
+        let wait = requested_wait(header("retry-after-ms"), header("retry-after")).or_else(|| wait_in_body(body));
+        let waits_too_long = wait.filter(|&wait| wait > MAX_WAIT);
+
+        let by_status = nature_of_status(status.as_u16());
+        let by_words = nature_in_words(body, by_status);
+        let nature = match (header("x-should-retry"), by_words.unwrap_or(by_status)) {
+            (Some("true"), nature) if by_words.is_none() && !nature.is_retried() => Nature::Passing,
+            (Some("false"), nature) if nature.is_retried() => Nature::Lasting,
+            (_, nature) if nature.is_retried() && waits_too_long.is_some() => Nature::Lasting,
+            (_, nature) => nature,
         };
-        let nature = match header("x-should-retry") {
-            _ if wait.is_some_and(|wait| wait > MAX_WAIT) => Nature::Lasting,
-            Some("false") => Nature::Lasting,
-            Some("true") if by_status == Nature::Lasting => Nature::Passing,
-            _ => nature_in_words(body).unwrap_or(by_status),
-        };
+
         let mut message = format!("answered {status}: {}", reason_in(body));
-        if let Some(wait) = wait.filter(|&wait| wait > MAX_WAIT) {
+        if let Some(wait) = waits_too_long {
             message += &format!(" (it asks for a wait of {} s)", wait.as_secs());
         }
         if let Some(id) = header("x-request-id").or(header("request-id")) {
             message += &format!(" (request {id})");
         }
-        Self { message, nature, status: Some(status), wait }
+        Self { message, nature, status: Some(status), wait, rejection: rejection(nature, body) }
     }
 
     /// An error that came under HTTP 200.
     pub fn in_stream(error: &Value) -> Self {
-        const PASSING: &[&str] = &["server_error", "overloaded", "api_error", "timeout", "internal", "unavailable"];
+        const RATE_LIMITS: &[&str] = &["rate_limit", "too_many_requests", "resource_exhausted"];
+        const PASSING: &[&str] =
+            &["server_error", "overloaded", "api_error", "timeout", "internal", "unavailable", "no_capacity"];
+
         let inner = if error["error"].is_object() { &error["error"] } else { error };
-        let (whole, labels) =
-            (error.to_string(), format!("{} {} {}", inner["type"], inner["code"], inner["status"]).to_lowercase());
+        let whole = error.to_string();
+        let labels = format!("{} {} {}", inner["type"], inner["code"], inner["status"]).to_lowercase();
+        let has_label = |words: &[&str]| words.iter().any(|word| labels.contains(word));
         let code = inner["code"].as_u64().or_else(|| inner["code"].as_str()?.parse().ok());
-        let by_label = match code {
-            _ if code == Some(429) || labels.contains("rate_limit") => Nature::RateLimit,
-            Some(408 | 409 | 500..600) => Nature::Passing,
-            _ if PASSING.iter().any(|word| labels.contains(word)) || whole.to_lowercase().contains("overloaded") => {
-                Nature::Passing
-            }
-            _ => Nature::Lasting,
+
+        let by_label = match code.and_then(|code| u16::try_from(code).ok()) {
+            _ if has_label(RATE_LIMITS) => Nature::RateLimit,
+            _ if has_label(PASSING) || whole.to_lowercase().contains("overloaded") => Nature::Passing,
+            Some(status @ 400..600) => nature_of_status(status),
+            _ => Nature::Curable(Remedy::DropRefused),
         };
-        Self::new(nature_in_words(&whole).unwrap_or(by_label), format!("reported an error: {}", reason_in(&whole)))
+        let nature = nature_in_words(&whole, by_label).unwrap_or(by_label);
+
+        let message = format!("reported an error: {}", reason_in(&whole));
+        Self { message, nature, status: None, wait: wait_in_body(&whole), rejection: rejection(nature, &whole) }
     }
 
     /// A 200 with no event in it.
@@ -99,19 +128,98 @@ impl Trouble {
     pub fn cut_short() -> Self {
         Self::new(Nature::Passing, "closed the stream before the reply was complete")
     }
+
+    /// The same error with `secret` redacted.
+    pub fn without(self, secret: &str) -> Self {
+        Self { message: self.message.replace(secret, text::REDACTED), ..self }
+    }
+
+    /// The fault that ends a request after so many attempts, with what the user can do about it.
+    pub fn into_fault(self, model: &Model, requests: u64) -> Fault {
+        let mut message = format!("{} {}", model.label(), self.message);
+        if requests > 1 {
+            message += &format!(" (tried {requests} times)");
+        }
+        if let Some(advice) = self.advice(model) {
+            message += &format!("\n{advice}");
+        }
+
+        let remedy = if let Nature::Curable(remedy) = self.nature { Some(remedy) } else { None };
+        Fault { failure: Kind::Provider.because(message), requests, remedy }
+    }
+
+    fn advice(&self, model: &Model) -> Option<String> {
+        const NO_ENDPOINT: [StatusCode; 3] =
+            [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED];
+
+        let provider = &model.provider.name;
+        match (self.nature, self.status) {
+            (Nature::UnknownModel, _) => Some(format!(
+                "`{provider}` has no model `{}` for you: it may be misspelt, retired or not installed. Choose another \
+                 with `model: {provider}/NAME` in the team file, or with `--model {provider}/NAME`.",
+                model.name
+            )),
+            (Nature::BadKey, _) => Some(format!("Check the key of the provider `{provider}`.")),
+            (_, Some(status)) if model.provider.api == Api::Responses && NO_ENDPOINT.contains(&status) => {
+                Some(format!(
+                    "If this server has no Responses API, choose Chat Completions in the team file:\n  \
+                 providers:\n    {provider}: {{api: chat}}"
+                ))
+            }
+            (_, Some(status)) if status.is_redirection() => {
+                Some("A key never follows a redirect: set `base_url` to the new address.".into())
+            }
+            _ => None,
+        }
+    }
+}
+
+fn nature_of_status(status: u16) -> Nature {
+    match status {
+        401 => Nature::BadKey,
+        429 => Nature::RateLimit,
+        408 | 409 | 500.. => Nature::Passing,
+        400 | 413 | 415 | 422 => Nature::Curable(Remedy::DropRefused),
+        _ => Nature::Lasting,
+    }
 }
 
 /// Faults that only an error's words tell apart, as providers share no codes for them.
-fn nature_in_words(body: &str) -> Option<Nature> {
-    const SPENT: &[&str] = &["insufficient_quota", "billing_error", "credit balance", "spend limit", "usage limits"];
+fn nature_in_words(body: &str, by_status: Nature) -> Option<Nature> {
+    const SPENT: &[&str] = &[
+        "insufficient_quota",
+        "billing_error",
+        "billing_hard_limit_reached",
+        "credit balance",
+        "credit_balance_exhausted",
+        "spend limit",
+        "spend_limit_exceeded",
+        "usage limits",
+        "usage_limit_",
+        "exceeded_current_quota",
+        "perdayperproject",
+    ];
+    const BAD_KEY: &[&str] = &[
+        "incorrect api key",
+        "api key not valid",
+        "api_key_invalid",
+        "expiredtoken",
+        "token has expired",
+        "token is expired",
+    ];
     const TOO_LONG: &[&str] = &[
         "context_length_exceeded",
         "context length",
         "context window",
         "context size",
+        "context limit",
         "prompt is too long",
+        "input is too long",
         "maximum prompt length",
         "input token count",
+        "input tokens exceed",
+        "reduce the length of the messages",
+        "too_many_prompt_tokens",
         "request_too_large",
     ];
     const STALE: &[&str] = &[
@@ -123,14 +231,71 @@ fn nature_in_words(body: &str) -> Option<Nature> {
         "required 'reasoning' item",
         "item with id",
     ];
+    // Some of these come with a 403 or a 500.
+    const REFUSED: &[&str] = &[
+        "encrypted content is not supported",
+        "content_filter",
+        "content_policy",
+        "was flagged",
+        "image input",
+        "invalid image",
+        "failed to load image",
+    ];
     const KINDS: &[(Nature, &[&str])] = &[
         (Nature::Lasting, SPENT),
+        (Nature::BadKey, BAD_KEY),
         (Nature::Curable(Remedy::Shorten), TOO_LONG),
+        (Nature::Curable(Remedy::DropRefused), REFUSED),
         (Nature::Curable(Remedy::DropReasoning), STALE),
         (Nature::Passing, &["tool_use_failed"]),
     ];
-    let body = body.to_lowercase();
-    KINDS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| body.contains(phrase))).map(|(nature, _)| *nature)
+
+    let lowercase = body.to_lowercase();
+    let listed = KINDS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| lowercase.contains(phrase)));
+    match listed {
+        // A limit on tokens a minute is worded like an overflow, but passes.
+        Some((Nature::Curable(_), _)) if by_status == Nature::RateLimit => None,
+        Some((nature, _)) => Some(*nature),
+        None if !by_status.is_retried() && names_unknown_model(&lowercase) => Some(Nature::UnknownModel),
+        None => None,
+    }
+}
+
+fn names_unknown_model(lowercase_body: &str) -> bool {
+    const CODES: &[&str] = &[
+        "model_not_found",
+        "model_decommissioned",
+        "deploymentnotfound",
+        "invalid_model",
+        "invalid model",
+        "unknown model",
+        "not a valid model",
+        "model not exist",
+        "model identifier is invalid",
+    ];
+    const MISSING: &[&str] = &["not found", "not_found", "does not exist", "no longer", "retired"];
+
+    let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase_body.contains(phrase));
+    let begins_with_model = reason_in(lowercase_body).split_whitespace().take(3).any(|word| word.starts_with("model"));
+    has_any(CODES) || (begins_with_model && has_any(MISSING))
+}
+
+/// The words of an error that may be about a setting: its sentence, and the parameter that it blames.
+fn rejection(nature: Nature, body: &str) -> Option<String> {
+    if !matches!(nature, Nature::Curable(Remedy::DropRefused | Remedy::Shorten)) {
+        return None;
+    }
+
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    Some(format!("{} {}", reason_in(body), json["error"]["param"].as_str().unwrap_or_default()))
+}
+
+/// Gemini gives its wait in the body, as `"retryDelay": "14s"`.
+fn wait_in_body(body: &str) -> Option<Duration> {
+    let json: Value = serde_json::from_str(body).ok()?;
+    let details = json.pointer("/error/details").or(json.pointer("/0/error/details"))?.as_array()?;
+    let seconds = details.iter().find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s'))?;
+    requested_wait(None, Some(seconds))
 }
 
 fn requested_wait(milliseconds: Option<&str>, after: Option<&str>) -> Option<Duration> {

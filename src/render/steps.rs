@@ -46,8 +46,14 @@ pub(super) fn line_of(step: &Step, width: usize) -> Line {
         }
     };
     let (tone, what, detail, cost) = match &step.detail {
-        Detail::Model { scripted: true, .. } => ("model", "model".into(), "(scripted)".into(), time),
-        Detail::Model { model, usage, .. } => ("model", "model".into(), model.clone(), with_tokens(usage)),
+        Detail::Model { model, usage, scripted, said } => {
+            let model = if *scripted { "(scripted)" } else { model };
+            let detail = match said {
+                Some(words) => format!("{model} \"{words}\""),
+                None => model.into(),
+            };
+            ("model", "model".into(), detail, with_tokens(usage))
+        }
         Detail::Fault { error, .. } => ("bad", "model failed".into(), error.clone(), time),
         Detail::Handoff { to, args, .. } => {
             ("good", format!("handoff → {to}"), args.to_string().trim_start_matches("{}").into(), String::new())

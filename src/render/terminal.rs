@@ -154,7 +154,14 @@ impl Terminal {
         if step.is_running() {
             screen.unshown.push(step.clone());
         } else {
-            output::note(&step_line(step, self.width));
+            let mut step = step.clone();
+            // Words that were just streamed are on the screen already.
+            if let Detail::Model { said, .. } = &mut step.detail
+                && !screen.streamed.is_empty()
+            {
+                *said = None;
+            }
+            output::note(&step_line(&step, self.width));
         }
         if let Some(Step { agent, detail: Detail::Tool { name, .. }, .. }) = screen.unshown.last() {
             self.spin(screen, &format!("{agent} runs {name}"));

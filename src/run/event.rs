@@ -45,13 +45,16 @@ pub enum Event {
     Admitted {
         frame: Id,
     },
-    /// `hidden` are the tools whose `when` did not hold.
+    /// `hidden` are the tools that were not offered.
     Replied {
         id: Id,
         reply: Reply,
         ms: u64,
         #[serde(default, skip_serializing_if = "is_default")]
         hidden: Vec<String>,
+        /// Whether the words beside its calls may be shown, as no guardrail has a say in them.
+        #[serde(default, skip_serializing_if = "is_default")]
+        shows_words: bool,
     },
     /// The first `messages` of the view give way to the reply's text.
     Summarised {

@@ -36,6 +36,11 @@ impl Id {
         self.0.strip_prefix(&outer.0).is_some_and(|rest| rest.starts_with('/'))
     }
 
+    /// Whether it lies in the work of a guardrail, which sees text that may be blocked.
+    pub fn is_in_guardrail(&self) -> bool {
+        self.0.split('/').any(|part| ["input", "output", "question"].contains(&part))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::is_default;
-use crate::team::names;
+use crate::team::{check_exact, names};
 
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
@@ -146,9 +146,12 @@ impl Call {
         if self.arguments.trim().is_empty() {
             return Ok(Map::new().into());
         }
+
         let parsed: Map<_, _> = serde_json::from_str(&self.arguments)
             .map_err(|error| format!("the arguments are not a valid JSON object ({error})"))?;
-        Ok(parsed.into())
+        let args = parsed.into();
+        check_exact(&self.arguments, &args)?;
+        Ok(args)
     }
 
     /// A name that the model invented may be one that no API takes back.
@@ -176,6 +179,9 @@ pub struct Output {
     pub images: Vec<Attachment>,
     #[serde(skip_serializing_if = "is_default")]
     pub fate: Fate,
+    /// The call was not run, because the model kept repeating it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopped_loop: bool,
 }
 
 impl Output {
@@ -184,7 +190,7 @@ impl Output {
     }
 
     pub fn new(fate: Fate, text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), images: Vec::new(), fate }
+        Self { text: text.into(), fate, ..Self::default() }
     }
 }
 

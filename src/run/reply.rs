@@ -16,6 +16,9 @@ pub struct Reply {
     #[serde(skip_serializing_if = "is_default")]
     pub ending: Ending,
     pub usage: Usage,
+    /// The tokens that the model can hold, if the table of models knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosted: Vec<HostedCall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -38,6 +41,10 @@ pub enum Ending {
     /// Stopped early for this reason, so its calls may be incomplete.
     CutOff(String),
     Refused(String),
+    /// It has no text and no call.
+    Empty,
+    /// Its text is a tool call that the model wrote out instead of making it.
+    CallAsText,
 }
 
 /// What the provider did with one of its own tools.
@@ -69,6 +76,8 @@ impl Citation {
 pub enum Remedy {
     Shorten,
     DropReasoning,
+    /// The provider refused what the request holds. That may be an earlier message which it refused before.
+    DropRefused,
 }
 
 /// A request that got no usable reply, after its retries.
@@ -77,6 +86,18 @@ pub struct Fault {
     pub failure: Failure,
     pub requests: u64,
     pub remedy: Option<Remedy>,
+}
+
+/// The size of an earlier request of a conversation, by the provider's own count.
+#[derive(Clone, Debug)]
+pub struct PromptSize {
+    /// `provider/name` of the model that counted it.
+    pub model: String,
+    pub agent: String,
+    /// The tools that were not offered.
+    pub hidden: Vec<String>,
+    pub messages: usize,
+    pub tokens: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -87,6 +87,9 @@ pub enum Detail {
         usage: Usage,
         #[serde(skip_serializing_if = "is_default")]
         scripted: bool,
+        /// What the model said beside its calls.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        said: Option<String>,
     },
     /// A model that could not be used.
     Fault {

@@ -31,11 +31,7 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             Event::Faulted { id, .. } => Some((id, None)),
             _ => None,
         };
-        let is_judging = |id: &super::Id| {
-            id.outwards()
-                .any(|outer| outer.ends_with("/input") || outer.ends_with("/output") || outer.ends_with("/question"))
-        };
-        if let Some((id, reply)) = request.filter(|(id, _)| !(any_tripped && is_judging(id)))
+        if let Some((id, reply)) = request.filter(|(id, _)| !(any_tripped && id.is_in_guardrail()))
             && let Some(Effect::Ask(ask)) =
                 plan(team, &state).effects.iter().find(|effect| matches!(effect, Effect::Ask(ask) if ask.id == *id))
         {

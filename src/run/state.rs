@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    AgentMessage, Citation, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome, Pending, Start, Step,
-    Usage, UserMessage,
+    AgentMessage, Citation, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome, Pending, PromptSize,
+    Start, Step, Usage, UserMessage,
 };
 use crate::failure::Failure;
 use crate::team::Limits;
@@ -70,6 +70,16 @@ pub struct Frame {
     pub(super) have_called: HashSet<String>,
     pub(super) call_ids: HashSet<String>,
     pub(super) format_corrections: u64,
+    /// How many replies in a row were empty, or a call written as text.
+    pub(super) unusable_replies: u64,
+    /// The provider has refused a request of this run, and has accepted none since.
+    pub(super) is_refused: bool,
+    /// An earlier run ended so, and what was refused may still be in `view`.
+    pub(super) holds_refused_input: bool,
+    /// The latest request, for as long as `view` has only grown since.
+    pub(super) last_prompt: Option<PromptSize>,
+    /// The tokens that the latest reply's model can hold, if that is known.
+    pub(super) context_window: Option<u64>,
     /// The conversation's size by the model's latest count, with a guess for the results since.
     pub(super) context_tokens: u64,
     /// How often it has been refused as too long since the last reply.

@@ -52,6 +52,33 @@ pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<M
     request.into_iter().chain([summary]).chain(newer.iter().map(portable)).collect()
 }
 
+/// The conversation without what a provider refused in an earlier run, or None if nothing of that is left.
+///
+/// That is whatever no model has replied to before the user's latest message: the user's earlier messages, or
+/// else the results of the last calls.
+pub(super) fn without_refused_input(view: &[Message]) -> Option<Vec<Message>> {
+    const LEFT_OUT: &str = "[Left out, because the model's provider refused it.]";
+
+    let latest = view.iter().rposition(|message| message.as_user().is_some())?;
+    let is_unanswered = |message: &&Message| message.as_user().is_some();
+    let unanswered = view[..latest].iter().rev().take_while(is_unanswered).count();
+
+    let mut view: Vec<_> = view.iter().map(portable).collect();
+    if unanswered > 0 {
+        view.drain(latest - unanswered..latest);
+        return Some(view);
+    }
+
+    let Some(Message::Agent(said)) = view[..latest].last_mut() else { return None };
+    if said.results().all(|(_, output)| &*output.text == LEFT_OUT) {
+        return None;
+    }
+    for output in Arc::make_mut(said).calls.iter_mut().filter_map(|call| call.result.as_mut()) {
+        *output = Output::new(output.fate, LEFT_OUT);
+    }
+    Some(view)
+}
+
 /// The conversation as `{role, content}` objects, with `tool_calls` and `tool` results.
 pub fn to_json(view: &[Message]) -> Vec<Value> {
     let mut all = Vec::new();

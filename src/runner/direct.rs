@@ -32,7 +32,7 @@ impl World for Direct {
             return self.live.ask(ask, state, sink);
         }
         let message = AgentMessage {
-            text: "Called.".into(),
+            text: if self.call.is_some() { String::new() } else { "Called.".into() },
             calls: self.call.take().into_iter().collect(),
             ..Default::default()
         };

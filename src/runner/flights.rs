@@ -86,7 +86,7 @@ impl Flights {
         let speaker = voice.clone();
         let sink: Sink = Arc::new(move |progress| speaker.say(progress));
         let reply = world.ask(&ask, state, sink);
-        let Ask { id, model, brief, summarises, .. } = ask;
+        let Ask { id, model, brief, summarises, shows_words, .. } = ask;
         let (model, hidden) = (model.clone(), brief.hidden);
         self.asked.insert(id.clone());
         self.questions.push(Box::pin(async move {
@@ -97,7 +97,7 @@ impl Flights {
                 Ok(reply) if let Some(messages) = summarises => {
                     Event::Summarised { id: id.clone(), reply, ms, messages }
                 }
-                Ok(reply) => Event::Replied { id: id.clone(), reply, ms, hidden },
+                Ok(reply) => Event::Replied { id: id.clone(), reply, ms, hidden, shows_words },
                 Err(fault) => Event::Faulted { id: id.clone(), model: model.label(), fault, ms },
             };
             (id, Ok(event))

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::team::{Environment, Team};
+use crate::text::REDACTED;
 
 /// A shorter value is more likely a placeholder or a common word than a key.
 const MIN_LENGTH: usize = 8;
-const REDACTED: &str = "[redacted]";
 /// What [`crate::text::excerpt`] and [`crate::text::keep_ends`] put where they cut, possibly through a key.
 const CUTS: [&str; 2] = ["…", "\n[... "];
 

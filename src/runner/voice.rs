@@ -24,6 +24,7 @@ impl Voice {
     pub fn say(&self, progress: Progress) {
         match progress {
             Progress::Text(piece) => self.show(&self.secrets.release(&mut lock(&self.held), piece)),
+            Progress::Warning(message) => self.warn(message),
             Progress::Retry { why, wait } => {
                 lock(&self.held).clear();
                 self.host.update(Update::Retry { why: &self.secrets.redact(why), wait });

@@ -28,6 +28,10 @@ impl Environment {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    pub fn all(&self) -> &HashMap<String, String> {
+        &self.0
+    }
+
     /// The model keys that are set, whether or not the team uses them.
     pub fn api_keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(name, _)| name.ends_with("_API_KEY")).map(|(_, value)| value.as_str())

@@ -21,7 +21,7 @@ pub static TEAM: Shape = Of(&Record {
             Key("vars", FIELDS, "Values that each run is given, with --var."),
             Key("limits", Of(&LIMITS), "How far a run may go."),
             Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
-            Key("prices", Named(&Of(&PRICE)), "What each model costs."),
+            Key("prices", Named(&Of(&PRICE)), "What a model costs, in place of its list price."),
             Key("permissions", Of(&PERMISSIONS), "What the built-in tools may do."),
             Key("workspace", Text, "The folder that file tools stay in. Default: the current one."),
         ],
@@ -62,9 +62,14 @@ static PROVIDER: Record = Record {
         ),
         Key("base_url", Text, "The address before `/responses`, `/chat/completions` or `/messages`."),
         Key("api_key", Text, "Its key, as `${NAME}`."),
+        Key(
+            "api_key_command",
+            List(&Text),
+            "A shell line, or a list of words, that prints a key. Run again after a 401.",
+        ),
         Key("headers", Named(&Text), "Headers for each request."),
         Key("retries", Count, "How often a passing fault is retried. Default 2."),
-        Key("timeout", Duration, "How long the server may stay silent. Default 5m."),
+        Key("timeout", Duration, "How long the server may send nothing but keep-alives. Default 5m."),
     ]],
 };
 
@@ -87,6 +92,11 @@ static LIMITS: Record = Record {
     keys: &[&[
         Key("max_turns", Count, "Model requests in one conversation, across handoffs. Default 10."),
         Key("max_depth", Count, "How deeply agents may nest. Default 5."),
+        Key(
+            "max_repeats",
+            Count,
+            "How often replies in a row may repeat a call that gives the same result. Default 2.",
+        ),
         Key("max_requests", Count, "Model requests in the whole run. Default 20 times the largest `max_turns`."),
         Key("max_total_tokens", Count, "Input and output tokens in the whole run."),
         Key("max_cost", Number, "US dollars for the whole run. Each model needs a price."),

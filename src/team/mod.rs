@@ -7,11 +7,13 @@ mod built_in_tools;
 mod condition;
 mod definition;
 mod environment;
+mod exact_json;
 mod expression;
 pub mod grammar;
 mod load;
 pub mod names;
 mod permissions;
+mod prices;
 mod provider;
 mod reach;
 mod schema;
@@ -33,9 +35,11 @@ pub use built_in_tools::BuiltInTool;
 pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
+pub use exact_json::check_exact;
 pub use load::{JUDGE, pattern};
 pub use permissions::{Mode, Permissions, Rule, Subject, Verdict, glob};
-pub use provider::{Api, Formats, Model, ModelSettings, Price, Provider, Quirks, ToolChoice};
+pub use prices::{Billed, Pricing};
+pub use provider::*;
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
 pub use server::*;
@@ -125,6 +129,8 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_depth: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_repeats: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_requests: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_total_tokens: Option<u64>,
@@ -137,6 +143,7 @@ pub struct Limits {
 impl Limits {
     pub const DEFAULT_TURNS: u64 = 10;
     pub const DEFAULT_DEPTH: u64 = 5;
+    pub const DEFAULT_REPEATS: u64 = 2;
     pub const REQUESTS_PER_TURN: u64 = 20;
 
     /// These limits, with `base` filling what they leave unset.
@@ -144,6 +151,7 @@ impl Limits {
         Self {
             max_turns: self.max_turns.or(base.max_turns),
             max_depth: self.max_depth.or(base.max_depth),
+            max_repeats: self.max_repeats.or(base.max_repeats),
             max_requests: self.max_requests.or(base.max_requests),
             max_total_tokens: self.max_total_tokens.or(base.max_total_tokens),
             max_cost: self.max_cost.or(base.max_cost),

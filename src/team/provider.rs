@@ -1,17 +1,19 @@
 //! Models, their settings, and the providers that serve them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::{Environment, Pricing};
 use crate::yaml::Span;
 
 pub struct Model {
     pub provider: Arc<Provider>,
     /// The name that the provider knows.
     pub name: String,
-    pub price: Option<Price>,
+    pub pricing: Pricing,
     pub span: Span,
 }
 
@@ -21,32 +23,58 @@ impl Model {
     }
 }
 
-/// US dollars a million tokens.
-#[derive(Clone, Copy)]
-pub struct Price {
-    pub input: f64,
-    pub cached: f64,
-    pub output: f64,
-}
-
 pub struct Provider {
     pub name: String,
     pub api: Api,
     pub base_url: String,
-    pub api_key: Option<String>,
+    pub api_key: Option<ApiKey>,
     /// The variable to set, if this provider cannot work without a key and has none.
     pub missing_key: Option<&'static str>,
     pub headers: Vec<(String, String)>,
     pub retries: usize,
-    /// How long the server may stay silent.
+    /// How long the server may send nothing but keep-alives.
     pub idle_timeout: Duration,
     pub quirks: Quirks,
 }
 
 impl Provider {
     pub fn takes_pdf(&self) -> bool {
-        self.api != Api::Chat || self.quirks.files
+        self.api != Api::Chat || self.quirks.pdf_part.is_some()
     }
+}
+
+pub enum ApiKey {
+    Fixed { value: String, header: KeyHeader },
+    Command(KeyCommand),
+}
+
+impl ApiKey {
+    /// None if the value is blank.
+    pub(super) fn fixed(value: &str, header: KeyHeader) -> Option<Self> {
+        match value.trim() {
+            "" => None,
+            value => Some(Self::Fixed { value: value.into(), header }),
+        }
+    }
+}
+
+/// The header that carries a key.
+#[derive(Clone, Copy)]
+pub enum KeyHeader {
+    /// The one that the provider's API defines.
+    Usual,
+    /// `Authorization: Bearer`, whatever the API.
+    Bearer,
+    Named(&'static str),
+}
+
+/// A program that prints a key, for keys that expire.
+pub struct KeyCommand {
+    pub words: Vec<String>,
+    /// The folder of the file that names it.
+    pub folder: PathBuf,
+    /// It gets every variable, because cloud tools find their account there and no model gives it input.
+    pub environment: Environment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,26 +98,39 @@ impl Api {
 /// Where a service departs from the API that it imitates.
 #[derive(Clone, Copy)]
 pub struct Quirks {
-    /// The header that carries the key, if not `Authorization: Bearer`.
-    pub key_header: Option<&'static str>,
     /// Chat Completions: the name of the limit on output tokens.
     pub max_tokens: &'static str,
     /// Chat Completions: whether `strict` and `stream_options` are known fields.
     pub strict_tools: bool,
     pub stream_options: bool,
     pub formats: Formats,
-    /// Chat Completions: whether a message may hold a PDF.
-    pub files: bool,
-    /// Chat Completions: whether its own `reasoning_content` may go back to it, and whether it must.
-    pub takes_reasoning: bool,
+    /// Chat Completions: how a message holds a PDF, if it can.
+    pub pdf_part: Option<PdfPart>,
+    /// Chat Completions: the field in which its own reasoning goes back to it, if it may.
+    pub reasoning_field: Option<&'static str>,
+    /// Chat Completions: whether every assistant message must have that field.
     pub needs_reasoning: bool,
     /// Chat Completions: whether each reply's first call must carry a thought signature.
     pub needs_signature: bool,
+    /// Whether its models usually accept `tool_choice: required`.
+    pub takes_forced_calls: bool,
+    /// Chat Completions: models whose name begins so cache a prompt only up to a `cache_control` mark.
+    pub cache_marks_for: Option<&'static str>,
+    /// Whether it is known to drop the start of a prompt that is too long, with no error.
+    pub truncates_prompts: bool,
 }
 
-/// How a Chat Completions service takes an output schema.
+/// The type of a content part that holds a PDF.
+#[derive(Clone, Copy)]
+pub enum PdfPart {
+    File,
+    DocumentUrl,
+}
+
+/// How a service takes an output schema. Only a native format stands in for telling the model the schema.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Formats {
+    /// The service shows the schema to the model, and holds it to that.
     Native,
     /// A response format suppresses tool calls, so it goes only in a request without tools.
     WithoutTools,

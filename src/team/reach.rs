@@ -94,7 +94,7 @@ impl<'a> Reach<'a> {
             .filter(|agent| agent.steps.is_empty())
             .flat_map(|agent| &agent.models)
             .filter(|_| limits.over(self.team.limits).max_cost.is_some());
-        for model in models.filter(|model| model.price.is_none()) {
+        for model in models.filter(|model| !model.pricing.is_known()) {
             let help = format!(
                 "add `prices: {{{}: {{input: ..., output: ...}}}}`, in US dollars a million tokens",
                 model.label()

@@ -92,6 +92,11 @@ impl Schema {
             .as_ref()
     }
 
+    /// Turns each whole number into its digits where only a string is allowed. Returns whether there was one.
+    pub fn quote_integers(&self, value: &mut Value) -> bool {
+        quote_integers(self.json(), self.json(), value)
+    }
+
     /// Fills in defaults, drops what does not belong and validates. The error names each bad field.
     pub fn accept(&self, mut value: Value, leniency: Leniency) -> Result<Value, String> {
         let Some(fields) = value.as_object_mut() else { return Err("expected a JSON object".into()) };
@@ -125,8 +130,7 @@ struct Tidier<'a> {
 
 impl Tidier<'_> {
     fn tidy(&self, value: &mut Value, schema: &Value) {
-        let target = schema["$ref"].as_str().and_then(|path| self.root.pointer(path.strip_prefix('#')?));
-        let schema = target.unwrap_or(schema);
+        let schema = resolve(self.root, schema);
         match value {
             Value::Object(fields) => {
                 for (name, property) in schema["properties"].as_object().into_iter().flatten() {
@@ -153,7 +157,9 @@ impl Tidier<'_> {
                     Value::Object(_) => allows(schema, "object"),
                     _ => false,
                 };
-                if let Some(parsed) = serde_json::from_str(text).ok().filter(fits) {
+                if let Some(parsed) = serde_json::from_str(text).ok().filter(fits)
+                    && super::check_exact(text, &parsed).is_ok()
+                {
                     *value = parsed;
                     self.tidy(value, schema);
                 }
@@ -165,6 +171,38 @@ impl Tidier<'_> {
             _ => {}
         }
     }
+}
+
+/// The schema that a `$ref` points to, or `schema` itself.
+fn resolve<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
+    schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?)).unwrap_or(schema)
+}
+
+fn quote_integers(root: &Value, schema: &Value, value: &mut Value) -> bool {
+    let schema = resolve(root, schema);
+    let mut changed = false;
+
+    match value {
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                changed |= quote_integers(root, &schema["properties"][name], field);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                changed |= quote_integers(root, &schema["items"], item);
+            }
+        }
+        // A fraction is left alone, because `1.50` would lose its zero.
+        Value::Number(number) if !number.is_f64() => {
+            changed = allows(schema, "string") && !allows(schema, "integer") && !allows(schema, "number");
+            if changed {
+                *value = number.to_string().into();
+            }
+        }
+        _ => {}
+    }
+    changed
 }
 
 fn allows(schema: &Value, kind: &str) -> bool {

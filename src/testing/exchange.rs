@@ -125,6 +125,8 @@ pub(super) struct Said {
     tokens: (u64, u64),
     #[serde(skip_serializing_if = "is_default")]
     cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    context_window: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,7 +138,7 @@ struct SaidCall {
 
 impl From<&Reply> for Said {
     fn from(reply: &Reply) -> Self {
-        let Reply { message, ending, usage, hosted, citations, .. } = reply.clone();
+        let Reply { message, ending, usage, context_window, hosted, citations, .. } = reply.clone();
         let call = |call: &Call| SaidCall {
             call: call.name.clone(),
             args: call.args().unwrap_or_else(|_| call.arguments.as_str().into()),
@@ -158,12 +160,15 @@ impl From<&Reply> for Said {
             citations,
             tokens,
             cost_usd: usage.cost_usd,
+            context_window,
         }
     }
 }
 
 impl From<Said> for Reply {
-    fn from(Said { say, calls, ending, unfinished, hosted, citations, tokens, cost_usd }: Said) -> Self {
+    fn from(
+        Said { say, calls, ending, unfinished, hosted, citations, tokens, cost_usd, context_window }: Said,
+    ) -> Self {
         let call =
             |SaidCall { call, args }| Call { name: call, arguments: crate::team::as_text(args), ..Call::default() };
         let message = AgentMessage {
@@ -175,6 +180,6 @@ impl From<Said> for Reply {
         };
         let usage =
             Usage { requests: 1, input_tokens: tokens.0, output_tokens: tokens.1, cost_usd, ..Usage::default() };
-        Self { message: Arc::new(message), ending, usage, hosted, citations, ..Self::default() }
+        Self { message: Arc::new(message), ending, usage, context_window, hosted, citations, ..Self::default() }
     }
 }

@@ -143,7 +143,9 @@ impl Play<'_> {
     }
 
     fn request(&self, message: &str) -> Request {
-        Request { vars: self.case.vars.clone(), rehearsal: Some(self.case.rehearsal.clone()), ..message.into() }
+        let is_replay = matches!(self.mode, Mode::Offline) && self.case.script.is_none();
+        let limits = if is_replay { self.recording.limits_of(&self.case.name) } else { Limits::default() };
+        Request { vars: self.case.vars.clone(), rehearsal: Some(self.case.rehearsal.clone()), limits, ..message.into() }
     }
 
     async fn turn(&mut self, number: usize, turn: &Turn) -> Result<Report, Failure> {

@@ -7,9 +7,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, Kind};
+use crate::team::Limits;
 use crate::{text, yaml};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+/// Marks a case that was first recorded in format 1, when a model could repeat a call without limit.
+const UNLIMITED_REPEATS: &str = "unlimited_repeats";
 const HEADER: &str = "# Written by `crumb-agents test --record`. Commit it; record again rather than edit it.\n";
 
 /// One case's exchanges, by their place in it. Each is `{asked, got}`.
@@ -34,6 +37,9 @@ impl Recording {
         let mut problems = yaml::Problems::default();
         let json = yaml::parse(&super::suite::source(&path)?, &mut problems).map(|root| root.json());
         let mut json = problems.or(json.unwrap_or_default())?;
+        if json["format"] == 1 {
+            migrate_from_format_1(&mut json);
+        }
         if json["format"] != FORMAT {
             let message = format!(
                 "{} is not a recording of format {FORMAT}; upgrade crumb-agents, or delete it and record again",
@@ -44,6 +50,12 @@ impl Recording {
         let map = |value: Value| if let Value::Object(map) = value { map } else { Map::new() };
         let cases = map(json["cases"].take()).into_iter().map(|(name, tape)| (name, map(tape).into())).collect();
         Ok(Self { path, cases, briefs: map(json["briefs"].take()) })
+    }
+
+    /// The limits under which a case must be replayed, over its team's.
+    pub fn limits_of(&self, case: &str) -> Limits {
+        let is_unlimited = self.cases.get(case).is_some_and(|tape| tape.contains_key(UNLIMITED_REPEATS));
+        Limits { max_repeats: is_unlimited.then_some(u64::MAX), ..Limits::default() }
     }
 
     /// Writes it again with `new` tapes, which hold their briefs in place, and without cases that are gone.
@@ -62,6 +74,15 @@ impl Recording {
         }
         let yaml = to_yaml(&json!({"format": FORMAT, "cases": cases, "briefs": briefs}))?;
         write(&self.path, &format!("{HEADER}{yaml}"))
+    }
+}
+
+fn migrate_from_format_1(recording: &mut Value) {
+    recording["format"] = FORMAT.into();
+
+    let cases = recording["cases"].as_object_mut().into_iter().flat_map(Map::values_mut);
+    for tape in cases.filter_map(Value::as_object_mut) {
+        tape.insert(UNLIMITED_REPEATS.into(), true.into());
     }
 }
 

@@ -231,3 +231,128 @@ fn a_later_null_does_not_erase_the_usage() {
     let project = Project::on(Wire::Chat, "agents: {A: {}}").replies([events(chunks)]);
     assert_eq!(project.run().ok().json()["usage"]["input_tokens"], 7);
 }
+
+#[test]
+fn the_variables_of_the_providers_own_clients_are_read() {
+    for (model, variable, value, header, sent) in [
+        ("gemini/m", "GOOGLE_API_KEY", "k1", "authorization", "Bearer k1"),
+        ("anthropic/m", "ANTHROPIC_AUTH_TOKEN", "k2", "authorization", "Bearer k2"),
+        ("azure/m", "AZURE_OPENAI_AD_TOKEN", "k3", "authorization", "Bearer k3"),
+        ("openai/m", "OPENAI_ORG_ID", "org", "openai-organization", "org"),
+        ("openai/m", "OPENAI_PROJECT_ID", "project", "openai-project", "project"),
+    ] {
+        let project = at(model, "").env("GEMINI_API_KEY", "").env("ANTHROPIC_API_KEY", "");
+        let project = project.env("AZURE_OPENAI_API_KEY", "").env(variable, value).replies([say("Hi.")]);
+
+        project.run().ok();
+        assert_eq!(project.requests()[0].header(header), Some(sent));
+    }
+
+    let project = at("ollama/m", "").env("OLLAMA_BASE_URL", "").replies([say("Hi.")]);
+    let host = project.server.url.replace("http://", "").replace("/v1", "");
+    project.env("OLLAMA_HOST", &host).run().ok();
+}
+
+#[test]
+fn a_tool_with_no_parameters_has_no_empty_required_list() {
+    let project = at("groq/m", "").replies([say("Hi.")]);
+
+    project.run().ok();
+    let schema = json!({"type": "object", "properties": {}, "additionalProperties": false});
+    assert_eq!(project.requests()[0].tools()[0]["parameters"], schema);
+}
+
+#[test]
+fn reasoning_goes_back_in_each_providers_own_field() {
+    let deepseek = at("deepseek/m", "").replies([say("One.").thinking(), say("Two."), say("Three.")]);
+    deepseek.piped(&["chat", "team.yaml"], "a\nb\nc\n").ok();
+    let history = deepseek.requests()[2].history().to_vec();
+    assert_eq!([&history[1]["reasoning_content"], &history[3]["reasoning_content"]], ["Let me think.", ""]);
+
+    for (model, sent) in [("ollama/m", json!("Hm.")), ("groq/m", Value::Null)] {
+        let project = at(model, "").replies([chat_call(json!({"reasoning": "Hm."}), json!({"id": "a"})), say("Done.")]);
+        project.run().ok();
+        assert_eq!(project.requests()[1].history()[1]["reasoning"], sent);
+    }
+}
+
+#[test]
+fn openrouter_gets_whole_reasoning_and_cache_marks_for_claude() {
+    let pieces = json!([
+        {"type": "reasoning.text", "index": 0, "text": "One ", "signature": ""},
+        {"type": "reasoning.text", "index": 0, "text": "two."},
+        {"type": "reasoning.text", "index": 0, "signature": "s"},
+        {"type": "reasoning.encrypted", "index": 0, "data": "a"},
+        {"type": "reasoning.encrypted", "index": 0, "data": "b"},
+    ]);
+    let whole =
+        json!([{"type": "reasoning.text", "index": 0, "text": "One two.", "signature": "s"}, pieces[3], pieces[4]]);
+
+    for (model, marks) in [("openrouter/anthropic/m", [true, false, false, true]), ("openrouter/other/m", [false; 4])] {
+        let thought = chat_call(json!({"reasoning_details": pieces}), json!({"id": "a"}));
+        let project = at(model, "instructions: Help.").replies([thought, say("Done.")]);
+
+        project.run().ok();
+        let history = project.requests()[1].history().to_vec();
+        assert_eq!(history[2]["reasoning_details"], whole);
+        assert_eq!(history.iter().map(|it| it.to_string().contains("cache_control")).collect::<Vec<_>>(), marks);
+    }
+}
+
+#[test]
+fn mistral_takes_a_pdf_as_a_document() {
+    let project = at("mistral/m", "").file("menu.pdf", "%PDF-1.4").replies([say("Seen.")]);
+
+    project.run_with(&["--attach", "menu.pdf"]).ok();
+    let part = json!({"type": "document_url", "document_url": "data:application/pdf;base64,JVBERi0xLjQK"});
+    assert_eq!(project.requests()[0].history()[0]["content"][1], part);
+}
+
+fn used(input: u64, written: u64, output: u64) -> Reply {
+    let usage = json!({"input_tokens": input, "input_tokens_details": {"cache_write_tokens": written}, "output_tokens": output});
+    let message = json!({"type": "message", "content": [{"type": "output_text", "text": "A long answer."}]});
+    events([json!({"type": "response.completed", "response": {"output": [message], "usage": usage}})])
+}
+
+#[test]
+fn list_prices_need_no_configuration_and_the_teams_own_come_first() {
+    let cost = |team: &str| {
+        let ran = Project::new(team)
+            .with_default_model()
+            .replies([used(2000, 1000, 100)])
+            .run_with(&["--max-cost", "1"])
+            .ok();
+        (ran.json()["usage"]["cost_usd"].as_f64().unwrap() * 1e6).round()
+    };
+
+    // The default model's list price is $1 in and $5 out. A cache write costs a quarter more.
+    assert_eq!(cost("agents: {A: {}}"), 2750.0);
+    assert_eq!(cost("{agents: {A: {}}, prices: {gpt-6.1-terra: {input: 2, output: 10}}}"), 5500.0);
+
+    let local = at("ollama/gpt-6.1-terra", "").replies([say("Hi.")]).run().ok();
+    assert_eq!(local.json()["usage"]["cost_usd"], Value::Null);
+}
+
+#[test]
+fn a_listed_context_window_needs_no_configuration() {
+    for (tokens, summaries) in [(100_000, 0), (900_000, 1)] {
+        let project = Project::new("agents: {A: {}}")
+            .with_default_model()
+            .replies([used(tokens, 0, 5)])
+            .answering(|_| say("Short."));
+
+        project.run_with(&["--session", "s"]).ok();
+        assert_eq!(project.run_with(&["--session", "s"]).ok().steps("summary").len(), summaries);
+    }
+}
+
+#[test]
+fn anthropics_thinking_tokens_are_counted() {
+    let usage = json!({"input_tokens": 5, "output_tokens": 30, "output_tokens_details": {"thinking_tokens": 20}});
+    let reply = events([
+        json!({"type": "content_block_start", "content_block": {"type": "text", "text": "Hi."}}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ]);
+    assert_eq!(at("anthropic/m", "").replies([reply]).run().ok().json()["usage"]["reasoning_tokens"], 20);
+}

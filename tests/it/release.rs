@@ -20,6 +20,20 @@ fn a_recording_of_format_1_replays() {
     project.cli(&["test", "desk.test.yaml"]).ok().prints("1 passed");
 }
 
+/// Today these replies would be repaired, sent back or stopped, and the conversation would go another way.
+#[test]
+fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_is_recorded() {
+    let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref()).replies([say("Hi.")]);
+    project.cli(&["test", "slips.test.yaml"]).ok().prints("2 passed");
+
+    project.write(
+        "slips.test.yaml",
+        project.read("slips.test.yaml") + "  - {name: new, user: Hi, expect: {output: Hi.}}\n",
+    );
+    project.cli(&["test", "slips.test.yaml", "--record", "-k", "new"]).ok();
+    project.cli(&["test", "slips.test.yaml"]).ok().prints("3 passed");
+}
+
 const LAYERS: [&[&str]; 9] = [
     &["cli"],
     &["batch", "chat", "check", "serve", "testing"],

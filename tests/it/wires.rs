@@ -122,6 +122,7 @@ fn a_cut_off_call_never_runs_and_a_cut_off_or_empty_answer_is_no_success() {
             call("echo", json!("")).at_token_limit(),
             say("Half an ans").at_token_limit(),
             say(""),
+            say(""),
         ]);
         project.run().exits(1).tells("was cut off");
         assert_has(&project.results()[0], "was not run");
@@ -164,12 +165,15 @@ fn commentary_is_sent_back_but_is_not_the_answer() {
 #[test]
 fn settings_reach_the_request_and_optional_fields_stay_optional() {
     let settings = "model_settings: {temperature: 0.2, max_tokens: 50, reasoning_effort: low, extra_body: {seed: 1}}";
-    let project = Project::new(&format!("{TEAM}\n{settings}")).env("OPENAI_API_KEY", "sk-1").replies([say("Hi.")]);
+    let project = Project::new(&format!("{TEAM}\n{settings}"))
+        .with_default_model()
+        .env("OPENAI_API_KEY", "sk-1")
+        .replies([say("Hi.")]);
     project.run().ok();
     let request = &project.requests()[0];
     assert_eq!(request.header("authorization"), Some("Bearer sk-1"));
     let sent =
         ["model", "temperature", "max_output_tokens", "reasoning", "seed"].map(|field| request.body[field].clone());
-    assert_eq!(json!(sent), json!(["gpt-5-mini", 0.2, 50, {"effort": "low"}, 1]));
+    assert_eq!(json!(sent), json!(["gpt-6.1-terra", 0.2, 50, {"effort": "low"}, 1]));
     assert_eq!(request.tools()[0]["parameters"]["properties"]["n"]["type"], json!(["integer", "null"]));
 }

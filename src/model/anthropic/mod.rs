@@ -10,8 +10,10 @@ use super::{Reader, Wire, strict};
 use crate::run::{AgentMessage, Attachment, Brief, Call, Message};
 use crate::team::{Hosted, Model, ToolChoice};
 
-/// The API demands a limit, and thinking counts towards it.
-const DEFAULT_MAX_TOKENS: u64 = 16_384;
+/// The API demands a limit, and thinking counts towards it. Every current model of Anthropic's allows this many.
+pub(super) const DEFAULT_MAX_TOKENS: u64 = 64_000;
+/// For a model that refuses the default.
+pub(super) const FALLBACK_MAX_TOKENS: u64 = 16_384;
 /// The `type` of the raw item that remembers a code container. It is ours, and is never sent as a block.
 const CONTAINER: &str = "container";
 
@@ -41,18 +43,19 @@ impl Wire for Anthropic {
         let (settings, cached) = (&brief.agent.settings, json!({"type": "ephemeral"}));
         let effort = settings.reasoning_effort.as_deref();
         let format = brief.output.and_then(|schema| strict::for_anthropic(schema.json()));
+        let instructions = request::instructions(model, brief, format.is_some());
         let output = request::fields([
             ("effort", effort.filter(|&effort| effort != "none").into()),
             ("format", format.map(|schema| json!({"type": "json_schema", "schema": schema})).into()),
         ]);
         // One mark lets conversations share the instructions, and the other follows this conversation.
-        let system = json!([{"type": "text", "text": brief.instructions, "cache_control": cached}]);
+        let system = json!([{"type": "text", "text": instructions, "cache_control": cached}]);
         request::fields([
             ("model", model.name.as_str().into()),
             ("stream", true.into()),
             ("max_tokens", settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS).into()),
             ("cache_control", cached),
-            ("system", Some(system).filter(|_| !brief.instructions.trim().is_empty()).into()),
+            ("system", Some(system).filter(|_| !instructions.trim().is_empty()).into()),
             ("temperature", settings.temperature.into()),
             ("top_p", settings.top_p.into()),
             (
@@ -82,13 +85,7 @@ impl Wire for Anthropic {
         }
     }
 
-    fn message(
-        &self,
-        to: &Recipient,
-        _: Option<&Message>,
-        message: &Message,
-        out: &mut JsonList,
-    ) -> Result<(), String> {
+    fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String> {
         let mut push = |role: &str, content: Vec<Value>| {
             if !content.is_empty() {
                 out.push(&request::fields([("role", role.into()), ("content", content.into())]));
@@ -119,6 +116,7 @@ impl Wire for Anthropic {
     }
 }
 
+/// An agent that needs a call is not forced to make one, because the newer models of this API refuse that.
 fn tool_choice(brief: &Brief) -> Option<Value> {
     let one_at_a_time = brief.agent.settings.parallel_tool_calls == Some(false);
     let mut choice = match brief.tool_choice {

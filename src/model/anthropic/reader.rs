@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::model::trouble::{Nature, Trouble};
-use crate::model::{Reader, count, list, string};
+use crate::model::trouble::Trouble;
+use crate::model::{Reader, Received, count, list, string};
 use crate::run::{AgentMessage, Call, Citation, Ending, HostedCall, Raw, Reply, Usage};
 
 #[derive(Default, Deserialize)]
@@ -42,41 +42,33 @@ pub(super) struct AnthropicReader {
     blocks: BTreeMap<u64, (Value, String)>,
     usage: Map<String, Value>,
     end: Delta,
-    done: bool,
+    /// Set once the stream has come to a proper end.
+    ending: Option<Ending>,
 }
 
 impl Reader for AnthropicReader {
-    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<bool, Trouble> {
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble> {
         let event: Event = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
         match &*event.kind {
             _ if !event.error.is_null() => return Err(Trouble::in_stream(&json!({"error": event.error}))),
             "message_start" => self.note_usage(&event.message["usage"]),
             "content_block_start" => drop(self.blocks.insert(event.index, (event.content_block.into(), String::new()))),
             "content_block_delta" => self.extend_block(event.index, event.delta, on_text),
-            "message_delta" if event.delta.stop_reason.as_deref() == Some("schema_enforcement_failed") => {
-                return Err(Trouble::new(Nature::Passing, "could not keep its reply to the schema"));
-            }
             "message_delta" => {
                 self.note_usage(&event.usage);
                 if event.delta.stop_reason.is_some() {
                     self.end = event.delta;
                 }
             }
-            "message_stop" => self.done = true,
+            "message_stop" => self.ending = Some(ending_of(&self.end)?),
+            "ping" => return Ok(Received::KeepAlive),
             _ => {}
         }
-        Ok(self.done)
+        Ok(if self.ending.is_some() { Received::End } else { Received::Part })
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {
-        let Self { blocks, usage, end, done: true } = *self else { return None };
-        let ending = match end.stop_reason.as_deref() {
-            Some(reason @ ("max_tokens" | "model_context_window_exceeded")) => Ending::CutOff(reason.into()),
-            Some("refusal") => Ending::Refused(
-                end.stop_details["explanation"].as_str().map_or_else(|| end.stop_details.to_string(), String::from),
-            ),
-            _ => Ending::Complete,
-        };
+        let Self { blocks, usage, end, ending: Some(ending) } = *self else { return None };
         let mut reply = Reply { ending, usage: usage_of(&usage.into()), ..Reply::default() };
         let mut message =
             AgentMessage { unfinished: end.stop_reason.as_deref() == Some("pause_turn"), ..AgentMessage::default() };
@@ -118,6 +110,18 @@ impl AnthropicReader {
             (Some(citation), _) => block["citations"] = json!([citation]),
             (None, _) => {}
         }
+    }
+}
+
+fn ending_of(end: &Delta) -> Result<Ending, Trouble> {
+    match end.stop_reason.as_deref() {
+        Some("end_turn" | "stop_sequence" | "tool_use" | "pause_turn") => Ok(Ending::Complete),
+        Some(reason @ ("max_tokens" | "model_context_window_exceeded")) => Ok(Ending::CutOff(reason.into())),
+        Some("refusal") => {
+            let explanation = end.stop_details["explanation"].as_str().unwrap_or("it gave no reason");
+            Ok(Ending::Refused(explanation.into()))
+        }
+        reason => Err(Trouble::interrupted(reason.unwrap_or("no reason was given"))),
     }
 }
 
@@ -172,6 +176,7 @@ fn usage_of(usage: &Value) -> Usage {
         input_tokens: count(&usage["input_tokens"]).saturating_add(cached_tokens).saturating_add(cache_write_tokens),
         output_tokens: count(&usage["output_tokens"]),
         cached_tokens,
+        reasoning_tokens: count(&usage["output_tokens_details"]["thinking_tokens"]),
         cache_write_tokens,
         hour_cache_write_tokens: count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
         ..Usage::default()

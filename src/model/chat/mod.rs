@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::request::{self, Function, JsonList, Recipient, data_url};
 use super::{Reader, Wire};
 use crate::run::{AgentMessage, Attachment, Brief, Message};
-use crate::team::{Formats, Model, ToolChoice};
+use crate::team::{Formats, Model, PdfPart, ToolChoice};
 
 pub(super) struct Chat;
 
@@ -47,7 +47,7 @@ impl Wire for Chat {
 
     fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
         let (settings, quirks, has_tools) = (&brief.agent.settings, &model.provider.quirks, has_tools(model, brief));
-        let tool_choice = brief.tool_choice.filter(|_| has_tools).map(|choice| match choice {
+        let tool_choice = request::tool_choice(model, brief).filter(|_| has_tools).map(|choice| match choice {
             ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": name}}),
             other => other.word().into(),
         });
@@ -79,34 +79,29 @@ impl Wire for Chat {
         }
     }
 
+    fn with_cache_mark(&self, model: &Model, item: &[u8]) -> Option<Value> {
+        if !model.name.starts_with(model.provider.quirks.cache_marks_for?) {
+            return None;
+        }
+
+        let mut message: Value = serde_json::from_slice(item).ok()?;
+        if let Some(text) = message["content"].as_str().filter(|text| !text.trim().is_empty()) {
+            message["content"] = json!([{"type": "text", "text": text}]);
+        }
+        message["content"].as_array_mut()?.last_mut()?["cache_control"] = json!({"type": "ephemeral"});
+        Some(message)
+    }
+
     fn preamble(&self, model: &Model, brief: &Brief, out: &mut JsonList) {
-        let must_be_told = matches!(model.provider.quirks.formats, Formats::JsonMode | Formats::InWords);
-        let instructions = match brief.output.filter(|_| must_be_told) {
-            Some(schema) => format!(
-                "{}\n\nGive your final answer as a JSON object that fits this schema: {}",
-                brief.instructions,
-                schema.json()
-            )
-            .into(),
-            None => brief.instructions.clone(),
-        };
+        let instructions = request::instructions(model, brief, true);
         if !instructions.is_empty() {
             out.push(&Said::by("system", &instructions));
         }
     }
 
-    fn message(
-        &self,
-        to: &Recipient,
-        previous: Option<&Message>,
-        message: &Message,
-        out: &mut JsonList,
-    ) -> Result<(), String> {
+    fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String> {
         match message {
-            Message::User(user) => {
-                let after_results = matches!(previous, Some(Message::Agent(said)) if !said.calls.is_empty() && said.images().next().is_none());
-                user_message(to, after_results, &user.text, user.attachments.iter(), out)
-            }
+            Message::User(user) => user_message(to, &user.text, user.attachments.iter(), out),
             Message::Agent(said) => {
                 out.push(&assistant_message(to, said));
                 for (call, output) in said.results() {
@@ -116,9 +111,13 @@ impl Wire for Chat {
                         content: &output.text,
                     });
                 }
-                // A tool message holds text alone.
+                // A tool message holds text alone. Some servers refuse a user's message straight after one.
                 if said.images().next().is_some() {
-                    user_message(to, true, "The images that the tools returned:", said.images(), out)?;
+                    out.push(&assistant_message(
+                        to,
+                        &AgentMessage { text: "Noted.".into(), ..AgentMessage::default() },
+                    ));
+                    user_message(to, "The images that the tools returned:", said.images(), out)?;
                 }
                 Ok(())
             }
@@ -132,25 +131,22 @@ impl Wire for Chat {
 
 fn user_message<'a>(
     to: &Recipient,
-    after_results: bool,
     text: &str,
     files: impl Iterator<Item = &'a Attachment>,
     out: &mut JsonList,
 ) -> Result<(), String> {
-    // Mistral, and servers that use its template, refuse a user's message straight after a result.
-    if after_results {
-        out.push(&Said::by("assistant", "Noted."));
-    }
-    let part = |file: &Attachment| match file.is_image() {
-        true => Ok(json!({"type": "image_url", "image_url": {"url": data_url(file)}})),
-        false if to.model.provider.takes_pdf() => {
+    let part = |file: &Attachment| match to.model.provider.quirks.pdf_part {
+        _ if file.is_image() => Ok(json!({"type": "image_url", "image_url": {"url": data_url(file)}})),
+        Some(PdfPart::File) => {
             Ok(json!({"type": "file", "file": {"filename": file.name, "file_data": data_url(file)}}))
         }
-        false => Err(format!(
+        Some(PdfPart::DocumentUrl) => Ok(json!({"type": "document_url", "document_url": data_url(file)})),
+        None => Err(format!(
             "cannot be sent {}: its API takes no PDF files. Attach the text, or use another provider",
             file.name
         )),
     };
+
     let mut parts = files.map(part).collect::<Result<Vec<_>, _>>()?;
     if parts.is_empty() {
         out.push(&Said::by("user", text));
@@ -170,12 +166,19 @@ fn assistant_message(to: &Recipient, said: &AgentMessage) -> Value {
     if !raw["reasoning_details"].is_null() {
         message["reasoning_details"] = raw["reasoning_details"].clone();
     }
+
+    // Reasoning matters only beside calls, unless the provider demands it everywhere.
+    if let Some(field) = quirks.reasoning_field {
+        match raw[field].as_str() {
+            Some(reasoning) if quirks.needs_reasoning || !said.calls.is_empty() => message[field] = reasoning.into(),
+            None if quirks.needs_reasoning => message[field] = "".into(),
+            _ => {}
+        }
+    }
     if said.calls.is_empty() {
         return message;
     }
-    if quirks.needs_reasoning || raw["reasoning_content"].is_string() && quirks.takes_reasoning {
-        message["reasoning_content"] = raw["reasoning_content"].as_str().unwrap_or("").into();
-    }
+
     let calls = said.calls.iter().enumerate().map(|(index, call)| {
         let function = json!({"name": call.replayable_name(), "arguments": call.replayable_arguments()});
         let mut call = json!({"id": to.call_id(said, call), "type": "function", "function": function});

@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::model::trouble::{Nature, Trouble};
-use crate::model::{Reader, count, list, request};
+use crate::model::trouble::Trouble;
+use crate::model::{Reader, Received, count, list, request};
 use crate::run::{AgentMessage, Call, Citation, Ending, Raw, Reply, Usage};
 use crate::team::as_text;
 
@@ -38,6 +38,8 @@ struct Delta<'a> {
     refusal: Option<String>,
     tool_calls: Option<Vec<CallDelta>>,
     reasoning_content: Option<String>,
+    #[serde(borrow)]
+    reasoning: Option<&'a RawValue>,
     reasoning_details: Option<Vec<Value>>,
     annotations: Option<Vec<Value>>,
 }
@@ -69,19 +71,21 @@ pub(super) struct ChatReader {
     text: String,
     refusal: String,
     calls: Vec<OpenCall>,
-    reasoning: Option<String>,
+    /// Servers name the same thing `reasoning_content` or `reasoning`, and take it back only under their own name.
+    reasoning_content: Option<String>,
+    reasoning: String,
     reasoning_details: Vec<Value>,
     citations: Vec<Citation>,
-    finish_reason: Option<String>,
+    ending: Option<Ending>,
     usage: Usage,
     done: bool,
 }
 
 impl Reader for ChatReader {
-    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<bool, Trouble> {
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble> {
         if data.trim() == "[DONE]" {
             self.done = true;
-            return Ok(true);
+            return Ok(Received::End);
         }
         let chunk: Chunk = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
         let choice = chunk.choices.into_iter().flatten().next().unwrap_or_default();
@@ -92,31 +96,33 @@ impl Reader for ChatReader {
         if let Some(usage) = usages.into_iter().flatten().find(|usage| usage.is_object()) {
             self.usage = usage_of(usage);
         }
-        if let Some(delta) = choice.delta {
-            self.delta(delta, on_text);
-        }
-        match choice.finish_reason.filter(|reason| !reason.is_empty()) {
-            Some(reason) if reason == "error" => {
-                return Err(Trouble::new(Nature::Passing, "ended its reply with an error"));
+
+        let has_content = choice.delta.is_some_and(|delta| self.delta(delta, on_text));
+        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
+            let ending = ending_of(&reason)?;
+            // A gateway may follow the model's own reason with a plain `stop`.
+            if self.ending.as_ref().is_none_or(|earlier| *earlier == Ending::Complete) {
+                self.ending = Some(ending);
             }
-            Some(reason) => self.finish_reason = Some(reason),
-            None => {}
         }
-        Ok(false)
+        Ok(if has_content { Received::Part } else { Received::KeepAlive })
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {
-        let ending = match self.finish_reason.as_deref() {
+        // Some servers give no finish reason at all, and only end with `[DONE]`.
+        let ending = match self.ending {
             None if !self.done => return None,
             _ if !self.refusal.is_empty() => Ending::Refused(self.refusal),
-            Some("content_filter") => Ending::Refused("the provider's content filter stopped it".into()),
-            Some("length" | "model_length" | "max_tokens") => Ending::CutOff("it reached the token limit".into()),
-            _ => Ending::Complete,
+            ending => ending.unwrap_or(Ending::Complete),
         };
         let (calls, extras): (Vec<_>, Vec<_>) =
             self.calls.into_iter().map(|open| (open.call, open.extra_content)).unzip();
         let opaque = request::fields([
-            ("reasoning_content", self.reasoning.into()),
+            ("reasoning_content", self.reasoning_content.into()),
+            (
+                "reasoning",
+                (!self.reasoning.is_empty() && self.reasoning_details.is_empty()).then_some(self.reasoning).into(),
+            ),
             ("reasoning_details", Some(self.reasoning_details).filter(|details| !details.is_empty()).into()),
             ("extra_content", Some(extras).filter(|extras| !extras.iter().all(Value::is_null)).into()),
         ]);
@@ -133,19 +139,73 @@ impl Reader for ChatReader {
 }
 
 impl ChatReader {
-    fn delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) {
-        if let Some(text) = delta.content.map(words) {
+    /// Adds a delta to the reply. Returns whether there was anything in it.
+    fn delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) -> bool {
+        let mut has_content = false;
+
+        if let Some(content) = delta.content {
+            let text = words(content);
             on_text(&text);
             self.text.push_str(&text);
+            has_content |= content.get() != r#""""#;
         }
-        self.citations
-            .extend(delta.annotations.iter().flatten().filter_map(|note| Citation::of(&note["url_citation"])));
-        self.refusal.extend(delta.refusal);
+        if let Some(refusal) = delta.refusal {
+            self.refusal.push_str(&refusal);
+            has_content |= !refusal.is_empty();
+        }
+        for note in delta.annotations.iter().flatten() {
+            self.citations.extend(Citation::of(&note["url_citation"]));
+        }
+
         if let Some(more) = delta.reasoning_content {
-            self.reasoning.get_or_insert_default().push_str(&more);
+            self.reasoning_content.get_or_insert_default().push_str(&more);
+            has_content |= !more.is_empty();
         }
-        self.reasoning_details.extend(delta.reasoning_details.into_iter().flatten());
-        delta.tool_calls.into_iter().flatten().for_each(|call| self.call_delta(call));
+        if let Some(more) = delta.reasoning.map(words) {
+            self.reasoning.push_str(&more);
+            has_content |= !more.is_empty();
+        }
+        for detail in delta.reasoning_details.into_iter().flatten() {
+            self.reasoning_detail(detail);
+            has_content = true;
+        }
+
+        for call in delta.tool_calls.into_iter().flatten() {
+            self.call_delta(call);
+            has_content = true;
+        }
+        has_content
+    }
+
+    /// Joins the pieces of one block of reasoning, as its signature holds only for the whole text.
+    fn reasoning_detail(&mut self, piece: Value) {
+        // Encrypted data comes whole, and a signature ends its block.
+        let is_continued = |block: &&mut Value| {
+            let is_signed = block["signature"].as_str().is_some_and(|signature| !signature.is_empty());
+            let begins_another = is_signed && piece["text"].as_str().is_some_and(|text| !text.is_empty());
+            piece["data"].is_null() && !begins_another
+        };
+        let block = self
+            .reasoning_details
+            .iter_mut()
+            .rfind(|block| block["type"] == piece["type"] && block["index"] == piece["index"]);
+
+        match (block.filter(is_continued), piece) {
+            (Some(Value::Object(block)), Value::Object(piece)) => {
+                for (field, more) in piece {
+                    match (block.get_mut(&field), more) {
+                        (Some(Value::String(text)), Value::String(more)) if field == "text" || field == "summary" => {
+                            text.push_str(&more);
+                        }
+                        (Some(_), more) if more.is_null() || more == "" => {}
+                        (_, more) => {
+                            block.insert(field, more);
+                        }
+                    }
+                }
+            }
+            (_, piece) => self.reasoning_details.push(piece),
+        }
     }
 
     fn call_delta(&mut self, delta: CallDelta) {
@@ -183,6 +243,31 @@ impl ChatReader {
             || call.arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
         let only_repeats_name = name == call.name && arguments.is_empty() && !id.is_empty();
         (name.is_empty() || only_repeats_name || !is_whole()).then_some(position)
+    }
+}
+
+/// Only a reason that is known to mean a proper end completes a reply.
+fn ending_of(finish_reason: &str) -> Result<Ending, Trouble> {
+    // Gemini adds its own reason after a colon.
+    let reason = finish_reason.split(':').next().unwrap_or_default().trim().to_lowercase();
+
+    match reason.as_str() {
+        "stop" | "tool_calls" | "tool_call" | "function_call" | "tool_use" | "end_turn" | "stop_sequence" | "eos"
+        | "eos_token" | "complete" | "completed" => Ok(Ending::Complete),
+        "length" | "model_length" | "max_tokens" | "model_context_window_exceeded" => {
+            Ok(Ending::CutOff("it reached the token limit".into()))
+        }
+        "content_filter"
+        | "content_filtered"
+        | "guardrail_intervened"
+        | "refusal"
+        | "safety"
+        | "sensitive"
+        | "recitation"
+        | "prohibited_content" => {
+            Ok(Ending::Refused(format!("the provider's content filter stopped it ({finish_reason})")))
+        }
+        _ => Err(Trouble::interrupted(finish_reason)),
     }
 }
 

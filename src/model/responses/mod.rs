@@ -62,9 +62,13 @@ impl Wire for Responses {
         "input"
     }
 
+    fn takes_user_after_results(&self) -> bool {
+        true
+    }
+
     fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
         let (settings, has_tools) = (&brief.agent.settings, !brief.offers.is_empty());
-        let tool_choice = brief.tool_choice.filter(|_| has_tools).map(|choice| match choice {
+        let tool_choice = request::tool_choice(model, brief).filter(|_| has_tools).map(|choice| match choice {
             ToolChoice::Tool(name) => {
                 match brief.offers.iter().find(|offer| offer.name == *name).and_then(|offer| offer.target.hosted()) {
                     Some(hosted) => {
@@ -79,22 +83,20 @@ impl Wire for Responses {
             format.shift_insert(0, "type".into(), "json_schema".into());
             json!({"format": format})
         });
-        // Some models that do not reason refuse to be asked for their reasoning.
-        let reasons = !["gpt-3", "gpt-4", "chatgpt"].iter().any(|family| model.name.starts_with(family))
-            && !model.name.contains("-chat");
+        let instructions = request::instructions(model, brief, format.is_some());
         let results = brief.offers.iter().filter_map(|offer| match offer.target.hosted()?.kind.as_str() {
             "web_search" => Some("web_search_call.action.sources"),
             "file_search" => Some("file_search_call.results"),
             "code_interpreter" => Some("code_interpreter_call.outputs"),
             _ => None,
         });
-        let include: Vec<_> = reasons.then_some("reasoning.encrypted_content").into_iter().chain(results).collect();
+        let include: Vec<_> = ["reasoning.encrypted_content"].into_iter().chain(results).collect();
         request::fields([
             ("model", model.name.as_str().into()),
             ("stream", true.into()),
             ("store", false.into()),
-            ("include", Some(include).filter(|include| !include.is_empty()).into()),
-            ("instructions", Some(&*brief.instructions).filter(|text| !text.is_empty()).into()),
+            ("include", include.into()),
+            ("instructions", Some(&*instructions).filter(|text| !text.is_empty()).into()),
             ("temperature", settings.temperature.into()),
             ("top_p", settings.top_p.into()),
             ("max_output_tokens", settings.max_tokens.map(|most| most.max(16)).into()),
@@ -119,13 +121,7 @@ impl Wire for Responses {
         }
     }
 
-    fn message(
-        &self,
-        to: &Recipient,
-        _: Option<&Message>,
-        message: &Message,
-        out: &mut JsonList,
-    ) -> Result<(), String> {
+    fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String> {
         let said = match message {
             Message::User(user) => {
                 out.push(&Said { role: "user", content: Content::of(&user.text, &user.attachments) });

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::model::trouble::Trouble;
-use crate::model::{Reader, count, list, request, string};
+use crate::model::{Reader, Received, count, list, request, string};
 use crate::run::{AgentMessage, Call, Citation, Ending, HostedCall, Raw, Reply, Usage};
 use crate::team::as_text;
 
@@ -24,6 +24,7 @@ struct Event<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Response {
+    status: Option<String>,
     output: Option<Vec<Value>>,
     usage: Value,
     incomplete_details: Value,
@@ -38,50 +39,48 @@ pub(super) struct ResponsesReader {
 }
 
 impl Reader for ResponsesReader {
-    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<bool, Trouble> {
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble> {
         if data.trim() == "[DONE]" {
-            return Ok(true);
+            return Ok(Received::End);
         }
         let event: Event = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
         let response = event.response.unwrap_or_default();
         let ending = match &*event.kind {
             "response.output_text.delta" if !self.in_commentary => {
                 on_text(event.delta.as_str().unwrap_or(""));
-                return Ok(false);
+                return Ok(Received::Part);
             }
             "response.output_item.added" => {
                 self.in_commentary = event.item["phase"] == "commentary";
-                return Ok(false);
+                return Ok(Received::Part);
             }
             "response.output_item.done" => {
                 self.items.push(event.item);
-                return Ok(false);
+                return Ok(Received::Part);
             }
-            "response.completed" => Ending::Complete,
-            "response.incomplete" => match response.incomplete_details["reason"].as_str().unwrap_or("incomplete") {
-                "content_filter" => Ending::Refused("the provider's content filter stopped it".into()),
-                reason => Ending::CutOff(reason.into()),
-            },
-            "response.failed" => return Err(Trouble::in_stream(&json!({"error": response.error}))),
+            "response.completed" | "response.incomplete" | "response.failed" => ending_of(&event.kind, &response)?,
+            "keepalive" | "ping" | "response.in_progress" => return Ok(Received::KeepAlive),
             kind if kind == "error" || (kind.is_empty() && !event.error.is_null()) => {
                 return Err(Trouble::in_stream(&serde_json::from_str(data).unwrap_or_default()));
             }
-            _ => return Ok(false),
+            _ => return Ok(Received::Part),
         };
         // Some servers send items in their last event alone.
         if let Some(output) = response.output.filter(|output| output.len() > self.items.len()) {
             self.items = output;
         }
         self.end = Some((ending, usage_of(&response.usage)));
-        Ok(true)
+        Ok(Received::End)
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {
         let (mut ending, usage) = self.end?;
         let of_type = |kind: &'static str| self.items.iter().filter(move |item| item["type"] == kind);
         let calls: Vec<_> = of_type("function_call").map(call_of).collect();
-        if ending == Ending::Complete && of_type("function_call").any(|call| call["status"] == "incomplete") {
-            ending = Ending::CutOff("a call is incomplete".into());
+        if ending == Ending::Complete
+            && of_type("function_call").chain(of_type("message")).any(|item| item["status"] == "incomplete")
+        {
+            ending = Ending::CutOff("a part of it is incomplete".into());
         }
         let mut parts = of_type("message").flat_map(|message| list(&message["content"]));
         if let Some(refusal) = parts.find(|part| part["type"] == "refusal") {
@@ -104,6 +103,22 @@ impl Reader for ResponsesReader {
         let message = AgentMessage { text, calls, raw: replayable(self.items), ..AgentMessage::default() };
         Some(Reply { message: message.into(), ending, usage, hosted, citations, images, ..Reply::default() })
     }
+}
+
+/// Some servers end every stream with `response.completed`, so the response's own status counts too.
+fn ending_of(event: &str, response: &Response) -> Result<Ending, Trouble> {
+    let status = response.status.as_deref().unwrap_or("completed");
+
+    if event == "response.failed" || status == "failed" {
+        return Err(Trouble::in_stream(&json!({"error": response.error})));
+    }
+    if event == "response.incomplete" || status == "incomplete" {
+        return Ok(match response.incomplete_details["reason"].as_str().unwrap_or("incomplete") {
+            "content_filter" => Ending::Refused("the provider's content filter stopped it".into()),
+            reason => Ending::CutOff(reason.into()),
+        });
+    }
+    if status == "completed" { Ok(Ending::Complete) } else { Err(Trouble::interrupted(status)) }
 }
 
 fn call_of(item: &Value) -> Call {

@@ -7,7 +7,10 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::state::{Attempt, CallRecord};
-use super::{AgentMessage, Detail, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage};
+use super::{
+    AgentMessage, Detail, Ending, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage,
+};
+use crate::failure::Kind;
 use crate::team::as_text;
 
 impl State {
@@ -25,6 +28,9 @@ impl State {
             Event::Started(start) => self.begin_run(start),
             Event::Resumed { limits } => {
                 self.limits = limits.over(self.limits);
+                if matches!(&self.stopped, Some(Some(failure)) if failure.kind == Kind::ModelBehavior) {
+                    self.discard_unused_replies();
+                }
                 (self.stopped, self.taken_up_at) = (None, (self.steps.len(), worked));
                 self.frames.values_mut().for_each(|frame| (frame.faults, frame.overflows) = Default::default());
                 for attempt in self.attempts.values_mut() {
@@ -48,7 +54,9 @@ impl State {
                 let frame = self.frames.get_mut(&frame)?;
                 frame.view.extend(frame.message.take().map(Message::User));
             }
-            Event::Replied { id, reply, ms, hidden } => return self.replied(id, reply, ms, hidden),
+            Event::Replied { id, reply, ms, hidden, shows_words } => {
+                return self.replied(id, reply, ms, hidden, shows_words);
+            }
             Event::Summarised { id, reply, ms, messages } => return self.summarised(id, &reply, ms, messages),
             Event::Faulted { id, model, fault, ms } => return self.faulted(id, model, fault, ms),
             Event::Corrected { frame: id, message, bad_format } => {
@@ -86,6 +94,7 @@ impl State {
                 let frame = self.frames.get_mut(&id)?;
                 frame.turn = None;
                 frame.format_corrections = 0;
+                frame.context_window = None;
                 frame.path.push(to);
                 if let Some(view) = view {
                     frame.replace_view(view);
@@ -122,6 +131,7 @@ impl State {
         let mut root = self.frames.remove(&Id::root()).unwrap_or_default();
         if start.replaces_last && root.message.is_none() {
             root.view.truncate(root.view.iter().rposition(|message| message.as_user().is_some()).unwrap_or(0));
+            root.last_prompt = None;
         }
         root.view.extend(start.history.iter().cloned());
         let root = Frame {
@@ -129,6 +139,9 @@ impl State {
             message: Some(start.message.clone()),
             view: take(&mut root.view),
             call_ids: take(&mut root.call_ids),
+            holds_refused_input: root.is_refused || root.holds_refused_input,
+            last_prompt: root.last_prompt,
+            context_window: root.context_window,
             context_tokens: root.context_tokens,
             ..Frame::default()
         };
@@ -163,7 +176,11 @@ impl Frame {
 
     /// An answer joins the conversation only here, so one that is blocked never does.
     fn accept_answer(&mut self) {
-        let answer = self.turn.take().map(|turn| turn.message).filter(|message| message.calls.is_empty());
-        self.view.extend(answer.map(Message::Agent));
+        if let Some(turn) = self.turn.take()
+            && turn.message.calls.is_empty()
+            && turn.ending != Ending::Empty
+        {
+            self.view.push(Message::Agent(turn.message));
+        }
     }
 }

@@ -5,21 +5,33 @@ use std::sync::Arc;
 use crate::failure::Kind;
 use crate::run::state::Turn;
 use crate::run::{
-    AgentMessage, Detail, Ending, Fault, Frame, HostedCall, Id, Message, Remedy, Reply, State, Usage, view,
+    AgentMessage, Detail, Ending, Fault, Frame, HostedCall, Id, Message, PromptSize, Remedy, Reply, State, Usage, view,
 };
 use crate::text;
 
 /// The longest call id that every API takes.
 const MAX_CALL_ID: usize = 40;
+const DROPPED_REFUSED_INPUT: &str = "What the provider refused in an earlier turn is now left out of the conversation.";
 
 impl State {
-    pub(super) fn replied(&mut self, id: Id, reply: Reply, ms: u64, hidden: Vec<String>) -> Option<usize> {
-        let Reply { mut message, ending, usage, hosted, citations, files, scripted, .. } = reply;
+    pub(super) fn replied(
+        &mut self,
+        id: Id,
+        reply: Reply,
+        ms: u64,
+        hidden: Vec<String>,
+        shows_words: bool,
+    ) -> Option<usize> {
+        let Reply { mut message, ending, usage, context_window, hosted, citations, files, scripted, .. } = reply;
         self.count(&id, &usage);
+
+        let words = message.text.trim();
+        let is_beside_calls = !words.is_empty() && !message.calls.is_empty() && ending == Ending::Complete;
+        let said = (shows_words && is_beside_calls).then(|| words.to_owned());
         let mut step = self.add_step(
             id.clone(),
             ms,
-            Detail::Model { model: message.model.clone(), usage, scripted: scripted.is_some() },
+            Detail::Model { model: message.model.clone(), usage, scripted: scripted.is_some(), said },
         );
         for (index, HostedCall { name, args, result }) in hosted.into_iter().enumerate() {
             let detail =
@@ -33,8 +45,31 @@ impl State {
         }
         self.files.extend(files);
         self.scripted.extend(scripted);
+
         let frame = self.frame_mut(&id)?;
-        (frame.turns, frame.overflows, frame.context_tokens) = (frame.turns + 1, 0, usage.total_tokens());
+        frame.turns += 1;
+        frame.overflows = 0;
+        frame.context_tokens = usage.total_tokens();
+        frame.context_window = context_window;
+        frame.last_prompt = Some(PromptSize {
+            model: message.model.clone(),
+            agent: frame.agent().to_owned(),
+            hidden: hidden.clone(),
+            messages: frame.view.len(),
+            tokens: usage.input_tokens,
+        });
+
+        let is_unusable = matches!(ending, Ending::Empty | Ending::CallAsText);
+        frame.unusable_replies = if is_unusable { frame.unusable_replies + 1 } else { 0 };
+
+        frame.is_refused = matches!(ending, Ending::Refused(_));
+        if !frame.is_refused {
+            frame.holds_refused_input = false;
+        } else if frame.drop_refused_input() {
+            frame.turn = None;
+            return self.add_step(id, 0, Detail::Correction { message: DROPPED_REFUSED_INPUT.into() });
+        }
+
         if !message.calls.is_empty() {
             frame.have_called.insert(frame.agent().to_owned());
             frame.make_ids_unique(Arc::make_mut(&mut message));
@@ -69,8 +104,17 @@ impl State {
 
     pub(super) fn faulted(&mut self, id: Id, model: String, fault: Fault, ms: u64) -> Option<usize> {
         self.count(&id, &Usage { requests: fault.requests, ..Usage::default() });
-        let detail = Detail::Fault { model: model.clone(), error: fault.failure.message.clone() };
+        let step =
+            self.add_step(id.clone(), ms, Detail::Fault { model: model.clone(), error: fault.failure.message.clone() });
+
         let frame = self.frame_mut(&id)?;
+        if matches!(fault.remedy, Some(Remedy::Shorten | Remedy::DropRefused)) {
+            frame.is_refused = true;
+            if frame.drop_refused_input() {
+                return self.add_step(id, 0, Detail::Correction { message: DROPPED_REFUSED_INPUT.into() });
+            }
+        }
+
         frame.overflows += u32::from(fault.remedy == Some(Remedy::Shorten));
         let has_reasoning = |message: &Message| matches!(message, Message::Agent(said) if said.raw.is_some());
         if fault.remedy == Some(Remedy::DropReasoning) && frame.view.iter().any(has_reasoning) {
@@ -78,7 +122,24 @@ impl State {
         } else {
             frame.faults.push((model, fault));
         }
-        self.add_step(id, ms, detail)
+        step
+    }
+
+    /// Forgets each reply that nothing has been done about, so that a run which failed on one asks the model anew.
+    pub(super) fn discard_unused_replies(&mut self) {
+        let is_unused = |turn: &Turn| {
+            let mut begun = self.call_index.keys().chain(self.attempts.keys());
+            let has_result = turn.message.calls.iter().any(|call| call.result.is_some());
+            turn.message.calls.is_empty() || (!has_result && !begun.any(|id| id.is_inside(&turn.id)))
+        };
+
+        for frame in self.frames.values_mut().filter(|frame| frame.result.is_none()) {
+            if frame.turn.as_ref().is_some_and(is_unused) {
+                frame.turn = None;
+                frame.unusable_replies = 0;
+                frame.format_corrections = 0;
+            }
+        }
     }
 
     fn count(&mut self, id: &Id, usage: &Usage) {
@@ -94,6 +155,21 @@ impl Frame {
     pub(super) fn replace_view(&mut self, view: Vec<Message>) {
         self.view = view;
         self.edition += 1;
+        self.last_prompt = None;
+    }
+
+    /// Removes what the provider refused in an earlier run. Returns whether there was anything to remove.
+    ///
+    /// This waits for a second refusal, because the first may have had another cause, such as a wrong setting.
+    fn drop_refused_input(&mut self) -> bool {
+        if !self.holds_refused_input {
+            return false;
+        }
+        let Some(view) = view::without_refused_input(&self.view) else { return false };
+
+        self.replace_view(view);
+        self.context_tokens = 0;
+        true
     }
 
     /// Some servers send no call ids, some repeat a call, and some use the same id in every turn.

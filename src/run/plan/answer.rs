@@ -6,9 +6,13 @@ use super::{Flow, Halt, Here, Planner};
 use crate::failure::Kind;
 use crate::run::state::Turn;
 use crate::run::{Ending, Event, Fate, Id, Message};
-use crate::team::{Leniency, Schema};
+use crate::team::{Leniency, Schema, check_exact};
+use crate::text;
 
 const MAX_FORMAT_CORRECTIONS: u64 = 2;
+/// How many replies in a row are asked for again if they are empty, and if they are a call written as text.
+const MAX_EMPTY_REPLIES: u64 = 1;
+const MAX_CALLS_AS_TEXT: u64 = 2;
 
 fn misbehaved<T>(message: String) -> Flow<T> {
     Err(Halt::Fail(Kind::ModelBehavior.because(message)))
@@ -41,17 +45,34 @@ impl<'a> Planner<'a> {
                 "the answer of {agent} was cut off ({why}); if that is a token limit, raise `model_settings.max_tokens`"
             ));
         }
+
+        if turn.ending == Ending::CallAsText {
+            if here.frame.unusable_replies <= MAX_CALLS_AS_TEXT {
+                return self.ask_again(here, "That tool call was written as text, so nothing ran. Make a real tool call, or answer in plain words.");
+            }
+            return misbehaved(format!(
+                "the model of {agent} kept writing a tool call as text; use a model and a server that support tool calls"
+            ));
+        }
         if text.trim().is_empty() {
+            if turn.ending == Ending::Empty && here.frame.unusable_replies <= MAX_EMPTY_REPLIES {
+                return self.ask_again(here, "Your reply was empty. Go on, and answer the user.");
+            }
             return misbehaved(format!("the model of {agent} gave an empty answer, with no text and no call"));
         }
+
         self.finish(here, &turn.id, text)
+    }
+
+    fn ask_again<T>(&mut self, here: Here<'a>, message: &str) -> Flow<T> {
+        self.record(Event::Corrected { frame: here.id.clone(), message: message.into(), bad_format: false })
     }
 
     fn insist_on_handoff<T>(&mut self, here: Here<'a>) -> Flow<T> {
         if here.frame.format_corrections >= MAX_FORMAT_CORRECTIONS {
             return misbehaved(format!("{} must hand off, and kept answering instead", here.agent.name));
         }
-        let names = crate::text::quoted_list(here.agent.handoffs.iter().map(|handoff| &handoff.signature.name));
+        let names = text::quoted_list(here.agent.handoffs.iter().map(|handoff| &handoff.signature.name));
         self.record(Event::Corrected {
             frame: here.id.clone(),
             message: format!("Do not answer yourself. Call one of: {names}."),
@@ -88,7 +109,9 @@ impl<'a> Planner<'a> {
     }
 
     fn structured(&mut self, here: Here<'a>, schema: &Schema, text: &str) -> Flow<Value> {
-        let parsed = serde_json::from_str(without_fence(text)).map_err(|error| format!("it is not JSON ({error})"));
+        let json = text::without_fence(text);
+        let parsed = serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"));
+        let parsed = parsed.and_then(|value| check_exact(json, &value).map(|()| value));
         let why = match parsed.and_then(|value| schema.accept(value, Leniency::Exact)) {
             Ok(answer) => return Ok(answer),
             Err(why) => why,
@@ -106,10 +129,4 @@ impl<'a> Planner<'a> {
         );
         self.record(Event::Corrected { frame: here.id.clone(), message, bad_format: true })
     }
-}
-
-fn without_fence(text: &str) -> &str {
-    let text = text.trim();
-    let fenced = || Some(text.split_once("```")?.1.rsplit_once("```")?.0.trim_start_matches(char::is_alphabetic));
-    if text.starts_with('{') { text } else { fenced().unwrap_or(text) }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::work::{Repeat, into_result};
-use super::{Effect, Flow, Halt, Here, Planner, Work};
+use super::{Effect, Flow, Halt, Here, Planner, Work, repeats};
 use crate::failure::Failure;
 use crate::run::listing::is_allowed;
 use crate::run::{Fate, Id, Listing, State};
@@ -20,9 +20,11 @@ pub struct Brief<'a> {
     pub agent: &'a Agent,
     pub instructions: Cow<'a, str>,
     pub offers: Vec<Offer<'a>>,
-    /// The tools and handoffs whose `when` does not hold.
+    /// The tools and handoffs that are not offered: their `when` does not hold, or the model is stuck on them.
     pub hidden: Vec<String>,
     pub tool_choice: Option<&'a ToolChoice>,
+    /// Only a call will do as a reply, so an API that can demand one should.
+    pub needs_call: bool,
     pub output: Option<&'a Schema>,
     /// The agent has answered in the wrong format, and only has to put that right.
     pub reformatting: bool,
@@ -38,6 +40,7 @@ impl<'a> Brief<'a> {
             offers,
             hidden,
             tool_choice: None,
+            needs_call: false,
             output: None,
             reformatting: false,
         }
@@ -91,8 +94,10 @@ impl<'a> Planner<'a> {
         let Here { agent, frame, terms, .. } = here;
         let (mut offers, mut hidden) = (self.offers(agent, &[])?, Vec::new());
         self.check_named_tools_exist(agent, &offers)?;
+        let stopped: Vec<_> = repeats::just_stopped(&frame.view).map(|call| call.name.as_str()).collect();
         offers.retain(|offer| {
-            let shown = offer.target.when().is_none_or(|when| self.is_offered(when));
+            let shown =
+                offer.target.when().is_none_or(|when| self.is_offered(when)) && !stopped.contains(&&*offer.name);
             hidden.extend((!shown).then(|| offer.name.to_string()));
             shown
         });
@@ -105,6 +110,7 @@ impl<'a> Planner<'a> {
             agent,
             instructions: self.instructions(agent)?,
             tool_choice: tool_choice.filter(|_| !frame.have_called.contains(&agent.name)),
+            needs_call: agent.must_hand_off,
             offers,
             hidden,
             output: agent.output.as_ref().or(terms.output),

@@ -1,17 +1,19 @@
 //! A reply's tool calls, from the model's words to the results that it reads.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::admission::Refusal;
 use super::brief::{self, Offer, Target};
+use super::repeats::StuckCalls;
 use super::work::{Repeat, Subject};
 use super::{Flow, Halt, Here, Planner, Work};
 use crate::failure::Kind;
 use crate::run::state::Turn;
 use crate::run::{Call, Ending, Event, Fate, Id, Output};
-use crate::team::{Approval, BuiltInTool, OnError, Tool, ToolKind};
+use crate::team::{Approval, BuiltInTool, Limits, OnError, Tool, ToolKind};
 use crate::text;
 
 pub(super) struct ToolCall<'a> {
@@ -24,6 +26,9 @@ pub(super) struct ToolCall<'a> {
 impl<'a> Planner<'a> {
     /// Runs every call that is not a handoff, side by side.
     pub(super) fn run_tools(&mut self, here: Here<'a>, turn: &'a Turn, offers: &[Offer<'a>]) -> Flow<()> {
+        let max_repeats = self.limits.max_repeats.unwrap_or(Limits::DEFAULT_REPEATS);
+        let stuck = LazyCell::new(|| StuckCalls::in_view(&here.frame.view, max_repeats));
+
         let open = turn.message.calls.iter().enumerate().filter(|(_, call)| call.result.is_none());
         let all = self.together(open, |planner, (index, written)| {
             let id = turn.id.nth("c", index);
@@ -32,6 +37,11 @@ impl<'a> Planner<'a> {
                     refusal(format!("the reply was cut off ({why}), so this call was not run."))
                 }
                 (_, Some(Target::Handoff(_))) => return Ok(()),
+                _ if planner.state.call(&id).is_none()
+                    && let Some(stopped) = stuck.stop(written) =>
+                {
+                    stopped
+                }
                 (_, Some(Target::Tool(tool))) => {
                     planner.call(&ToolCall { id: id.clone(), here, written, tool }, turn, offers)?
                 }

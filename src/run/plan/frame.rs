@@ -52,6 +52,7 @@ impl<'a> Planner<'a> {
         self.check_transfers_are_wired(here, turn, &offers)?;
         self.run_tools(here, turn, &offers)?;
         self.hand_off(here, turn, &offers)?;
+        self.redirect_if_stuck(here, turn)?;
         self.answer_from_tool(here, turn)
     }
 }

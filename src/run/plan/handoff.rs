@@ -19,7 +19,10 @@ impl<'a> Planner<'a> {
     /// A transfer that goes nowhere fails the frame before any call of its reply runs.
     pub(super) fn check_transfers_are_wired(&self, here: Here, turn: &Turn, offers: &[Offer]) -> Flow<()> {
         let is_unwired = |name: &str| {
-            name.starts_with(names::TRANSFER) && brief::find(offers, name).is_none() && !is_to(here.agent, name)
+            name.starts_with(names::TRANSFER)
+                && brief::find(offers, name).is_none()
+                && !is_to(here.agent, name)
+                && !self.is_near_miss(here.agent, name, offers)
         };
         match turn.message.calls.iter().find(|call| turn.ending == Ending::Complete && is_unwired(&call.name)) {
             None => Ok(()),
@@ -36,6 +39,33 @@ impl<'a> Planner<'a> {
                 ))
             }
         }
+    }
+
+    /// Whether `name` looks like one of the offered handoffs. The model is then told the right names.
+    fn is_near_miss(&self, agent: &Agent, name: &str, offers: &[Offer]) -> bool {
+        const MAX_EDITS: usize = 2;
+
+        let targets = || {
+            offers.iter().filter_map(|offer| match offer.target {
+                Target::Handoff(handoff) => Some(&self.team[handoff.to]),
+                Target::Tool(_) => None,
+            })
+        };
+
+        // A handoff that exists but is hidden, or the exact name of an agent that is not offered, is no slip.
+        if agent.handoffs.iter().any(|handoff| handoff.signature.name == name) {
+            return false;
+        }
+        if let Some(named) = self.team.agents.iter().find(|other| is_to(other, name)) {
+            return targets().any(|target| target.id == named.id);
+        }
+
+        let written = names::key(name.trim_start_matches(names::TRANSFER));
+        targets().any(|target| {
+            let wanted = names::key(&names::for_agent("", &target.name));
+            let is_part = wanted.contains(&written) || (wanted.len() > MAX_EDITS && written.contains(&wanted));
+            is_part || strsim::damerau_levenshtein(&written, &wanted) <= MAX_EDITS.min(wanted.len() / 3)
+        })
     }
 
     /// Settles the reply's handoff calls one by one, then makes the transfer if one succeeded.

@@ -15,6 +15,7 @@ mod handoff;
 mod hooks;
 mod nested;
 mod permissions;
+mod repeats;
 mod request;
 mod steps;
 mod summary;
@@ -28,7 +29,7 @@ pub use brief::{Brief, Offer, Target, offered};
 pub use hooks::notifications;
 pub use work::{Job, Work};
 
-use super::{Event, Frame, Id, State};
+use super::{Event, Frame, Id, PromptSize, State};
 use crate::failure::Failure;
 use crate::team::{Agent, Limits, Model, Schema, Scope, ServerId, Team};
 
@@ -63,6 +64,10 @@ pub struct Ask<'a> {
     pub edition: u64,
     /// Whether the user may see the text as it arrives.
     pub streams: bool,
+    /// Whether the words beside the reply's calls may appear in its step.
+    pub shows_words: bool,
+    /// The conversation's previous request, if `view` has only grown since.
+    pub last_prompt: Option<&'a PromptSize>,
     /// Set if it asks for a summary of so many messages, and not for the agent's next turn.
     pub summarises: Option<usize>,
 }

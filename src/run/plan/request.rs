@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Ask, Effect, Flow, Halt, Here, Planner};
 use crate::failure::Kind;
-use crate::team::{Api, Limits, Model, ToolChoice, ToolKind};
+use crate::team::{Billed, Limits, Model, ToolKind};
 use crate::text;
 
 impl<'a> Planner<'a> {
@@ -19,22 +19,19 @@ impl<'a> Planner<'a> {
             let reasons: Vec<_> = frame.faults.iter().map(|(_, fault)| fault.failure.message.as_str()).collect();
             return Err(Halt::Fail(Kind::Provider.because(reasons.join("\n"))));
         };
-        let mut brief = self.brief(here)?;
-        // Anthropic's newer models refuse to be forced, so they are only corrected.
-        if here.agent.must_hand_off && model.provider.api != Api::Anthropic {
-            brief.tool_choice = brief.tool_choice.or(Some(&ToolChoice::Required));
-        }
+        let brief = self.brief(here)?;
         self.check_budget()?;
+
+        let is_guarded = self.output_guardrails(here).next().is_some();
         self.wait_for(Effect::Ask(Ask {
             id: id.nth("t", frame.turns + 1),
             frame: id.clone(),
             model,
-            streams: id.is_root()
-                && self.output_guardrails(here).next().is_none()
-                && brief.output.is_none()
-                && !here.agent.must_hand_off,
+            streams: id.is_root() && !is_guarded && brief.output.is_none() && !here.agent.must_hand_off,
+            shows_words: !is_guarded && !id.is_in_guardrail(),
             brief,
             view: frame.view.as_slice().into(),
+            last_prompt: frame.last_prompt.as_ref(),
             summarises: None,
             edition: frame.edition,
         }))
@@ -80,9 +77,9 @@ impl<'a> Planner<'a> {
 
     /// Tokens that a server did not count are taken at the team's highest price.
     fn cost(&self) -> f64 {
-        let prices = self.team.agents.iter().flat_map(|agent| &agent.models).filter_map(|model| model.price);
-        self.state.known_cost
-            + self.state.usage.estimated_tokens as f64 * prices.map(|price| price.output).fold(0.0, f64::max) / 1e6
+        let uncounted = Billed { output: self.state.usage.estimated_tokens, ..Billed::default() };
+        let models = self.team.agents.iter().flat_map(|agent| &agent.models);
+        self.state.known_cost + models.filter_map(|model| model.pricing.cost(uncounted)).fold(0.0, f64::max)
     }
 
     /// The default follows the largest `max_turns`, which is looked for only once it could matter.

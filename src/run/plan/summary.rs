@@ -21,9 +21,10 @@ impl<'a> Planner<'a> {
     /// Asks for a summary if the conversation has outgrown the model, and there is something to summarise.
     pub(super) fn make_room(&mut self, here: Here<'a>) -> Flow<()> {
         let Here { id, frame, agent, .. } = here;
-        let window = agent.settings.context_window;
+        let window = agent.settings.context_window.or(frame.context_window);
         let overflowed = frame.faults.last().filter(|(_, fault)| fault.remedy == Some(Remedy::Shorten));
         let model: Option<&Arc<Model>> = match overflowed {
+            Some(_) if is_mostly_latest_message(&frame.view) => None,
             Some((label, _)) => {
                 agent.models.iter().find(|model| model.label() == *label && frame.overflows <= MAX_OVERFLOWS)
             }
@@ -49,9 +50,18 @@ impl<'a> Planner<'a> {
             view: Cow::Owned(vec![Message::user(transcript(older, size, room))]),
             edition: 0,
             streams: false,
+            shows_words: false,
+            last_prompt: None,
             summarises: Some(older.len()),
         }))
     }
+}
+
+/// Whether the user's latest message is nine tenths of the conversation. A summary keeps it, and so cannot help.
+fn is_mostly_latest_message(view: &[Message]) -> bool {
+    let total: usize = view.iter().map(Message::size).sum();
+    let latest = view.iter().rev().find_map(Message::as_user).map_or(0, |message| message.text.len());
+    latest * 10 >= total * 9
 }
 
 /// All but the latest messages that together are at most a quarter of the whole.

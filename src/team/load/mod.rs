@@ -7,6 +7,7 @@ mod hosted;
 mod http;
 mod models;
 mod permissions;
+mod providers;
 mod python;
 mod schemas;
 mod servers;
@@ -284,6 +285,7 @@ fn limits(node: &Node) -> Limits {
     Limits {
         max_turns: node.count_of("max_turns"),
         max_depth: node.count_of("max_depth"),
+        max_repeats: node.count_of("max_repeats"),
         max_requests: node.count_of("max_requests"),
         max_total_tokens: node.count_of("max_total_tokens"),
         max_cost: node.get("max_cost").and_then(Node::number),

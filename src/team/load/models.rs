@@ -1,20 +1,18 @@
-//! Which model each agent uses, at which provider and with which settings.
+//! Which model each agent uses, and with which settings.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 
 use super::Loader;
+use super::providers::built_in;
 use super::texts::Use;
-use crate::team::built_in_providers::{BUILT_IN, COMPATIBLE};
-use crate::team::{Api, Model, ModelSettings, Owner, Price, Provider, Role, ToolChoice};
-use crate::text;
+use crate::team::prices::{Price, Pricing, TableKey};
+use crate::team::{Model, ModelSettings, Owner, Provider, Role, ToolChoice};
 use crate::yaml::{Node, Span};
+use crate::{net, text};
 
-const DEFAULT_MODEL: &str = "${OPENAI_MODEL:-gpt-5-mini}";
-const DEFAULT_RETRIES: u64 = 2;
-const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_MODEL: &str = "${OPENAI_MODEL:-gpt-6.1-terra}";
 
 pub(super) type Models = Vec<Arc<Model>>;
 
@@ -51,7 +49,9 @@ impl Loader<'_> {
             _ => ("openai", full.as_str()),
         };
         let price = self.price(&format!("{provider}/{name}")).or_else(|| self.price(name));
-        Some(Arc::new(Model { provider: self.provider(provider, span), name: name.into(), price, span: span.clone() }))
+        let provider = self.provider(provider, span);
+        let pricing = Pricing::new(price, table_key(&provider, name));
+        Some(Arc::new(Model { provider, name: name.into(), pricing, span: span.clone() }))
     }
 
     fn price(&mut self, model: &str) -> Option<Price> {
@@ -59,61 +59,6 @@ impl Loader<'_> {
         let mut dollars = |key| self.required(&price, key, "a price")?.number();
         let (input, output) = (dollars("input")?, dollars("output")?);
         Some(Price { input, output, cached: price.get("cached").and_then(Node::number).unwrap_or(input) })
-    }
-
-    fn provider_names(&self) -> impl Iterator<Item = &str> {
-        self.declared.providers.keys().map(String::as_str).chain(BUILT_IN.iter().map(|provider| provider.name))
-    }
-
-    fn provider(&mut self, name: &str, used_at: &Span) -> Arc<Provider> {
-        if !self.providers.contains_key(name) {
-            let provider = self.owned_by(Owner::Provider(name.into()), |loader| loader.new_provider(name, used_at));
-            self.providers.insert(name.into(), provider.into());
-        }
-        self.providers[name].clone()
-    }
-
-    fn new_provider(&mut self, name: &str, used_at: &Span) -> Provider {
-        let built_in = BUILT_IN.iter().find(|provider| provider.name == name);
-        let declared = self.declared.providers.get(name).cloned();
-        let span = declared.as_ref().map_or(used_at, |(key, _)| &key.span);
-        let get = |key: &str| declared.as_ref().and_then(|(_, node)| node.get(key));
-        let base_url = match (get("base_url"), built_in) {
-            (Some(url), _) => self.constant(url, Use::Setting(Role::Place)),
-            (None, Some(built_in)) => self.constant_at(span, built_in.base_url, Use::Setting(Role::Place)),
-            (None, None) => {
-                self.problems.add(span, "a provider needs `base_url`", "add one, such as `http://127.0.0.1:8000/v1`");
-                String::new()
-            }
-        };
-        let key_variable = built_in.and_then(|built_in| built_in.key);
-        let api_key = match get("api_key") {
-            Some(key) => Some(self.constant(key, Use::Setting(Role::Credential))),
-            None => key_variable
-                .map(|name| self.constant_at(span, &format!("${{{name}:-}}"), Use::Setting(Role::Credential))),
-        };
-        let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-        // Another address, such as a local server's, may well need no key.
-        let at_home = get("headers").is_none()
-            && built_in.is_some_and(|built_in| {
-                !built_in.base_url.contains(":-") || built_in.base_url.ends_with(&format!(":-{base_url}}}"))
-            });
-        Provider {
-            name: name.into(),
-            api: match get("api").map(Node::text) {
-                Some("responses") => Api::Responses,
-                Some("anthropic") => Api::Anthropic,
-                Some(_) => Api::Chat,
-                None => built_in.map_or(Api::Chat, |built_in| built_in.api),
-            },
-            missing_key: key_variable.filter(|_| at_home && api_key.is_none() && get("api_key").is_none()),
-            base_url,
-            api_key,
-            headers: self.headers(get("headers").map_or(&[], Node::entries)),
-            retries: get("retries").and_then(Node::count).unwrap_or(DEFAULT_RETRIES) as usize,
-            idle_timeout: get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_IDLE_TIMEOUT),
-            quirks: built_in.map_or(COMPATIBLE, |built_in| built_in.quirks),
-        }
     }
 
     pub(super) fn written_model(&self, agent: &Node) -> Value {
@@ -143,4 +88,20 @@ impl Loader<'_> {
             extra_body: extra.map(|(key, value)| (key.text().into(), value.json())).collect(),
         }
     }
+}
+
+/// Where the table of list prices may have this model. A model that runs on this machine has no list price.
+fn table_key(provider: &Provider, model: &str) -> Option<TableKey> {
+    let built_in = built_in(&provider.name);
+    let prefixes = built_in.and_then(|built_in| built_in.model_prefixes);
+    let is_own_model = prefixes.is_none_or(|prefixes| prefixes.iter().any(|prefix| model.starts_with(prefix)));
+    let provider_id = built_in.and_then(|built_in| built_in.price_list);
+
+    // A gateway on this machine may still pass on a built-in provider's own models.
+    let is_local = net::url(&provider.base_url).is_ok_and(|url| net::is_loopback(&url));
+    if is_local && (provider_id.is_none() || !is_own_model) {
+        return None;
+    }
+
+    Some(TableKey { base_url: provider.base_url.clone(), provider_id, model: model.into() })
 }

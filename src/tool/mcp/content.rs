@@ -44,5 +44,5 @@ pub(super) fn output(blocks: impl Iterator<Item = Value>) -> Output {
     if texts.is_empty() && !images.is_empty() {
         texts.push(format!("[{}]", text::counted(images.len(), "image")));
     }
-    Output { text: texts.join("\n").into(), images, fate: Fate::Succeeded }
+    Output { text: texts.join("\n").into(), images, fate: Fate::Succeeded, stopped_loop: false }
 }

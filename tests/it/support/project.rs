@@ -30,7 +30,13 @@ impl Project {
         let project = Self { folder: tempfile::tempdir().unwrap(), server: Server::start(), wire, env: Vec::new() };
         project.set_team(team);
         let (url, store) = (project.server.url.clone(), project.new_store());
-        project.env("CRUMB_STORE", &store).env("OPENAI_BASE_URL", &url).env("MODEL_URL", &url)
+        let project = project.env("CRUMB_STORE", &store).env("OPENAI_BASE_URL", &url).env("MODEL_URL", &url);
+        project.env("OPENAI_MODEL", "m")
+    }
+
+    /// The model of a user who has chosen none.
+    pub fn with_default_model(self) -> Self {
+        self.env("OPENAI_MODEL", "")
     }
 
     /// With `TEST_POSTGRES` set to a URL, the same tests run against that server, each in a schema of its own.

@@ -1,0 +1,114 @@
+//! Recognises a reply that is a tool call written as text, because the model or its server missed the format.
+//!
+//! Such a call is never run: the text may be a quotation that a user asked for.
+
+use serde_json::Value;
+
+use crate::team::names;
+use crate::text;
+
+/// How the chat templates of open models begin a call.
+const OPENING_MARKERS: [&str; 9] = [
+    "<tool_call",
+    "<function",
+    "<invoke",
+    "<|tool_call",
+    "<|python_tag|>",
+    "<|channel|>commentary to=",
+    "<｜tool▁call",
+    "<｜DSML｜",
+    "[TOOL_CALLS]",
+];
+const CLOSING_MARKERS: [&str; 3] = ["</tool_call>", "</function>", "</function_calls>"];
+const JSON_STARTS: [&str; 4] = ["{", "[{", "```json", "```tool"];
+const NAME_KEYS: [&str; 4] = ["name", "tool", "tool_name", "function"];
+const ARGUMENT_KEYS: [&str; 4] = ["arguments", "parameters", "args", "input"];
+
+/// How such a reply can begin, other than with a tool's name.
+pub(super) fn starts() -> Vec<&'static str> {
+    [OPENING_MARKERS.as_slice(), &JSON_STARTS, &[names::TRANSFER]].concat()
+}
+
+/// Whether `reply` is a call. `is_tool` says whether the agent has a tool of that name.
+/// Where the answer itself is JSON, its schema judges whatever is JSON.
+pub(super) fn is_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    let reply = reply.trim();
+    let reply = if reply.starts_with("```") && reply.ends_with("```") { text::without_fence(reply) } else { reply };
+    let reply = reply.trim_start_matches("_call").trim_start_matches("_code").trim();
+
+    let is_marked = OPENING_MARKERS.iter().any(|marker| reply.starts_with(marker))
+        || CLOSING_MARKERS.iter().any(|marker| reply.ends_with(marker));
+
+    is_marked || is_function_syntax(reply, is_tool) || (!answer_is_json && is_json_calls(reply, is_tool))
+}
+
+/// `lookup(id="A1")`, the same in brackets, or a handoff's bare name.
+fn is_function_syntax(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    let reply = reply.trim_matches(['[', ']', '`']);
+    match reply.split_once('(') {
+        Some((name, _)) => reply.ends_with(')') && names::is_legal(name) && is_tool(name),
+        None => reply.starts_with(names::TRANSFER) && is_tool(reply),
+    }
+}
+
+/// One JSON call, a list of them, or several in a row.
+fn is_json_calls(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    let mut values = serde_json::Deserializer::from_str(reply).into_iter::<Value>();
+    reply.starts_with(['{', '[']) && values.all(|value| value.is_ok_and(|value| is_json_call(&value, is_tool)))
+}
+
+fn is_json_call(value: &Value, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    if let Value::Array(calls) = value {
+        return !calls.is_empty() && calls.iter().all(|call| is_json_call(call, is_tool));
+    }
+    if let Some(inner) = ["tool_calls", "tool_call", "function_call", "function"].iter().find_map(|key| value.get(key))
+        && !inner.is_string()
+    {
+        return is_json_call(inner, is_tool);
+    }
+
+    let Some(name) = NAME_KEYS.iter().find_map(|key| value[key].as_str()) else { return false };
+    let fields = value.as_object().map_or(0, |fields| fields.len());
+    let has_arguments = ARGUMENT_KEYS.iter().any(|key| value.get(key).is_some());
+    let calls_invented_tool = fields == 2 && value.get("arguments").is_some();
+
+    calls_invented_tool || (is_tool(name) && (has_arguments || fields == 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_call;
+
+    #[test]
+    fn calls_are_told_from_answers() {
+        let is_tool = |name: &str| ["credit", "transfer_to_refunds"].contains(&name);
+
+        for call in [
+            r#"{"name": "credit", "arguments": {"amount": 5}}"#,
+            r#"[{"type": "function", "function": {"name": "credit", "arguments": "{}"}}]"#,
+            "```json\n{\"name\": \"credit\", \"parameters\": {}}\n```",
+            "```tool_code\ncredit(amount=5)\n```",
+            r#"{"name": "refund", "arguments": {}} {"name": "credit"}"#,
+            "<tool_call>{\"name\": \"cre",
+            "Let me see.\n<tool_call>{}</tool_call>",
+            "<function=credit>{}</function>",
+            "[TOOL_CALLS]credit[ARGS]{}",
+            "[credit(amount=5)]",
+            "transfer_to_refunds",
+        ] {
+            assert!(is_call(call, false, &is_tool), "{call}");
+        }
+
+        for answer in [
+            "credit",
+            "Credit (Rs 200)",
+            "[]",
+            r#"{"name": "Asha", "parameters": {}, "age": 3}"#,
+            r#"{"name": "credit", "balance": 5}"#,
+            "Send this:\n```json\n{\"name\": \"credit\", \"arguments\": {}}\n```",
+        ] {
+            assert!(!is_call(answer, false, &is_tool), "{answer}");
+        }
+        assert!(!is_call(r#"{"name": "credit", "arguments": {}}"#, true, &is_tool));
+    }
+}

@@ -1,0 +1,122 @@
+//! Which of a reply's text is meant for the user: not its `<think>` blocks, and not a call written as text.
+
+use super::call_as_text;
+
+/// The tags in which open models write their reasoning, where the server leaves it in the text.
+const THINKING_TAGS: [(&str, &str); 3] =
+    [("<think>", "</think>"), ("<thought>", "</thought>"), ("[THINK]", "[/THINK]")];
+
+/// The text after the thinking blocks that it begins with. None if one of them is still open.
+fn after_thinking(mut text: &str) -> Option<&str> {
+    while let Some((_, close)) = THINKING_TAGS.iter().find(|(open, _)| text.trim_start().starts_with(open)) {
+        text = text.split_once(close)?.1.trim_start();
+    }
+    Some(text)
+}
+
+/// A whole reply's text without its thinking. A tag further on is left alone, as the answer may be about it.
+pub(super) fn without_thinking(text: &str) -> &str {
+    // Some chat templates write the opening tag themselves, so the reply has only the closing one.
+    if let Some((thinking, answer)) = text.split_once("</think>")
+        && !thinking.contains("<think>")
+        && (thinking.is_empty() || thinking.ends_with('\n') || answer.starts_with('\n'))
+    {
+        return answer.trim_start();
+    }
+
+    after_thinking(text).unwrap_or_default()
+}
+
+/// Filters a reply's text as it streams. It holds the start back until it is clear what that is.
+pub(super) struct VisibleText {
+    state: State,
+    held: String,
+    may_be_call: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Undecided,
+    Thinking,
+    /// It begins like a call, and only the whole reply can tell.
+    HeldToEnd,
+    Showing,
+}
+
+impl VisibleText {
+    pub fn new(may_be_call: bool) -> Self {
+        Self { state: State::Undecided, held: String::new(), may_be_call }
+    }
+
+    pub fn has_shown_any(&self) -> bool {
+        self.state == State::Showing
+    }
+
+    /// Takes the next piece, and calls `show` with any text that is now known to be for the user.
+    pub fn push(&mut self, piece: &str, show: impl FnOnce(&str)) {
+        match self.state {
+            State::Showing if !piece.is_empty() => return show(piece),
+            State::Showing | State::HeldToEnd => return,
+            State::Undecided | State::Thinking => self.held.push_str(piece),
+        }
+        // Only the last character of a closing tag can end the thinking.
+        if self.state == State::Thinking && !piece.contains(['>', ']']) {
+            return;
+        }
+
+        let Some(text) = after_thinking(&self.held) else {
+            self.state = State::Thinking;
+            return;
+        };
+        let start = text.trim_start();
+        let call_starts = if self.may_be_call { call_as_text::starts() } else { Vec::new() };
+        let mut openings = THINKING_TAGS.iter().map(|(open, _)| open).chain(&call_starts);
+
+        if call_starts.iter().any(|opening| start.starts_with(opening)) {
+            self.state = State::HeldToEnd;
+        } else if openings.any(|opening| opening.starts_with(start)) {
+            self.state = State::Undecided;
+        } else {
+            self.state = State::Showing;
+            show(text);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CASES: [(&str, &str); 7] = [
+        ("<think>Hm, a > b.</think>\n\nSorry.", "Sorry."),
+        ("\n<think></think><think>é</think>Two blocks.", "Two blocks."),
+        ("[THINK]Hm.[/THINK]Yes.", "Yes."),
+        ("<think>Never closed.", ""),
+        ("Write `<think>` and `</think>` around it.", "Write `<think>` and `</think>` around it."),
+        ("<b>Bold</b>", "<b>Bold</b>"),
+        (" [A link](x)", " [A link](x)"),
+    ];
+
+    #[test]
+    fn a_stream_shows_the_answer_however_it_is_cut() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (reply, answer) in CASES.iter().cycle().take(700) {
+            let characters: Vec<_> = reply.chars().collect();
+            let mut visible = VisibleText::new(true);
+            let mut shown = String::new();
+
+            for piece in characters.chunks(random.usize(1..12)) {
+                visible.push(&String::from_iter(piece), |text| shown.push_str(text));
+            }
+
+            assert_eq!(shown, *answer);
+            assert_eq!(without_thinking(reply), *answer);
+        }
+    }
+
+    #[test]
+    fn a_lone_closing_tag_ends_thinking_only_at_a_line_break() {
+        assert_eq!(without_thinking("They are cross.\n</think>\n\nSorry."), "Sorry.");
+        assert_eq!(without_thinking("End it with </think> there."), "End it with </think> there.");
+    }
+}

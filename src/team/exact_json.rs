@@ -1,0 +1,100 @@
+//! Numbers that parsing would round. An amount or an id must reach a tool as it was written.
+
+use serde_json::Value;
+
+/// Checks that parsing `text` into `parsed` rounded no number, as it does with one that 64 bits cannot hold.
+pub fn check_exact(text: &str, parsed: &Value) -> Result<(), String> {
+    if !has_float(parsed) {
+        return Ok(());
+    }
+
+    match number_literals(text).into_iter().find(|literal| !is_exact(literal)) {
+        Some(literal) => Err(format!(
+            "the number {} has too many digits to be passed exactly; write it as a string, or with fewer digits",
+            crate::text::excerpt(literal, 60)
+        )),
+        None => Ok(()),
+    }
+}
+
+fn has_float(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.is_f64(),
+        Value::Array(items) => items.iter().any(has_float),
+        Value::Object(fields) => fields.values().any(has_float),
+        _ => false,
+    }
+}
+
+/// The numbers of a valid JSON text, as they are written.
+fn number_literals(json: &str) -> Vec<&str> {
+    let bytes = json.as_bytes();
+    let mut literals = Vec::new();
+    let mut in_string = false;
+    let mut at = 0;
+
+    while at < bytes.len() {
+        match bytes[at] {
+            b'\\' => at += 1,
+            b'"' => in_string = !in_string,
+            b'-' | b'0'..=b'9' if !in_string => {
+                let length = bytes[at..].iter().take_while(|byte| b"+-.eE0123456789".contains(byte)).count();
+                literals.push(&json[at..at + length]);
+                at += length - 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    literals
+}
+
+fn is_exact(literal: &str) -> bool {
+    if !literal.contains(['.', 'e', 'E']) {
+        return literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok();
+    }
+
+    // A float is written back in its shortest form, so it is exact if that form has the same digits.
+    let written_back = literal.parse::<f64>().map(|float| Value::from(float).to_string());
+    written_back.is_ok_and(|float| significant_digits(&float) == significant_digits(literal))
+}
+
+fn significant_digits(literal: &str) -> String {
+    let mantissa = literal.split(['e', 'E']).next().unwrap_or(literal);
+    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_exact(text: &str) -> Result<Value, String> {
+        let parsed = serde_json::from_str(text).unwrap();
+        check_exact(text, &parsed).map(|()| parsed)
+    }
+
+    #[test]
+    fn a_number_is_kept_exactly_or_refused() {
+        for exact in ["18446744073709551615", "-9223372036854775808", "0.1", "1.50", "1e3", "-0.0", "19.99"] {
+            assert!(parse_exact(&format!("[0.5, {exact}]")).is_ok(), "{exact}");
+        }
+
+        for rounded in
+            ["25000000000000000001", "25000000000000000000", "9007199254740993.0", "0.1234567890123456789", "1e-400"]
+        {
+            let parsed = parse_exact(&format!(r#"{{"a\"": [{rounded}]}}"#));
+            assert!(parsed.is_err_and(|why| why.contains(rounded)), "{rounded}");
+        }
+
+        assert!(parse_exact(r#"["25000000000000000001", 0.5]"#).is_ok());
+    }
+
+    #[test]
+    fn every_float_reads_back_as_it_was_written() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..5000 {
+            let float = Value::from(f64::from_bits(random.u64(..)));
+            assert_eq!(parse_exact(&float.to_string()).unwrap(), float);
+        }
+    }
+}
