@@ -23,7 +23,9 @@ impl Net {
         let client = self.clients[usize::from(secure)][usize::from(local)].get_or_init(|| {
             let builder = if secure { builder() } else { builder().tls_certs_only([]) };
             let builder = if local { builder.no_proxy() } else { builder };
-            builder.build().map_err(|error| text::with_causes(&error))
+            builder.build().map_err(|error| {
+    format!("cannot connect, as the certificates of SSL_CERT_FILE, SSL_CERT_DIR or the system cannot be loaded: {}", text::with_causes(&error))
+})
         });
         client.as_ref().map_err(Clone::clone)
     }

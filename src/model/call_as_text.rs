@@ -33,6 +33,23 @@ pub(super) fn starts() -> Vec<&'static str> {
 /// Where the answer itself is JSON, its schema judges whatever is JSON.
 pub(super) fn is_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = reply.trim();
+    is_whole_call(reply, answer_is_json, is_tool) || (!answer_is_json && ends_in_call(reply, is_tool))
+}
+
+/// Words, and then a call to one of the agent's own tools, in a code fence or on a line of its own.
+fn ends_in_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    let start = match reply.strip_suffix("```") {
+        Some(rest) => rest.rfind("```"),
+        None => reply.rfind("\n{"),
+    };
+    let Some(start) = start else { return false };
+    let ending = reply[start..].trim();
+
+    let names_tool = ending.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').any(is_tool);
+    names_tool && is_whole_call(ending, false, is_tool)
+}
+
+fn is_whole_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = if reply.starts_with("```") && reply.ends_with("```") { text::without_fence(reply) } else { reply };
     let reply = reply.trim_start_matches("_call").trim_start_matches("_code").trim();
 
@@ -42,9 +59,9 @@ pub(super) fn is_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) 
     is_marked || is_function_syntax(reply, is_tool) || (!answer_is_json && is_json_calls(reply, is_tool))
 }
 
-/// `lookup(id="A1")`, the same in brackets, or a handoff's bare name.
+/// `lookup(id="A1")`, the same in brackets or as Gemini prints it, or a handoff's bare name.
 fn is_function_syntax(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
-    let reply = reply.trim_matches(['[', ']', '`']);
+    let reply = reply.trim_matches(['[', ']', '`']).trim_start_matches("print(").trim_start_matches("default_api.");
     match reply.split_once('(') {
         Some((name, _)) => reply.ends_with(')') && names::is_legal(name) && is_tool(name),
         None => reply.starts_with(names::TRANSFER) && is_tool(reply),
@@ -94,6 +111,9 @@ mod tests {
             "<function=credit>{}</function>",
             "[TOOL_CALLS]credit[ARGS]{}",
             "[credit(amount=5)]",
+            "```tool_code\nprint(default_api.credit(amount=5))\n```",
+            "Sure.\n```json\n{\"name\": \"credit\", \"arguments\": {}}\n```",
+            "I will do that now.\n{\"name\": \"credit\", \"arguments\": {}}",
             "transfer_to_refunds",
         ] {
             assert!(is_call(call, false, &is_tool), "{call}");
@@ -105,7 +125,7 @@ mod tests {
             "[]",
             r#"{"name": "Asha", "parameters": {}, "age": 3}"#,
             r#"{"name": "credit", "balance": 5}"#,
-            "Send this:\n```json\n{\"name\": \"credit\", \"arguments\": {}}\n```",
+            "Send this:\n```json\n{\"name\": \"your_tool\", \"arguments\": {}}\n```",
         ] {
             assert!(!is_call(answer, false, &is_tool), "{answer}");
         }

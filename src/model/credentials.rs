@@ -13,10 +13,10 @@ use crate::{net, os, text};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The headers of a request, and the key in them if a command printed it.
 pub(super) struct Headers {
     pub all: HeaderMap,
-    pub printed_key: Option<String>,
+    /// Whether a command printed the key in them, and can print a new one.
+    pub is_renewable: bool,
 }
 
 /// One provider's headers. All of its models and all runs share them.
@@ -34,19 +34,22 @@ impl Credentials {
             Some(ApiKey::Fixed { value, header }) => Some(headers(provider, Some((value, &[*header])))?),
             Some(ApiKey::Command(_)) => None,
         };
-        let current = current.map(|all| Arc::new(Headers { all, printed_key: None }));
+        let current = current.map(|all| Arc::new(Headers { all, is_renewable: false }));
         Ok(Self { provider: provider.clone(), current: Mutex::new(current) })
     }
 
-    pub async fn headers(&self) -> Result<Arc<Headers>, String> {
+    /// Calls `on_new_key` with a key that the command has just printed, before anyone uses it.
+    pub async fn headers(&self, on_new_key: impl FnOnce(&str)) -> Result<Arc<Headers>, String> {
         let mut current = self.current.lock().await;
         if current.is_none()
             && let Some(ApiKey::Command(command)) = &self.provider.api_key
         {
             let key = run(command).await.map_err(|why| format!("has no key, because its `api_key_command` {why}"))?;
+            on_new_key(&key);
+
             // Nothing says whether it is an API key or an access token, so it goes in the header of each.
             let all = headers(&self.provider, Some((&key, &[KeyHeader::Usual, KeyHeader::Bearer])))?;
-            *current = Some(Arc::new(Headers { all, printed_key: Some(key) }));
+            *current = Some(Arc::new(Headers { all, is_renewable: true }));
         }
         current.clone().ok_or_else(|| "has no key".into())
     }

@@ -124,16 +124,16 @@ impl Exchange {
         let mut is_fresh_key = false;
 
         loop {
-            let headers = credentials.headers().await.map_err(|why| Trouble::new(Nature::Lasting, why))?;
-            let result = self.attempt_with(&headers).await;
-            let (Err(trouble), Some(key)) = (&result, &headers.printed_key) else { return result };
+            let headers = credentials.headers(|key| (self.sink)(Progress::Key(key))).await;
+            let headers = headers.map_err(|why| Trouble::new(Nature::Lasting, why))?;
 
-            if trouble.nature == Nature::BadKey && !is_fresh_key {
-                credentials.expire(&headers).await;
-                is_fresh_key = true;
-                continue;
+            match self.attempt_with(&headers).await {
+                Err(trouble) if trouble.nature == Nature::BadKey && headers.is_renewable && !is_fresh_key => {
+                    credentials.expire(&headers).await;
+                    is_fresh_key = true;
+                }
+                result => return result,
             }
-            return Err(trouble.clone().without(key));
         }
     }
 
@@ -144,11 +144,7 @@ impl Exchange {
         if !response.status().is_success() {
             let status = response.status();
             let response_headers = response.headers().clone();
-            let mut body = unless_silent(provider.idle_timeout, net::body_start(response, MAX_ERROR_BODY)).await?;
-            // The body is shortened for the message, which could cut through the key.
-            if let Some(key) = &headers.printed_key {
-                body = body.replace(key, text::REDACTED);
-            }
+            let body = unless_silent(provider.idle_timeout, net::body_start(response, MAX_ERROR_BODY)).await?;
             return Err(Trouble::of_response(status, &response_headers, &body));
         }
 

@@ -43,6 +43,8 @@ pub enum Progress<'a> {
         wait: Duration,
     },
     Warning(&'a str),
+    /// A command has printed this key, which must be kept secret from now on.
+    Key(&'a str),
 }
 
 pub type Sink = Arc<dyn Fn(Progress) + Send + Sync>;

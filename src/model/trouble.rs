@@ -63,6 +63,10 @@ impl Trouble {
         Self::new(Nature::Passing, format!("did not finish its reply ({})", text::excerpt(reason, 100)))
     }
 
+    pub fn out_of_context() -> Self {
+        Self::new(Nature::Curable(Remedy::Shorten), "filled its context window before its reply was complete")
+    }
+
     pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let wait = requested_wait(header("retry-after-ms"), header("retry-after")).or_else(|| wait_in_body(body));
@@ -129,11 +133,6 @@ impl Trouble {
         Self::new(Nature::Passing, "closed the stream before the reply was complete")
     }
 
-    /// The same error with `secret` redacted.
-    pub fn without(self, secret: &str) -> Self {
-        Self { message: self.message.replace(secret, text::REDACTED), ..self }
-    }
-
     /// The fault that ends a request after so many attempts, with what the user can do about it.
     pub fn into_fault(self, model: &Model, requests: u64) -> Fault {
         let mut message = format!("{} {}", model.label(), self.message);
@@ -168,6 +167,12 @@ impl Trouble {
             }
             (_, Some(status)) if status.is_redirection() => {
                 Some("A key never follows a redirect: set `base_url` to the new address.".into())
+            }
+            _ if self.message.contains("UnknownIssuer") => {
+                Some("If a private authority signed its certificate, name that one's file in SSL_CERT_FILE.".into())
+            }
+            (Nature::Curable(_), _) if self.message.contains("max_tokens") => {
+                Some("Set `model_settings.max_tokens` to what this model allows.".into())
             }
             _ => None,
         }
@@ -312,10 +317,20 @@ fn reason_in(body: &str) -> String {
     const PLACES: [&str; 6] =
         ["/error/message", "/0/error/message", "/errors/0/message", "/error", "/detail", "/message"];
     let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let reason = PLACES.iter().find_map(|place| json.pointer(place)?.as_str()).unwrap_or(body);
+    let sentence = PLACES.iter().find_map(|place| json.pointer(place)?.as_str()).map(String::from);
+    let reason = sentence.or_else(|| validation_errors(&json)).unwrap_or_else(|| body.into());
+
     let upstream = json.pointer("/error/metadata/raw").and_then(Value::as_str).map(|raw| format!(" ({raw})"));
     match text::excerpt(&format!("{reason}{}", upstream.unwrap_or_default()), MAX_MESSAGE) {
         empty if empty.is_empty() => "no reason given".into(),
         reason => reason,
     }
+}
+
+/// Pydantic's list of errors, without the `input` in which it repeats the whole request.
+fn validation_errors(json: &Value) -> Option<String> {
+    let errors = json["detail"].as_array().or(json["message"]["detail"].as_array())?;
+    let described =
+        errors.iter().map(|error| format!("{} at {}", error["msg"].as_str().unwrap_or("invalid"), error["loc"]));
+    Some(described.collect::<Vec<_>>().join("; "))
 }

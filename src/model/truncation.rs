@@ -84,7 +84,9 @@ impl LeastTokens {
         // Some gateways leave cached tokens out of their count. So another server is believed to have cut a prompt
         // only if its count is just under a usual context size.
         let least = if provider.quirks.truncates_prompts {
-            self.by_words.max(self.by_growth)
+            // A prompt that fills the context to the last token was cut to that size.
+            let by_size = if read.is_power_of_two() { read + 1 } else { 0 };
+            self.by_words.max(self.by_growth).max(by_size)
         } else if fills_usual_context(read) && usage.cached_tokens == 0 {
             self.by_words
         } else {

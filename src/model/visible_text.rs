@@ -16,15 +16,16 @@ fn after_thinking(mut text: &str) -> Option<&str> {
 
 /// A whole reply's text without its thinking. A tag further on is left alone, as the answer may be about it.
 pub(super) fn without_thinking(text: &str) -> &str {
-    // Some chat templates write the opening tag themselves, so the reply has only the closing one.
-    if let Some((thinking, answer)) = text.split_once("</think>")
-        && !thinking.contains("<think>")
-        && (thinking.is_empty() || thinking.ends_with('\n') || answer.starts_with('\n'))
-    {
-        return answer.trim_start();
-    }
+    after_lone_closing_tag(text).or_else(|| after_thinking(text)).unwrap_or_default()
+}
 
-    after_thinking(text).unwrap_or_default()
+/// Some chat templates write the opening tag themselves, so the reply has only the closing one and a blank line.
+fn after_lone_closing_tag(text: &str) -> Option<&str> {
+    let (before, after) = text.split_once("</think>")?;
+
+    let is_quoted = before.matches("```").count() % 2 == 1 || before.trim_end().ends_with(':');
+    let ends_thinking = before.is_empty() || ((after.starts_with("\n\n") || after.starts_with("\n{")) && !is_quoted);
+    (ends_thinking && !before.contains("<think>")).then(|| after.trim_start())
 }
 
 /// Filters a reply's text as it streams. It holds the start back until it is clear what that is.
@@ -115,8 +116,16 @@ mod tests {
     }
 
     #[test]
-    fn a_lone_closing_tag_ends_thinking_only_at_a_line_break() {
+    fn a_lone_closing_tag_ends_thinking_unless_the_answer_quotes_it() {
         assert_eq!(without_thinking("They are cross.\n</think>\n\nSorry."), "Sorry.");
-        assert_eq!(without_thinking("End it with </think> there."), "End it with </think> there.");
+
+        for answer in [
+            "End it with </think> there.",
+            "The tag is this one\n</think>\nand it stands alone.",
+            "Use this tag:\n</think>\n\nThen answer.",
+            "Add a line.\n```\n</think>\n\n```",
+        ] {
+            assert_eq!(without_thinking(answer), answer);
+        }
     }
 }

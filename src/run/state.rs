@@ -76,6 +76,10 @@ pub struct Frame {
     pub(super) is_refused: bool,
     /// An earlier run ended so, and what was refused may still be in `view`.
     pub(super) holds_refused_input: bool,
+    /// The whole conversation, while `view` is a smaller one that the provider has not accepted yet.
+    pub(super) whole_view: Option<Vec<Message>>,
+    /// How many smaller conversations have been tried.
+    pub(super) smaller_views_tried: usize,
     /// The latest request, for as long as `view` has only grown since.
     pub(super) last_prompt: Option<PromptSize>,
     /// The tokens that the latest reply's model can hold, if that is known.

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::{AgentMessage, Call, Fate, Message, Output, UserMessage};
 use crate::{team, text};
 
+const LEFT_OUT: &str = "[Left out, because the model's provider refused it.]";
+
 /// The same message without what only fits the history that it came from.
 pub(super) fn portable(message: &Message) -> Message {
     match message {
@@ -52,31 +54,52 @@ pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<M
     request.into_iter().chain([summary]).chain(newer.iter().map(portable)).collect()
 }
 
-/// The conversation without what a provider refused in an earlier run, or None if nothing of that is left.
+/// The conversation without each thing that a provider may have refused in an earlier run, the smallest loss first.
 ///
-/// That is whatever no model has replied to before the user's latest message: the user's earlier messages, or
-/// else the results of the last calls.
-pub(super) fn without_refused_input(view: &[Message]) -> Option<Vec<Message>> {
-    const LEFT_OUT: &str = "[Left out, because the model's provider refused it.]";
+/// The suspects come before the user's latest message: the messages that no model has replied to, the results of
+/// calls that none has read, and the message that led to those calls.
+pub(super) fn without_suspects(view: &[Message]) -> Vec<Vec<Message>> {
+    let Some(latest) = view.iter().rposition(|message| message.as_user().is_some()) else { return Vec::new() };
+    let view: Vec<_> = view.iter().map(portable).collect();
+    let (earlier, current) = view.split_at(latest);
 
-    let latest = view.iter().rposition(|message| message.as_user().is_some())?;
-    let is_unanswered = |message: &&Message| message.as_user().is_some();
-    let unanswered = view[..latest].iter().rev().take_while(is_unanswered).count();
+    let unanswered = earlier.iter().rev().take_while(|message| message.as_user().is_some()).count();
+    let answered = &earlier[..latest - unanswered];
 
-    let mut view: Vec<_> = view.iter().map(portable).collect();
+    let mut choices = Vec::new();
+    if unanswered > 1 {
+        choices.push(earlier[..latest - 1].to_vec());
+    }
     if unanswered > 0 {
-        view.drain(latest - unanswered..latest);
-        return Some(view);
+        choices.push(answered.to_vec());
+    }
+    if let Some(without_results) = without_last_results(answered) {
+        let without_both = without_last_message(&without_results);
+        choices.extend([without_results, without_last_message(answered), without_both]);
     }
 
-    let Some(Message::Agent(said)) = view[..latest].last_mut() else { return None };
-    if said.results().all(|(_, output)| &*output.text == LEFT_OUT) {
-        return None;
-    }
+    choices.into_iter().map(|earlier| [&earlier, current].concat()).collect()
+}
+
+/// None unless the conversation ends in calls. The model still learns which of them succeeded.
+fn without_last_results(view: &[Message]) -> Option<Vec<Message>> {
+    let mut view = view.to_vec();
+    let Some(Message::Agent(said)) = view.last_mut() else { return None };
+    said.calls.first()?;
+
     for output in Arc::make_mut(said).calls.iter_mut().filter_map(|call| call.result.as_mut()) {
-        *output = Output::new(output.fate, LEFT_OUT);
+        let verdict = if output.fate.is_error() { "did not succeed" } else { "succeeded" };
+        *output = Output::new(output.fate, format!("The call {verdict}. {LEFT_OUT}"));
     }
     Some(view)
+}
+
+fn without_last_message(view: &[Message]) -> Vec<Message> {
+    let mut view = view.to_vec();
+    if let Some(message) = view.iter_mut().rfind(|message| message.as_user().is_some()) {
+        *message = Message::user(LEFT_OUT);
+    }
+    view
 }
 
 /// The conversation as `{role, content}` objects, with `tool_calls` and `tool` results.

@@ -30,7 +30,7 @@ use crate::model::{Models, Script};
 use crate::net::Net;
 use crate::run::Decision;
 use crate::store::Store;
-use crate::team::{Definition, Environment, Options, Team};
+use crate::team::{Definition, Environment, Options, Team, secret_values};
 use crate::text;
 use crate::tool::Tools;
 
@@ -58,7 +58,7 @@ impl Runner {
         let net = Arc::new(Net::default());
         Ok(Arc::new(Self {
             script: script.map(|source| Script::load(&source, &team)).transpose()?.map(Arc::new),
-            secrets: Secrets::of(&team, &environment),
+            secrets: Secrets::new(&secret_values(&team.variables, &environment)),
             tools: Tools::new(team.clone(), net.clone(), store.as_ref().and_then(|store| store.file())),
             models: Models::new(net),
             stored_definition: OnceLock::new(),

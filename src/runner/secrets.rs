@@ -1,90 +1,143 @@
-//! Keeps keys out of the journal, the display and errors, even where a server echoes one.
+//! Keeps credentials out of the journal, the display and errors, even where a server echoes one.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use memchr::memmem::Finder;
 use serde_json::Value;
 
-use crate::team::{Environment, Team};
+use crate::sync::lock;
+use crate::team::{self, MIN_SECRET_LENGTH, Secret};
 use crate::text::REDACTED;
 
-/// A shorter value is more likely a placeholder or a common word than a key.
-const MIN_LENGTH: usize = 8;
-/// What [`crate::text::excerpt`] and [`crate::text::keep_ends`] put where they cut, possibly through a key.
-const CUTS: [&str; 2] = ["…", "\n[... "];
+/// What [`crate::text::excerpt`] and [`crate::text::keep_ends`] put before and after a cut, which may go through a key.
+const CUT_STARTS: [&str; 2] = ["…", "\n[... "];
+const CUT_ENDS: [&str; 2] = ["…", " ...]\n"];
 
-/// The journal's fields that name things. A weak password such as `postgres` may well occur in one.
+/// The journal's fields that name things, which a run could not be read without.
 const NAMES: [&str; 11] =
     ["agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame"];
+/// The fields inside which no field is the journal's own.
 const PAYLOADS: [&str; 3] = ["args", "Ok", "items"];
 
-#[derive(Clone, Default)]
-pub struct Secrets {
-    /// Longest first, so that a key which holds another goes whole.
-    plain: Arc<[String]>,
-    /// The start of each, as it looks inside a JSON string.
-    in_json: Arc<[memchr::memmem::Finder<'static>]>,
+/// One spelling of a secret.
+#[derive(Clone)]
+struct Pattern {
+    text: String,
+    replacement: String,
+    /// Its start and its end, as they look inside a JSON string.
+    in_json: [Finder<'static>; 2],
 }
 
-/// As it is, and as a server may echo it from a path or a query.
-fn spellings(secret: &str) -> [String; 3] {
-    [secret.into(), crate::team::url_part(secret), form_urlencoded::byte_serialize(secret.as_bytes()).collect()]
+impl Pattern {
+    /// The secret as it is, and as a server may echo it from a path or a query.
+    fn all_of(secret: &Secret) -> impl Iterator<Item = Self> {
+        let Secret { before, value, after } = secret;
+        let spellings =
+            [value.clone(), team::url_part(value), form_urlencoded::byte_serialize(value.as_bytes()).collect()];
+
+        spellings.into_iter().map(move |value| {
+            let text = format!("{before}{value}{after}");
+            let in_json = ends_of(&text).map(|end| {
+                let quoted = Value::from(end).to_string();
+                Finder::new(&quoted[1..quoted.len() - 1]).into_owned()
+            });
+            Self { text, replacement: format!("{before}{REDACTED}{after}"), in_json }
+        })
+    }
+
+    fn redact(&self, text: &str) -> String {
+        let mut clean = text.replace(&self.text, &self.replacement);
+
+        let is_bare = self.replacement == REDACTED;
+        if is_bare && CUT_STARTS.iter().any(|cut| clean.contains(cut)) {
+            let long_enough = |part: &&str| part.len() >= MIN_SECRET_LENGTH;
+            let cut_points = || self.text.char_indices().map(|(at, _)| at);
+
+            for start in cut_points().rev().map(|at| &self.text[..at]).filter(long_enough) {
+                for cut in CUT_STARTS {
+                    clean = clean.replace(&format!("{start}{cut}"), &format!("{REDACTED}{cut}"));
+                }
+            }
+            for end in cut_points().map(|at| &self.text[at..]).filter(long_enough) {
+                for cut in CUT_ENDS {
+                    clean = clean.replace(&format!("{cut}{end}"), &format!("{cut}{REDACTED}"));
+                }
+            }
+        }
+        clean
+    }
 }
+
+/// A text that holds neither end of a secret needs no closer look.
+fn ends_of(secret: &str) -> [&str; 2] {
+    let start = secret.ceil_char_boundary(MIN_SECRET_LENGTH);
+    let end = secret.floor_char_boundary(secret.len().saturating_sub(MIN_SECRET_LENGTH));
+    [&secret[..start], &secret[end..]]
+}
+
+/// The secrets of one team. Clones share them.
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<Mutex<Arc<[Pattern]>>>);
 
 impl Secrets {
-    pub(super) fn of(team: &Team, environment: &Environment) -> Self {
-        let used = team.variables.iter().filter(|variable| variable.is_secret());
-        let values = used.filter_map(|variable| variable.value.as_deref()).chain(environment.api_keys());
-        let mut plain: Vec<String> =
-            values.map(str::trim).filter(|value| value.len() >= MIN_LENGTH).flat_map(spellings).collect();
-        plain.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        plain.dedup();
-        let finder = |secret: &String| {
-            let quoted = Value::from(&secret[..secret.ceil_char_boundary(MIN_LENGTH)]).to_string();
-            memchr::memmem::Finder::new(&quoted[1..quoted.len() - 1]).into_owned()
-        };
-        Self { in_json: plain.iter().map(finder).collect(), plain: plain.into() }
+    pub(super) fn new(secrets: &[Secret]) -> Self {
+        let new = Self::default();
+        new.add(secrets);
+        new
+    }
+
+    pub(super) fn add(&self, secrets: &[Secret]) {
+        let mut known = lock(&self.0);
+        let mut patterns: Vec<_> = known.iter().cloned().chain(secrets.iter().flat_map(Pattern::all_of)).collect();
+
+        // Longest first, so that a key which holds another goes whole.
+        patterns.sort_by(|a, b| b.text.len().cmp(&a.text.len()).then(a.text.cmp(&b.text)));
+        patterns.dedup_by(|a, b| a.text == b.text);
+        *known = patterns.into();
+    }
+
+    fn patterns(&self) -> Arc<[Pattern]> {
+        lock(&self.0).clone()
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::from(text);
-        for secret in self.plain.iter() {
-            if !text.contains(&secret[..secret.ceil_char_boundary(MIN_LENGTH)]) {
-                continue;
+        for pattern in self.patterns().iter() {
+            if ends_of(&pattern.text).iter().any(|end| text.contains(end)) {
+                text = pattern.redact(&text).into();
             }
-            let mut clean = text.replace(secret, REDACTED);
-            for (end, cut) in secret
-                .char_indices()
-                .rev()
-                .filter(|(end, _)| *end >= MIN_LENGTH)
-                .flat_map(|(end, _)| CUTS.map(|cut| (end, cut)))
-            {
-                clean = clean.replace(&format!("{}{cut}", &secret[..end]), &format!("{REDACTED}{cut}"));
-            }
-            text = clean.into();
         }
         text
     }
 
-    /// The JSON with its strings redacted, or nothing if it was clean.
+    /// The JSON with its strings redacted, or None if it was clean.
     pub fn redact_json(&self, json: &str) -> Option<String> {
-        self.in_json.iter().find(|secret| secret.find(json.as_bytes()).is_some())?;
+        let patterns = self.patterns();
+        patterns.iter().flat_map(|pattern| &pattern.in_json).find(|end| end.find(json.as_bytes()).is_some())?;
+
         let mut value = serde_json::from_str(json).ok()?;
         self.redact_value(&mut value, false).then(|| value.to_string())
     }
 
-    /// Gives whether anything changed. Inside `payload` no field is the journal's own.
-    fn redact_value(&self, value: &mut Value, payload: bool) -> bool {
+    /// Returns whether anything changed.
+    fn redact_value(&self, value: &mut Value, is_payload: bool) -> bool {
         let mut changed = false;
         match value {
             Value::String(text) => {
                 let clean = self.redact(text).into_owned();
-                changed = clean != std::mem::replace(text, clean.clone());
+                changed = clean != *text;
+                *text = clean;
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| changed |= self.redact_value(item, payload)),
+            Value::Array(items) => {
+                for item in items {
+                    changed |= self.redact_value(item, is_payload);
+                }
+            }
             Value::Object(fields) => {
-                for (name, field) in fields.iter_mut().filter(|(name, _)| payload || !NAMES.contains(&name.as_str())) {
-                    changed |= self.redact_value(field, payload || PAYLOADS.contains(&name.as_str()));
+                for (name, field) in fields.iter_mut().filter(|(name, _)| is_payload || !NAMES.contains(&name.as_str()))
+                {
+                    changed |= self.redact_value(field, is_payload || PAYLOADS.contains(&name.as_str()));
                 }
             }
             _ => {}
@@ -92,17 +145,38 @@ impl Secrets {
         changed
     }
 
-    /// Adds a piece to a stream, and gives what is safe to show. `held` keeps an end that may begin a key.
+    /// Adds a piece to a stream, and returns what is safe to show. `held` keeps an end that may begin a key.
     pub(super) fn release<'a>(&self, held: &mut String, piece: &'a str) -> Cow<'a, str> {
-        if self.plain.is_empty() {
-            return piece.into();
-        }
+        let patterns = self.patterns();
+        let Some(longest) = patterns.first() else { return piece.into() };
+
         held.push_str(piece);
         let mut text = self.redact(held).into_owned();
-        let earliest = text.ceil_char_boundary(text.len().saturating_sub(self.plain[0].len()));
+
+        let earliest = text.ceil_char_boundary(text.len().saturating_sub(longest.text.len()));
         let mut starts = text[earliest..].char_indices().map(|(at, _)| earliest + at);
-        let doubtful = starts.find(|&at| self.plain.iter().any(|secret| secret.starts_with(&text[at..])));
+        let doubtful = starts.find(|&at| patterns.iter().any(|pattern| pattern.text.starts_with(&text[at..])));
+
         *held = text.split_off(doubtful.unwrap_or(text.len()));
         text.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text;
+
+    #[test]
+    fn no_long_part_of_a_key_survives_a_cut() {
+        const KEY: &str = "sk-0a1b2c3d4e5f6g7h8i9j0k1l";
+        let secrets = Secrets::new(&[Secret::anywhere(KEY)]);
+        let output = format!("first {KEY} and then {KEY} last");
+
+        for limit in 0..output.len() {
+            let shown = secrets.redact(&text::keep_ends(output.clone(), limit)).into_owned();
+            let mut parts = (0..=KEY.len() - MIN_SECRET_LENGTH).map(|at| &KEY[at..at + MIN_SECRET_LENGTH]);
+            assert!(!parts.any(|part| shown.contains(part)), "{shown}");
+        }
     }
 }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::{Host, Secrets, Update};
 use crate::model::Progress;
 use crate::sync::lock;
+use crate::team::Secret;
 use crate::tool::Attendant;
 
 pub(super) struct Voice {
@@ -25,6 +26,7 @@ impl Voice {
         match progress {
             Progress::Text(piece) => self.show(&self.secrets.release(&mut lock(&self.held), piece)),
             Progress::Warning(message) => self.warn(message),
+            Progress::Key(key) => self.secrets.add(&[Secret::anywhere(key)]),
             Progress::Retry { why, wait } => {
                 lock(&self.held).clear();
                 self.host.update(Update::Retry { why: &self.secrets.redact(why), wait });

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use super::secret_values::has_secret_name;
 use super::{AgentId, Definition, ServerId};
 use crate::failure::{Failure, Kind};
 use crate::text;
@@ -30,11 +31,6 @@ impl Environment {
 
     pub fn all(&self) -> &HashMap<String, String> {
         &self.0
-    }
-
-    /// The model keys that are set, whether or not the team uses them.
-    pub fn api_keys(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(name, _)| name.ends_with("_API_KEY")).map(|(_, value)| value.as_str())
     }
 }
 
@@ -71,6 +67,8 @@ pub enum Role {
     /// Passed to a program, which may use it as a place or as a credential.
     Passed,
     Credential,
+    /// In a header whose name does not say that it is a credential.
+    Header,
     Other,
 }
 
@@ -88,15 +86,20 @@ pub enum Owner {
     Hosted(String),
 }
 
-impl Variable {
-    /// A secret is never stored or shown.
-    pub fn is_secret(&self) -> bool {
-        const ENDINGS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "_PASS", "_PAT", "CREDENTIALS"];
-        self.role == Role::Credential || ENDINGS.iter().any(|ending| self.name.to_uppercase().ends_with(ending))
+impl Role {
+    /// The role of a variable in the HTTP header of this name.
+    pub fn in_header(name: &str) -> Self {
+        let name = name.to_ascii_lowercase();
+        let is_credential = ["auth", "api-key", "apikey", "token", "secret", "password", "cookie"]
+            .iter()
+            .any(|word| name.contains(word));
+        if is_credential { Self::Credential } else { Self::Header }
     }
+}
 
+impl Variable {
     /// Whether it says where a call goes, and so may not change while a run is paused.
     pub fn is_place(&self) -> bool {
-        self.role == Role::Place || (self.role == Role::Passed && !self.is_secret())
+        self.role == Role::Place || (self.role == Role::Passed && !has_secret_name(&self.name))
     }
 }

@@ -10,7 +10,7 @@ pub fn check_exact(text: &str, parsed: &Value) -> Result<(), String> {
 
     match number_literals(text).into_iter().find(|literal| !is_exact(literal)) {
         Some(literal) => Err(format!(
-            "the number {} has too many digits to be passed exactly; write it as a string, or with fewer digits",
+            "the number {} has too many digits to be passed exactly; use fewer digits, or a field that takes a string",
             crate::text::excerpt(literal, 60)
         )),
         None => Ok(()),

@@ -192,6 +192,41 @@ fn a_session_outlives_a_tool_result_that_is_refused() {
 }
 
 #[test]
+fn nothing_is_left_out_of_a_session_unless_that_cures_the_refusal() {
+    let wrong_setting = || status(400, "A wrong setting.");
+    let project =
+        Project::new("agents: {A: {}}").replies([wrong_setting(), wrong_setting(), wrong_setting(), say("Hi.")]);
+
+    assert_eq!(["one", "two", "three"].map(|message| project.say(message, SESSION).code), [1, 1, 0]);
+    assert_eq!(project.requests().last().unwrap().user_messages(), ["one", "two", "three"]);
+}
+
+#[test]
+fn a_message_that_is_refused_after_its_tool_ran_goes_and_the_result_stays() {
+    let project = Project::new("agents: {A: {tools: {name: pay, template: Paid.}}}")
+        .replies([call("pay", json!({}))])
+        .answering(|request| if request.body.to_string().contains("BAD") { status(400, "No.") } else { say("Fine.") });
+
+    assert_eq!(["BAD", "next"].map(|message| project.say(message, SESSION).code), [1, 0]);
+    assert_eq!(project.results(), ["Paid."]);
+}
+
+#[test]
+fn a_validation_error_that_repeats_the_request_drops_only_the_setting_that_it_blames() {
+    let project = Project::on(Wire::Chat, "agents: {A: {model_settings: {temperature: 0.5}}}").answering(|request| {
+        let error =
+            json!({"msg": "Extra inputs are not permitted", "loc": ["body", "stream_options"], "input": request.body});
+        match request.body.get("stream_options") {
+            Some(_) => raw(&json!({"detail": [error]}).to_string()).with_status(422),
+            None => say("Fine."),
+        }
+    });
+
+    assert_lacks(project.say("private words", &[]).ok().stderr, "private words");
+    assert_eq!(project.requests()[1].body["temperature"], 0.5);
+}
+
+#[test]
 fn after_a_failed_turn_its_message_stays_and_roles_alternate() {
     for wire in WIRES {
         let project = Project::on(wire, "agents: {A: {}}").replies([status(400, "A passing mistake."), say("Hi.")]);

@@ -39,7 +39,7 @@ fn a_password_that_is_also_a_name_breaks_nothing() {
     let project =
         Project::new(team).env("PGPASSWORD", "postgres").replies([call("postgres_query", json!({})), say("Done.")]);
     assert_eq!(project.run_with(&["--session", "postgres"]).ok().text("/last_agent"), "postgres");
-    assert_eq!(project.results(), ["[redacted]"]);
+    assert_eq!(project.results(), ["postgres"]);
 }
 
 #[test]
@@ -51,4 +51,14 @@ fn a_key_that_is_echoed_from_a_url_is_redacted() {
         Project::new(&team).env("SHOP_KEY", "abcDEF123/ghi+jkl==").replies([call("t", json!({})), say("Done.")]);
     project.run().ok();
     assert_has(&project.results()[0], "key=[redacted]");
+}
+
+#[test]
+fn a_key_that_a_command_printed_is_a_secret_too() {
+    let team = "{providers: {openai: {api_key_command: cat key}}, agents: {A: {tools: {name: t, sh: cat key}}}}";
+    let project = Project::new(team).file("key", KEY).replies([call("t", json!({})), say(&format!("It is {KEY}."))]);
+
+    assert_eq!(project.run().ok().text("/final_output"), "It is [redacted].");
+    assert_eq!(project.results(), ["[redacted]"]);
+    assert_lacks(project.stored_text(), KEY);
 }

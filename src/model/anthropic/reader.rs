@@ -116,7 +116,8 @@ impl AnthropicReader {
 fn ending_of(end: &Delta) -> Result<Ending, Trouble> {
     match end.stop_reason.as_deref() {
         Some("end_turn" | "stop_sequence" | "tool_use" | "pause_turn") => Ok(Ending::Complete),
-        Some(reason @ ("max_tokens" | "model_context_window_exceeded")) => Ok(Ending::CutOff(reason.into())),
+        Some("max_tokens") => Ok(Ending::CutOff("max_tokens".into())),
+        Some("model_context_window_exceeded") => Err(Trouble::out_of_context()),
         Some("refusal") => {
             let explanation = end.stop_details["explanation"].as_str().unwrap_or("it gave no reason");
             Ok(Ending::Refused(explanation.into()))

@@ -113,10 +113,13 @@ fn ending_of(event: &str, response: &Response) -> Result<Ending, Trouble> {
         return Err(Trouble::in_stream(&json!({"error": response.error})));
     }
     if event == "response.incomplete" || status == "incomplete" {
-        return Ok(match response.incomplete_details["reason"].as_str().unwrap_or("incomplete") {
-            "content_filter" => Ending::Refused("the provider's content filter stopped it".into()),
-            reason => Ending::CutOff(reason.into()),
-        });
+        return match response.incomplete_details["reason"].as_str().unwrap_or("incomplete") {
+            "content_filter" => Ok(Ending::Refused("the provider's content filter stopped it".into())),
+            reason if reason.starts_with("max_") || ["length", "incomplete"].contains(&reason) => {
+                Ok(Ending::CutOff(reason.into()))
+            }
+            reason => Err(Trouble::interrupted(reason)),
+        };
     }
     if status == "completed" { Ok(Ending::Complete) } else { Err(Trouble::interrupted(status)) }
 }

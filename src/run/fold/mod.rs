@@ -32,7 +32,12 @@ impl State {
                     self.discard_unused_replies();
                 }
                 (self.stopped, self.taken_up_at) = (None, (self.steps.len(), worked));
-                self.frames.values_mut().for_each(|frame| (frame.faults, frame.overflows) = Default::default());
+                for frame in self.frames.values_mut() {
+                    frame.restore_whole_view();
+                    frame.faults.clear();
+                    frame.overflows = 0;
+                    frame.smaller_views_tried = 0;
+                }
                 for attempt in self.attempts.values_mut() {
                     attempt.outcome.get_or_insert(Outcome::Interrupted);
                 }
@@ -129,6 +134,7 @@ impl State {
     fn begin_run(&mut self, start: Arc<Start>) {
         self.close_open_calls();
         let mut root = self.frames.remove(&Id::root()).unwrap_or_default();
+        root.restore_whole_view();
         if start.replaces_last && root.message.is_none() {
             root.view.truncate(root.view.iter().rposition(|message| message.as_user().is_some()).unwrap_or(0));
             root.last_prompt = None;

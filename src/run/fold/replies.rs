@@ -11,7 +11,8 @@ use crate::text;
 
 /// The longest call id that every API takes.
 const MAX_CALL_ID: usize = 40;
-const DROPPED_REFUSED_INPUT: &str = "What the provider refused in an earlier turn is now left out of the conversation.";
+const DROPPED_REFUSED_INPUT: &str =
+    "Trying again, with what the provider may have refused in an earlier turn left out.";
 
 impl State {
     pub(super) fn replied(
@@ -65,7 +66,8 @@ impl State {
         frame.is_refused = matches!(ending, Ending::Refused(_));
         if !frame.is_refused {
             frame.holds_refused_input = false;
-        } else if frame.drop_refused_input() {
+            frame.whole_view = None;
+        } else if frame.try_smaller_view() {
             frame.turn = None;
             return self.add_step(id, 0, Detail::Correction { message: DROPPED_REFUSED_INPUT.into() });
         }
@@ -93,6 +95,7 @@ impl State {
         }
         let frame = self.frame_mut(&id)?;
         frame.faults.retain(|(_, fault)| fault.remedy != Some(Remedy::Shorten));
+        frame.whole_view = None;
         frame.context_tokens = 0;
         frame.replace_view(view::summarised(&frame.view, messages, text));
         self.add_step(
@@ -110,7 +113,7 @@ impl State {
         let frame = self.frame_mut(&id)?;
         if matches!(fault.remedy, Some(Remedy::Shorten | Remedy::DropRefused)) {
             frame.is_refused = true;
-            if frame.drop_refused_input() {
+            if frame.try_smaller_view() {
                 return self.add_step(id, 0, Detail::Correction { message: DROPPED_REFUSED_INPUT.into() });
             }
         }
@@ -158,18 +161,30 @@ impl Frame {
         self.last_prompt = None;
     }
 
-    /// Removes what the provider refused in an earlier run. Returns whether there was anything to remove.
+    /// Leaves out the next thing that the provider may have refused in an earlier run. Returns false, with the whole
+    /// conversation put back, when nothing is left to try.
     ///
     /// This waits for a second refusal, because the first may have had another cause, such as a wrong setting.
-    fn drop_refused_input(&mut self) -> bool {
+    fn try_smaller_view(&mut self) -> bool {
+        self.restore_whole_view();
         if !self.holds_refused_input {
             return false;
         }
-        let Some(view) = view::without_refused_input(&self.view) else { return false };
+        let Some(smaller) = view::without_suspects(&self.view).into_iter().nth(self.smaller_views_tried) else {
+            return false;
+        };
 
-        self.replace_view(view);
+        self.smaller_views_tried += 1;
+        self.whole_view = Some(std::mem::take(&mut self.view));
+        self.replace_view(smaller);
         self.context_tokens = 0;
         true
+    }
+
+    pub(super) fn restore_whole_view(&mut self) {
+        if let Some(whole) = self.whole_view.take() {
+            self.replace_view(whole);
+        }
     }
 
     /// Some servers send no call ids, some repeat a call, and some use the same id in every turn.

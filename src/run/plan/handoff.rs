@@ -140,6 +140,10 @@ pub(super) fn why_not_offered(agent: &Agent, name: &str, offers: &[Offer]) -> St
     if is_to(agent, name) {
         return format!("you are {} and already in charge. Handle the request yourself.", agent.name);
     }
+    if agent.tools.iter().any(|tool| tool.name() == name) {
+        return format!("the tool `{name}` is not available now.");
+    }
+
     let valid =
         if offers.is_empty() { "none".into() } else { text::quoted_list(offers.iter().map(|offer| &offer.name)) };
     format!("tool `{}` not found. Your tools: {valid}.", text::excerpt(name, 100))

@@ -167,6 +167,12 @@ impl Narrator for Completion {
         match update {
             Update::Text { text, .. } => return Some(self.say(text)),
             Update::Started { run, .. } => self.run = run.into(),
+            Update::Retry { .. } if !self.shown.is_empty() && !self.is_interrupted => {
+                self.is_interrupted = true;
+                let notice = self.say("[That reply broke off, and begins again.]");
+                self.is_interrupted = true;
+                return Some(notice);
+            }
             _ => self.is_interrupted = true,
         }
         None

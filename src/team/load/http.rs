@@ -14,7 +14,7 @@ impl Loader<'_> {
             self.problems.add(&written.span, "a model could choose the host here", help);
         }
         let header = |(name, value): &(Node, Node)| {
-            (name.text().into(), self.template(value, Use::Setting(Role::Credential), sees))
+            (name.text().into(), self.template(value, Use::Setting(Role::in_header(name.text())), sees))
         };
         let headers = node.entries_of("headers").iter().map(header).collect();
         let mut value = |key| node.get(key).map(|value| self.value_template(value, Use::Setting(Role::Passed), sees));

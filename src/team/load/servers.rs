@@ -102,7 +102,7 @@ impl Loader<'_> {
     pub(super) fn headers(&mut self, entries: &[(Node, Node)]) -> Vec<(String, String)> {
         entries
             .iter()
-            .map(|(name, value)| (name.text().into(), self.constant(value, Use::Setting(Role::Credential))))
+            .map(|(name, value)| (name.text().into(), self.constant(value, Use::Setting(Role::in_header(name.text())))))
             .collect()
     }
 
