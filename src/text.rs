@@ -51,6 +51,12 @@ pub fn keep_ends(text: String, limit: usize) -> String {
     around_cut(&text[..head], tail - head, &text[tail..])
 }
 
+/// Like [`keep_ends`], but None if the text fits, or was already cut to this limit.
+pub fn shorten(text: &str, limit: usize) -> Option<String> {
+    const CUT_NOTE: usize = 48;
+    (text.len() > limit.saturating_add(CUT_NOTE)).then(|| keep_ends(text.into(), limit))
+}
+
 pub fn around_cut(head: &str, cut: usize, tail: &str) -> String {
     format!("{head}\n[... {cut} bytes cut ...]\n{tail}")
 }

@@ -35,6 +35,10 @@ impl Tally {
         self.bar.inc(1);
     }
 
+    pub fn needs_retry(&self) -> bool {
+        self.counts.keys().any(|(_, status)| super::resume::is_retried(*status))
+    }
+
     /// Prints the summary, and gives the gravest status of any row.
     pub fn finish(self) -> Status {
         const GRAVEST_FIRST: [Status; 5] =

@@ -1,6 +1,7 @@
 //! Mistakes that load, and that no model is needed to find.
 
 mod keys;
+mod pitfalls;
 mod routing;
 mod tools;
 
@@ -12,7 +13,7 @@ use crate::yaml::{Problem, Problems, Span};
 pub use tools::estimated_tokens;
 
 /// The names by which `check.allow` knows the warnings.
-pub const RULES: [&str; 10] = [
+pub const RULES: [&str; 13] = [
     "handoff_cycle",
     "unreachable_agent",
     "unused_tool",
@@ -23,6 +24,9 @@ pub const RULES: [&str; 10] = [
     "guardrail_never_runs",
     "key_in_file",
     "near_miss_bind",
+    "missing_program",
+    "cut_by_comment",
+    "model_without_provider",
 ];
 
 /// An agent, with all that it is known to be offered.
@@ -57,5 +61,6 @@ pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate:
     routing::check(&mut warnings);
     tools::check(&mut warnings, agents);
     keys::check(&mut warnings);
+    pitfalls::check(&mut warnings);
     problems.or(warnings.found)
 }

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions};
-use crate::batch::{self, IfInterrupted, Settings};
+use crate::batch::{self, IfUnfinished, Settings};
 use crate::failure::{Failure, Kind};
 use crate::{os, text};
 
@@ -22,10 +22,10 @@ pub(super) struct Batch {
     /// How many rows run at once
     #[arg(long, short, value_name = "N", default_value = "8")]
     jobs: NonZeroUsize,
-    /// Continue this batch where it was interrupted
+    /// Run only the rows that failed or did not finish last time
     #[arg(long, conflicts_with_all = ["again", "no_store"])]
     resume: bool,
-    /// Run every row of an interrupted batch again
+    /// Run every row again, those that finished too
     #[arg(long)]
     again: bool,
     /// Give each message to this agent
@@ -46,16 +46,16 @@ impl Batch {
             file: copy.as_ref().map_or(&*self.file, |copy| copy.path()).into(),
             name: if copy.is_some() { "stdin".into() } else { self.file.canonicalize().unwrap_or(self.file) },
             jobs: self.jobs.get(),
-            if_interrupted: match (self.resume, self.again) {
-                (true, _) => IfInterrupted::Resume,
-                (_, true) => IfInterrupted::StartAgain,
-                _ => IfInterrupted::Refuse,
+            if_unfinished: match (self.resume, self.again) {
+                (true, _) => IfUnfinished::Resume,
+                (_, true) => IfUnfinished::StartAgain,
+                _ => IfUnfinished::Refuse,
             },
             agent: self.agent,
             vars: self.team.vars(),
             limits: self.limits.limits(),
         };
-        let status = batch::run(runner.clone(), settings, crate::os::signalled(true)?).await;
+        let status = batch::run(runner.clone(), settings).await;
         runner.shut_down().await;
         Ok(status?.into())
     }

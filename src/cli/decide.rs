@@ -1,5 +1,7 @@
 //! `approve`, `reject` and `resume`: continuing a stored run. They print what `run` prints.
 
+use std::path::PathBuf;
+
 use clap::Args;
 
 use super::exit::Exit;
@@ -20,6 +22,9 @@ struct Verdict {
     /// Who decides, for the record [default: your user name]
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
+    /// The team file, if its folder has moved
+    #[arg(long, value_name = "FILE")]
+    team: Option<PathBuf>,
     #[command(flatten)]
     presentation: Presentation,
 }
@@ -34,7 +39,7 @@ impl Verdict {
                 by: self.by.unwrap_or_else(os::user_name),
                 time: runner::now(),
             };
-            waiting.decide(None, decision).await
+            waiting.with_team_file(self.team.as_deref())?.decide(None, decision).await
         };
         self.presentation.follow(store, prepare.await).await
     }
@@ -77,6 +82,9 @@ pub(super) struct Resume {
     /// Answer the question that the run has asked
     #[arg(long, value_name = "TEXT")]
     answer: Option<String>,
+    /// The team file, if its folder has moved
+    #[arg(long, value_name = "FILE")]
+    team: Option<PathBuf>,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -92,7 +100,7 @@ impl Resume {
             return Ok(self.presentation.finish(&self.presentation.terminal(), store, &done.state.report()));
         }
         let prepare = async {
-            let mut run = paused?.resume(None, self.limits.limits()).await?;
+            let mut run = paused?.with_team_file(self.team.as_deref())?.resume(None, self.limits.limits()).await?;
             if let Some(answer) = self.answer {
                 let question = run
                     .state

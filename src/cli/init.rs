@@ -65,7 +65,12 @@ impl Init {
                 .because(format!("{} exists, so nothing was written; name another folder", self.shown(name))));
         }
         let schema = format!("{:#}\n", grammar::TEAM.json_schema());
-        let team = format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{}", files[0].1);
+        let id = format!("{}-{}", self.template, text::digest([fastrand::u64(..).to_le_bytes()], 8));
+        let team = format!(
+            "# yaml-language-server: $schema={SCHEMA_FILE}\n\
+             id: {id}  # The store keeps this team's sessions under it. Give a copy of the team another.\n\n{}",
+            files[0].1
+        );
         let shared =
             [(SCHEMA_FILE, schema.as_str()), (".env.example", ENV_EXAMPLE), (".gitignore", ".env\n__pycache__/\n")];
         let missing = shared.into_iter().filter(|(name, _)| !self.dir.join(name).exists());

@@ -36,7 +36,11 @@ impl Mcp {
             let runner = self.team.runner(store).await?;
             runner.vars(self.team.vars(), None)?;
             runner.check(None)?;
-            let service = Service::new(runner, store.required().await?, self.team.vars(), DEFAULT_MAX_RUNS);
+            let store = store.required().await?;
+            runner.check_identity(&*store).await?;
+
+            let service = Service::new(runner, store, self.team.vars(), DEFAULT_MAX_RUNS);
+            tokio::spawn(service.clone().recover());
             over_stdio(TeamServer(service.clone())).await?;
             service.stop().await;
         }

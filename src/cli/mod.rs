@@ -13,12 +13,14 @@ mod present;
 mod records;
 mod run;
 mod serve;
+mod settings;
 mod test;
 mod trace;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::exit::Exit;
@@ -87,7 +89,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
@@ -115,6 +117,22 @@ pub fn main() -> ExitCode {
         Exit::of_failure(&failure)
     });
     if output::write_failed() && exit == Exit::Completed { Exit::Failed } else { exit }.into()
+}
+
+/// Parses the command line, with the settings of its team's `.env` in the environment.
+fn parse() -> Result<Cli, clap::Error> {
+    let matches = Cli::command().try_get_matches()?;
+    let command = matches.subcommand().map(|(_, arguments)| arguments);
+
+    let team = command.and_then(|arguments| arguments.try_get_one::<PathBuf>("team").ok()?);
+    let skips_env = command.is_some_and(|arguments| matches!(arguments.try_get_one("no_env"), Ok(Some(true))));
+    let applied = team.filter(|_| !skips_env).map(|team| settings::apply_from_team(team)).unwrap_or_default();
+
+    // Some flags take their defaults from the environment.
+    let mut cli = if applied.is_empty() { Cli::from_arg_matches(&matches)? } else { Cli::try_parse()? };
+    cli.store.has_team = team.is_some();
+    cli.store.is_from_env_file = applied.iter().any(|name| name == "CRUMB_STORE");
+    Ok(cli)
 }
 
 /// `--json` prints one object however a run ends, even if it ends here.

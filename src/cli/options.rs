@@ -1,7 +1,7 @@
 //! Flags that several commands share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::Args;
@@ -23,12 +23,19 @@ pub(super) struct StoreOptions {
     #[arg(long, global = true)]
     no_store: bool,
     #[arg(skip)]
+    pub has_team: bool,
+    #[arg(skip)]
+    pub is_from_env_file: bool,
+    #[arg(skip)]
+    of_current_folder: OnceLock<Option<String>>,
+    #[arg(skip)]
     opened: OnceCell<Arc<dyn Store>>,
 }
 
 impl StoreOptions {
-    pub fn location(&self) -> Option<&str> {
-        self.store.as_deref().filter(|location| !location.is_empty())
+    fn location(&self) -> Option<&str> {
+        let named = self.store.as_deref().filter(|location| !location.is_empty());
+        named.or_else(|| self.of_current_folder.get()?.as_deref().filter(|location| !location.is_empty()))
     }
 
     /// The store, unless the user wants none.
@@ -40,6 +47,10 @@ impl StoreOptions {
         if self.no_store {
             return Err(Kind::Usage.because("this needs the store; leave out --no-store"));
         }
+        if self.location().is_none() && !self.has_team {
+            let _ = self.of_current_folder.set(super::settings::store_of_current_folder()?);
+        }
+
         self.opened.get_or_try_init(|| store::open(self.location())).await.cloned()
     }
 
@@ -51,9 +62,10 @@ impl StoreOptions {
 
     /// A command that reaches this same store from any folder. Nothing, if no store keeps the run.
     pub fn command(&self, arguments: &str) -> Option<String> {
+        let is_exported = |url| !self.is_from_env_file && std::env::var("CRUMB_STORE").is_ok_and(|set| set == url);
         let flag = self.location().and_then(|location| match store::is_url(location) {
             // A URL may hold a password.
-            true => std::env::var("CRUMB_STORE").ok().is_none_or(|set| set != location).then(|| " --store URL".into()),
+            true => (!is_exported(location)).then(|| " --store URL".into()),
             false => Some(format!(" --store {}", quoted(&std::path::absolute(location).ok()?.display().to_string()))),
         });
         (!self.no_store).then(|| format!("crumb-agents {arguments}{}", flag.unwrap_or_default()))
@@ -84,7 +96,7 @@ pub(super) struct TeamOptions {
     /// The folder that the team works in
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
-    /// What the store knows the team by [default: its file's path]
+    /// What the store knows the team by [default: its `id`, or its file's path]
     #[arg(long, value_name = "NAME", env = "CRUMB_TEAM_ID", hide_env_values = true)]
     team_id: Option<String>,
     /// Do not read the team's .env file

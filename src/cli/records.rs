@@ -1,7 +1,7 @@
 //! `approvals`, `runs` and `sessions`: listing and deleting what is stored.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
@@ -11,7 +11,8 @@ use super::options::StoreOptions;
 use crate::failure::{Failure, Kind};
 use crate::render::{BOLD, output, paint, table};
 use crate::run::{State, Status, timestamp, view};
-use crate::store::{Filter, Store, Summary};
+use crate::store::{Claim, Erased, Filter, Store, Summary};
+use crate::team::{Options, Team};
 use crate::{runner, text};
 
 /// Prints `items` as a JSON list, or as a table.
@@ -147,23 +148,47 @@ impl Age {
 
 /// Deletes each run with the rest of its session. One that is in use is skipped, or with `strict` refused.
 async fn delete(store: &dyn Store, latest: Vec<Summary>, strict: bool) -> Result<Exit, Failure> {
-    let (mut claims, mut runs) = (Vec::new(), Vec::new());
+    const SESSIONS_AT_ONCE: usize = 100;
+
+    let mut deleted = 0;
+    for group in latest.chunks(SESSIONS_AT_ONCE) {
+        let (_claims, runs) = claim_all(store, group, strict).await?;
+        deleted += runs.len();
+
+        let since = Instant::now();
+        store.delete(runs).await?;
+        // A server on the same store gets as much time to write as this took.
+        tokio::time::sleep(since.elapsed()).await;
+    }
+
+    let erased = store.erase_deleted().await?;
+    output::note(&format!("Deleted {}.", text::counted(deleted, "run")));
+    if erased == Erased::InPlace {
+        output::note("Their rows are overwritten. The file is in use, and is rewritten when its last user closes it.");
+    }
+    Ok(Exit::Completed)
+}
+
+/// The claims that keep `latest` from going on, and the ids of those runs and of their sessions' earlier ones.
+async fn claim_all(store: &dyn Store, latest: &[Summary], strict: bool) -> Result<(Vec<Claim>, Vec<String>), Failure> {
+    let mut claims = Vec::new();
+    let mut runs = Vec::new();
+
     for run in latest {
         // A completed run with no session can never be taken up again.
         if run.session.is_none() && run.status == Status::Completed {
-            runs.push(run.run);
+            runs.push(run.run.clone());
         } else if let Some(claim) = store.claim(&run.subject()).await? {
             let chain = store.runs(run.chain(), usize::MAX).await?;
-            runs.extend(chain.iter().filter(|_| strict || chain[0] == run).map(|run| run.run.clone()));
+            if strict || chain.first() == Some(run) {
+                runs.extend(chain.into_iter().map(|run| run.run));
+            }
             claims.push(claim);
         } else if strict {
             return Err(Kind::Busy.because("it is in use by a run; wait for that to end"));
         }
     }
-    let deleted = text::counted(runs.len(), "run");
-    store.delete(runs).await?;
-    output::note(&format!("Deleted {deleted}."));
-    Ok(Exit::Completed)
+    Ok((claims, runs))
 }
 
 /// List, show or delete stored conversations
@@ -196,14 +221,18 @@ enum SessionsAction {
 #[derive(Args)]
 struct Named {
     name: String,
-    /// Its team file, if several teams use that name
+    /// Its team's file or id, if several teams use that name
     #[arg(long, value_name = "FILE")]
     team: Option<PathBuf>,
 }
 
 impl Named {
     fn among(&self, sessions: Vec<(Summary, u64)>) -> Result<Summary, Failure> {
-        let team = self.team.as_ref().map(|team| team.canonicalize().unwrap_or_else(|_| team.clone()));
+        let id_in_file = |file: &Path| Some(Team::load(file, Options::default()).ok()?.definition.id().into());
+        let team = self
+            .team
+            .as_ref()
+            .map(|team| id_in_file(team).or(team.canonicalize().ok()).unwrap_or_else(|| team.clone()));
         let is_it = |run: &Summary| {
             run.session.as_ref() == Some(&self.name) && team.as_ref().is_none_or(|team| *team == Path::new(&run.team))
         };

@@ -1,7 +1,6 @@
 //! `serve`: a team over HTTP.
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
@@ -10,14 +9,13 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use super::exit::Exit;
-use super::options::{StoreOptions, TeamOptions, quoted};
+use super::options::{StoreOptions, TeamOptions};
 use crate::failure::{Failure, Kind};
 use crate::os;
 use crate::render::output;
 use crate::serve::Service;
 use crate::serve::http::{self, Access, Token};
-use crate::store::{Filter, Summary};
-use crate::team::{Definition, Environment};
+use crate::team::Environment;
 
 pub(super) const DEFAULT_MAX_RUNS: usize = 10_000;
 const BACKLOG: u32 = 4096;
@@ -57,29 +55,12 @@ fn listen(address: SocketAddr) -> std::io::Result<(SocketAddr, TcpListener)> {
     Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
 }
 
-/// A team that is deployed to a new folder would leave its sessions, approvals and idempotency keys behind.
-fn check_not_moved(team: &Definition, latest: &[Summary]) -> Result<(), Failure> {
-    let namesakes =
-        || latest.iter().filter(|run| run.served && Path::new(&run.team).file_name() == team.path.file_name());
-    match namesakes().next().filter(|_| team.options.team_id.is_none() && namesakes().all(|run| run.team != team.id())) {
-        Some(run) => Err(Kind::Usage.because(format!(
-            "this store has runs of a team of the same name, served from another folder. If it is this team, add --team-id {}; if not, add --team-id with a new name",
-            quoted(&run.team)
-        ))),
-        None => Ok(()),
-    }
-}
-
 impl Serve {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         os::allow_many_files();
-        let is_shared = store.location().is_some();
         let (runner, store, stop) = (self.team.runner(store).await?, store.required().await?, os::signalled(true)?);
         runner.check(None)?;
-        let latest = store.runs(Filter::All, 1000).await?;
-        if is_shared {
-            check_not_moved(&runner.team.definition, &latest)?;
-        }
+        runner.check_identity(&*store).await?;
         let environment = Environment::of(&runner.team.definition)?;
         let token = |name| Token::given_or_generated(environment.get(name));
         let (caller, staff) = (token("CRUMB_TOKEN")?, token("CRUMB_STAFF_TOKEN")?);

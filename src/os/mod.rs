@@ -48,6 +48,15 @@ pub fn is_trusted(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| [geteuid().as_raw(), 0].contains(&file.uid()))
 }
 
+/// Sets a variable of this process, for the libraries that read their settings from there.
+///
+/// Call it only before any thread is started.
+#[expect(unsafe_code, reason = "it is unsafe only while another thread reads the environment")]
+pub fn set_variable_at_start(name: &str, value: &str) {
+    // SAFETY: the program has one thread at this point.
+    unsafe { std::env::set_var(name, value) };
+}
+
 pub fn user_name() -> String {
     User::from_uid(geteuid()).ok().flatten().map_or_else(|| format!("uid {}", geteuid()), |user| user.name)
 }

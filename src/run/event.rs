@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Fault, Id, Listing, Message, Output, Reply, UserMessage, is_default};
 use crate::failure::Failure;
 use crate::team::Limits;
+use crate::text;
 
 /// An event, after the milliseconds of work that the run had done by then. A pause does not count.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +87,9 @@ pub enum Event {
     Asked {
         id: Id,
         pending: Pending,
+        /// A fingerprint of the local programs that an approval would run.
+        #[serde(default, skip_serializing_if = "is_default")]
+        programs: Option<String>,
     },
     Decided {
         id: Id,
@@ -105,6 +109,14 @@ pub enum Event {
         index: usize,
         output: Output,
     },
+    /// Like `Returned`, where the call's result is the output of `attempt` as it was. That is then stored once.
+    ReturnedUnchanged {
+        id: Id,
+        index: usize,
+        attempt: Id,
+    },
+    /// A secret was taken out of the entry before this one, for the first time in the session.
+    Redacted,
     /// `view` is what the handoff's filter left of the conversation.
     HandedOff {
         frame: Id,
@@ -140,6 +152,8 @@ impl Event {
             | Self::Called { .. }
             | Self::Finished { .. }
             | Self::Returned { .. }
+            | Self::ReturnedUnchanged { .. }
+            | Self::Redacted
             | Self::HandedOff { .. }
             | Self::Closed { .. }
             | Self::Stopped { .. } => false,
@@ -163,6 +177,9 @@ pub struct Start {
     /// The conversation so far, from a caller who keeps it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Message>,
+    /// The conversation had earlier turns, whose calls are not known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_earlier_calls: bool,
     /// A server began it, so a server takes it up after a crash.
     #[serde(skip_serializing_if = "is_default")]
     pub served: bool,
@@ -231,4 +248,17 @@ pub enum Outcome {
     Unknown(String),
     /// The runner died while it ran.
     Interrupted,
+}
+
+impl Outcome {
+    pub fn shortened(self, max_output: usize) -> Self {
+        let shorten = |why: String| text::shorten(&why, max_output).unwrap_or(why);
+        match self {
+            Self::Done(output) => Self::Done(output.shortened(max_output)),
+            Self::Failed(why) => Self::Failed(shorten(why)),
+            Self::Rejected(why) => Self::Rejected(shorten(why)),
+            Self::Unknown(why) => Self::Unknown(shorten(why)),
+            Self::Interrupted => Self::Interrupted,
+        }
+    }
 }

@@ -192,6 +192,13 @@ impl Output {
     pub fn new(fate: Fate, text: impl Into<Arc<str>>) -> Self {
         Self { text: text.into(), fate, ..Self::default() }
     }
+
+    pub fn shortened(mut self, max_output: usize) -> Self {
+        if let Some(shorter) = crate::text::shorten(&self.text, max_output) {
+            self.text = shorter.into();
+        }
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

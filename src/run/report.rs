@@ -178,6 +178,13 @@ impl State {
     }
 }
 
+impl Report {
+    /// The result of a run whose end is not known, because it may go on elsewhere.
+    pub fn still_running(self) -> Self {
+        Self { status: Status::Running, final_output: Value::Null, pending: Vec::new(), error: None, ..self }
+    }
+}
+
 /// The result of a run that never began.
 impl From<Failure> for Report {
     fn from(failure: Failure) -> Self {

@@ -37,6 +37,10 @@ pub struct State {
     pub stopped: Option<Option<Failure>>,
     /// The script replies that the session has used.
     pub scripted: HashSet<String>,
+    /// Whether a secret was taken out of any text of the session.
+    pub has_redactions: bool,
+    /// For each waiting call, the fingerprint of its programs when it began to wait.
+    pub pending_programs: HashMap<Id, String>,
     pub(super) frames: HashMap<Id, Frame>,
     pub(super) listings: HashMap<String, Arc<Listing>>,
     pub(super) verdicts: HashMap<Id, Option<String>>,
@@ -172,6 +176,11 @@ impl State {
     /// Whether the run's message has passed its guardrails.
     pub fn is_admitted(&self) -> bool {
         self.root().is_some_and(|root| root.message.is_none())
+    }
+
+    /// Whether any tool, hook or other outside work has begun in this run.
+    pub fn has_acted(&self) -> bool {
+        !self.attempts.is_empty()
     }
 
     pub(super) fn call(&self, id: &Id) -> Option<&CallRecord> {

@@ -87,30 +87,30 @@ impl Run {
         self.handover = signal;
     }
 
-    /// Runs until the run completes, pauses or fails, or until `cancel` ends.
+    /// Why the store stopped taking this run's entries, if it did.
+    pub fn store_failure(&self) -> Option<&Failure> {
+        self.journal.failure.as_ref()
+    }
+
+    /// How many of the run's entries it has given to the store.
+    pub fn committed(&self) -> u64 {
+        self.state.length - self.journal.uncommitted()
+    }
+
+    /// Runs until the run completes, pauses or fails. Only `cancel` cuts a running tool short.
     pub async fn drive(&mut self, host: Arc<dyn Host>, cancel: impl Future<Output = ()>) -> Report {
         self.host = host;
-        let (mut flights, mut cancel) = (Flights::default(), pin!(cancel.fuse()));
+        let mut cancel = pin!(cancel.fuse());
+
         let ended = tokio::select! {
             biased;
-            ended = self.advance(&mut flights) => ended,
+            ended = self.work() => ended,
             () = &mut cancel => Err(Kind::Cancelled.because("the run was cancelled")),
         };
-        drop(flights);
-        let has_stopped = ended != Ok(Ending::HandedOver);
-        if has_stopped {
-            self.record(Event::Stopped { failure: ended.err() });
-        }
-        let kept = self.keep().await;
-        // A run that is unfinished in the store may go on elsewhere, and its hooks are told there.
-        let goes_on = !has_stopped || (kept.is_err() && self.state.start.served);
-        if let Err(failure) = kept {
-            self.record(Event::Stopped { failure: Some(failure) });
-        }
-        // A hook may well approve the call that it is told about.
-        self.journal.claim = None;
-        let report = self.state.report();
-        if !goes_on {
+        let report = self.conclude(ended).await;
+
+        // A run that goes on elsewhere tells its hooks there.
+        if report.status != Status::Running {
             tokio::select! {
                 biased;
                 () = self.notify(&report) => {}
@@ -123,6 +123,52 @@ impl Run {
         report
     }
 
+    /// However the loop ends, its running tools finish. One that is cut short has an unknown outcome.
+    async fn work(&mut self) -> Result<Ending, Failure> {
+        let mut flights = Flights::default();
+        let ended = self.advance(&mut flights).await;
+
+        flights.cancel_requests();
+        while flights.has_tools() {
+            let event = match self.within_time(flights.next()).await {
+                Ok(event) => event,
+                Err(_) => {
+                    flights.cancel_idempotent_tools();
+                    if !flights.has_tools() {
+                        break;
+                    }
+                    flights.next().await
+                }
+            };
+            self.record(event?);
+        }
+        ended
+    }
+
+    /// Journals how the run ended, and lets go of it.
+    async fn conclude(&mut self, ended: Result<Ending, Failure>) -> Report {
+        if ended != Ok(Ending::HandedOver) {
+            self.record(Event::Stopped { failure: ended.err() });
+        }
+        let kept = self.keep().await;
+        // A hook may well approve the call that it is told about.
+        self.journal.claim = None;
+
+        match kept {
+            Ok(()) => self.state.report(),
+            Err(failure) if self.state.start.served => {
+                let run = &self.state.start.run;
+                let warning = format!("a server will take up the run {run} from what is stored: {failure}");
+                self.host.update(Update::Warning(&self.runner.secrets.redact(&warning)));
+                self.state.report().still_running()
+            }
+            Err(failure) => {
+                self.record(Event::Stopped { failure: Some(failure) });
+                self.state.report()
+            }
+        }
+    }
+
     async fn advance(&mut self, flights: &mut Flights) -> Result<Ending, Failure> {
         self.host.update(Update::Started {
             run: &self.state.start.run,
@@ -131,10 +177,12 @@ impl Run {
         std::mem::take(&mut self.opening).into_iter().for_each(|event| self.record(event));
         loop {
             if let Some(end) = self.plan(flights) {
-                return self.let_tools_finish(flights).await.and(end).map(|()| Ending::Stopped);
+                return end.map(|()| Ending::Stopped);
             }
-            // No flight moves before this, as nothing polls them.
+
             self.keep().await?;
+            flights.start_tools();
+
             if flights.is_empty() {
                 if self.ask_person().await {
                     continue;
@@ -146,7 +194,7 @@ impl Run {
                 .filter(|_| self.world.is_real())
                 .for_each(|server| self.runner.tools.warm_up(server));
             let Some(event) = self.within_time(self.handover.run_until_cancelled(flights.next())).await? else {
-                return self.let_tools_finish(flights).await.map(|()| Ending::HandedOver);
+                return Ok(Ending::HandedOver);
             };
             self.record(event?);
             while let Some(event) = flights.landed() {
@@ -178,10 +226,17 @@ impl Run {
         }
     }
 
-    fn record(&mut self, event: Event) {
-        let entry = self.journal.add(&self.runner, Entry(self.worked(), event));
+    pub(super) fn record(&mut self, mut event: Event) {
+        if let Event::Asked { pending, programs, .. } = &mut event {
+            *programs = self.runner.team.programs_fingerprint(&pending.agent, &pending.tool);
+        }
+
+        let (entry, had_secret) = self.journal.add(&self.runner, Entry(self.worked(), event));
         for step in self.state.apply(entry) {
             self.host.update(Update::Step(step));
+        }
+        if had_secret && !self.state.has_redactions {
+            self.record(Event::Redacted);
         }
     }
 
@@ -205,16 +260,6 @@ impl Run {
             }
         }
         Ok(future.await)
-    }
-
-    /// A run that fails does not cut a tool short, which would leave its outcome unknown.
-    async fn let_tools_finish(&mut self, flights: &mut Flights) -> Result<(), Failure> {
-        while flights.has_tools()
-            && let Some(event) = self.within_time(flights.next_tool()).await?
-        {
-            self.record(event);
-        }
-        Ok(())
     }
 
     /// Whether the host found someone to decide on a waiting call.

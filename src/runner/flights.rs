@@ -17,7 +17,10 @@ use crate::team::ServerId;
 
 #[derive(Default)]
 pub(super) struct Flights {
+    /// Tools whose start is not in the store yet, each with whether it is idempotent. Nothing polls them.
+    unstarted: Vec<(BoxFuture<'static, Event>, bool)>,
     tools: FuturesUnordered<BoxFuture<'static, Event>>,
+    idempotent_tools: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Requests and listings, which can be dropped with no harm done.
     questions: FuturesUnordered<BoxFuture<'static, (Id, Result<Event, Failure>)>>,
     asked: HashSet<Id>,
@@ -25,7 +28,7 @@ pub(super) struct Flights {
 
 impl Flights {
     pub fn is_empty(&self) -> bool {
-        self.tools.is_empty() && self.questions.is_empty()
+        !self.has_tools() && self.questions.is_empty()
     }
 
     /// Gives the event that must be in the journal before the work may be polled.
@@ -42,12 +45,12 @@ impl Flights {
             Effect::Perform(job) => {
                 let (id, mark) = (job.id.clone(), runner.tools.mark(&job));
                 let began = Event::Began { id: id.clone(), mark };
-                self.tools.push(
-                    world
-                        .perform(job, Voice::new("", host, &runner.secrets))
-                        .map(|outcome| Event::Finished { id, outcome })
-                        .boxed(),
-                );
+                let (max_output, is_idempotent) = (job.max_output, job.idempotent);
+
+                let outcome = world.perform(job, Voice::new("", host, &runner.secrets));
+                let finished =
+                    outcome.map(move |outcome| Event::Finished { id, outcome: outcome.shortened(max_output) });
+                self.unstarted.push((finished.boxed(), is_idempotent));
                 return Some(began);
             }
             Effect::List(server) => self.list(server, runner, world),
@@ -65,6 +68,13 @@ impl Flights {
             }
         }
         None
+    }
+
+    /// Lets the tools that were launched begin. Their starts must be in the store.
+    pub fn start_tools(&mut self) {
+        for (tool, is_idempotent) in self.unstarted.drain(..) {
+            if is_idempotent { self.idempotent_tools.push(tool) } else { self.tools.push(tool) }
+        }
     }
 
     fn list(&mut self, server: ServerId, runner: &Runner, world: &mut dyn World) {
@@ -109,6 +119,7 @@ impl Flights {
         tokio::select! {
             biased;
             Some(event) = self.tools.next() => Ok(event),
+            Some(event) = self.idempotent_tools.next() => Ok(event),
             Some((id, event)) = self.questions.next() => {
                 self.asked.remove(&id);
                 event
@@ -123,11 +134,14 @@ impl Flights {
     }
 
     pub fn has_tools(&self) -> bool {
-        !self.tools.is_empty()
+        !self.tools.is_empty() || !self.idempotent_tools.is_empty()
     }
 
-    pub async fn next_tool(&mut self) -> Option<Event> {
+    pub fn cancel_requests(&mut self) {
         self.questions.clear();
-        self.tools.next().await
+    }
+
+    pub fn cancel_idempotent_tools(&mut self) {
+        self.idempotent_tools.clear();
     }
 }

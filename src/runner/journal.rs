@@ -12,6 +12,8 @@ use crate::text;
 pub(super) struct Journal {
     /// Held from before the run's first entry until after its last. Nothing, without a store.
     pub claim: Option<Claim>,
+    /// Why the store took no more entries. It is final, because a later append would leave a gap.
+    pub failure: Option<Failure>,
     lines: String,
     count: u64,
     durable: bool,
@@ -24,23 +26,34 @@ impl Journal {
         Self { claim, ..Self::default() }
     }
 
-    /// Gives the entry back without secrets, so that the state holds what a resumed run would read.
-    pub fn add(&mut self, runner: &Runner, mut entry: Entry) -> Entry {
+    /// Returns the entry without secrets, so that the state holds what a resumed run would read, and whether it had any.
+    pub fn add(&mut self, runner: &Runner, mut entry: Entry) -> (Entry, bool) {
         let mut line = serde_json::to_string(&entry).unwrap_or_default();
+        let mut had_secret = false;
         if let Some(clean) = runner.secrets.redact_json(&line)
             && let Ok(redacted) = serde_json::from_str(&clean)
         {
-            (entry, line) = (redacted, clean);
+            entry = redacted;
+            line = clean;
+            had_secret = true;
         }
         if self.claim.is_some() {
             self.lines.extend([&line, "\n"]);
             self.count += 1;
             self.durable |= entry.1.must_be_durable();
         }
-        entry
+        (entry, had_secret)
+    }
+
+    /// How many entries have not been given to the store yet.
+    pub fn uncommitted(&self) -> u64 {
+        self.count
     }
 
     pub async fn commit(&mut self, runner: &Runner, state: &State) -> Result<(), Failure> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
         let (Some(store), Some(claim), 1..) = (&runner.store, &self.claim, self.count) else { return Ok(()) };
         let listed = Some((state.status(), state.pending.len()));
         let after = state.length - self.count;
@@ -55,10 +68,7 @@ impl Journal {
             durable: std::mem::take(&mut self.durable),
         };
         let appended = store.append(claim, append).await;
-        if appended.is_err() {
-            // A later append would leave a gap.
-            self.claim = None;
-        }
+        self.failure = appended.clone().err();
         appended
     }
 }

@@ -5,6 +5,7 @@ mod direct;
 mod drive;
 mod flights;
 mod host;
+mod identity;
 mod journal;
 mod preflight;
 mod resume;
@@ -28,7 +29,7 @@ pub use world::{Live, World};
 use crate::failure::Failure;
 use crate::model::{Models, Script};
 use crate::net::Net;
-use crate::run::Decision;
+use crate::run::{Decision, State};
 use crate::store::Store;
 use crate::team::{Definition, Environment, Options, Team, secret_values};
 use crate::text;
@@ -75,6 +76,11 @@ impl Runner {
     /// Ends the team's servers. The store stays open, as others may share it.
     pub async fn shut_down(&self) {
         self.tools.shut_down().await;
+    }
+
+    /// Whether a stored run began under these same files and flags.
+    pub fn began(&self, run: &State) -> bool {
+        self.stored_definition().0 == run.start.definition
     }
 
     fn stored_definition(&self) -> &(String, Arc<str>) {

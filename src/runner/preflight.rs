@@ -24,6 +24,16 @@ fn check_set<'a>(variables: impl Iterator<Item = &'a Variable>) -> Result<(), Fa
 
 pub(super) fn check(models: &Models, reach: &Reach) -> Result<(), Failure> {
     check_set(reach.variables())?;
+
+    // At another address, `openai` may be a gateway to any model.
+    let mut problems = Problems::default();
+    for model in reach.models().filter(|model| model.provider.base_url.starts_with("https://api.openai.com/")) {
+        if let Some((message, help)) = model.missing_provider() {
+            problems.add(&model.span, message, help);
+        }
+    }
+    problems.or(())?;
+
     let mut checked = HashSet::new();
     for model in reach.models().filter(|model| checked.insert(&model.provider.name)) {
         let provider = &model.provider;

@@ -1,14 +1,15 @@
 //! Taking up a stored run, under the definition that it started with.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
 use super::{Live, Run, Runner, World, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Decision, Event, State, Status};
+use crate::run::{Decision, Event, Pending, State, Status};
 use crate::store::{Claim, Filter, Store, Summary};
-use crate::team::{Definition, Environment, Limits, Team};
+use crate::team::{Definition, Environment, Limits, Options, Team};
 use crate::text;
 
 /// How long a decision waits for a process that is acting on another decision of the same run.
@@ -19,6 +20,8 @@ pub struct Paused {
     pub state: State,
     store: Arc<dyn Store>,
     claim: Claim,
+    /// Where the team file is now, in case its folder has moved.
+    team_file: Option<PathBuf>,
 }
 
 /// A call that waits for a person, with its run.
@@ -42,21 +45,55 @@ impl Paused {
                 format!("the run {} cannot continue: its session has gone on to {}", summary.run, state.start.run);
             return Err(Kind::Usage.because(message));
         }
-        Ok(Self { state, store: store.clone(), claim })
+        Ok(Self { state, store: store.clone(), claim, team_file: None })
+    }
+
+    pub fn with_team_file(mut self, file: Option<&Path>) -> Result<Self, Failure> {
+        self.team_file = file.map(|file| Definition::new(file, Options::default())).transpose()?.map(|team| team.path);
+        Ok(self)
     }
 
     /// Continues under the team as it was when the run started, with `current` if that is the same.
     pub async fn resume(self, current: Option<&Arc<Runner>>, limits: Limits) -> Result<Run, Failure> {
+        let run = self.take_up(current).await?;
+        if let Some(folder) = run.runner.team.missing_folder() {
+            return Err(Kind::Definition.because(format!(
+                "the run's tools work in {}, which no longer exists. Nothing was decided. If the team has moved, name its file with --team",
+                folder.display()
+            )));
+        }
+        run.resumed(limits)
+    }
+
+    /// Ends the run where it stands, so that nothing of it waits any longer.
+    pub async fn cancel(self, runner: &Arc<Runner>, why: &str) -> Result<(), Failure> {
+        let world = Box::new(Live::new(runner.clone()));
+        let mut run = Run::new(runner.clone(), world, self.state, Journal::new(Some(self.claim)));
+
+        run.record(Event::Stopped { failure: Some(Kind::Cancelled.because(why)) });
+        run.keep().await
+    }
+
+    async fn take_up(self, current: Option<&Arc<Runner>>) -> Result<Run, Failure> {
         let hash = &self.state.start.definition;
-        let shared = current.filter(|runner| runner.stored_definition().0 == *hash).cloned();
+        let shared = current.filter(|runner| runner.began(&self.state)).cloned();
         let owns_runner = shared.is_none();
+
         let runner = match shared {
             Some(runner) => runner,
-            None => Runner::new(stored_definition(&*self.store, hash).await?, Some(self.store))?,
+            None => {
+                let mut definition = stored_definition(&*self.store, hash).await?;
+                let team_file = self.team_file.as_ref().or(current.map(|runner| &runner.team.definition.path));
+                if let Some(file) = team_file.filter(|_| !definition.path.exists()) {
+                    definition = definition.moved_to(file);
+                }
+                Runner::new(definition, Some(self.store))?
+            }
         };
+
         let mut run = Run::new(runner.clone(), Box::new(Live::new(runner)), self.state, Journal::new(Some(self.claim)));
         run.owns_runner = owns_runner;
-        run.resumed(limits)
+        Ok(run)
     }
 }
 
@@ -92,6 +129,23 @@ impl Run {
         Ok(self)
     }
 
+    /// An approval is for the program as it was when the call began to wait.
+    fn check_programs(&self, call: &str) -> Result<(), Failure> {
+        let Some(id) = self.state.find_pending(call) else { return Ok(()) };
+        let Pending { agent, tool, .. } = &self.state.pending[id];
+        let team = &self.runner.team;
+
+        let then = self.state.pending_programs.get(id);
+        let problem = match team.missing_program(agent, tool) {
+            Some(program) => format!("`{tool}` runs {program}, which does not exist"),
+            None if then.is_some() && team.programs_fingerprint(agent, tool).as_ref() != then => {
+                format!("the program behind `{tool}` has changed since the call was made")
+            }
+            None => return Ok(()),
+        };
+        Err(Kind::Definition.because(format!("{problem}. Nothing was decided; put it back, or reject the call")))
+    }
+
     /// A message to a paused conversation answers its question, or is refused.
     pub(super) async fn answered(mut self, message: String) -> Result<Self, Failure> {
         let Some(question) = self.state.question().map(|question| question.id.clone()) else {
@@ -106,7 +160,9 @@ impl Run {
         };
         let mut run = match self.runner.store.clone().zip(self.journal.claim.take()) {
             Some((store, claim)) => {
-                Paused { state: self.state, store, claim }.resume(Some(&self.runner), Limits::default()).await?
+                Paused { state: self.state, store, claim, team_file: None }
+                    .resume(Some(&self.runner), Limits::default())
+                    .await?
             }
             None => self.resumed(Limits::default())?,
         };
@@ -153,6 +209,10 @@ impl Waiting {
         }
     }
 
+    pub fn with_team_file(self, file: Option<&Path>) -> Result<Self, Failure> {
+        Ok(Self { paused: self.paused.with_team_file(file)?, ..self })
+    }
+
     pub async fn decide(self, current: Option<&Arc<Runner>>, decision: Decision) -> Result<Run, Failure> {
         let is_question =
             self.paused.state.pending.values().any(|pending| pending.id == self.call && pending.is_question);
@@ -161,7 +221,15 @@ impl Waiting {
             return Err(Kind::Usage
                 .because(format!("that is a question; answer it with `crumb-agents resume {run} --answer TEXT`")));
         }
-        let mut run = self.paused.resume(current, Limits::default()).await?;
+
+        // A rejection runs nothing, so it is possible whatever has become of the programs.
+        let mut run = if decision.approved {
+            let run = self.paused.resume(current, Limits::default()).await?;
+            run.check_programs(&self.call)?;
+            run
+        } else {
+            self.paused.take_up(current).await?.resumed(Limits::default())?
+        };
         run.decide(&self.call, decision);
         Ok(run)
     }

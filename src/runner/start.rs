@@ -27,6 +27,8 @@ pub struct Request {
     pub replaces_last: bool,
     /// The conversation so far, from a caller who keeps it.
     pub history: Vec<Message>,
+    /// The conversation had earlier turns, whose calls are not known.
+    pub lacks_earlier_calls: bool,
     /// Lets a server take the run up after a crash.
     pub served: bool,
     pub rehearsal: Option<Arc<Rehearsal>>,
@@ -48,13 +50,30 @@ impl Runner {
     }
 
     pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
-        let Request { message, id, session, agent, vars, limits, replaces_last, history, served, rehearsal, earlier } =
-            request;
+        let Request {
+            message,
+            id,
+            session,
+            agent,
+            vars,
+            limits,
+            replaces_last,
+            history,
+            lacks_earlier_calls,
+            served,
+            rehearsal,
+            earlier,
+        } = request;
         if message.text.trim().is_empty() && message.attachments.is_empty() {
             return Err(Kind::Usage.because("the message is empty"));
         }
         let mut id = id.unwrap_or_else(|| new_run_id(""));
         let mut run = self.open_session(world, session.as_deref(), &id, earlier).await?;
+        // A server has checked this once, when it started.
+        if let (Some(store), Some(name), None, false) = (&self.store, &session, run.state.root(), served) {
+            self.check_session_is_new(&**store, name).await?;
+        }
+
         let vars = self.vars(vars, run.state.root().map(|_| &run.state.start.vars))?;
         if run.state.status() == Status::Paused {
             return Box::pin(run.answered(message.text)).await;
@@ -86,6 +105,7 @@ impl Runner {
             rehearsal,
             replaces_last,
             history,
+            lacks_earlier_calls,
             served,
         };
         run.close_if_abandoned().await?;
@@ -142,7 +162,7 @@ impl Runner {
 /// Ids sort by time, and after `previous` even if the clock has gone back.
 pub fn new_run_id(previous: &str) -> String {
     const TIME: usize = 10;
-    const RANDOM: usize = 4;
+    const RANDOM: usize = store::ID_LENGTH - TIME;
     static LAST: AtomicU64 = AtomicU64::new(0);
     let digit = |c: &u8| text::BASE32.iter().position(|digit| digit == c).unwrap_or(0) as u64;
     let floor = previous.as_bytes().iter().take(TIME).fold(0, |time, c| time << 5 | digit(c)) + 1;

@@ -12,7 +12,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
 use super::mcp_tools::server_info;
-use super::service::{Order, Refusal, in_words, new_conversation};
+use super::service::{Order, Refusal, new_conversation};
 use super::{Service, http};
 use crate::failure::Kind;
 use crate::store::Filter;
@@ -58,8 +58,8 @@ impl TeamServer {
             key,
             ..Order::default()
         };
-        let report = service.accept(order, None).await?.report().await;
-        let words = in_words(&report);
+        let report = service.accept(order, None).await?.report.await?;
+        let words = service.in_words(&report);
         let content = vec![ContentBlock::text(&words), ContentBlock::text(format!("session: {name}"))];
         let mut result =
             if report.error.is_some() { CallToolResult::error(content) } else { CallToolResult::success(content) };

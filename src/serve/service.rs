@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::health::Health;
+use super::log::{self, Logging};
 use crate::failure::{Failure, Kind};
 use crate::render::otlp;
 use crate::run::{Decision, Message, Report, State, Status};
-use crate::runner::{Host, Request, Run, Runner, Unattended, Waiting};
+use crate::runner::{Host, Request, Run, Runner, Waiting};
 use crate::store::{Filter, Store, Summary};
-use crate::team::as_text;
 use crate::text;
 
 /// How long runs may go on once the service is stopping. After that they only finish their tools.
@@ -32,6 +34,7 @@ pub struct Service {
     runs: TaskTracker,
     pub(super) stopping: CancellationToken,
     handover: CancellationToken,
+    pub(super) health: Health,
 }
 
 #[derive(Clone, Default)]
@@ -41,20 +44,18 @@ pub(super) struct Order {
     pub vars: Map<String, Value>,
     /// An order that repeats a key gets the first one's run.
     pub key: Option<String>,
+    /// How often the client has sent this same request before, if it says so.
+    pub retry_count: Option<u64>,
     /// For a caller who keeps the conversation: what was said, and who is listening.
     pub history: Vec<Message>,
     pub agent: Option<String>,
+    pub lacks_earlier_calls: bool,
 }
 
 pub(super) struct Accepted {
     pub run: String,
-    task: JoinHandle<Report>,
-}
-
-impl Accepted {
-    pub async fn report(self) -> Report {
-        self.task.await.unwrap_or_else(|error| Kind::Cancelled.because(error.to_string()).into())
-    }
+    /// How the run ended. An error means that the store failed before it had taken anything, so nothing was done.
+    pub report: BoxFuture<'static, Result<Report, Failure>>,
 }
 
 pub(super) enum Refusal {
@@ -74,9 +75,10 @@ impl From<Failure> for Refusal {
 impl Refusal {
     pub fn message(&self) -> &str {
         match self {
+            Self::Failed(failure) if failure.kind == Kind::Store => "the store is unavailable; try again shortly",
             Self::Failed(failure) => &failure.message,
             Self::NotFound => "this team has no such run",
-            Self::Paused => "this session waits for a person's approval, and takes no message until then",
+            Self::Paused => "this conversation waits for a person's approval, and takes no message until then",
             Self::Full => "the server is at its limit of concurrent runs; try again shortly",
             Self::Stopping => "the server is stopping; try again shortly",
         }
@@ -86,8 +88,8 @@ impl Refusal {
 impl Service {
     pub fn new(runner: Arc<Runner>, store: Arc<dyn Store>, vars: Map<String, Value>, max_runs: usize) -> Arc<Self> {
         let places = Semaphore::new(max_runs.min(Semaphore::MAX_PERMITS)).into();
-        let (runs, stopping, handover) = Default::default();
-        Arc::new(Self { runner, store, vars, places, runs, stopping, handover })
+        let (runs, stopping, handover, health) = Default::default();
+        Arc::new(Self { runner, store, vars, places, runs, stopping, handover, health })
     }
 
     pub(super) fn place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -114,26 +116,28 @@ impl Service {
         watcher: Option<Arc<dyn Host>>,
         place: OwnedSemaphorePermit,
     ) -> Result<Accepted, Refusal> {
-        let mut key = None;
-        if let Some(name) = order.key.as_ref().map(|key| self.note_name("key", &[key])) {
-            let fingerprint = text::digest(
-                [serde_json::json!([order.message, order.session, order.vars, order.history]).to_string()],
-                16,
-            );
-            let claim = self.claim_key(&name).await?;
-            if let Some(run) = self.run_of_key(&name, &fingerprint).await? {
-                let id = run.clone();
-                let task = tokio::spawn(async move { (self.outcome(&id).await.unwrap_or_else(Report::from), place).0 });
-                return Ok(Accepted { run, task });
-            }
-            key = Some((name, fingerprint, claim));
+        let key = self.claim_key(&order).await?;
+        if let Some(key) = &key
+            && let Some(run) = self.earlier_run(key).await?
+        {
+            // Waiting takes no place: the run may need one to be taken up again.
+            let id = run.clone();
+            return Ok(Accepted { run, report: async move { self.outcome(&id).await }.boxed() });
         }
+
         let mut run = self.start(order).await?;
-        if let Some((name, fingerprint, _)) = &key {
-            self.store.set_note(name, Some(format!("{} {fingerprint}", run.state.start.run))).await?;
+        if let Some(key) = &key {
+            self.remember_key(key, &run.state.start.run).await?;
         }
-        if key.is_some() || watcher.is_some() {
-            run.keep().await?;
+
+        let committed = run.committed();
+        if (key.is_some() || watcher.is_some())
+            && let Err(failure) = run.keep().await
+        {
+            drop((key, place));
+            let (id, report) = (run.state.start.run.clone(), run.state.report());
+            let report = self.after_store_failure(run, report, committed, failure).await?;
+            return Ok(Accepted { run: id, report: std::future::ready(Ok(report)).boxed() });
         }
         Ok(self.launch(run, watcher, place))
     }
@@ -148,9 +152,17 @@ impl Service {
         order.vars.extend(self.vars.clone());
         let since = Instant::now();
         loop {
-            let Order { message, session, vars, history, agent, .. } = order.clone();
-            let request =
-                Request { message: message.into(), session, vars, history, agent, served: true, ..Request::default() };
+            let Order { message, session, vars, history, agent, lacks_earlier_calls, .. } = order.clone();
+            let request = Request {
+                message: message.into(),
+                session,
+                vars,
+                history,
+                agent,
+                lacks_earlier_calls,
+                served: true,
+                ..Request::default()
+            };
             match self.runner.start(request).await {
                 Err(failure) if failure.kind == Kind::Busy && since.elapsed() < SESSION_PATIENCE => {
                     tokio::time::sleep(POLL).await
@@ -188,25 +200,22 @@ impl Service {
     ) -> Accepted {
         let (service, id) = (self.clone(), run.state.start.run.clone());
         run.hand_over_on(self.handover.clone());
-        let task = self.runs.spawn(async move {
-            let _place = place;
-            let report = run.drive(watcher.unwrap_or_else(|| Arc::new(Unattended)), std::future::pending()).await;
-            // The store's view is the true one: another replica may have taken the run over.
-            if report.error.as_ref().is_some_and(|failure| failure.kind == Kind::Store) {
-                return service.outcome(&run.state.start.run).await.unwrap_or(report);
-            }
-            otlp::export(&run.state);
-            report
-        });
-        Accepted { run: id, task }
-    }
 
-    /// Waits for a run that another task or replica is driving.
-    async fn outcome(&self, run: &str) -> Result<Report, Failure> {
-        while self.store.run(run).await?.status == Status::Running && !self.stopping.is_cancelled() {
-            tokio::time::sleep(POLL).await;
-        }
-        Ok(State::of(self.store.entries(Filter::Run(run.into())).await?).report())
+        let task = self.runs.spawn(async move {
+            let committed = run.committed();
+            let report = run.drive(Arc::new(Logging(watcher)), std::future::pending()).await;
+            drop(place);
+
+            if let Some(failure) = run.store_failure().cloned() {
+                return service.after_store_failure(run, report, committed, failure).await;
+            }
+            log::failed_run(&report);
+            otlp::export(&run.state);
+            Ok(report)
+        });
+
+        let report = task.map(|joined| joined.unwrap_or_else(|error| Err(Kind::Cancelled.because(error.to_string()))));
+        Accepted { run: id, report: report.boxed() }
     }
 
     pub(super) fn team(&self) -> String {
@@ -235,18 +244,6 @@ impl Service {
         self.handover.cancel();
         self.runs.wait().await;
         self.runner.shut_down().await;
-    }
-}
-
-/// How a run ended, for a protocol that carries text alone.
-pub(super) fn in_words(report: &Report) -> String {
-    let run = report.run.as_deref().unwrap_or("");
-    match (report.status, &report.error, report.pending.iter().find(|call| call.is_question)) {
-        (Status::Completed, ..) => as_text(report.final_output.clone()),
-        (_, Some(failure), _) => format!("The request did not complete: {failure}"),
-        (Status::Paused, _, Some(question)) => question.reason.clone(),
-        (Status::Paused, ..) => format!("This waits for a person's approval (run {run})."),
-        _ => format!("The request is still being worked on (run {run})."),
     }
 }
 

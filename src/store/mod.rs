@@ -9,13 +9,16 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::sqlite::{Keeping, Sqlite};
+use self::sqlite::Sqlite;
 use crate::failure::{Failure, Kind};
 use crate::os;
 use crate::run::{Entry, Event, Pending, Status};
 
 /// The version of the tables and of the events in them.
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
+
+/// The length of a run's id. The ids of a batch's rows are longer, and begin with the batch's own.
+pub const ID_LENGTH: usize = 14;
 
 /// The bits of a run's `state` column.
 const UNFINISHED: i64 = 1;
@@ -46,18 +49,35 @@ pub trait Store: Send + Sync {
 
     async fn definition(&self, hash: &str) -> Stored<Option<String>>;
 
-    /// A small fact that is not part of any run, such as that a batch is under way.
-    async fn note(&self, key: &str) -> Stored<Option<String>>;
+    async fn note(&self, key: &str) -> Stored<Option<Note>>;
 
-    async fn set_note(&self, key: &str, value: Option<String>) -> Stored<()>;
+    async fn set_note(&self, key: &str, note: Note) -> Stored<()>;
 
-    /// Removes runs. A file is rewritten, so that none of their text stays in it.
+    /// Removes runs and their notes, in one transaction. Other writers wait for it, so give it few at a time.
     async fn delete(&self, runs: Vec<String>) -> Stored<()>;
+
+    /// Follows the last `delete`: removes the definitions that no run needs, and the deleted text from the disk.
+    async fn erase_deleted(&self) -> Stored<Erased>;
 
     /// Its file, if it has one on this machine.
     fn file(&self) -> Option<std::path::PathBuf>;
 
     async fn close(&self);
+}
+
+/// A small fact beside the journal, such as which run an idempotency key began.
+#[derive(Default)]
+pub struct Note {
+    /// The run or batch that it is about. The note is deleted with that run, or with any row of that batch.
+    pub run: String,
+    pub value: String,
+}
+
+#[derive(PartialEq)]
+pub enum Erased {
+    Fully,
+    /// The rows are overwritten. The file will be rewritten when the last process closes it.
+    InPlace,
 }
 
 /// Released when it is dropped.
@@ -104,6 +124,8 @@ pub enum Filter {
         team: String,
         name: String,
     },
+    /// The sessions of this name, of any team.
+    SessionName(String),
     /// Runs with a call that waits for a person.
     Waiting,
     /// Runs that have not stopped, whether or not their owner is alive.
@@ -178,14 +200,22 @@ pub fn is_url(location: &str) -> bool {
 pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
     Ok(match location {
         Some(url) if is_url(url) => Arc::new(postgres::Postgres::open(url)?),
-        Some(path) => Arc::new(Sqlite::open(path.as_ref(), Keeping::OneFile)?),
+        Some(path) => Arc::new(Sqlite::open(path.as_ref())?),
         None => {
             let folder = os::state_folder().map_err(|error| {
                 Kind::Store.because(format!("{error}; name a store with --store, or use --no-store"))
             })?;
-            Arc::new(Sqlite::open(&folder.join("store.db"), Keeping::WithLog)?)
+            Arc::new(Sqlite::open(&folder.join("store.db"))?)
         }
     })
+}
+
+/// The ids under which the notes of `runs` are kept.
+fn note_owners(runs: &[String]) -> Vec<&str> {
+    let mut owners: Vec<_> = runs.iter().flat_map(|run| [run, run.get(..ID_LENGTH).unwrap_or(run)]).collect();
+    owners.sort_unstable();
+    owners.dedup();
+    owners
 }
 
 fn parse_lines(lines: &str, entries: &mut Vec<Entry>) -> serde_json::Result<()> {

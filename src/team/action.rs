@@ -41,36 +41,6 @@ pub struct Process {
     pub surroundings: Surroundings,
 }
 
-impl Process {
-    /// Each local program or source file that it names, as it is named and where it is.
-    pub fn local_files(&self) -> Vec<(&str, PathBuf)> {
-        // Other files that it names are more likely its data, or its output.
-        const SOURCE: [&str; 14] =
-            ["py", "js", "mjs", "cjs", "ts", "sh", "bash", "rb", "pl", "php", "lua", "jq", "awk", "yaml"];
-        let words: Vec<&str> = match &self.program {
-            Program::Command(words) => words.iter().map(Template::source).collect(),
-            Program::Shell(script) => script.split(|c: char| c.is_whitespace() || "\"';|&()<>".contains(c)).collect(),
-        };
-        let is_source = |word: &&&str| {
-            word.strip_prefix("./").is_some_and(|name| !name.contains('.'))
-                || word.rsplit_once('.').is_some_and(|(_, end)| SOURCE.contains(&end))
-        };
-        let Surroundings { folder, cwd, .. } = &self.surroundings;
-        let folders = [folder.clone(), folder.join(cwd.as_ref().map_or("", Template::source))];
-        let named = words
-            .iter()
-            .filter(is_source)
-            .chain(words.first().filter(|program| program.contains('/')))
-            .filter(|word| !word.starts_with('/'));
-        let modules =
-            words.windows(2).filter(|pair| pair[0] == "-m").map(|pair| (pair[1], pair[1].replace('.', "/") + ".py"));
-        let find = |(word, path): (_, String)| {
-            Some((word, folders.iter().map(|folder| folder.join(&path)).find(|file| file.is_file())?))
-        };
-        named.map(|&word| (word, word.into())).chain(modules).filter_map(find).collect()
-    }
-}
-
 /// A program's variables and working folder.
 pub struct Surroundings {
     pub env: Vec<(String, Template)>,
@@ -99,6 +69,10 @@ impl Action {
             ActionKind::Http(http) => ["GET", "HEAD"].contains(&http.method.as_str()),
             ActionKind::Process(_) | ActionKind::Python { .. } | ActionKind::A2a(_) => false,
         }
+    }
+
+    pub fn acts_outside(&self) -> bool {
+        !matches!(self.kind, ActionKind::Template(_))
     }
 
     /// A few words that tell it from the others in a trace.

@@ -50,12 +50,19 @@ pub struct Definition {
     /// Kept so that an approver's `PATH` never decides which program runs.
     pub child_environment: BTreeMap<String, String>,
     files: BTreeMap<PathBuf, String>,
+    /// The team file's own `id`, once it has been loaded.
+    #[serde(skip)]
+    pub written_id: Option<String>,
+    /// False for a definition that comes from the store.
+    #[serde(skip)]
+    pub is_from_disk: bool,
 }
 
 impl Definition {
     /// What its sessions and runs are stored under.
     pub fn id(&self) -> String {
-        self.options.team_id.clone().unwrap_or_else(|| self.path.display().to_string())
+        let named = self.options.team_id.as_ref().or(self.written_id.as_ref());
+        named.cloned().unwrap_or_else(|| self.path.display().to_string())
     }
 
     pub fn new(path: &Path, mut options: Options) -> Result<Self, Failure> {
@@ -69,7 +76,28 @@ impl Definition {
             workspace: locate(Path::new("."))?,
             child_environment: inherited.collect(),
             files: BTreeMap::new(),
+            written_id: None,
+            is_from_disk: true,
         })
+    }
+
+    /// The same definition, for a team whose file is now at `new_path`.
+    pub fn moved_to(self, new_path: &Path) -> Self {
+        let old_path = self.path.clone();
+        let folders = old_path.parent().zip(new_path.parent());
+        let moved = |path: PathBuf| match folders {
+            _ if path == old_path => new_path.to_owned(),
+            Some((old, new)) if let Ok(inside) = path.strip_prefix(old) => new.join(inside),
+            _ => path,
+        };
+
+        let options = Options {
+            script: self.options.script.map(moved),
+            workspace: self.options.workspace.map(moved),
+            ..self.options
+        };
+        let files = self.files.into_iter().map(|(path, text)| (moved(path), text)).collect();
+        Self { path: new_path.to_owned(), options, workspace: moved(self.workspace), files, ..self }
     }
 
     /// A file as it was when this definition first read it.
@@ -85,11 +113,8 @@ impl Definition {
         self.read(path).map_err(|error| unreadable(path, &error))
     }
 
-    /// The nearest `.env` at or above the team file, inside its repository, unless it is another user's.
     pub fn env_file(&self) -> Option<PathBuf> {
-        let mut folders = self.path.ancestors().skip(1);
-        let file = folders.find(|folder| folder.join(".env").is_file() || folder.join(".git").exists())?.join(".env");
-        (file.is_file() && crate::os::is_trusted(&file)).then_some(file)
+        super::env_file::nearest(self.path.parent()?)
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, &str)> {

@@ -1,12 +1,11 @@
 //! Environment variables: where their values come from, and what a team uses them for.
 
 use std::collections::HashMap;
-use std::path::Path;
 
+use super::env_file::EnvFile;
 use super::secret_values::has_secret_name;
 use super::{AgentId, Definition, ServerId};
-use crate::failure::{Failure, Kind};
-use crate::text;
+use crate::failure::Failure;
 use crate::yaml::Span;
 
 /// The real environment, over the team's `.env` file.
@@ -17,7 +16,7 @@ impl Environment {
     pub fn of(definition: &Definition) -> Result<Self, Failure> {
         let mut values = HashMap::new();
         if let Some(path) = definition.env_file().filter(|_| !definition.options.no_env) {
-            values.extend(read_env_file(&path)?);
+            values = EnvFile::read(&path)?.values;
         }
         let real = std::env::vars_os();
         values.extend(real.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))));
@@ -32,22 +31,6 @@ impl Environment {
     pub fn all(&self) -> &HashMap<String, String> {
         &self.0
     }
-}
-
-fn read_env_file(path: &Path) -> Result<Vec<(String, String)>, Failure> {
-    let refuse = |why: String| {
-        Kind::Definition.because(format!("cannot read {}: {why}\nFix it, or skip it with --no-env.", text::shown(path)))
-    };
-    let contents = text::read_file(path).map_err(|error| refuse(error.to_string()))?;
-    dotenvy::from_read_iter(contents.as_bytes()).collect::<Result<_, _>>().map_err(|error| match error {
-        // The line itself may hold a key, so only its number is shown.
-        dotenvy::Error::LineParse(part, _) => {
-            let part = part.lines().next().unwrap_or("");
-            let line = contents.lines().position(|line| line.contains(part)).map_or(1, |index| index + 1);
-            refuse(format!("line {line} is not NAME=value; a value with spaces needs quotes"))
-        }
-        other => refuse(other.to_string()),
-    })
 }
 
 /// One use of `${NAME}`.

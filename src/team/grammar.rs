@@ -17,6 +17,7 @@ pub static TEAM: Shape = Of(&Record {
             ),
             Key("providers", Named(&Of(&PROVIDER)), "Adds model providers, or changes the built-in ones."),
             Key("include", List(&Text), "Files whose agents, tools, servers and providers join this team."),
+            Key("id", Text, "What the store knows the team by, wherever its file is. Default: the file's path."),
             Key("start", Text, "The agent that hears the first message."),
             Key("vars", FIELDS, "Values that each run is given, with --var."),
             Key("limits", Of(&LIMITS), "How far a run may go."),

@@ -6,6 +6,7 @@ mod built_in_providers;
 mod built_in_tools;
 mod condition;
 mod definition;
+pub mod env_file;
 mod environment;
 mod exact_json;
 mod expression;
@@ -14,6 +15,7 @@ mod load;
 pub mod names;
 mod permissions;
 mod prices;
+mod programs;
 mod provider;
 mod reach;
 mod schema;
@@ -40,6 +42,7 @@ pub use exact_json::check_exact;
 pub use load::{JUDGE, pattern};
 pub use permissions::{Mode, Permissions, Rule, Subject, Verdict, glob};
 pub use prices::{Billed, Pricing};
+pub use programs::fingerprint;
 pub use provider::*;
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
@@ -51,7 +54,7 @@ pub use tool::*;
 
 use crate::failure::{Failure, Kind};
 use crate::text;
-use crate::yaml::{Node, Problems};
+use crate::yaml::{Node, Problems, Span};
 
 pub struct Team {
     pub agents: Vec<Agent>,
@@ -67,6 +70,12 @@ pub struct Team {
     pub permissions: Permissions,
     /// The local programs and source files that its actions and servers run.
     pub programs: Vec<std::path::PathBuf>,
+    /// The folders in which its programs start.
+    program_folders: Vec<std::path::PathBuf>,
+    /// Programs that it names and that do not exist.
+    pub missing_programs: Vec<Mention>,
+    /// Texts that a YAML comment may have cut short.
+    pub commented_texts: Vec<Span>,
     /// Tools that its hooks, rules and conditions name, which some agent must have.
     pub named_tools: Vec<Mention>,
     /// The entries of `check.allow`.
@@ -100,6 +109,17 @@ impl Team {
     /// The tools that its files define, by name or in place. One that agents share comes more than once.
     pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> + Clone {
         self.tools.iter().chain(self.agents.iter().flat_map(|agent| &agent.tools))
+    }
+
+    /// The guardrails and hooks of the team, and of each agent.
+    pub fn all_checks(&self) -> impl Iterator<Item = &Checks> {
+        self.agents.iter().map(|agent| &agent.checks).chain([&self.checks])
+    }
+
+    /// Whether a tool or a handoff is offered, or not, by the calls that came before.
+    pub fn offers_depend_on_calls(&self) -> bool {
+        let of_handoffs = self.agents.iter().flat_map(|agent| &agent.handoffs).map(|handoff| &handoff.when);
+        self.all_tools().map(|tool| &tool.when).chain(of_handoffs).flatten().any(|when| when.reads_calls)
     }
 
     /// The team's file name without its extension.

@@ -15,9 +15,18 @@ pub struct Model {
     pub name: String,
     pub pricing: Pricing,
     pub span: Span,
+    /// The provider whose models have such names, if the team file names no provider and that is not the default one.
+    pub(super) likely_provider: Option<&'static str>,
 }
 
 impl Model {
+    /// What is wrong and what to write, if the name is another provider's.
+    pub fn missing_provider(&self) -> Option<(String, String)> {
+        let (name, provider) = (&self.name, self.likely_provider?);
+        let message = format!("`{name}` names no provider, so it would be asked of `openai`");
+        Some((message, format!("write `{provider}/{name}`, or `openai/{name}` for a gateway at OPENAI_BASE_URL")))
+    }
+
     pub fn label(&self) -> String {
         format!("{}/{}", self.provider.name, self.name)
     }

@@ -59,6 +59,16 @@ impl Tool {
         if let ToolKind::Action(action) = &self.kind { Some(action) } else { None }
     }
 
+    /// Whether a call reaches anything but a template, a model or the user.
+    pub fn acts_outside(&self) -> bool {
+        match &self.kind {
+            ToolKind::Action(action) => action.acts_outside(),
+            ToolKind::BuiltIn(tool) => *tool != BuiltInTool::AskUser,
+            ToolKind::Served { .. } => true,
+            ToolKind::Agent(_) | ToolKind::Hosted(_) => false,
+        }
+    }
+
     /// Its worker and its function, if it is one.
     pub fn python(&self) -> Option<(ServerId, &str)> {
         if let ActionKind::Python { worker, function } = &self.action()?.kind {

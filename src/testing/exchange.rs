@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::sources::{fingerprint, sources};
 use crate::run::{AgentMessage, Ask, Call, Citation, Ending, HostedCall, Job, Reply, Usage, Work, is_default, view};
+use crate::team::fingerprint;
 use crate::team::{ActionKind, Server, Team, Transport};
 
 pub(super) fn present(value: Value) -> Value {
@@ -85,7 +85,7 @@ pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
         }
         Work::Action(action) => (
             action.written.clone(),
-            if let ActionKind::Process(process) = &action.kind { sources(process) } else { Value::Null },
+            if let ActionKind::Process(process) = &action.kind { process.fingerprints() } else { Value::Null },
         ),
     };
     let worker = job
@@ -98,7 +98,7 @@ pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
 
 pub(super) fn server(server: &Server) -> Value {
     let (functions, sources) = match &server.transport {
-        Transport::Stdio(process) => (None, sources(process)),
+        Transport::Stdio(process) => (None, process.fingerprints()),
         Transport::Python(python) => (Some(&python.functions), json!({&server.name: fingerprint(&python.file)})),
         Transport::Http(_) => (None, Value::Null),
     };

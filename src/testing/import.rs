@@ -158,7 +158,7 @@ fn turns_of(entries: &[Entry], state: &State, team: &Team, mocks: &mut Map<Strin
         (vec![json!({"user": state.start.message.text, "approve": [], "reject": {}})], HashMap::new());
     for Entry(_, event) in entries {
         match (event, turns.last_mut()) {
-            (Event::Asked { id, pending }, _) => drop(asked.insert(id, pending)),
+            (Event::Asked { id, pending, .. }, _) => drop(asked.insert(id, pending)),
             (Event::Decided { id, decision }, Some(turn)) => match (asked.get(id), turn["approve"].as_array_mut()) {
                 (Some(call), _) if call.is_question => {
                     turns.push(json!({"user": decision.reason, "approve": [], "reject": {}}))

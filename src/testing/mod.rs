@@ -8,7 +8,6 @@ mod import;
 mod play;
 mod recording;
 mod results;
-mod sources;
 mod stage;
 mod suite;
 

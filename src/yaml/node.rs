@@ -88,6 +88,12 @@ impl Node {
         }
     }
 
+    /// What follows the `#`, if one space after this unquoted text a comment begins.
+    pub fn comment_after(&self) -> Option<&str> {
+        self.plain()?;
+        self.span.source.text[self.span.range.end..].strip_prefix(" #")?.lines().next()
+    }
+
     pub fn flag(&self) -> Option<bool> {
         let is = |words: [&str; 3]| words.iter().any(|word| word.eq_ignore_ascii_case(self.text()));
         (is(["true", "yes", "on"]).then_some(true)).or(is(["false", "no", "off"]).then_some(false))

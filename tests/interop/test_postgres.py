@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -46,7 +47,7 @@ def postgres():
 
 
 def test_the_suite_of_the_file_store_passes(postgres):
-    modules = ["approvals::", "crashes::", "questions::", "sessions::", "batch::"]
+    modules = ["approvals::", "crashes::", "questions::", "sessions::", "batch::", "identity::"]
     command = ["cargo", "test", "--locked", "--test", "it", "--", *modules]
     env = os.environ | {"TEST_POSTGRES": postgres.database("suite")}
     ran = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
@@ -112,3 +113,48 @@ def test_a_stalled_database_is_given_up_and_found_again(postgres, project):
         assert served.run("hello")["status"] == "completed"
     finally:
         os.kill(backend, signal.SIGCONT)
+
+
+def psql(url, sql):
+    return subprocess.check_output(["psql", url, "-Atc", sql], text=True).strip()
+
+
+@pytest.mark.parametrize("append", range(1, 5))
+def test_a_connection_lost_at_any_append_causes_no_repeat_or_false_status(postgres, project, append):
+    bank(project, hooks={"on_end": {"sh": "echo $ARG_RUN >> ended"}})
+    url = project.env["CRUMB_STORE"] = postgres.database(f"lost{append}")
+    served = Served(project, "--max-runs", "1")
+    psql(
+        url,
+        f"""CREATE SEQUENCE appends;
+        CREATE FUNCTION cut() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('appends') = {append} THEN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(1); END IF;
+            RETURN NEW; END $$;
+        CREATE TRIGGER cut BEFORE INSERT ON crumb_journal FOR EACH ROW EXECUTE FUNCTION cut()""",
+    )
+
+    response = served.open("/v1/runs", {"message": "refund 7"})
+    told = json.load(response).get("status", response.status)
+    wait_until(lambda: all(run["status"] != "running" for run in served.json("/v1/runs", token=STAFF)))
+
+    assert int(psql(url, "SELECT last_value FROM appends")) >= append
+    assert (told, ledger(project)) in [(503, []), ("completed", ["7"]), ("paused", ["7"]), ("running", ["7"])]
+    wait_until(lambda: served.open("/v1/runs", {"message": "hello"}).status == 200)
+    ended = (project.folder / "ended").read_text().split()
+    assert len(ended) == len(set(ended))
+
+
+def test_the_keys_of_format_1_hold_and_go_with_their_runs(postgres, project):
+    bank(project)
+    url = project.env["CRUMB_STORE"] = postgres.database("format1")
+    first = Served(project).json("/v1/runs", {"message": "refund 7"}, idempotency_key="k")
+    psql(
+        url,
+        """UPDATE crumb_notes SET value = run || ' ' || value WHERE key LIKE 'key %';
+        UPDATE crumb_notes SET value = '1' WHERE key = 'format';
+        ALTER TABLE crumb_notes DROP COLUMN run""",
+    )
+
+    assert Served(project).json("/v1/runs", {"message": "refund 7"}, idempotency_key="k") == first
+    project.cli("runs", "prune", "--older-than", "0s")
+    assert psql(url, "SELECT key, value FROM crumb_notes") == "format|2"

@@ -126,6 +126,15 @@ def test_the_openai_client_keeps_its_agent(served, stream):
     assert chat(served, [user("4")], stream, extra_headers={"x-crumb-session": "s"}) == "Result: credited C7"
 
 
+@pytest.mark.parametrize("metadata", [{}, {"session": "s"}])
+def test_the_openai_client_pays_once_when_it_retries_after_a_timeout(project, metadata):
+    bank(project, "echo $ARG_AMOUNT >> ledger; sleep 2; echo credited")
+    client = openai.OpenAI(base_url=Served(project).url + "/v1", api_key=CALLER, timeout=1, max_retries=8)
+
+    reply = client.chat.completions.create(model="team", messages=[user("refund 7")], metadata=metadata)
+    assert (reply.choices[0].message.content, ledger(project)) == ("Result: credited", ["7"])
+
+
 def test_a_blocked_message_does_not_return_as_history(project):
     bank(project, input_guardrails=[{"sh": "if grep -q forbidden; then echo false; else echo true; fi"}])
     served, messages = Served(project), []

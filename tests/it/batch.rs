@@ -42,7 +42,6 @@ fn a_bad_row_is_reported_with_its_line_and_the_rest_run() {
             "did you mean `customer_id`?",
         ),
         ("message\na\n\nwell, well\nb", 4, "more cells than the header"),
-        ("message\r\na\r\nb\r\n\"open\r\nc", 4, "never closes"),
     ] {
         let project = echoing();
         project.write("rows.txt", rows);
@@ -98,4 +97,91 @@ fn long_ids_keep_every_digit() {
         project.cli(&["batch", "team.yaml", "rows.jsonl", "-j1"]).ok().lines()[1]["id"],
         "12345678901234567890124"
     );
+}
+
+#[test]
+fn a_file_that_hides_or_garbles_rows_is_refused_before_any_runs() {
+    for (rows, cause) in [
+        (&b"message\r\na\r\n\r\n\"open\r\nc"[..], "a quote on line 4 never closes"),
+        (b"id,message\n1,a\n2,\"Best cake\n3,the 6\" one\n4,d", "a quote on line 3 closes in the middle"),
+        (b"id,message\nT1,a\nT2,\"Best cake\nT3,make it 6\"\nT4,d", "a quote on line 3 takes in the next row"),
+        (b"message\na\ncaf\xe9", "line 3 is not UTF-8"),
+        (b"{\"message\": \"a\"}\n{\"message\": \"caf\xe9\"}", "line 2 is not UTF-8"),
+    ] {
+        let project = echoing();
+        project.piped(&["batch", "team.yaml", "-"], rows).exits(2).tells(cause);
+        assert!(project.requests().is_empty());
+    }
+
+    let letter = "id,message\n1,\"Hello\nThanks, \"\"M\"\"\"\n2,a 6\" cake";
+    let ran = echoing().piped(&["batch", "team.yaml", "-"], letter).ok();
+    assert_eq!(answers(&ran), json!([["1", "Hello\nThanks, \"M\" for none"], ["2", "a 6\" cake for none"]]));
+}
+
+#[test]
+fn a_number_that_can_be_read_in_two_ways_is_refused() {
+    let project =
+        Project::new("{vars: {amount: number}, agents: {A: {steps: {name: s, template: '{{ vars.amount }}'}}}}");
+    let rows = "message;amount\na;1.200\nb;1,200\nc;12,5\nd;1.200,5\ne;0.125\nf;1200";
+
+    let ran = project.piped(&["batch", "team.yaml", "-"], rows).exits(2).tells("`1.200` under `amount`");
+    let amounts: Vec<_> =
+        each(&answers(&ran)).iter().map(|answer| answer[1].as_str().map(|it| it.parse().unwrap())).collect();
+    assert_eq!(amounts, [None, None, Some(12.5), Some(1200.5), Some(0.125), Some(1200.0)]);
+}
+
+fn payer() -> Project {
+    Project::new("agents: {A: {tools: {name: pay, parameters: {who: string}, sh: 'echo $ARG_WHO >> ledger'}}}")
+        .answering(|request| match request.results().is_empty() {
+            true => call("pay", json!({"who": request.user_messages()[0]})),
+            false => say("Paid."),
+        })
+}
+
+fn batch(project: &Project, flags: &[&str]) -> Ran {
+    project.cli(&[&["batch", "team.yaml", "rows.csv", "-j1"], flags].concat())
+}
+
+#[test]
+fn resume_tries_only_the_failed_and_the_mended_rows() {
+    let project = payer().file("rows.csv", "message\na\nb\nwell, c");
+    let project = project.replies([call("pay", json!({"who": "a"})), status(400, "No quota.")]);
+    batch(&project, &[]).exits(1).tells("--resume tries only the rows that failed");
+
+    project.write("rows.csv", "message\na\nx\nc");
+    batch(&project, &["--resume"]).exits(2).tells("the row on line 3 has changed");
+    project.write("rows.csv", "message\na\nb\nc");
+    batch(&project, &[]).exits(2).tells("Add --resume");
+
+    for _ in 0..2 {
+        assert_eq!(batch(&project, &["--resume"]).ok().lines().len(), 3);
+        assert_eq!(project.read("ledger"), "a\nb\nc\n");
+    }
+}
+
+#[test]
+fn a_row_that_failed_before_it_did_anything_is_retried_with_the_mended_team() {
+    let project = payer().file("rows.csv", "message\na").replies([status(400, "Not this model.")]);
+    batch(&project, &["--model", "openai/wrong"]).exits(1);
+
+    for _ in 0..2 {
+        batch(&project, &["--resume"]).ok();
+        assert_eq!(project.requests().last().unwrap().body["model"], "m");
+        assert_eq!(project.read("ledger"), "a\n");
+    }
+}
+
+#[test]
+fn an_interrupted_batch_lets_its_running_tools_finish() {
+    let project =
+        Project::new("agents: {A: {steps: {name: pay, sh: 'echo debit >> ledger; sleep 1; echo credit >> ledger'}}}");
+    let project = project.file("rows.csv", "message\na");
+
+    let child = project.spawn(&["batch", "team.yaml", "rows.csv"]);
+    wait_until("the tool runs", || !project.read("ledger").is_empty());
+    signal(&child, "INT");
+    project.finish(child).exits(130);
+
+    batch(&project, &["--resume"]).ok();
+    assert_eq!(project.read("ledger"), "debit\ncredit\n");
 }

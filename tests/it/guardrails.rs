@@ -64,3 +64,10 @@ fn an_answer_is_judged_as_text_and_is_not_quoted_in_the_reason() {
     let project = Project::new("agents: {A: {output_guardrails: {sh: 'echo \"found: $ARG_TEXT\"; exit 1'}}}");
     assert_lacks(project.replies([say("The recipe is two eggs.")]).run().exits(5).tells("found: …").stdout, "eggs");
 }
+
+#[test]
+fn an_action_that_says_no_in_another_spelling_trips() {
+    for verdict in ["False", r#"{"tripwire": "true"}"#] {
+        Project::new("{input_guardrails: {sh: cat verdict}, agents: {A: {}}}").file("verdict", verdict).run().exits(5);
+    }
+}

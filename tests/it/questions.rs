@@ -32,3 +32,14 @@ fn an_answer_passes_the_input_guardrails() {
     project.run_with(&["--session", "s"]).ok();
     assert_lacks(project.requests()[2].body.to_string(), "4111");
 }
+
+#[test]
+fn a_question_must_pass_the_output_guardrails_however_deep_it_is_asked() {
+    let team = "{output_guardrails: {pattern: db-prod}, agents: {A: {tools: {as_tool: B}}, B: {tools: [ask_user]}}}";
+    let project = Project::new(team);
+    let project =
+        project.replies([call("b", json!({"input": "x"})), call("ask_user", json!({"question": "Is db-prod up?"}))]);
+
+    let ran = project.run().exits(5);
+    assert_lacks(ran.stdout + &ran.stderr, "Is db-prod");
+}

@@ -15,6 +15,26 @@ fn a_store_of_format_1_opens_whole() {
 }
 
 #[test]
+fn the_keys_and_the_interrupted_batch_of_a_store_of_format_1_still_hold() {
+    const TO_FORMAT_1: &str = "
+        UPDATE notes SET value = value ->> 'fingerprint' WHERE key LIKE 'batch %';
+        UPDATE notes SET value = run || ' ' || value WHERE key NOT LIKE 'exchange %';
+        DROP INDEX notes_of_runs; ALTER TABLE notes DROP COLUMN run; PRAGMA user_version = 1";
+
+    let project = Project::new("agents: {A: {}}").file("rows.csv", "message\na").answering(|_| say("Hi."));
+    let keyed =
+        || project.serve("team.yaml", &[]).post("/v1/runs", &["Idempotency-Key: k"], json!({"message": "hi"})).1;
+    let first = keyed();
+    project.cli(&["batch", "team.yaml", "rows.csv"]).ok();
+    project.database().execute_batch(TO_FORMAT_1).unwrap();
+
+    assert_eq!(keyed(), first);
+    project.cli(&["batch", "team.yaml", "rows.csv"]).exits(2).tells("was interrupted");
+    project.cli(&["batch", "team.yaml", "rows.csv", "--resume"]).ok();
+    assert_eq!(project.requests().len(), 2);
+}
+
+#[test]
 fn a_recording_of_format_1_replays() {
     let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref());
     project.cli(&["test", "desk.test.yaml"]).ok().prints("1 passed");

@@ -62,3 +62,67 @@ fn a_key_that_a_command_printed_is_a_secret_too() {
     assert_eq!(project.results(), ["[redacted]"]);
     assert_lacks(project.stored_text(), KEY);
 }
+
+#[test]
+fn ordinary_words_reach_a_tool_as_they_are() {
+    let tool = "{name: t, parameters: {text: string}, sh: 'echo \"$ARG_TEXT\" > ran', env: {A: '${JIRA_PROJECT_KEY}', B: '${SORT_KEY}'}}";
+    let text = "PLATFORM-123 <input placeholder> created_at [redacted]";
+    let project = Project::new(&format!("agents: {{A: {{tools: {tool}}}}}"))
+        .replies([call("t", json!({"text": text})), say("Done.")]);
+    let project =
+        project.env("JIRA_PROJECT_KEY", "PLATFORM").env("OTHER_API_KEY", "placeholder").env("SORT_KEY", "created_at");
+
+    project.say(text, &[]).ok();
+    assert_eq!(project.read("ran").trim(), text);
+}
+
+#[test]
+fn credentials_inside_addresses_reach_neither_the_model_nor_the_store() {
+    for (name, value, secret) in [
+        ("DATABASE_URL", "postgres://app:S3cr3tPassw0rd@db/shop", "S3cr3t"),
+        ("DATABASE_URL", "postgres://app:sunshine@db/shop", "sunshine"),
+        ("SLACK_WEBHOOK", "https://chat.example.com/services/T01/B02/q8Zr4LmN0pXw7Yt2", "q8Zr4LmN"),
+        ("PGPASSWORD", "sunshine", "sunshine"),
+    ] {
+        // The team does not name the variable: its tool reads the file itself.
+        let project =
+            Project::new("agents: {A: {tools: {name: t, sh: cat .env}}}").file(".env", &format!("{name}={value}"));
+        let project = project.replies([call("t", json!({})), say("Done.")]);
+
+        let ran = project.run().ok();
+        assert_has(&project.results()[0], "[redacted]");
+        assert_lacks([ran.stdout, ran.stderr, project.stored_text()].concat(), secret);
+    }
+}
+
+#[test]
+fn a_file_that_holds_a_secret_is_not_written_back_without_it() {
+    let original = format!("port: 80\nkey: {KEY}\n");
+    let project = Project::new("{permissions: {mode: accept_edits}, agents: {A: {tools: [read_file, write_file]}}}");
+    let project = project.env("SHOP_TOKEN", KEY).file("app.conf", &original).replies([
+        call("read_file", json!({"path": "app.conf"})),
+        say("I have read it."),
+        call("write_file", json!({"path": "app.conf", "content": "port: 81\nkey: [redacted]\n"})),
+        say("Sorry."),
+    ]);
+
+    project.run_with(&["--session", "s"]).ok();
+    project.run_with(&["--session", "s"]).ok();
+    assert_has(&project.results()[1], "it was not run");
+    assert_eq!(project.read("app.conf"), original);
+}
+
+#[test]
+fn a_step_or_a_handoffs_action_does_not_run_with_redacted_input() {
+    let steps = "agents: {A: {steps: [{name: one, sh: echo $T, env: {T: '${SHOP_TOKEN}'}}, {name: two, template: x},
+        {name: three, sh: echo $T > ran, env: {T: '{{ outputs.one }}'}}]}}";
+    let project = Project::new(steps).env("SHOP_TOKEN", KEY);
+    project.run().exits(1).tells("it was not run");
+    assert_eq!(project.read("ran"), "");
+
+    let handoff = "agents: {A: {handoffs: {to: B, parameters: {note: string}, on_handoff: {sh: cat > ran}}}, B: {}}";
+    let project = Project::new(handoff).env("SHOP_TOKEN", KEY);
+    let project = project.replies([call("transfer_to_b", json!({"note": KEY})), say("Sorry.")]);
+    project.run().ok();
+    assert_eq!(project.read("ran"), "");
+}

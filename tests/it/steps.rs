@@ -62,7 +62,7 @@ fn a_run_killed_in_a_parallel_step_keeps_its_finished_branches() {
     project.server.answer_with(|request| say("Early.").after(if request.instructions() == "B" { 60_000 } else { 0 }));
     let mut child = project.spawn(&["run", "team.yaml", "hi"]);
     wait_until("two branches are in the journal", || {
-        ["\"closed\"", "\"returned\""].iter().all(|event| project.stored_text().contains(event))
+        ["\"closed\"", "\"returned_unchanged\""].iter().all(|event| project.stored_text().contains(event))
     });
     wait_until("they are committed", || {
         project.cli(&["trace"]).stdout.contains("A  model")

@@ -64,3 +64,27 @@ fn when_the_store_cannot_grow_the_side_effect_does_not_run() {
     assert_eq!(project.finish(child).exits(1).text("/error/kind"), "store");
     assert_eq!(project.read("ledger"), "x\n");
 }
+
+#[test]
+fn when_no_process_has_the_store_open_its_one_file_is_whole() {
+    let project = Project::new("agents: {A: {}}").env("CRUMB_STORE", "").answering(|_| say("Hi."));
+    for round in 1..=5 {
+        let runs: Vec<_> = (0..4).map(|_| project.spawn(&["run", "team.yaml", "hi"])).collect();
+        runs.into_iter().for_each(|run| drop(project.finish(run).ok()));
+
+        std::fs::copy(project.path("home/.local/state/crumb-agents/store.db"), project.path("copy.db")).unwrap();
+        assert_eq!(each(&project.cli(&["runs", "--json", "--store", "copy.db"]).json()).len(), round * 4);
+    }
+}
+
+#[test]
+fn a_result_is_stored_once_and_no_longer_than_max_output() {
+    let url = listen(axum::Router::new().fallback(async || format!("FIRST{}", "a".repeat(1_000_000))));
+    let project = Project::new(&format!("agents: {{A: {{tools: {{name: t, max_output: 1000, http: '{url}'}}}}}}"));
+    let project = project.replies([call("t", json!({})), say("Done.")]);
+
+    let run = project.run().ok();
+    assert_eq!(project.stored_text().matches("FIRST").count(), 1);
+    assert!(project.stored_text().len() < 100_000);
+    assert_eq!(project.cli(&["trace", "--json"]).steps("tool"), run.steps("tool"));
+}

@@ -78,7 +78,10 @@ impl State {
                 self.calls.push(CallRecord { tool, args, gate, began: false, fate: None, step: None });
                 return if waits { None } else { self.begin_step(&id) };
             }
-            Event::Asked { id, pending } => drop(self.pending.insert(id, pending)),
+            Event::Asked { id, pending, programs } => {
+                self.pending_programs.extend(programs.map(|programs| (id.clone(), programs)));
+                self.pending.insert(id, pending);
+            }
             Event::Decided { id, decision } => return self.decided(id, decision),
             Event::Began { id, mark } => {
                 let call = self.call_around(&id);
@@ -87,6 +90,11 @@ impl State {
             }
             Event::Finished { id, outcome } => self.attempts.get_mut(&id)?.outcome = Some(outcome),
             Event::Returned { id, index, output } => return self.returned(id, index, output),
+            Event::ReturnedUnchanged { id, index, attempt } => {
+                let Some(Outcome::Done(output)) = self.attempts.get(&attempt)?.outcome.clone() else { return None };
+                return self.returned(id, index, output);
+            }
+            Event::Redacted => self.has_redactions = true,
             Event::HandedOff { frame: id, to, view } => {
                 let said = &self.frames.get(&id)?.turn.as_ref()?.message;
                 let (call, _) = said.results().find(|(_, output)| output.fate == Fate::Transferred)?;
@@ -153,6 +161,7 @@ impl State {
         };
         *self = Self {
             limits: start.limits,
+            has_redactions: self.has_redactions || start.lacks_earlier_calls,
             start,
             frames: [(Id::root(), root)].into(),
             scripted: take(&mut self.scripted),

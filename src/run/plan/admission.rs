@@ -8,7 +8,7 @@ use super::call::ToolCall;
 use super::{Effect, Flow, Planner};
 use crate::run::state::Turn;
 use crate::run::{Event, Fate, Id};
-use crate::team::{Approval, Leniency, Tool, Verdict};
+use crate::team::{Approval, BuiltInTool, Leniency, Tool, ToolKind, Verdict};
 
 pub(super) const REPEATS_UNKNOWN: &str = "the same call was made earlier, and its outcome is unknown";
 
@@ -42,6 +42,10 @@ impl<'a> Planner<'a> {
             Ok(allowed) => allowed,
             Err(why) => return Ok(Refusal::Denied(why)),
         };
+        if matches!(call.tool.kind, ToolKind::BuiltIn(BuiltInTool::AskUser)) {
+            self.guard_question(call, &args["question"])?;
+        }
+
         let by_rule = match self.permission(call, &args)? {
             Ok(Verdict::Allow) => None,
             Ok(Verdict::Ask(why)) => Some(why),
@@ -86,6 +90,12 @@ impl<'a> Planner<'a> {
             Approval::Always => return Some("this tool always needs approval".into()),
             Approval::When(condition) => condition,
         };
+        if condition.reads_calls && self.state.start.lacks_earlier_calls {
+            return Some(
+                "its approval condition reads `calls`, and with no session the earlier ones are not known".into(),
+            );
+        }
+
         let mut scope = self.scope().with("args", args);
         if condition.reads_calls {
             let earlier = self.state.calls.iter().filter(|earlier| earlier.fate != Some(Fate::Refused));

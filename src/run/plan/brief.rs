@@ -98,6 +98,7 @@ impl<'a> Planner<'a> {
         offers.retain(|offer| {
             let shown =
                 offer.target.when().is_none_or(|when| self.is_offered(when)) && !stopped.contains(&&*offer.name);
+            let shown = shown && !self.is_forbidden_hosted_tool(here, offer);
             hidden.extend((!shown).then(|| offer.name.to_string()));
             shown
         });

@@ -8,13 +8,12 @@ use serde_json::Value;
 use super::admission::Refusal;
 use super::brief::{self, Offer, Target};
 use super::repeats::StuckCalls;
-use super::work::{Repeat, Subject};
+use super::work::{HOLDS_REDACTED, Repeat, Subject};
 use super::{Flow, Halt, Here, Planner, Work};
 use crate::failure::Kind;
 use crate::run::state::Turn;
-use crate::run::{Call, Ending, Event, Fate, Id, Output};
+use crate::run::{Call, Ending, Fate, Id, Output};
 use crate::team::{Approval, BuiltInTool, Limits, OnError, Tool, ToolKind};
-use crate::text;
 
 pub(super) struct ToolCall<'a> {
     pub id: Id,
@@ -47,7 +46,7 @@ impl<'a> Planner<'a> {
                 }
                 (_, None) => refusal(super::handoff::why_not_offered(here.agent, &written.name, offers)),
             };
-            planner.record(Event::Returned { id, index, output })
+            planner.record_result(id, index, output)
         });
         all?;
         self.check_no_fatal_error(turn, offers)
@@ -62,6 +61,10 @@ impl<'a> Planner<'a> {
                 Refusal::Denied(why) => refusal(format!("the call was denied: {why}")),
             });
         };
+        if call.tool.acts_outside() && !record.began && self.is_redacted(&record.args) {
+            return Ok(refusal(HOLDS_REDACTED.into()));
+        }
+
         let subject = Subject { agent: call.here.agent, name: &call.written.name, args: &record.args };
         if let Some(reason) = &record.gate
             && let Err(rejection) = self.approval(&call.id.part("gate"), subject, reason)?
@@ -75,11 +78,8 @@ impl<'a> Planner<'a> {
         if output.fate.is_error() {
             output = self.tell_of_error(call, &record.args, output.fate, &output.text);
         }
-        let mut output = self.after_tool(call, &record.args, output)?;
-        if output.text.len() > call.tool.max_output + CUT_NOTE {
-            output.text = text::keep_ends(output.text.to_string(), call.tool.max_output).into();
-        }
-        self.withhold_blocked_answer(call, output)
+        let output = self.after_tool(call, &record.args, output)?;
+        self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))
     }
 
     /// In a test, a tool that is behind an approval runs only if the case insists.
@@ -146,9 +146,6 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 }
-
-/// Room for the note in a result that was already cut while it was read.
-const CUT_NOTE: usize = 48;
 
 pub(super) fn refusal(why: String) -> Output {
     Output::new(Fate::Refused, format!("Error: {why}"))

@@ -40,6 +40,15 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// The user reads a question as they read an answer, however deep the agent that asks.
+    pub(super) fn guard_question(&mut self, call: &ToolCall<'a>, question: &Value) -> Flow<()> {
+        let guardrails = self.team.checks.output_guardrails.iter().chain(&call.here.agent.checks.output_guardrails);
+        match self.guard(call.here, &call.id.part("asking"), guardrails.collect(), question, Judged::Answer) {
+            Err(Halt::Fail(blocked)) => Err(Halt::Abort(blocked)),
+            other => other,
+        }
+    }
+
     pub(super) fn output_guardrails(&self, here: Here<'a>) -> impl Iterator<Item = &'a Guardrail> + use<'a> {
         let of_team = self.team.checks.output_guardrails.iter().filter(move |_| here.id.is_root());
         of_team.chain(&here.agent.checks.output_guardrails)
@@ -138,6 +147,11 @@ fn without_quotes(reason: &str, answer: &str) -> String {
 
 /// An action that succeeds and yet says no has plainly not meant to let the text pass.
 fn objection(output: &str) -> Option<String> {
-    let said: Value = serde_json::from_str(output).ok()?;
-    (said == false || said["tripwire"] == true).then(|| said["reason"].as_str().unwrap_or("it did not pass").into())
+    let said: Value = serde_json::from_str(output).unwrap_or_default();
+
+    // Python prints `False`, and a shell script may well quote `"true"`.
+    let says_no = output.trim().eq_ignore_ascii_case("false");
+    let sets_tripwire = as_text(said["tripwire"].clone()).eq_ignore_ascii_case("true");
+
+    (says_no || sets_tripwire).then(|| said["reason"].as_str().unwrap_or("it did not pass").into())
 }

@@ -99,6 +99,11 @@ impl<'a> Planner<'a> {
             Err(why) => return Ok(refusal(format!("invalid arguments: {why}"))),
         };
         if let Some(action) = &handoff.on_handoff {
+            let has_begun = self.state.attempts.contains_key(&id.nth("a", 0));
+            if action.acts_outside() && !has_begun && self.is_redacted(&args) {
+                return Ok(super::call::refusal(super::work::HOLDS_REDACTED.into()));
+            }
+
             let job = self.job_with_names(id, action, json!({"from": here.agent.name, "to": to, "args": args}));
             let subject = Subject { agent: here.agent, name: &call.name, args: &args.into() };
             let repeat = Repeat { retries: 0, unless_approved: (!action.is_idempotent()).then_some(subject) };

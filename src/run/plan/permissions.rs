@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::call::ToolCall;
 use super::work::{Repeat, into_result};
-use super::{Flow, Here, Planner, Work};
+use super::{Flow, Here, Offer, Planner, Work};
 use crate::team::{BuiltInTool, Mode, Permissions, Subject, ToolKind, Verdict};
 
 impl<'a> Planner<'a> {
@@ -25,6 +25,15 @@ impl<'a> Planner<'a> {
         let may_widen = here.id.is_root() || policy.mode != Some(Mode::ReadOnly);
         policy.join(&here.agent.permissions, may_widen);
         policy.into()
+    }
+
+    /// The provider runs a hosted tool without asking us, so the only way to keep to a rule is not to offer it.
+    pub(super) fn is_forbidden_hosted_tool(&self, here: Here<'a>, offer: &Offer) -> bool {
+        let Some(hosted) = offer.target.hosted() else { return false };
+        let policy = self.policy(here);
+
+        let is_named = [&*offer.name, &hosted.kind].iter().any(|name| policy.objection(Subject::Tool(name)).is_some());
+        is_named || policy.deny.iter().chain(&policy.ask).any(|rule| rule.tool == hosted.kind)
     }
 
     pub(super) fn permission(

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::work::{Repeat, Subject};
 use super::{Flow, Halt, Here, Planner, Terms, Work};
 use crate::failure::Kind;
-use crate::run::{Event, Id};
+use crate::run::{Event, Fate, Id, Output};
 use crate::team::{Action, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text};
 
 /// How many items of a `for_each` are worked on at once.
@@ -117,6 +117,9 @@ impl<'a> Planner<'a> {
         };
         let output = match self.mocked(&step.name) {
             Some(output) => output,
+            None if action.acts_outside() && !record.began && self.reads_redacted(action, flowing) => {
+                Output::new(Fate::Refused, super::work::HOLDS_REDACTED)
+            }
             None => {
                 let job = self.job(
                     id,
@@ -130,13 +133,25 @@ impl<'a> Planner<'a> {
             }
         };
         match record.fate {
-            None => self.record(Event::Returned { id: id.clone(), index: 0, output }),
+            None => self.record_result(id.clone(), 0, output),
             Some(fate) if fate.is_error() => Err(failed(step, output.text)),
             Some(_) => Ok(serde_json::from_str(&output.text)
                 .ok()
                 .filter(|json: &Value| json.is_object() || json.is_array())
                 .unwrap_or_else(|| (*output.text).into())),
         }
+    }
+
+    /// A step gets the output before it, and whatever else its templates name.
+    fn reads_redacted(&self, action: &Action, flowing: &Flowing) -> bool {
+        let others = [
+            ("outputs", self.is_redacted(&flowing.outputs)),
+            ("input", self.is_redacted(&flowing.input)),
+            ("item", self.is_redacted(&flowing.item)),
+        ];
+        let is_named = |name| action.written.to_string().split("{{").skip(1).any(|template| template.contains(name));
+
+        self.is_redacted(&flowing.output) || others.into_iter().any(|(name, is_redacted)| is_redacted && is_named(name))
     }
 
     fn parallel(

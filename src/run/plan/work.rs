@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{Effect, Flow, Halt, Planner};
+use crate::run::state::Attempt;
 use crate::run::{Decision, Event, Fate, Id, Outcome, Output, Pending};
 use crate::team::{
     Action, ActionKind, Agent, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team, ValueTemplate, as_text,
@@ -14,6 +16,9 @@ use crate::text;
 
 /// What a hook, guardrail or filter may print. It is parsed, so it cannot be shortened.
 pub(super) const MAX_CHECK_OUTPUT: usize = 64 << 20;
+
+pub(super) const HOLDS_REDACTED: &str = "it was not run, because its input holds `[redacted]` where a secret was taken out. \
+    Leave that part out. To give a tool a secret, the team file must pass it in `env` or a header.";
 
 /// One attempt at outside work.
 #[derive(Clone)]
@@ -189,6 +194,24 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Records the result of the call `id`, by reference if the journal has it already.
+    pub(super) fn record_result<T>(&mut self, id: Id, index: usize, output: Output) -> Flow<T> {
+        let attempts = (0..).map_while(|number| self.state.attempts.get_key_value(&id.nth("a", number)));
+        match attempts.last() {
+            Some((attempt, Attempt { outcome: Some(Outcome::Done(done)), .. }))
+                if Arc::ptr_eq(&done.text, &output.text) =>
+            {
+                self.record(Event::ReturnedUnchanged { id, index, attempt: attempt.clone() })
+            }
+            _ => self.record(Event::Returned { id, index, output }),
+        }
+    }
+
+    /// Whether redaction may have changed `input`. A tool would then act on wrong data, so it must not run.
+    pub(super) fn is_redacted(&self, input: &impl Serialize) -> bool {
+        self.state.has_redactions && serde_json::to_string(input).is_ok_and(|json| json.contains(text::REDACTED))
+    }
+
     /// Waits for a person. If they say no, gives what to tell the model.
     pub(super) fn approval(&mut self, id: &Id, subject: Subject, reason: &str) -> Flow<Result<(), String>> {
         let decision = self.decision(id, subject, reason, false)?;
@@ -222,7 +245,7 @@ impl<'a> Planner<'a> {
             reason: reason.into(),
             is_question,
         };
-        self.record(Event::Asked { id: id.clone(), pending })
+        self.record(Event::Asked { id: id.clone(), pending, programs: None })
     }
 }
 

@@ -1,5 +1,7 @@
 //! The team as an A2A 1.0 agent, in the HTTP+JSON binding. A task is a run, and a context is a session.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
@@ -12,7 +14,7 @@ use super::{Shared, header};
 use crate::run::{Report, Status};
 use crate::runner::Update;
 use crate::serve::Service;
-use crate::serve::service::{Order, Refusal, in_words, new_conversation};
+use crate::serve::service::{Order, Refusal, new_conversation};
 use crate::{text, tool};
 
 /// Keeps contexts apart from the sessions that the owner's backend names.
@@ -40,8 +42,8 @@ pub(super) async fn send(
     headers: HeaderMap,
     Body(request): Body<Value>,
 ) -> Result<Json<Value>, Error> {
-    let report = service.accept(order(&service, &headers, &request).await?, None).await?.report().await;
-    Ok(Json(json!({"task": task(&report)})))
+    let report = service.accept(order(&service, &headers, &request).await?, None).await?.report.await?;
+    Ok(Json(json!({"task": task(&service, &report)})))
 }
 
 pub(super) async fn stream(
@@ -50,12 +52,17 @@ pub(super) async fn stream(
     Body(request): Body<Value>,
 ) -> Result<Response, Error> {
     let order = order(&service, &headers, &request).await?;
-    let updates = Updates { context: context_of(order.session.as_deref()).into(), task: None, appends: false };
+    let updates = Updates {
+        service: service.clone(),
+        context: context_of(order.session.as_deref()).into(),
+        task: None,
+        appends: false,
+    };
     live::narrate(&service, order, updates).await
 }
 
 pub(super) async fn fetch(State(service): Shared, Path(run): Path<String>) -> Result<Json<Value>, Error> {
-    Ok(Json(task(&service.state(&run).await?.report())))
+    Ok(Json(task(&service, &service.state(&run).await?.report())))
 }
 
 pub(super) async fn unsupported() -> Error {
@@ -87,7 +94,7 @@ fn context_of(session: Option<&str>) -> &str {
     session.and_then(|session| session.strip_prefix(PREFIX)).unwrap_or("")
 }
 
-fn task(report: &Report) -> Value {
+fn task(service: &Service, report: &Report) -> Value {
     let (run, context) = (report.run.as_deref().unwrap_or(""), context_of(report.session.as_deref()));
     let state = match report.status {
         Status::Running => "TASK_STATE_WORKING",
@@ -104,12 +111,13 @@ fn task(report: &Report) -> Value {
         task["artifacts"] = json!([{"artifactId": "answer", "parts": [{kind: report.final_output}]}]);
     } else {
         let id = format!("{run}-{}", report.steps.len());
-        task["status"]["message"] = json!({"messageId": id, "taskId": run, "contextId": context, "role": "ROLE_AGENT", "parts": [{"text": in_words(report)}]});
+        task["status"]["message"] = json!({"messageId": id, "taskId": run, "contextId": context, "role": "ROLE_AGENT", "parts": [{"text": service.in_words(report)}]});
     }
     task
 }
 
 struct Updates {
+    service: Arc<Service>,
     context: String,
     task: Option<String>,
     /// Whether the next text goes on from the last, or takes its place.
@@ -143,7 +151,7 @@ impl Narrator for Updates {
     }
 
     async fn finish(self, report: Report) -> Vec<String> {
-        let task = task(&report);
+        let task = task(&self.service, &report);
         if self.task.is_none() {
             return vec![json!({"task": task}).to_string()];
         }

@@ -41,7 +41,7 @@ pub(super) async fn narrate(service: &Arc<Service>, order: Order, narrator: impl
     let accepted = service.accept(order, Some(watcher.clone())).await?;
     let header = [("x-crumb-run", accepted.run.clone())];
     tokio::spawn(async move {
-        let report = accepted.report().await;
+        let report = accepted.report.await.unwrap_or_else(Report::from);
         let Some(narrator) = lock(&watcher.narrator).take() else { return };
         narrator.finish(report).await.into_iter().for_each(|data| drop(watcher.events.send(data)));
     });

@@ -3,6 +3,7 @@
 mod a2a;
 mod access;
 mod error;
+mod history;
 mod live;
 mod openai;
 mod runs;

@@ -9,12 +9,13 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::error::{Body, Error};
+use super::history::{self, text_of};
 use super::live::{self, Narrator};
 use super::{Shared, header};
-use crate::run::{AgentMessage, Message, Report, Status};
+use crate::run::{Report, Status};
 use crate::runner::{self, Update};
-use crate::serve::Service;
-use crate::serve::service::{Order, in_words};
+use crate::serve::service::Order;
+use crate::serve::{Service, public};
 
 pub(super) async fn models(State(service): Shared) -> Json<Value> {
     Json(
@@ -37,10 +38,11 @@ pub(super) async fn complete(
             .or_else(|| request["metadata"]["session"].as_str().map(Into::into)),
         vars: service.vars_in(&headers, &request["metadata"])?,
         key: header(&headers, "idempotency-key"),
+        retry_count: header(&headers, "x-stainless-retry-count").and_then(|count| count.parse().ok()),
         ..Order::default()
     };
     if order.session.is_none() {
-        recall(&service, earlier, &mut order).await?;
+        history::recall(&service, earlier, &mut order).await?;
     }
     let sent = earlier.iter().filter(|message| message["role"] == "user" || message["role"] == "assistant").count();
     let mut completion = Completion {
@@ -55,60 +57,12 @@ pub(super) async fn complete(
     if request["stream"] == true {
         return live::narrate(&service, order, completion).await;
     }
-    let report = service.accept(order, None).await?.report().await;
-    (completion.run, completion.shown) = (report.run.clone().unwrap_or_default(), in_words(&report));
+    let report = service.accept(order, None).await?.report.await?;
+    completion.run = report.run.clone().unwrap_or_default();
+    completion.shown = service.in_words(&report);
     completion.remember(&report).await;
     let choice = json!({"index": 0, "message": {"role": "assistant", "content": completion.shown}, "finish_reason": finish_reason(&report)});
     Ok(Json(completion.object("chat.completion", json!([choice]), Some(&report))).into_response())
-}
-
-fn text_of(message: &Value) -> Result<String, Error> {
-    let Some(parts) = message["content"].as_array() else {
-        return Ok(message["content"].as_str().unwrap_or("").into());
-    };
-    let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
-    Ok(texts
-        .ok_or_else(|| Error::invalid("this endpoint takes text only; leave out images, audio and files"))?
-        .join("\n"))
-}
-
-/// A caller with no session brings the conversation. Of each exchange the store knows only who answered.
-async fn recall(service: &Service, earlier: &[Value], order: &mut Order) -> Result<(), Error> {
-    let team = &service.runner.team;
-    let is_guarded = team
-        .agents
-        .iter()
-        .map(|agent| &agent.checks)
-        .chain([&team.checks])
-        .any(|checks| !checks.input_guardrails.is_empty());
-    let mut asked = Vec::new();
-    for message in earlier {
-        match message["role"].as_str() {
-            Some("user") => asked.push(text_of(message)?),
-            Some("assistant") => {
-                let (answer, mut asked) = (text_of(message)?, std::mem::take(&mut asked));
-                let agent = service
-                    .store
-                    .note(&exchange_name(service, asked.last().map_or("", String::as_str), &answer))
-                    .await?;
-                // A client sends a blocked message again with the next one, and that must not get it through.
-                if is_guarded {
-                    let Some(vouched) = asked.pop().filter(|_| agent.is_some()) else { continue };
-                    asked = vec![vouched];
-                }
-                order.history.extend(asked.into_iter().map(Message::user));
-                order.history.push(Message::Agent(AgentMessage { text: answer, ..AgentMessage::default() }.into()));
-                order.agent = agent.filter(|agent| team.find(agent).is_ok()).or(order.agent.take());
-            }
-            _ => {}
-        }
-    }
-    order.history.extend(asked.into_iter().filter(|_| !is_guarded).map(Message::user));
-    Ok(())
-}
-
-fn exchange_name(service: &Service, question: &str, answer: &str) -> String {
-    service.note_name("exchange", &[question.trim(), answer.trim()])
 }
 
 fn finish_reason(report: &Report) -> &'static str {
@@ -137,6 +91,7 @@ impl Completion {
         let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": runner::now() / 1000, "model": self.service.runner.team.name(), "choices": choices});
         if let Some(Report { usage, run, status, last_agent, error, .. }) = report {
             object["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total_tokens()});
+            let error = error.clone().map(public::without_details);
             object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error, "dropped_messages": self.dropped});
         }
         object
@@ -156,8 +111,7 @@ impl Completion {
 
     async fn remember(&self, report: &Report) {
         if let Some(question) = self.question.as_ref().filter(|_| report.error.is_none()) {
-            let name = exchange_name(&self.service, question, &self.shown);
-            let _ = self.service.store.set_note(&name, report.last_agent.clone()).await;
+            history::remember(&self.service, question, &self.shown, report).await;
         }
     }
 }
@@ -179,7 +133,7 @@ impl Narrator for Completion {
     }
 
     async fn finish(mut self, report: Report) -> Vec<String> {
-        let words = in_words(&report);
+        let words = self.service.in_words(&report);
         (self.run, self.is_interrupted) = (report.run.clone().unwrap_or_default(), true);
         // A structured answer was streamed with the model's own spacing.
         let is_shown = self.shown.trim_end().ends_with(words.trim())

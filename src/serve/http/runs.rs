@@ -14,6 +14,7 @@ use super::{Shared, header, vars_of};
 use crate::render::events::PublicEvent;
 use crate::run::{Report, view};
 use crate::runner::Update;
+use crate::serve::public;
 use crate::serve::service::Order;
 
 #[derive(Deserialize)]
@@ -39,7 +40,7 @@ pub(super) async fn start(
     if new.stream {
         return live::narrate(&service, order, role).await;
     }
-    Ok(Json(role.view(service.accept(order, None).await?.report().await)).into_response())
+    Ok(Json(role.view(service.accept(order, None).await?.report.await?)).into_response())
 }
 
 pub(super) async fn fetch(
@@ -57,26 +58,27 @@ pub(super) async fn fetch(
     Ok(Json(result))
 }
 
-/// Healthy means that a run could be stored.
 pub(super) async fn health(State(service): Shared) -> (StatusCode, &'static str) {
-    let asked = tokio::time::timeout(std::time::Duration::from_secs(3), service.store.note("health")).await;
-    match !service.stopping.is_cancelled() && matches!(asked, Ok(Ok(_))) {
+    match service.is_healthy().await {
         true => (StatusCode::OK, "ok\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "unavailable\n"),
     }
 }
 
 impl Role {
-    /// Steps hold tools' results, which the agent may have chosen not to pass on.
     fn view(self, report: Report) -> Report {
-        if self == Self::Staff { report } else { Report { steps: Vec::new(), ..report } }
+        if self == Self::Staff { report } else { public::for_caller(report) }
     }
 }
 
 impl Narrator for Role {
     fn update(&mut self, update: Update) -> Option<String> {
-        let is_for_all = matches!(update, Update::Started { .. } | Update::Text { .. } | Update::Retry { .. });
-        serde_json::to_string(&PublicEvent::of(update).filter(|_| is_for_all || *self == Self::Staff)?).ok()
+        let update = match (*self, update) {
+            (Self::Staff, _) | (Self::Caller, Update::Started { .. } | Update::Text { .. }) => update,
+            (Self::Caller, Update::Retry { wait, .. }) => Update::Retry { why: "the model's reply failed", wait },
+            (Self::Caller, _) => return None,
+        };
+        serde_json::to_string(&PublicEvent::of(update)?).ok()
     }
 
     async fn finish(self, report: Report) -> Vec<String> {

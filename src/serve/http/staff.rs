@@ -66,5 +66,5 @@ pub(super) async fn decide(
     let by = verdict.by.unwrap_or_else(|| "staff".into());
     let decision =
         Decision { approved: verdict.decision == Choice::Approve, reason: verdict.reason, by, time: runner::now() };
-    Ok(Json(service.decide(&call, decision).await?.report().await))
+    Ok(Json(service.decide(&call, decision).await?.report.await?))
 }

@@ -10,12 +10,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use reqwest::Url;
+use serde_json::json;
 use tokio::sync::Mutex;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use self::session::{Parameter, Session};
-use super::{Append, Claim, Filter, Store, Stored, Summary, UNFINISHED, WAITING, parse_lines};
+use super::{
+    Append, Claim, Erased, Filter, Note, Store, Stored, Summary, UNFINISHED, WAITING, note_owners, parse_lines,
+};
 use crate::failure::{Failure, Kind};
 use crate::run::Entry;
 use crate::text;
@@ -29,9 +32,8 @@ const IS_CLAIMED: &str =
 const APPEND: &str = "WITH added AS (INSERT INTO crumb_journal VALUES ($1, $2, $3)),
     defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL ON CONFLICT DO NOTHING)
     INSERT INTO crumb_runs SELECT $1, $4, $5, $6, $7 WHERE $7 IS NOT NULL ON CONFLICT (id) DO UPDATE SET state = $5, summary = $7";
-const DELETE: &str =
-    "WITH lines AS (DELETE FROM crumb_journal WHERE run = ANY($1)), runs AS (DELETE FROM crumb_runs WHERE id = ANY($1))
-    DELETE FROM crumb_definitions WHERE hash NOT IN (SELECT definition FROM crumb_runs WHERE id <> ALL($1))";
+const DELETE: &str = "WITH lines AS (DELETE FROM crumb_journal WHERE run = ANY($1)),
+    notes AS (DELETE FROM crumb_notes WHERE run = ANY($2)) DELETE FROM crumb_runs WHERE id = ANY($1)";
 
 pub(super) struct Postgres {
     url: Url,
@@ -69,6 +71,9 @@ fn condition(filter: Filter) -> (String, String) {
         Filter::All => ("true".into(), String::new()),
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
         Filter::Session { team, name } => ("session = $1".into(), key(&super::subject(&team, Some(&name), ""))),
+        Filter::SessionName(name) => {
+            ("session IS NOT NULL AND strpos(summary, $1) > 0".into(), format!(r#","session":{},"time":"#, json!(name)))
+        }
         Filter::Waiting => (format!("state > 0 AND state & {WAITING} > 0"), String::new()),
         Filter::Unfinished => (format!("state > 0 AND state & {UNFINISHED} > 0"), String::new()),
     }
@@ -100,10 +105,6 @@ impl Postgres {
 
     async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Stored<Vec<Row>> {
         self.session().await?.query(sql, parameters).await.map_err(|error| self.failure(error))
-    }
-
-    async fn lookup(&self, sql: &str, key: &str) -> Stored<Option<String>> {
-        Ok(self.query(sql, &[words(&key)]).await?.first().map(|row| row.get(0)))
     }
 
     fn summary(&self, row: &Row) -> Stored<Summary> {
@@ -176,23 +177,28 @@ impl Store for Postgres {
     }
 
     async fn definition(&self, hash: &str) -> Stored<Option<String>> {
-        self.lookup("SELECT files FROM crumb_definitions WHERE hash = $1", hash).await
+        let rows = self.query("SELECT files FROM crumb_definitions WHERE hash = $1", &[words(&hash)]).await?;
+        Ok(rows.first().map(|row| row.get(0)))
     }
 
-    async fn note(&self, key: &str) -> Stored<Option<String>> {
-        self.lookup("SELECT value FROM crumb_notes WHERE key = $1", key).await
+    async fn note(&self, key: &str) -> Stored<Option<Note>> {
+        let rows = self.query("SELECT run, value FROM crumb_notes WHERE key = $1", &[words(&key)]).await?;
+        Ok(rows.first().map(|row| Note { run: row.get(0), value: row.get(1) }))
     }
 
-    async fn set_note(&self, key: &str, value: Option<String>) -> Stored<()> {
-        let sql = match value {
-            Some(_) => "INSERT INTO crumb_notes VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = $2",
-            None => "DELETE FROM crumb_notes WHERE key = $1",
-        };
-        self.query(sql, &[words(&key), words(&value)]).await.map(drop)
+    async fn set_note(&self, key: &str, note: Note) -> Stored<()> {
+        let sql = "INSERT INTO crumb_notes VALUES ($1, $2, $3) ON CONFLICT (key) DO UPDATE SET value = $2, run = $3";
+        self.query(sql, &[words(&key), words(&note.value), words(&note.run)]).await.map(drop)
     }
 
     async fn delete(&self, runs: Vec<String>) -> Stored<()> {
-        self.query(DELETE, &[(&runs, Type::TEXT_ARRAY)]).await.map(drop)
+        self.query(DELETE, &[(&runs, Type::TEXT_ARRAY), (&note_owners(&runs), Type::TEXT_ARRAY)]).await.map(drop)
+    }
+
+    /// The files are the database server's business.
+    async fn erase_deleted(&self) -> Stored<Erased> {
+        self.query("DELETE FROM crumb_definitions WHERE hash NOT IN (SELECT definition FROM crumb_runs)", &[]).await?;
+        Ok(Erased::Fully)
     }
 
     fn file(&self) -> Option<std::path::PathBuf> {

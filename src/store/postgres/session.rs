@@ -31,8 +31,24 @@ const TABLES: &str = r#"
     CREATE INDEX IF NOT EXISTS crumb_open_runs ON crumb_runs (state) WHERE state > 0;
     CREATE TABLE IF NOT EXISTS crumb_journal (run text COLLATE "C", after bigint, lines text NOT NULL, PRIMARY KEY (run, after));
     CREATE TABLE IF NOT EXISTS crumb_definitions (hash text PRIMARY KEY, files text NOT NULL);
-    CREATE TABLE IF NOT EXISTS crumb_notes (key text PRIMARY KEY, value text NOT NULL);
+    CREATE TABLE IF NOT EXISTS crumb_notes (key text PRIMARY KEY, value text NOT NULL, run text NOT NULL);
+    CREATE INDEX IF NOT EXISTS crumb_notes_of_runs ON crumb_notes (run);
     CREATE UNLOGGED TABLE IF NOT EXISTS crumb_claims (subject text PRIMARY KEY, owner bigint NOT NULL);"#;
+
+/// A note of format 1 names its run at the start of its value. One that names none is given to the latest run.
+const FROM_FORMAT_1: &str = "DO $$ BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('crumb-agents'));
+    IF EXISTS (SELECT FROM crumb_notes WHERE key = 'format' AND value = '1') THEN
+        ALTER TABLE crumb_notes ADD COLUMN run text NOT NULL DEFAULT '';
+        ALTER TABLE crumb_notes ALTER COLUMN run DROP DEFAULT;
+        UPDATE crumb_notes SET run = split_part(value, ' ', 1), value = split_part(value, ' ', 2)
+            WHERE key LIKE 'key %' OR key LIKE 'batch %';
+        UPDATE crumb_notes SET run = coalesce((SELECT max(id) FROM crumb_runs), '') WHERE key LIKE 'exchange %';
+        UPDATE crumb_notes SET value = json_build_object('fingerprint', value)::text WHERE key LIKE 'batch %';
+        CREATE INDEX crumb_notes_of_runs ON crumb_notes (run);
+        UPDATE crumb_notes SET value = '2' WHERE key = 'format';
+    END IF;
+    END $$";
 
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -75,17 +91,18 @@ impl Session {
         if self.query("SELECT WHERE to_regclass('crumb_notes') IS NULL", &[]).await?.len() == 1 {
             self.client
                 .batch_execute(&format!(
-                    "{TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}') ON CONFLICT DO NOTHING"
+                    "{TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}', '') ON CONFLICT DO NOTHING"
                 ))
                 .await?;
         }
-        let newer = format!("SELECT value FROM crumb_notes WHERE key = 'format' AND value <> '{FORMAT}'");
-        match self.query(&newer, &[]).await?.first() {
-            Some(row) => {
-                Err(format!("it has format {}, from a newer crumb-agents; upgrade to open it", row.get::<_, &str>(0))
-                    .into())
-            }
+
+        let other = format!("SELECT value FROM crumb_notes WHERE key = 'format' AND value <> '{FORMAT}'");
+        match self.query(&other, &[]).await?.first().map(|row| row.get::<_, &str>(0)) {
             None => Ok(()),
+            Some("1") => Ok(self.client.batch_execute(FROM_FORMAT_1).await?),
+            Some(format) => {
+                Err(format!("it has format {format}, from a newer crumb-agents; upgrade to open it").into())
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::Error;
 use super::locks::Locks;
@@ -15,7 +15,7 @@ use crate::store::FORMAT;
 
 /// "crum" in ASCII.
 const APPLICATION: i64 = 0x6372_756d;
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A row of `journal` holds the entries of one append, so that a turn costs one row.
 const TABLES: &str = "
@@ -24,7 +24,18 @@ const TABLES: &str = "
     CREATE INDEX open_runs ON runs (state) WHERE state > 0;
     CREATE TABLE journal (run TEXT NOT NULL, after INTEGER NOT NULL, lines TEXT NOT NULL, UNIQUE (run, after));
     CREATE TABLE definitions (hash TEXT PRIMARY KEY, files TEXT NOT NULL);
-    CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;";
+    CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL, run TEXT NOT NULL) WITHOUT ROWID;
+    CREATE INDEX notes_of_runs ON notes (run);";
+
+/// A note of format 1 names its run at the start of its value. One that names none is given to the latest run.
+const FROM_FORMAT_1: &str = "
+    ALTER TABLE notes ADD COLUMN run TEXT NOT NULL DEFAULT '';
+    UPDATE notes SET run = substr(value, 1, instr(value, ' ') - 1), value = substr(value, instr(value, ' ') + 1)
+        WHERE key NOT LIKE 'exchange %';
+    UPDATE notes SET run = coalesce((SELECT max(id) FROM runs), '') WHERE key LIKE 'exchange %';
+    UPDATE notes SET value = json_object('fingerprint', value) WHERE key LIKE 'batch %';
+    CREATE INDEX notes_of_runs ON notes (run);
+    PRAGMA user_version = 2;";
 
 /// The file's real path, so that all its users agree on where its locks are.
 pub(super) fn locate(named: &Path) -> io::Result<PathBuf> {
@@ -55,9 +66,9 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
     if std::fs::File::open(path)?.read_exact(&mut magic).is_err() || magic != *b"SQLite format 3\0" {
         return Err(Error::Foreign);
     }
-    let connection =
+    let mut connection =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     let pragma = |name: &str| match connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0)) {
         Err(error)
@@ -69,13 +80,39 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
     };
     match (pragma("application_id")?, pragma("user_version")?) {
         (APPLICATION, FORMAT) => {}
+        (APPLICATION, 1) => migrate(&mut connection)?,
         (APPLICATION, format) if format > FORMAT => return Err(Error::Newer(format)),
         _ => return Err(Error::Foreign),
     }
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000")?;
+    connection
+        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA secure_delete = ON")?;
     super::queries::prepare(&connection)?;
     Ok(connection)
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), Error> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+
+    // Another process may have done it while this one waited.
+    if transaction.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? == 1 {
+        transaction.execute_batch(FROM_FORMAT_1)?;
+    }
+    Ok(transaction.commit()?)
+}
+
+/// SQLite moves the log into the file when the last connection closes. Two that close at once would each leave that
+/// to the other, so they take turns.
+pub(super) fn close(connection: Connection, locks: &Arc<Locks>) -> Result<(), Error> {
+    let _turn = loop {
+        match locks.take("closing")? {
+            Some(turn) => break turn,
+            None => std::thread::sleep(Duration::from_millis(1)),
+        }
+    };
+
+    super::erase::rewrite_if_due(&connection)?;
+    connection.close().map_err(|(_, error)| error.into())
 }
 
 /// Builds the file under another name, so that nobody ever sees half of it.

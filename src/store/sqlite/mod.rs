@@ -1,6 +1,7 @@
 //! The store as one SQLite file, which many processes can share.
 
 mod checkpoints;
+mod erase;
 mod file;
 mod locks;
 mod queries;
@@ -15,7 +16,7 @@ use tokio::sync::oneshot;
 
 use self::locks::Locks;
 use self::writer::Order;
-use super::{Append, Claim, Filter, Store, Stored, Summary};
+use super::{Append, Claim, Erased, Filter, Note, Store, Stored, Summary};
 use crate::failure::{Failure, Kind};
 use crate::run::Entry;
 use crate::text;
@@ -26,15 +27,6 @@ pub(super) struct Sqlite {
     orders: mpsc::Sender<Order>,
     /// Why the file could not be opened.
     refusal: Arc<OnceLock<Error>>,
-}
-
-/// Moving the log into the file takes several syncs, which is longer than the rest of a short run.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keeping {
-    /// Every command leaves one whole file, since its user may copy or upload it.
-    OneFile,
-    /// Runs with no session and no side effect may stay in the log for a while.
-    WithLog,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,13 +56,13 @@ fn failure(path: &Path, error: &Error) -> Failure {
 
 impl Sqlite {
     /// The file is opened on the store's own thread, beside the rest of start-up, so a fault shows on first use.
-    pub fn open(named: &Path, keeping: Keeping) -> Stored<Self> {
+    pub fn open(named: &Path) -> Stored<Self> {
         let open = || {
             let (path, refusal) = (file::locate(named)?, Arc::<OnceLock<Error>>::default());
             let (locks, (orders, queue)) = (Locks::beside(&path)?, mpsc::channel());
             let store = Self { path: path.clone(), locks: locks.clone(), orders, refusal: refusal.clone() };
             std::thread::Builder::new().name("store".into()).spawn(move || match file::open(&path, &locks) {
-                Ok(connection) => writer::serve(connection, &queue, &path, keeping),
+                Ok(connection) => writer::serve(connection, &queue, &path, &locks),
                 Err(error) => drop(refusal.set(error)),
             })?;
             Ok(store)
@@ -126,18 +118,29 @@ impl Store for Sqlite {
         self.with(move |connection| queries::definition(connection, &hash)).await
     }
 
-    async fn note(&self, key: &str) -> Stored<Option<String>> {
+    async fn note(&self, key: &str) -> Stored<Option<Note>> {
         let key = key.to_owned();
         self.with(move |connection| queries::note(connection, &key)).await
     }
 
-    async fn set_note(&self, key: &str, value: Option<String>) -> Stored<()> {
+    async fn set_note(&self, key: &str, note: Note) -> Stored<()> {
         let key = key.to_owned();
-        self.with(move |connection| queries::set_note(connection, &key, value)).await
+        self.with(move |connection| queries::set_note(connection, &key, &note)).await
     }
 
     async fn delete(&self, runs: Vec<String>) -> Stored<()> {
-        self.with(move |connection| queries::delete(connection, &runs)).await
+        self.with(move |connection| erase::delete(connection, &runs)).await
+    }
+
+    async fn erase_deleted(&self) -> Stored<Erased> {
+        let erased = self.with(erase::erase_deleted).await?;
+        erased.ok_or_else(|| {
+            Kind::Store.because(format!(
+                "the runs are deleted, but their text is still in {}, because another program is reading it. \
+                 Close that program, and run `crumb-agents runs` to finish the job",
+                text::shown(&self.path)
+            ))
+        })
     }
 
     fn file(&self) -> Option<PathBuf> {

@@ -4,7 +4,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, pa
 
 use super::Error;
 use crate::run::Entry;
-use crate::store::{Append, Filter, Summary, UNFINISHED, WAITING, parse_lines};
+use crate::store::{Append, Filter, Note, Summary, UNFINISHED, WAITING, parse_lines};
 
 const ADD_LINES: &str = "INSERT INTO journal VALUES (?, ?, ?)";
 const SET_SUMMARY: &str = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?)";
@@ -44,6 +44,7 @@ fn condition(filter: &Filter) -> (String, Vec<&str>) {
         Filter::All => ("1".into(), vec![]),
         Filter::Run(id) => ("id = ?".into(), vec![id]),
         Filter::Session { team, name } => ("session = ? AND team = ?".into(), vec![name, team]),
+        Filter::SessionName(name) => ("session = ?".into(), vec![name]),
         Filter::Waiting => (in_state(WAITING), vec![]),
         Filter::Unfinished => (in_state(UNFINISHED), vec![]),
     }
@@ -87,26 +88,12 @@ pub(super) fn definition(connection: &Connection, hash: &str) -> Result<Option<S
     Ok(connection.query_row("SELECT files FROM definitions WHERE hash = ?", [hash], |row| row.get(0)).optional()?)
 }
 
-pub(super) fn note(connection: &Connection, key: &str) -> Result<Option<String>, Error> {
-    Ok(connection.query_row("SELECT value FROM notes WHERE key = ?", [key], |row| row.get(0)).optional()?)
+pub(super) fn note(connection: &Connection, key: &str) -> Result<Option<Note>, Error> {
+    let mut statement = connection.prepare_cached("SELECT run, value FROM notes WHERE key = ?")?;
+    Ok(statement.query_row([key], |row| Ok(Note { run: row.get(0)?, value: row.get(1)? })).optional()?)
 }
 
-pub(super) fn set_note(connection: &Connection, key: &str, value: Option<String>) -> Result<(), Error> {
-    match value {
-        Some(value) => connection.execute("REPLACE INTO notes VALUES (?, ?)", [key, &value])?,
-        None => connection.execute("DELETE FROM notes WHERE key = ?", [key])?,
-    };
+pub(super) fn set_note(connection: &Connection, key: &str, note: &Note) -> Result<(), Error> {
+    connection.prepare_cached("REPLACE INTO notes VALUES (?, ?, ?)")?.execute([key, &note.value, &note.run])?;
     Ok(())
-}
-
-pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(), Error> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    for run in runs {
-        transaction.prepare_cached("DELETE FROM journal WHERE run = ?")?.execute([run])?;
-        transaction.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])?;
-    }
-    transaction.execute("DELETE FROM definitions WHERE hash NOT IN (SELECT summary ->> 'definition' FROM runs)", [])?;
-    transaction.commit()?;
-    // Free pages and the log still hold the text, until the file is rewritten and the log is emptied.
-    Ok(connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")?)
 }

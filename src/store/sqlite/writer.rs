@@ -1,14 +1,15 @@
 //! The thread that owns the connection. Appends that wait together share one commit.
 
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use rusqlite::Connection;
-use rusqlite::config::DbConfig;
+
 use tokio::sync::oneshot;
 
 use super::checkpoints::Checkpoints;
-use super::{Error, Keeping, file, queries};
+use super::locks::Locks;
+use super::{Error, file, queries};
 use crate::store::Append;
 
 type Reply = oneshot::Sender<Result<(), Error>>;
@@ -19,19 +20,13 @@ pub(super) enum Order {
     Close(Reply),
 }
 
-/// Each process that opens the store reads the whole log, so a longer one costs more than it saves.
-const MAX_LOG_LEFT: u64 = 512 << 10;
-
-pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, path: &Path, mut keeping: Keeping) {
+pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, path: &Path, locks: &Arc<Locks>) {
     let mut checkpoints = Checkpoints::default();
     while let Ok(first) = queue.recv() {
         let (mut appends, mut replies, mut closing) = (Vec::new(), Vec::new(), None);
         for order in [first].into_iter().chain(queue.try_iter()) {
             match order {
                 Order::Append(append, reply) => {
-                    if append.durable || append.summary.as_ref().is_some_and(|run| run.session.is_some()) {
-                        keeping = Keeping::OneFile;
-                    }
                     appends.push(*append);
                     replies.push(reply);
                 }
@@ -49,10 +44,7 @@ pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, p
         }
         if let Some(reply) = closing {
             checkpoints.stop();
-            let is_short = || file::beside(path, "-wal").metadata().is_ok_and(|log| log.len() <= MAX_LOG_LEFT);
-            let _ = connection
-                .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keeping == Keeping::WithLog && is_short());
-            let _ = reply.send(connection.close().map_err(|(_, error)| error.into()));
+            let _ = reply.send(file::close(connection, locks));
             return;
         }
     }

@@ -6,7 +6,10 @@ use minijinja::value::Serde;
 
 use super::Loader;
 use super::texts::{Sees, Use};
-use crate::team::{Action, ActionKind, DEFAULT_TIMEOUT, Process, Program, Role, Surroundings, Template, grammar};
+use crate::team::programs::INTERPRETERS;
+use crate::team::{
+    Action, ActionKind, DEFAULT_TIMEOUT, Mention, Process, Program, Role, Surroundings, Template, grammar,
+};
 use crate::yaml::{self, Node};
 
 const PLACE: Use = Use::Setting(Role::Place);
@@ -78,6 +81,11 @@ impl Loader<'_> {
 
     pub(super) fn process(&mut self, node: &Node, program: Program, sees: Sees) -> Process {
         let process = Process { program, surroundings: self.surroundings(node, sees) };
+        self.program_folders.push(process.surroundings.folder.clone());
+        if let Some(missing) = process.missing_program(&self.definition) {
+            let span = node.get("command").or(node.get("sh")).unwrap_or(node).span.clone();
+            self.missing_programs.push(Mention { name: missing.into(), span });
+        }
         self.programs.extend(process.local_files().into_iter().map(|(_, file)| file));
         process
     }
@@ -124,7 +132,6 @@ impl Loader<'_> {
     }
 
     fn check_values_stay_data(&mut self, node: &Node, words: &[Template]) {
-        const INTERPRETERS: [&str; 9] = ["sh", "bash", "dash", "zsh", "python", "python3", "node", "perl", "ruby"];
         let Some(program) = words.first() else {
             return self.problems.add(
                 &node.span,

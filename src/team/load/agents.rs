@@ -79,9 +79,13 @@ impl Loader<'_> {
 
     fn paragraph(&mut self, node: &Node) -> Option<Template> {
         if !node.is_map() {
+            self.check_is_no_path(node);
             return Some(self.template(node, Use::Prose, Sees::default()));
         }
         let path = self.required(node, "file", "this part of the instructions")?;
+        if !self.check_path_is_fixed(path) {
+            return None;
+        }
         if node.is_set("optional")
             && self.definition.read(&path.path()).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
         {

@@ -7,6 +7,7 @@ mod hosted;
 mod http;
 mod models;
 mod permissions;
+mod pitfalls;
 mod providers;
 mod python;
 mod schemas;
@@ -25,13 +26,14 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use self::texts::Use;
 use super::{
     AgentId, Checks, Definition, Environment, Limits, Mention, Options, Owner, Provider, Schema, ServerId, Team, Tool,
     Variable, grammar, names,
 };
 use crate::failure::Failure;
 use crate::text;
-use crate::yaml::{self, Node, Problems, Source};
+use crate::yaml::{self, Node, Problems, Source, Span};
 
 const MAX_FILES: usize = 256;
 
@@ -60,6 +62,9 @@ impl Team {
             named_tools: Vec::new(),
             workers: Vec::new(),
             programs: Vec::new(),
+            program_folders: Vec::new(),
+            missing_programs: Vec::new(),
+            commented_texts: Vec::new(),
             root: root.clone(),
         };
         loader.team(&root)
@@ -94,6 +99,9 @@ struct Loader<'a> {
     named_tools: Vec<Mention>,
     workers: Vec<python::Worker>,
     programs: Vec<PathBuf>,
+    program_folders: Vec<PathBuf>,
+    missing_programs: Vec<Mention>,
+    commented_texts: Vec<Span>,
 }
 
 impl Loader<'_> {
@@ -101,6 +109,7 @@ impl Loader<'_> {
         self.declared.files.insert(self.definition.path.clone());
         self.declare(root);
         self.name_agents();
+        self.definition.written_id = root.get("id").map(|id| self.constant(id, Use::Prose)).filter(|id| !id.is_empty());
         self.vars = self.schema(root.get("vars"));
         let mut checks = self.checks(root);
         let mut start = root.get("start").and_then(|name| self.agent_id(name)).unwrap_or_default();
@@ -112,6 +121,7 @@ impl Loader<'_> {
         }
         let mut agents = self.agents();
         self.check_tools_exist(&checks, &agents);
+        self.check_judges(&checks, &agents);
         if agents.is_empty() && self.tools.is_empty() {
             let help = "the smallest team is `agents: {Helper: {instructions: Be brief.}}`";
             self.problems.add(&root.span, "the file defines no agents", help);
@@ -134,6 +144,9 @@ impl Loader<'_> {
             workspace,
             permissions,
             programs: self.programs,
+            program_folders: self.program_folders,
+            missing_programs: self.missing_programs,
+            commented_texts: self.commented_texts,
             named_tools: self.named_tools,
             allowed_warnings: root
                 .get("check")
@@ -149,6 +162,7 @@ impl Loader<'_> {
 
     fn declare(&mut self, file: &Node) {
         grammar::TEAM.check(file, &mut self.problems);
+        self.check_not_cut_by_comments(file, false);
         let Declared { agents, tools, servers, providers, .. } = &mut self.declared;
         for (keys, section) in [
             (["agents"].as_slice(), agents),
@@ -187,6 +201,9 @@ impl Loader<'_> {
     }
 
     fn read(&mut self, named: &Node) -> Option<Arc<Source>> {
+        if !self.check_path_is_fixed(named) {
+            return None;
+        }
         let source = self.definition.read(&named.path()).map_err(|error| {
             let message = format!("cannot read {}: {error}", text::shown(&named.path()));
             self.problems.add(&named.span, message, "a path is relative to the file that names it");

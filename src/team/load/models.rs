@@ -14,6 +14,15 @@ use crate::{net, text};
 
 const DEFAULT_MODEL: &str = "${OPENAI_MODEL:-gpt-6.1-terra}";
 
+/// How the names of other providers' models begin.
+const FAMILIES: [(&str, &str); 5] = [
+    ("claude-", "anthropic"),
+    ("gemini-", "gemini"),
+    ("grok-", "xai"),
+    ("mistral-", "mistral"),
+    ("deepseek-", "deepseek"),
+];
+
 pub(super) type Models = Vec<Arc<Model>>;
 
 impl Loader<'_> {
@@ -48,10 +57,14 @@ impl Loader<'_> {
             }
             _ => ("openai", full.as_str()),
         };
+        let is_bare = name == full && written != DEFAULT_MODEL;
+        let likely_provider =
+            FAMILIES.iter().find(|(start, _)| is_bare && name.starts_with(start)).map(|(_, maker)| *maker);
+
         let price = self.price(&format!("{provider}/{name}")).or_else(|| self.price(name));
         let provider = self.provider(provider, span);
         let pricing = Pricing::new(price, table_key(&provider, name));
-        Some(Arc::new(Model { provider, name: name.into(), pricing, span: span.clone() }))
+        Some(Arc::new(Model { provider, name: name.into(), pricing, span: span.clone(), likely_provider }))
     }
 
     fn price(&mut self, model: &str) -> Option<Price> {

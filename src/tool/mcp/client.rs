@@ -1,4 +1,4 @@
-//! One server, shared by all runs: started when first needed, and again after it has died.
+//! One server, shared by all runs: started when first needed, and again after it has died or hung.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::connection::{Connection, Dialer};
 use super::handler::{Caller, Handler, Shared};
 use super::requests;
+use super::single_flight::SingleFlight;
 use super::tokens::Tokens;
 use crate::failure::{Failure, Kind};
 use crate::net::Net;
@@ -25,9 +26,9 @@ pub(in crate::tool) struct Client {
     net: Arc<Net>,
     handler: Handler,
     mark: OnceLock<String>,
-    connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
-    /// Held while the tools are being listed, so that runs which start together ask once.
-    asking: tokio::sync::Mutex<()>,
+    connection: Mutex<Option<Arc<Connection>>>,
+    starting: SingleFlight,
+    listing: SingleFlight,
     listed: Mutex<Option<Arc<Listing>>>,
     warming: Mutex<Option<JoinHandle<()>>>,
 }
@@ -44,8 +45,8 @@ impl Drop for Attending<'_> {
 impl Client {
     pub fn new(team: Arc<Team>, server: Arc<Server>, net: Arc<Net>) -> Self {
         let handler = Handler(Shared { name: server.name.clone(), ..Shared::default() }.into());
-        let (mark, connection, asking, listed, warming) = Default::default();
-        Self { team, server, net, handler, mark, connection, asking, listed, warming }
+        let (mark, connection, starting, listing, listed, warming) = Default::default();
+        Self { team, server, net, handler, mark, connection, starting, listing, listed, warming }
     }
 
     pub fn mark(&self) -> &str {
@@ -61,10 +62,11 @@ impl Client {
     }
 
     async fn connected(&self) -> Result<Arc<Connection>, String> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = slot.as_ref().filter(|connection| connection.is_alive()) {
-            return Ok(connection.clone());
-        }
+        let current = || lock(&self.connection).clone().filter(|connection| connection.is_alive());
+        self.starting.get_or_try(current, Box::pin(self.start())).await
+    }
+
+    async fn start(&self) -> Result<Arc<Connection>, String> {
         let dialer = Dialer {
             server: &self.server,
             team: &self.team,
@@ -72,9 +74,13 @@ impl Client {
             mark: self.mark(),
             handler: &self.handler,
         };
-        let connection =
-            Box::pin(dialer.open()).await.map_err(|why| format!("{} could not start: {why}", self.server.noun()))?;
-        Ok(slot.insert(connection.into()).clone())
+        let connection = dialer.open().await.map_err(|why| format!("{} could not start: {why}", self.server.noun()))?;
+        Ok(lock(&self.connection).insert(connection.into()).clone())
+    }
+
+    /// The next call gets a new connection. This one's process ends once its other calls have.
+    fn retire(&self, connection: &Arc<Connection>) {
+        lock(&self.connection).take_if(|current| Arc::ptr_eq(current, connection));
     }
 
     fn current_listing(&self) -> Option<Arc<Listing>> {
@@ -87,19 +93,25 @@ impl Client {
     }
 
     pub async fn listing(&self) -> Result<Arc<Listing>, Failure> {
-        let _turn = self.asking.lock().await;
-        if let Some(listing) = self.current_listing() {
-            return Ok(listing);
-        }
-        let connection = self.connected().await.map_err(|why| Kind::Tool.because(why))?;
+        let listing = self.listing.get_or_try(|| self.current_listing(), self.list_tools()).await;
+        listing.map_err(|why| Kind::Tool.because(why))
+    }
+
+    async fn list_tools(&self) -> Result<Arc<Listing>, String> {
+        let connection = self.connected().await?;
         self.handler.0.changed.store(false, Ordering::Relaxed);
-        let tools = timeout(self.server.timeout, requests::list_tools(&connection, &self.server)).await;
-        let tools = tools
-            .map_err(|_| "it timed out".to_owned())
-            .and_then(|tools| tools.map_err(|error| self.explain(&error, &connection)));
-        let tools =
-            tools.map_err(|why| Kind::Tool.because(format!("{} did not list its tools: {why}", self.server.noun())))?;
-        Ok(lock(&self.listed).insert(Listing::new(tools).into()).clone())
+
+        let why = match timeout(self.server.timeout, requests::list_tools(&connection, &self.server)).await {
+            Ok(Ok(tools)) => return Ok(lock(&self.listed).insert(Listing::new(tools).into()).clone()),
+            Ok(Err(error)) if lock(&self.listed).is_none() => self.explain(&error) + &connection.last_words(),
+            // By now its stderr may hold other runs' data.
+            Ok(Err(error)) => self.explain(&error),
+            Err(_) => {
+                self.retire(&connection);
+                "it timed out".into()
+            }
+        };
+        Err(format!("{} did not list its tools: {why}", self.server.noun()))
     }
 
     /// Calls the tool or function, or gets the prompt, that `name` names.
@@ -118,7 +130,12 @@ impl Client {
             }
         };
         let limit = job.timeout(&self.team);
-        match within(limit, &caller, Box::pin(request)).await {
+        let answer = within(limit, &caller, Box::pin(request)).await;
+        if answer.is_some() {
+            connection.has_answered();
+        }
+
+        match answer {
             Some(Ok(Outcome::Done(mut output))) if caller.went_unanswered.load(Ordering::Relaxed) => {
                 output.text = format!(
                     "{}\n[The server asked the user a question. Nobody was there, so it was declined.]",
@@ -134,24 +151,29 @@ impl Client {
                 rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH >> 20
             )),
             Some(Err(error)) => {
-                let why = format!("{} did not answer: {}", self.server.noun(), self.explain(&error, &connection));
+                // The process serves other runs too, so its log is for the operator and not for this run's model.
+                let log = connection.last_words();
+                if !log.is_empty() {
+                    caller.attendant.warn(&format!("{} did not answer.{log}", self.server.noun()));
+                }
+                let why = format!("{} did not answer: {}", self.server.noun(), self.explain(&error));
                 if error.auth_challenge().is_some() { Outcome::Rejected(why) } else { Outcome::Unknown(why) }
             }
             None => {
-                // A Python function cannot be cancelled. Its worker ends once its other calls have.
-                if matches!(self.server.transport, Transport::Python(_)) {
-                    self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
+                // A Python function cannot be cancelled, so its thread would stay busy for ever.
+                if matches!(self.server.transport, Transport::Python(_)) || connection.is_hung_after_timeout().await {
+                    self.retire(&connection);
                 }
                 timed_out(limit)
             }
         }
     }
 
-    fn explain(&self, error: &ServiceError, connection: &Connection) -> String {
+    fn explain(&self, error: &ServiceError) -> String {
         match (&self.server.transport, error.auth_challenge()) {
             (Transport::Http(remote), Some(challenge)) => Tokens::of(remote)
                 .map_or_else(|why| why, |tokens| tokens.challenged(challenge, &self.server, &self.team.definition)),
-            _ => text::with_causes(error) + &connection.last_words(),
+            _ => text::with_causes(error),
         }
     }
 
@@ -161,7 +183,8 @@ impl Client {
             warming.abort();
             let _ = warming.await;
         }
-        if let Some(connection) = self.connection.lock().await.take() {
+        let connection = lock(&self.connection).take();
+        if let Some(connection) = connection {
             connection.close().await;
         }
     }

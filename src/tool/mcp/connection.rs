@@ -1,11 +1,11 @@
 //! Reaching a server, agreeing on a protocol version, and letting go of it.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rmcp::RoleClient;
-use rmcp::model::{ProtocolVersion, SubscriptionFilter};
+use rmcp::model::{ClientRequest, PingRequest, ProtocolVersion, SubscriptionFilter};
 use rmcp::service::{ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::auth::AuthClient;
@@ -27,12 +27,15 @@ use crate::tool::python;
 
 /// How long a server has to end by itself once its input is closed.
 const GOODBYE: Duration = Duration::from_millis(500);
+const PING_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_CALLS_AT_ONCE: usize = 1024;
 
 pub(super) struct Connection {
     pub service: RunningService<RoleClient, Handler>,
     child: Mutex<Option<Tree>>,
     stderr: Stderr,
+    /// Whether the latest call to end ended in a timeout.
+    has_timed_out: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -116,7 +119,9 @@ impl Dialer<'_> {
         let why = match timeout(self.server.timeout, self.handler.clone().serve_with_lifecycle((output, input), mode))
             .await
         {
-            Ok(Ok(service)) => return Ok(Connection { service, child: Some(tree).into(), stderr }),
+            Ok(Ok(service)) => {
+                return Ok(Connection { service, child: Some(tree).into(), stderr, has_timed_out: false.into() });
+            }
             Ok(Err(error @ ClientInitializeError::JsonRpcError(_))) => {
                 return Err(Refused::Handshake(error.to_string()));
             }
@@ -144,7 +149,7 @@ impl Dialer<'_> {
             Some(challenge) => tokens.challenged(challenge, self.server, &self.team.definition),
             None => text::with_causes(&error).replace(url.as_str(), &net::shown(&url)),
         })?;
-        Ok(Connection { service, child: None.into(), stderr: Stderr::new() })
+        Ok(Connection { service, child: None.into(), stderr: Stderr::new(), has_timed_out: false.into() })
     }
 
     async fn shake_hands<C: StreamableHttpClient + Sync>(
@@ -198,6 +203,16 @@ impl Connection {
     pub fn is_alive(&self) -> bool {
         let has_ended = lock(&self.child).as_mut().is_some_and(|tree| matches!(tree.child.try_wait(), Ok(Some(_))));
         !has_ended && !self.service.is_transport_closed()
+    }
+
+    pub fn has_answered(&self) {
+        self.has_timed_out.store(false, Ordering::Relaxed);
+    }
+
+    /// One slow call is no reason to lose a server's state. It has hung if it ignores a ping too, or a second call.
+    pub async fn is_hung_after_timeout(&self) -> bool {
+        let ping = self.service.send_request(ClientRequest::PingRequest(PingRequest::default()));
+        self.has_timed_out.swap(true, Ordering::Relaxed) || timeout(PING_TIMEOUT, ping).await.is_err()
     }
 
     pub fn offers(&self, capability: &str) -> bool {

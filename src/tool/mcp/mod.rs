@@ -6,6 +6,7 @@ mod content;
 mod handler;
 mod login;
 mod requests;
+mod single_flight;
 mod tokens;
 
 pub(super) use client::Client;

@@ -3,6 +3,7 @@
 mod project;
 mod replies;
 mod requests;
+mod served;
 mod server;
 
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ pub use project::*;
 pub use replies::*;
 pub use requests::*;
 pub use serde_json::{Value, json};
+pub use served::*;
 pub use server::*;
 
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {

@@ -103,6 +103,11 @@ impl Project {
         ["store.db", "store.db-wal"].map(|name| self.read(name)).concat()
     }
 
+    /// A connection of the test's own to the SQLite store.
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("store.db")).unwrap()
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
         command.args(args).current_dir(self.folder.path()).env_clear().env("PATH", std::env::var("PATH").unwrap());

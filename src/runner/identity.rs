@@ -1,0 +1,68 @@
+//! Refuses to start where the store may know this team under another id.
+//!
+//! Going on would silently leave its sessions, approvals and idempotency keys behind.
+
+use std::path::Path;
+
+use super::Runner;
+use crate::failure::{Failure, Kind};
+use crate::store::{Filter, Store, Summary};
+
+impl Runner {
+    /// For a server: it must not begin afresh if this team was served before.
+    pub async fn check_identity(&self, store: &dyn Store) -> Result<(), Failure> {
+        const RECENT: usize = 1000;
+
+        let id = self.team.definition.id();
+        let is_own = |run: &Summary| run.served && run.team == id;
+        if store.runs(Filter::All, RECENT).await?.iter().any(is_own) || self.team.definition.options.team_id.is_some() {
+            return Ok(());
+        }
+
+        let all = store.runs(Filter::All, usize::MAX).await?;
+        if all.iter().any(is_own) {
+            return Ok(());
+        }
+        // Each release may have a folder of its own, so the old file may still exist.
+        let earlier = all.iter().find(|run| run.served && self.may_have_made(run, false));
+        earlier.map_or(Ok(()), |run| Err(self.unidentified("served runs", run)))
+    }
+
+    /// For a session that the store does not have under this team's id.
+    pub(super) async fn check_session_is_new(&self, store: &dyn Store, name: &str) -> Result<(), Failure> {
+        if self.team.definition.options.team_id.is_some() {
+            return Ok(());
+        }
+
+        let namesakes = store.runs(Filter::SessionName(name.into()), usize::MAX).await?;
+        let earlier = namesakes.iter().find(|run| self.may_have_made(run, true));
+        earlier.map_or(Ok(()), |run| Err(self.unidentified(&format!("a session `{name}`"), run)))
+    }
+
+    /// Whether this team may have made `run` before it moved, or before its file had an `id`.
+    fn may_have_made(&self, run: &Summary, only_if_gone: bool) -> bool {
+        let definition = &self.team.definition;
+        let (old, new) = (Path::new(&run.team), definition.path.as_path());
+        if definition.written_id.is_some() || !old.is_absolute() {
+            return old == new;
+        }
+
+        let is_gone = !old.exists();
+        let has_moved = old.file_name() == new.file_name() && (is_gone || !only_if_gone);
+        let was_renamed = old.parent() == new.parent() && is_gone;
+        (has_moved || was_renamed) && self.team.find(&run.last_agent).is_ok()
+    }
+
+    fn unidentified(&self, what: &str, run: &Summary) -> Failure {
+        let otherwise = if self.team.definition.written_id.is_some() {
+            "To begin afresh, pass its new id as --team-id."
+        } else {
+            "If it is another, give this one an `id` of its own."
+        };
+        Kind::Usage.because(format!(
+            "the store has {what} of a team that it knows by the path {0}. If that is this team, write `id: {0:?}` in its \
+             file, or pass --team-id {0}. {otherwise}",
+            run.team
+        ))
+    }
+}

@@ -1,0 +1,38 @@
+//! Whether the service could store a run now.
+
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+
+use super::Service;
+use crate::runner;
+use crate::store::Note;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// Anyone may ask, so an answer is reused for a moment.
+const FRESH_FOR: Duration = Duration::from_millis(250);
+
+/// The latest answer, and when it was found.
+#[derive(Default)]
+pub(super) struct Health(Mutex<Option<(bool, Instant)>>);
+
+impl Service {
+    /// It tries a write, because a store on a full disk can still be read.
+    pub(super) async fn is_healthy(&self) -> bool {
+        if self.stopping.is_cancelled() {
+            return false;
+        }
+
+        let mut latest = self.health.0.lock().await;
+        if let Some((is_healthy, _)) = latest.filter(|(_, time)| time.elapsed() < FRESH_FOR) {
+            return is_healthy;
+        }
+
+        let note = Note { value: runner::now().to_string(), ..Note::default() };
+        let written = tokio::time::timeout(TIMEOUT, self.store.set_note("health", note)).await;
+        let is_healthy = matches!(written, Ok(Ok(())));
+
+        *latest = Some((is_healthy, Instant::now()));
+        is_healthy
+    }
+}
