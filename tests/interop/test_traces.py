@@ -48,7 +48,9 @@ def test_the_page_is_whole_offline_and_keeps_text_as_text(team, browser):
 
 
 def test_the_page_of_a_long_run_has_every_step(project, browser):
-    project.team(agents={"A": {"tools": [{"name": "t", "template": "x"}]}}, limits={"max_turns": 1001})
+    project.team(
+        agents={"A": {"tools": [{"name": "t", "template": "x"}]}}, limits={"max_turns": 1001, "max_repeats": 1000}
+    )
     project.write("script.yaml", json.dumps({"A": [{"call": "t"}] * 1000 + [{"say": "Done."}]}))
     project.cli("run", "team.yaml", "go", "--script", "script.yaml")
     assert open_page(project, browser).locator("details").count() == 2001
