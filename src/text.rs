@@ -95,7 +95,8 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -
     const LISTED: usize = 24;
     // A file with thousands of names may have thousands of mistakes.
     const COMPARED: usize = 500;
-    let valid: Vec<S> = valid.into_iter().take(COMPARED).collect();
+    let mut seen = std::collections::HashSet::new();
+    let valid: Vec<S> = valid.into_iter().take(COMPARED).filter(|name| seen.insert(name.as_ref().to_owned())).collect();
     let wrong = excerpt(wrong, 100).to_lowercase();
     let likeness = |name: &S| strsim::jaro_winkler(&wrong, &name.as_ref().to_lowercase());
     match valid.iter().map(|name| (name, likeness(name))).max_by(|a, b| a.1.total_cmp(&b.1)) {

@@ -71,7 +71,12 @@ impl<R: Read> Table<R> {
             self.next_line += count_breaks(&written);
 
             check_is_text(&written, line)?;
-            self.check_quotes(&String::from_utf8_lossy(&written[blank_lines..]), line)?;
+            if self.check_quotes(&String::from_utf8_lossy(&written[blank_lines..]), line)? == Quoting::ClosedInsideCell
+            {
+                let why =
+                    "a cell goes on after its closing quote; quote the whole cell, and write each quote in it twice";
+                return Ok(Some((line, Err(why.into()))));
+            }
             if !record.as_slice().trim_ascii().is_empty() {
                 return Ok(Some((line, self.fields(&record))));
             }
@@ -79,7 +84,7 @@ impl<R: Read> Table<R> {
     }
 
     /// A quote that was not meant to open a cell joins the rows after it to this one.
-    fn check_quotes(&self, written: &str, line: u64) -> io::Result<()> {
+    fn check_quotes(&self, written: &str, line: u64) -> io::Result<Quoting> {
         let written = written.trim_end();
         let spans_lines = written.contains('\n');
 
@@ -87,24 +92,29 @@ impl<R: Read> Table<R> {
             Quoting::Unclosed => "never closes",
             Quoting::ClosedInsideCell if spans_lines => "closes in the middle of a later line",
             _ if spans_lines && self.holds_another_row(written) => "takes in the next row",
-            _ => return Ok(()),
+            quoting => return Ok(quoting),
         };
         Err(io::Error::other(format!(
             "a quote on line {line} {problem}. Write a quote that is part of the text twice, inside a quoted cell"
         )))
     }
 
-    /// Whether a later line of the record has a cell for each column, and an id of the same form as the first line's.
+    /// Whether a later line of the record has a cell for each column, which looks like the first line's.
+    /// Only the id is compared if there is one, and else all but the message.
     fn holds_another_row(&self, written: &str) -> bool {
-        let Some(id_column) = self.columns.iter().position(|name| names::key(name) == "id") else { return false };
-        let form_of_id = |line: &str| {
+        let keys: Vec<_> = self.columns.iter().map(|name| names::key(name)).collect();
+        let has_id = keys.iter().any(|key| key == "id");
+        let is_compared = |key: &str| if has_id { key == "id" } else { key != "message" };
+
+        let form_of_line = |line: &str| {
             let cells: Vec<_> = line.split(self.delimiter).collect();
-            let id = cells.get(id_column).filter(|_| cells.len() >= self.columns.len())?.trim();
-            id.contains(|c: char| c.is_ascii_digit()).then(|| id.replace(|c: char| c.is_ascii_digit(), ""))
+            let compared = cells.iter().zip(&keys).filter(|(_, key)| is_compared(key));
+            let forms: Vec<_> = compared.map(|(cell, _)| form_of_cell(cell.trim())).collect();
+            (cells.len() >= keys.len() && !forms.is_empty()).then_some(forms)
         };
 
-        let mut forms = written.lines().map(form_of_id);
-        forms.next().flatten().is_some_and(|first| forms.flatten().any(|form| form == first))
+        let mut lines = written.lines().map(form_of_line);
+        lines.next().flatten().is_some_and(|first| lines.flatten().any(|later| later == first))
     }
 
     fn fields(&self, record: &csv::ByteRecord) -> Fields {
@@ -130,6 +140,15 @@ impl<R: Read> Table<R> {
     }
 }
 
+/// What cells of one column tend to share: the text around their digits, or else their length.
+fn form_of_cell(cell: &str) -> String {
+    if cell.contains(|c: char| c.is_ascii_digit()) {
+        cell.replace(|c: char| c.is_ascii_digit() || c == '.', "") + "#"
+    } else {
+        cell.len().to_string()
+    }
+}
+
 /// Where a comma does not separate cells, it may be the decimal mark. None if the number can be read in two ways.
 fn plain_number(cell: &str) -> Option<String> {
     static AMBIGUOUS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$").ok());
@@ -143,6 +162,7 @@ fn plain_number(cell: &str) -> Option<String> {
     Some(if matches(&DECIMAL_COMMA) { cell.replace('.', "").replace(',', ".") } else { cell.into() })
 }
 
+#[derive(PartialEq)]
 enum Quoting {
     Proper,
     Unclosed,

@@ -1,6 +1,6 @@
 //! Many messages through one runner, a few at a time.
 //!
-//! A row's run id is the batch's id and the row's number, so the store itself says which rows are done.
+//! The id of a row's run begins with the batch's id, so the store itself says which rows are done.
 
 mod csv_records;
 mod resume;
@@ -8,6 +8,7 @@ mod rows;
 mod survey;
 mod tally;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,13 +17,14 @@ use serde_json::{Map, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::resume::Next;
+use self::resume::EarlierRun;
 use self::rows::{Content, Row};
 use self::tally::Tally;
 use crate::failure::{Failure, Kind};
 use crate::render::{otlp, output};
-use crate::run::{Report, Status};
-use crate::runner::{self, Request, Run, Runner, Unattended};
+use crate::run::{Report, State, Status};
+use crate::runner::{self, Paused, Request, Run, Runner, Unattended};
+use crate::store::Filter;
 use crate::team::Limits;
 use crate::{os, text};
 
@@ -57,7 +59,10 @@ struct Batch {
     runner: Arc<Runner>,
     settings: Settings,
     id: String,
-    resuming: bool,
+    /// What the rows' positions are added to, for their runs' ids.
+    first_number: usize,
+    /// When it is resumed: the runs that rows already have, by the rows' positions.
+    earlier: HashMap<usize, EarlierRun>,
     /// No more rows begin, and those under way only finish their tools.
     stop: CancellationToken,
     /// Their tools are cut short too.
@@ -71,16 +76,17 @@ pub async fn run(runner: Arc<Runner>, settings: Settings) -> Result<Status, Fail
     runner.wait_out_rate_limits();
 
     let (stop, cancel) = Default::default();
-    let mut batch = Batch { runner, settings, id: runner::new_run_id(""), resuming: false, stop, cancel };
+    let mut batch =
+        Batch { runner, settings, id: runner::new_run_id(""), first_number: 0, earlier: HashMap::new(), stop, cancel };
     let _claim = batch.register(&survey).await?;
 
     let batch = Arc::new(batch);
     let mut tally = Tally::new(survey.rows);
     batch.run_rows(&mut tally).await?;
 
-    let needs_retry = tally.needs_retry();
+    let (has_failed_rows, has_effects) = (tally.has_failed_rows(), tally.has_effects);
     let status = tally.finish();
-    batch.conclude(&survey, needs_retry).await?;
+    batch.conclude(&survey, has_failed_rows, has_effects).await?;
     Ok(if batch.stop.is_cancelled() { Status::Cancelled } else { status })
 }
 
@@ -124,6 +130,7 @@ impl Batch {
             if !matches!(report.status, Status::Cancelled | Status::Running) {
                 tally.bar.suspend(|| self.print(line, &json, &report));
                 tally.add(&report);
+                tally.has_effects = tally.has_effects || report.has_effects(&self.runner.team);
             }
             if output::reader_left() || output::write_failed() {
                 self.stop.cancel();
@@ -147,10 +154,6 @@ impl Batch {
         }
     }
 
-    fn row_id(&self, index: usize) -> String {
-        format!("{}{index:07}", self.id)
-    }
-
     /// The row's own vars, over those of the command line.
     fn vars(&self, of_row: Map<String, Value>) -> Map<String, Value> {
         self.settings.vars.clone().into_iter().chain(of_row).collect()
@@ -166,13 +169,17 @@ impl Batch {
         let (message, vars) = content.map_err(|why| Kind::Usage.because(format!("this row was skipped: {why}")))?;
         let Settings { agent, limits, .. } = &self.settings;
 
-        let run = match self.next_for_row(index).await? {
-            Next::Print(report) => return Ok(*report),
-            Next::Resume(paused) => paused.resume(Some(&self.runner), *limits).await?,
-            Next::Start(id) => {
+        let run = match (self.earlier.get(&index), &self.runner.store) {
+            (Some(earlier), Some(store)) if earlier.is_finished => {
+                return Ok(State::of(store.entries(Filter::Run(earlier.id.clone())).await?).report());
+            }
+            (Some(earlier), Some(store)) => {
+                Paused::claim(store, &earlier.id).await?.resume(Some(&self.runner), *limits).await?
+            }
+            _ => {
                 let request = Request {
                     message: message.into(),
-                    id: Some(id),
+                    id: Some(format!("{}{:07}", self.id, self.first_number + index)),
                     agent: agent.clone(),
                     vars: self.vars(vars),
                     limits: *limits,

@@ -1,175 +1,197 @@
-//! Going on with a batch that was interrupted or had failed rows, without running a finished row again.
+//! Keeps a batch from running a row that an earlier batch has run.
+//!
+//! A row is known by its message and its vars, so the file may be sorted, mended or added to in between.
 
-use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 
+use serde_json::{Value, json};
+
+use super::rows::Content;
 use super::survey::Survey;
 use super::{Batch, IfUnfinished};
 use crate::failure::{Failure, Kind};
 use crate::render::output;
-use crate::run::{Report, State, Status};
-use crate::runner::Paused;
+use crate::run::{State, Status};
 use crate::store::{Claim, Filter, Note, Store};
 use crate::text;
 
-/// What the store notes of the latest batch of one team and one file.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Progress {
-    fingerprint: String,
-    rows: u64,
-    stage: Stage,
+/// The values of a batch's note.
+const UNDER_WAY: &str = "under way";
+const ENDED: &str = "ended";
+/// Every row finished, and none changed anything, so it may simply run again.
+const REPEATABLE: &str = "repeatable";
+
+/// A stored run of the earlier batch.
+pub(super) struct EarlierRun {
+    pub id: String,
+    pub is_finished: bool,
+    has_effects: bool,
+    /// It failed before it changed anything, under a team that has been changed since.
+    is_outdated: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Stage {
-    #[default]
-    UnderWay,
-    HasFailedRows,
-    Finished,
+/// Whether `--resume` leaves a row that ended so as it is.
+pub(super) fn is_finished(status: Status) -> bool {
+    matches!(status, Status::Completed | Status::Blocked | Status::Paused)
 }
 
-/// What to do about one row.
-pub(super) enum Next {
-    /// Run it from its start, under this id.
-    Start(String),
-    Resume(Box<Paused>),
-    Print(Box<Report>),
-}
-
-/// Whether `--resume` tries a row that ended so again.
-pub(super) fn is_retried(status: Status) -> bool {
-    !matches!(status, Status::Completed | Status::Blocked | Status::Paused)
+fn row_key(message: &str, vars: &Value) -> String {
+    let mut vars = vars.clone();
+    vars.sort_all_objects();
+    text::digest([json!([message, vars]).to_string()], 26)
 }
 
 impl Batch {
     /// Notes in the store that this batch is under way, or takes up the earlier one.
     pub(super) async fn register(&mut self, survey: &Survey) -> Result<Option<Claim>, Failure> {
         let Some(store) = self.runner.store.clone() else { return Ok(None) };
-        let claim = store.claim(&self.key()).await?;
+        let keys = self.note_keys(survey);
+        let claim = store.claim(&keys[0]).await?;
         let claim = claim.ok_or_else(|| Kind::Busy.because("another process is running this batch"))?;
 
-        match (store.note(&self.key()).await?, self.settings.if_unfinished) {
-            (Some(earlier), IfUnfinished::Refuse | IfUnfinished::Resume) => {
-                self.take_up(&*store, earlier, survey).await?
-            }
+        let mut notes = Vec::new();
+        for key in &keys {
+            notes.extend(store.note(key).await?);
+        }
+        // Of these, the latest batch that may not simply be repeated counts.
+        let earlier = notes.into_iter().max_by_key(|note| (note.value != REPEATABLE, note.run.clone()));
+
+        match (earlier, self.settings.if_unfinished) {
+            (Some(earlier), IfUnfinished::Resume) => self.resume(&*store, earlier.run).await?,
+            (Some(earlier), IfUnfinished::Refuse) => self.check_repeats_nothing(&*store, &earlier).await?,
             (None, IfUnfinished::Resume) => {
                 return Err(Kind::Usage.because(
                     "the store has no earlier batch of this team and file. Without --resume, every row will run",
                 ));
             }
-            _ => {}
+            (None, IfUnfinished::Refuse) | (_, IfUnfinished::StartAgain) => {}
         }
 
-        self.note_stage(&*store, survey, Stage::UnderWay).await?;
+        self.set_notes(&*store, survey, UNDER_WAY).await?;
         Ok(Some(claim))
     }
 
-    async fn take_up(&mut self, store: &dyn Store, earlier: Note, survey: &Survey) -> Result<(), Failure> {
-        let progress: Progress = serde_json::from_str(&earlier.value).unwrap_or_default();
-        self.resuming = self.settings.if_unfinished == IfUnfinished::Resume;
-        if !self.resuming && progress.stage == Stage::Finished {
+    async fn check_repeats_nothing(&self, store: &dyn Store, earlier: &Note) -> Result<(), Failure> {
+        if earlier.value == REPEATABLE {
             return Ok(());
         }
 
-        let new_id = std::mem::replace(&mut self.id, earlier.run);
-        let change = self.first_change(store, &progress, survey).await?;
-
-        let refusal = match (self.resuming, progress.stage, change) {
-            (true, _, None) => return Ok(()),
-            (true, _, Some(change)) => {
-                format!("{change}. Put that back, as rows are known by their order, or add --again to run every row")
-            }
-            // These are other rows under the old file's name.
-            (false, Stage::HasFailedRows, Some(_)) => {
-                self.id = new_id;
-                return Ok(());
-            }
-            (false, Stage::HasFailedRows, None) => {
-                "this batch has run, and some rows failed. Add --resume to try only those, or --again to run every row"
-                    .into()
-            }
-            (false, ..) => {
-                "this batch was interrupted. Add --resume to run only its unfinished rows, or --again to run every row"
-                    .into()
+        let what = if earlier.value == UNDER_WAY {
+            "this batch was interrupted".into()
+        } else {
+            let mut runs = self.earlier_runs(store, &earlier.run).await?;
+            match self.match_rows(&mut runs)?.len() {
+                0 => return Ok(()),
+                count => format!("{} of this file ran before", text::counted(count, "row")),
             }
         };
-        Err(Kind::Usage.because(refusal))
+        Err(Kind::Usage.because(format!(
+            "{what}. Add --resume to run only the rows that are new or unfinished, or --again to run every row"
+        )))
     }
 
-    /// How the rows differ from those that have run. One that never began may be mended, and more may follow.
-    async fn first_change(&self, store: &dyn Store, then: &Progress, now: &Survey) -> Result<Option<String>, Failure> {
-        if then.fingerprint == now.fingerprint {
-            return Ok(None);
-        }
-        if now.rows < then.rows {
-            return Ok(Some("rows have been removed since this batch ran".into()));
-        }
+    async fn resume(&mut self, store: &dyn Store, id: String) -> Result<(), Failure> {
+        let mut runs = self.earlier_runs(store, &id).await?;
+        let latest = runs.values().flatten().map(|run| &run.id).max();
+        self.first_number =
+            latest.and_then(|run| run.strip_prefix(&id)?.parse().ok()).map_or(0, |number: usize| number + 1);
+        self.id = id;
+        self.earlier = self.match_rows(&mut runs)?;
 
+        // A row that is gone, beside one that is new, may be the same row edited.
+        let mut new_row = None;
         for (index, row) in self.rows()?.enumerate() {
             let row = row?;
-            let state = State::of(store.entries(Filter::Run(self.row_id(index))).await?);
-            let is_same = row.content.is_ok_and(|(message, vars)| {
-                self.runner.secrets.redact(&message) == state.start.message.text
-                    && self.runner.vars(self.vars(vars), None).is_ok_and(|vars| vars == state.start.vars)
-            });
-
-            if state.root().is_some() && !is_same {
-                return Ok(Some(format!("the row on line {} has changed since it ran", row.line)));
+            if self.key_of(&row.content).is_some() && !self.earlier.contains_key(&index) {
+                new_row = new_row.or(Some(row.line));
             }
         }
-        Ok(None)
-    }
-
-    pub(super) async fn next_for_row(&self, index: usize) -> Result<Next, Failure> {
-        let first_id = self.row_id(index);
-        let Some(store) = self.runner.store.as_ref().filter(|_| self.resuming) else {
-            return Ok(Next::Start(first_id));
-        };
-
-        let mut latest = None;
-        let mut unused_id = first_id.clone();
-        for retry in 1.. {
-            let state = State::of(store.entries(Filter::Run(unused_id.clone())).await?);
-            if state.root().is_none() {
-                break;
-            }
-            latest = Some(state);
-            unused_id = format!("{first_id}r{retry}");
+        if let (Some(line), Some(gone)) = (new_row, runs.values().flatten().find(|run| run.has_effects)) {
+            return Err(Kind::Usage.because(format!(
+                "the row of the run {} has had effects and is no longer in the file, so line {line} may repeat it. \
+                 Put that row back as it was, or add --again to run every row",
+                gone.id
+            )));
         }
 
-        Ok(match latest {
-            None => Next::Start(unused_id),
-            Some(state) if !is_retried(state.status()) => Next::Print(state.report().into()),
-            // A run goes on under the team that it began with, which may be what made it fail.
-            Some(state) if state.stopped.is_some() && !state.has_acted() && !self.runner.began(&state) => {
-                Next::Start(unused_id)
-            }
-            Some(state) => Next::Resume(Paused::claim(store, &state.start.run).await?.into()),
-        })
+        self.earlier.retain(|_, run| !run.is_outdated);
+        Ok(())
     }
 
-    pub(super) async fn conclude(&self, survey: &Survey, needs_retry: bool) -> Result<(), Failure> {
+    /// The stored runs of a batch by their rows' keys. Of several with one key, the one that counts most is last.
+    async fn earlier_runs(&self, store: &dyn Store, batch: &str) -> Result<HashMap<String, Vec<EarlierRun>>, Failure> {
+        let mut runs: HashMap<_, Vec<_>> = HashMap::new();
+
+        for summary in store.runs(Filter::Batch(batch.into()), usize::MAX).await? {
+            let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
+            let is_finished = is_finished(summary.status);
+            let has_effects = state.report().has_effects(&self.runner.team);
+            let is_outdated = !is_finished && !has_effects && !self.runner.began(&state);
+
+            let key = row_key(&state.start.message.text, &state.start.vars);
+            runs.entry(key).or_default().push(EarlierRun { id: summary.run, is_finished, has_effects, is_outdated });
+        }
+
+        for alike in runs.values_mut() {
+            alike.sort_by_key(|run| (run.is_finished || run.has_effects, !run.is_outdated));
+        }
+        Ok(runs)
+    }
+
+    /// Takes each row's earlier run out of `runs`, and returns them by the rows' positions.
+    fn match_rows(&self, runs: &mut HashMap<String, Vec<EarlierRun>>) -> Result<HashMap<usize, EarlierRun>, Failure> {
+        let mut matched = HashMap::new();
+        for (index, row) in self.rows()?.enumerate() {
+            if let Some(run) = self.key_of(&row?.content).and_then(|key| runs.get_mut(&key)?.pop()) {
+                matched.insert(index, run);
+            }
+        }
+        Ok(matched)
+    }
+
+    /// None for a row that cannot run.
+    fn key_of(&self, content: &Content) -> Option<String> {
+        let (message, vars) = content.as_ref().ok()?;
+        let vars = self.runner.vars(self.vars(vars.clone()), None).ok()?;
+        Some(row_key(&self.runner.secrets.redact(message), &vars))
+    }
+
+    pub(super) async fn conclude(
+        &self,
+        survey: &Survey,
+        has_failed_rows: bool,
+        has_effects: bool,
+    ) -> Result<(), Failure> {
         let Some(store) = &self.runner.store else { return Ok(()) };
         if self.stop.is_cancelled() {
             output::note("Interrupted. The same command with --resume runs the rest.");
             return Ok(());
         }
 
-        if needs_retry {
+        if has_failed_rows {
             output::note("The same command with --resume tries only the rows that failed.");
         }
-        self.note_stage(&**store, survey, if needs_retry { Stage::HasFailedRows } else { Stage::Finished }).await
+        self.set_notes(&**store, survey, if has_failed_rows || has_effects { ENDED } else { REPEATABLE }).await
     }
 
-    async fn note_stage(&self, store: &dyn Store, survey: &Survey, stage: Stage) -> Result<(), Failure> {
-        let progress = Progress { fingerprint: survey.fingerprint.clone(), rows: survey.rows, stage };
-        let value = serde_json::to_string(&progress).unwrap_or_default();
-        store.set_note(&self.key(), Note { run: self.id.clone(), value }).await
+    async fn set_notes(&self, store: &dyn Store, survey: &Survey, value: &str) -> Result<(), Failure> {
+        for key in self.note_keys(survey) {
+            store.set_note(&key, Note { run: self.id.clone(), value: value.into() }).await?;
+        }
+        Ok(())
     }
 
-    fn key(&self) -> String {
-        let paths = [&self.runner.team.definition.path, &self.settings.name];
-        format!("batch {}", text::digest(paths.map(|path| path.as_os_str().as_encoded_bytes()), 24))
+    /// A batch is found again by its files' paths; after a move, by its file's place beside the team; and under any
+    /// name, by its rows.
+    fn note_keys(&self, survey: &Survey) -> [String; 3] {
+        let (team, file) = (&self.runner.team.definition, &self.settings.name);
+        let relative = pathdiff::diff_paths(file, &team.path).unwrap_or_else(|| file.clone());
+
+        [
+            [team.path.display().to_string(), file.display().to_string()],
+            [team.id(), relative.display().to_string()],
+            [team.id(), survey.fingerprint.clone()],
+        ]
+        .map(|parts| format!("batch {}", text::digest(parts, 24)))
     }
 }

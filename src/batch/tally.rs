@@ -13,6 +13,8 @@ pub(super) struct Tally {
     /// Rows by last agent and status.
     counts: BTreeMap<(String, Status), u64>,
     unfinished: u64,
+    /// Whether running the rows again could repeat something.
+    pub has_effects: bool,
     usage: Usage,
 }
 
@@ -20,7 +22,7 @@ impl Tally {
     pub fn new(rows: u64) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left");
         let bar = ProgressBar::new(rows).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { bar, counts: BTreeMap::new(), unfinished: 0, usage: Usage::default() }
+        Self { bar, counts: BTreeMap::new(), unfinished: 0, has_effects: false, usage: Usage::default() }
     }
 
     pub fn add(&mut self, report: &Report) {
@@ -35,8 +37,8 @@ impl Tally {
         self.bar.inc(1);
     }
 
-    pub fn needs_retry(&self) -> bool {
-        self.counts.keys().any(|(_, status)| super::resume::is_retried(*status))
+    pub fn has_failed_rows(&self) -> bool {
+        self.counts.keys().any(|(_, status)| !super::resume::is_finished(*status))
     }
 
     /// Prints the summary, and gives the gravest status of any row.

@@ -9,7 +9,7 @@ use crate::yaml::{Source, Span};
 
 /// A well-known prefix, or a long word after a name that suggests a secret.
 static KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let known = r"\b((?:sk-|sk_live_|gsk_|xai-|ghp_|github_pat_|xox[bp]-|AIza)[\w-]{16,})";
+    let known = format!(r"\b((?:{})[\w-]{{16,}})", crate::team::KEY_PREFIXES.join("|"));
     let named =
         r#"(?i:api[_-]?key|authorization|secret|password|_token)["']?: *["']?(?:Bearer |Basic )?([\w./+=-]{12,})"#;
     Regex::new(&format!("{known}|{named}")).ok()

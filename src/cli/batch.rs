@@ -22,7 +22,7 @@ pub(super) struct Batch {
     /// How many rows run at once
     #[arg(long, short, value_name = "N", default_value = "8")]
     jobs: NonZeroUsize,
-    /// Run only the rows that failed or did not finish last time
+    /// Run only the rows that are new, or that failed or did not finish last time
     #[arg(long, conflicts_with_all = ["again", "no_store"])]
     resume: bool,
     /// Run every row again, those that finished too

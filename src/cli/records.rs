@@ -164,7 +164,9 @@ async fn delete(store: &dyn Store, latest: Vec<Summary>, strict: bool) -> Result
     let erased = store.erase_deleted().await?;
     output::note(&format!("Deleted {}.", text::counted(deleted, "run")));
     if erased == Erased::InPlace {
-        output::note("Their rows are overwritten. The file is in use, and is rewritten when its last user closes it.");
+        output::note(
+            "Their rows are overwritten. The file will be rewritten once nothing else uses it and the disk has room.",
+        );
     }
     Ok(Exit::Completed)
 }

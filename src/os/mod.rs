@@ -48,6 +48,10 @@ pub fn is_trusted(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| [geteuid().as_raw(), 0].contains(&file.uid()))
 }
 
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.mode() & 0o111 != 0)
+}
+
 /// Sets a variable of this process, for the libraries that read their settings from there.
 ///
 /// Call it only before any thread is started.

@@ -180,6 +180,8 @@ pub struct Start {
     /// The conversation had earlier turns, whose calls are not known.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_earlier_calls: bool,
+    /// Whether this journal has a `Redacted` event where one is due. Those of format 1 have none.
+    pub marks_redactions: bool,
     /// A server began it, so a server takes it up after a crash.
     #[serde(skip_serializing_if = "is_default")]
     pub served: bool,

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{Citation, Fate, Id, Pending, State, Usage, is_default};
 use crate::failure::{Failure, Kind};
+use crate::team::Team;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -179,6 +180,34 @@ impl State {
 }
 
 impl Report {
+    /// Whether the run has made a call that is not known to be idempotent, or waits to make one.
+    pub fn has_effects(&self, team: &Team) -> bool {
+        let is_harmless = |name: &str| {
+            let is_harmless_tool =
+                team.all_tools().any(|tool| tool.name() == name && (tool.idempotent || !tool.acts_outside()));
+            is_harmless_tool
+                || team
+                    .agents
+                    .iter()
+                    .flat_map(|agent| agent.all_steps())
+                    .any(|step| step.name == name && step.is_idempotent())
+        };
+        let has_handoff_actions = || {
+            team.agents
+                .iter()
+                .flat_map(|agent| &agent.handoffs)
+                .filter_map(|it| it.on_handoff.as_ref())
+                .any(|action| !action.is_idempotent())
+        };
+
+        !self.pending.is_empty()
+            || self.steps.iter().any(|step| match &step.detail {
+                Detail::Tool { name, error, hosted: false, .. } => *error != Some(Fate::Refused) && !is_harmless(name),
+                Detail::Handoff { .. } => has_handoff_actions(),
+                _ => false,
+            })
+    }
+
     /// The result of a run whose end is not known, because it may go on elsewhere.
     pub fn still_running(self) -> Self {
         Self { status: Status::Running, final_output: Value::Null, pending: Vec::new(), error: None, ..self }

@@ -37,8 +37,8 @@ pub struct State {
     pub stopped: Option<Option<Failure>>,
     /// The script replies that the session has used.
     pub scripted: HashSet<String>,
-    /// Whether a secret was taken out of any text of the session.
-    pub has_redactions: bool,
+    /// Whether a secret was taken out of any text of the session, or its past is too little known to tell.
+    pub may_hold_redactions: bool,
     /// For each waiting call, the fingerprint of its programs when it began to wait.
     pub pending_programs: HashMap<Id, String>,
     pub(super) frames: HashMap<Id, Frame>,
@@ -178,9 +178,13 @@ impl State {
         self.root().is_some_and(|root| root.message.is_none())
     }
 
-    /// Whether any tool, hook or other outside work has begun in this run.
-    pub fn has_acted(&self) -> bool {
-        !self.attempts.is_empty()
+    /// How each attempt at outside work has ended, where that is known.
+    pub fn outcomes(&self) -> Vec<(Id, Outcome)> {
+        self.attempts.iter().filter_map(|(id, attempt)| Some((id.clone(), attempt.outcome.clone()?))).collect()
+    }
+
+    pub fn is_running(&self, attempt: &Id) -> bool {
+        self.attempts.get(attempt).is_some_and(|attempt| attempt.outcome.is_none())
     }
 
     pub(super) fn call(&self, id: &Id) -> Option<&CallRecord> {

@@ -130,6 +130,9 @@ impl Run {
 
         flights.cancel_requests();
         while flights.has_tools() {
+            // The process may be killed before the slowest tool ends. A failure here is reported at the end.
+            let _ = self.keep().await;
+
             let event = match self.within_time(flights.next()).await {
                 Ok(event) => event,
                 Err(_) => {
@@ -235,7 +238,7 @@ impl Run {
         for step in self.state.apply(entry) {
             self.host.update(Update::Step(step));
         }
-        if had_secret && !self.state.has_redactions {
+        if had_secret && !self.state.may_hold_redactions {
             self.record(Event::Redacted);
         }
     }
@@ -272,6 +275,10 @@ impl Run {
             };
             self.clock = (Instant::now(), worked);
             if let Some(decision) = decision {
+                if let (true, Err(refusal)) = (decision.approved, self.check_programs(&pending.id)) {
+                    self.host.update(Update::Warning(&refusal.message));
+                    continue;
+                }
                 self.record(Event::Decided { id, decision });
                 return true;
             }

@@ -23,8 +23,7 @@ impl Runner {
         if all.iter().any(is_own) {
             return Ok(());
         }
-        // Each release may have a folder of its own, so the old file may still exist.
-        let earlier = all.iter().find(|run| run.served && self.may_have_made(run, false));
+        let earlier = all.iter().find(|run| run.served && self.may_have_made(run));
         earlier.map_or(Ok(()), |run| Err(self.unidentified("served runs", run)))
     }
 
@@ -35,21 +34,21 @@ impl Runner {
         }
 
         let namesakes = store.runs(Filter::SessionName(name.into()), usize::MAX).await?;
-        let earlier = namesakes.iter().find(|run| self.may_have_made(run, true));
+        let earlier = namesakes.iter().find(|run| self.may_have_made(run));
         earlier.map_or(Ok(()), |run| Err(self.unidentified(&format!("a session `{name}`"), run)))
     }
 
     /// Whether this team may have made `run` before it moved, or before its file had an `id`.
-    fn may_have_made(&self, run: &Summary, only_if_gone: bool) -> bool {
+    fn may_have_made(&self, run: &Summary) -> bool {
         let definition = &self.team.definition;
         let (old, new) = (Path::new(&run.team), definition.path.as_path());
         if definition.written_id.is_some() || !old.is_absolute() {
             return old == new;
         }
 
-        let is_gone = !old.exists();
-        let has_moved = old.file_name() == new.file_name() && (is_gone || !only_if_gone);
-        let was_renamed = old.parent() == new.parent() && is_gone;
+        // Each release may have a folder of its own, so the old file may still exist.
+        let has_moved = old.file_name() == new.file_name();
+        let was_renamed = old.parent() == new.parent() && !old.exists();
         (has_moved || was_renamed) && self.team.find(&run.last_agent).is_ok()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::Runner;
 use crate::failure::{Failure, Kind};
@@ -88,7 +88,8 @@ impl Runner {
             let help = text::suggest(unknown, schema.names());
             return Err(Kind::Usage.because(format!("the team declares no var `{unknown}` under `vars`; {help}")));
         }
-        if let Some((name, _)) = given.iter().find(|(_, value)| self.secrets.redact_json(&value.to_string()).is_some())
+        if let Some((name, _)) =
+            given.iter().find(|(_, value)| self.secrets.redact_json(&json!({"args": value}).to_string()).is_some())
         {
             return Err(Kind::Usage.because(format!(
                 "the var `{name}` holds a secret, and vars are stored; pass it as `${{NAME}}` in `env` or a header"

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::journal::Journal;
 use super::{Live, Run, Runner, World, preflight};
 use crate::failure::{Failure, Kind};
-use crate::run::{Decision, Event, Pending, State, Status};
+use crate::run::{Decision, Event, Id, Outcome, Pending, State, Status};
 use crate::store::{Claim, Filter, Store, Summary};
 use crate::team::{Definition, Environment, Limits, Options, Team};
 use crate::text;
@@ -22,6 +22,8 @@ pub struct Paused {
     claim: Claim,
     /// Where the team file is now, in case its folder has moved.
     team_file: Option<PathBuf>,
+    /// How attempts ended that the store shows as still running.
+    outcomes: Vec<(Id, Outcome)>,
 }
 
 /// A call that waits for a person, with its run.
@@ -45,12 +47,16 @@ impl Paused {
                 format!("the run {} cannot continue: its session has gone on to {}", summary.run, state.start.run);
             return Err(Kind::Usage.because(message));
         }
-        Ok(Self { state, store: store.clone(), claim, team_file: None })
+        Ok(Self { state, store: store.clone(), claim, team_file: None, outcomes: Vec::new() })
     }
 
     pub fn with_team_file(mut self, file: Option<&Path>) -> Result<Self, Failure> {
         self.team_file = file.map(|file| Definition::new(file, Options::default())).transpose()?.map(|team| team.path);
         Ok(self)
+    }
+
+    pub fn with_outcomes(self, outcomes: Vec<(Id, Outcome)>) -> Self {
+        Self { outcomes, ..self }
     }
 
     /// Continues under the team as it was when the run started, with `current` if that is the same.
@@ -93,6 +99,11 @@ impl Paused {
 
         let mut run = Run::new(runner.clone(), Box::new(Live::new(runner)), self.state, Journal::new(Some(self.claim)));
         run.owns_runner = owns_runner;
+        for (id, outcome) in self.outcomes {
+            if run.state.is_running(&id) {
+                run.record(Event::Finished { id, outcome });
+            }
+        }
         Ok(run)
     }
 }
@@ -113,8 +124,12 @@ impl Run {
         let (start, team) = (&self.state.start, &self.runner.team);
         let reach = team.reach(team.find(&start.agent)?, self.world.uses_providers()).without_tools(start.mocked());
         let places = preflight::places(&reach, &start.run);
-        let changed: Vec<_> =
-            start.places.iter().filter(|(name, then)| places.get(*name) != Some(then)).map(|(name, _)| name).collect();
+        let changed: Vec<_> = start
+            .places
+            .iter()
+            .filter(|(name, then)| places.get(*name).is_some_and(|now| now != *then))
+            .map(|(name, _)| name)
+            .collect();
         if !changed.is_empty() {
             return Err(Kind::Definition.because(format!(
                 "the run started with another value of {}, which says where its calls go. Nothing was decided; set it as it was, and try again",
@@ -130,7 +145,7 @@ impl Run {
     }
 
     /// An approval is for the program as it was when the call began to wait.
-    fn check_programs(&self, call: &str) -> Result<(), Failure> {
+    pub(super) fn check_programs(&self, call: &str) -> Result<(), Failure> {
         let Some(id) = self.state.find_pending(call) else { return Ok(()) };
         let Pending { agent, tool, .. } = &self.state.pending[id];
         let team = &self.runner.team;
@@ -160,7 +175,7 @@ impl Run {
         };
         let mut run = match self.runner.store.clone().zip(self.journal.claim.take()) {
             Some((store, claim)) => {
-                Paused { state: self.state, store, claim, team_file: None }
+                Paused { state: self.state, store, claim, team_file: None, outcomes: Vec::new() }
                     .resume(Some(&self.runner), Limits::default())
                     .await?
             }
@@ -222,14 +237,10 @@ impl Waiting {
                 .because(format!("that is a question; answer it with `crumb-agents resume {run} --answer TEXT`")));
         }
 
-        // A rejection runs nothing, so it is possible whatever has become of the programs.
-        let mut run = if decision.approved {
-            let run = self.paused.resume(current, Limits::default()).await?;
+        let mut run = self.paused.resume(current, Limits::default()).await?;
+        if decision.approved {
             run.check_programs(&self.call)?;
-            run
-        } else {
-            self.paused.take_up(current).await?.resumed(Limits::default())?
-        };
+        }
         run.decide(&self.call, decision);
         Ok(run)
     }

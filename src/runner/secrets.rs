@@ -14,7 +14,7 @@ use crate::text::REDACTED;
 const CUT_STARTS: [&str; 2] = ["…", "\n[... "];
 const CUT_ENDS: [&str; 2] = ["…", " ...]\n"];
 
-/// The journal's fields that name things, which a run could not be read without.
+/// The journal's fields that name things. A weak password may occur in one, and a run cannot go on with a changed name.
 const NAMES: [&str; 11] =
     ["agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame"];
 /// The fields inside which no field is the journal's own.
@@ -30,27 +30,27 @@ struct Pattern {
 }
 
 impl Pattern {
-    /// The secret as it is, and as a server may echo it from a path or a query.
+    /// The secret as it is, and as a program may print it from a URL or as JSON.
     fn all_of(secret: &Secret) -> impl Iterator<Item = Self> {
         let Secret { before, value, after } = secret;
-        let spellings =
-            [value.clone(), team::url_part(value), form_urlencoded::byte_serialize(value.as_bytes()).collect()];
+        let in_path = team::url_part(value);
+        let in_query = form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        let spellings = [value.clone(), in_path.replace("%2F", "/"), in_path, in_query, json_escaped(value)];
 
         spellings.into_iter().map(move |value| {
             let text = format!("{before}{value}{after}");
-            let in_json = ends_of(&text).map(|end| {
-                let quoted = Value::from(end).to_string();
-                Finder::new(&quoted[1..quoted.len() - 1]).into_owned()
-            });
+            let in_json = ends_of(&text).map(|end| Finder::new(&json_escaped(end)).into_owned());
             Self { text, replacement: format!("{before}{REDACTED}{after}"), in_json }
         })
     }
 
     fn redact(&self, text: &str) -> String {
-        let mut clean = text.replace(&self.text, &self.replacement);
+        if self.replacement != REDACTED {
+            return self.redact_in_context(text);
+        }
 
-        let is_bare = self.replacement == REDACTED;
-        if is_bare && CUT_STARTS.iter().any(|cut| clean.contains(cut)) {
+        let mut clean = text.replace(&self.text, REDACTED);
+        if CUT_STARTS.iter().any(|cut| clean.contains(cut)) {
             let long_enough = |part: &&str| part.len() >= MIN_SECRET_LENGTH;
             let cut_points = || self.text.char_indices().map(|(at, _)| at);
 
@@ -67,6 +67,25 @@ impl Pattern {
         }
         clean
     }
+
+    /// Such a secret is a word, which a longer word may begin with.
+    fn redact_in_context(&self, text: &str) -> String {
+        let ends_in_secret = self.replacement.ends_with(REDACTED);
+        let mut pieces = text.split(&self.text);
+        let mut clean = pieces.next().unwrap_or("").to_owned();
+
+        for piece in pieces {
+            let is_longer_word = ends_in_secret && piece.starts_with(char::is_alphanumeric);
+            clean.push_str(if is_longer_word { &self.text } else { &self.replacement });
+            clean.push_str(piece);
+        }
+        clean
+    }
+}
+
+fn json_escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].into()
 }
 
 /// A text that holds neither end of a secret needs no closer look.

@@ -106,6 +106,7 @@ impl Runner {
             replaces_last,
             history,
             lacks_earlier_calls,
+            marks_redactions: true,
             served,
         };
         run.close_if_abandoned().await?;

@@ -6,12 +6,23 @@ use serde_json::json;
 
 use super::service::{Order, POLL, Service};
 use crate::failure::{Failure, Kind};
+use crate::run::Status;
 use crate::store::{Claim, Filter, Note};
 use crate::{runner, text};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 /// OpenAI's clients wait ten minutes for each of three attempts.
 const RETRY_WINDOW: Duration = Duration::from_secs(60 * 60);
+/// A time for the note of a request that no retry may join.
+const LONG_AGO: &str = "0";
+
+/// One attempt of a client that counts its retries, and sends no key.
+#[derive(Clone)]
+pub(super) struct Attempt {
+    /// A fingerprint of the whole request.
+    pub request: String,
+    pub is_retry: bool,
+}
 
 /// A request's key, which this task holds until the request's run is in the store.
 pub(super) struct Key {
@@ -34,10 +45,10 @@ impl Service {
     pub(super) async fn claim_key(&self, order: &Order) -> Result<Option<Key>, Failure> {
         let fingerprint =
             || text::digest([json!([order.message, order.session, order.vars, order.history]).to_string()], 16);
-        let (name, kind) = match (&order.key, order.retry_count) {
+        let (name, kind) = match (&order.key, &order.attempt) {
             (Some(key), _) => (self.note_name("key", &[key]), KeyKind::Given(fingerprint())),
-            (None, Some(0)) => (self.note_name("request", &[&fingerprint()]), KeyKind::FirstAttempt),
-            (None, Some(_)) => (self.note_name("request", &[&fingerprint()]), KeyKind::Retry),
+            (None, Some(attempt)) if attempt.is_retry => (self.name_of(attempt), KeyKind::Retry),
+            (None, Some(attempt)) => (self.name_of(attempt), KeyKind::FirstAttempt),
             (None, None) => return Ok(None),
         };
 
@@ -55,7 +66,7 @@ impl Service {
     }
 
     /// The run of the request that this one repeats.
-    pub(super) async fn earlier_run(&self, key: &Key) -> Result<Option<String>, Failure> {
+    pub(super) async fn earlier_run(&self, key: &Key, session: Option<&str>) -> Result<Option<String>, Failure> {
         if key.kind == KeyKind::FirstAttempt {
             return Ok(None);
         }
@@ -71,7 +82,27 @@ impl Service {
         }
 
         // A key is noted before its run is stored, so a crash between the two leaves a key that is still free.
-        Ok(self.store.runs(Filter::Run(note.run), 1).await?.pop().map(|summary| summary.run))
+        let filter = match session {
+            // A session that has gone on since has had its answer, so this is the same message said anew.
+            Some(name) if key.kind == KeyKind::Retry => Filter::Session { team: self.team(), name: name.into() },
+            _ => Filter::Run(note.run.clone()),
+        };
+        Ok(self.store.runs(filter, 1).await?.pop().map(|summary| summary.run).filter(|run| *run == note.run))
+    }
+
+    /// The retry of a first attempt that was refused must not be taken for a retry of an older request.
+    pub(super) async fn note_refusal(&self, attempt: &Attempt) {
+        let name = self.name_of(attempt);
+        if !attempt.is_retry
+            && let Ok(Some(note)) = self.store.note(&name).await
+            && self.store.run(&note.run).await.is_ok_and(|run| run.status != Status::Running)
+        {
+            let _ = self.store.set_note(&name, Note { value: LONG_AGO.into(), ..note }).await;
+        }
+    }
+
+    fn name_of(&self, attempt: &Attempt) -> String {
+        self.note_name("request", &[&attempt.request])
     }
 
     pub(super) async fn remember_key(&self, key: &Key, run: &str) -> Result<(), Failure> {

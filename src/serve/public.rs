@@ -5,31 +5,36 @@ use crate::failure::{Failure, Kind};
 use crate::run::{Report, Status};
 use crate::team::{Checks, as_text};
 
-/// The result object without what is for staff alone.
-pub(super) fn for_caller(report: Report) -> Report {
-    // Steps hold tools' results, which the agent may have chosen not to pass on.
-    Report { steps: Vec::new(), error: report.error.map(without_details), ..report }
-}
-
-pub(super) fn without_details(failure: Failure) -> Failure {
-    let what = match failure.kind {
-        Kind::Guardrail | Kind::MaxTurns | Kind::Budget | Kind::Usage | Kind::Busy | Kind::Cancelled => return failure,
-        Kind::Tool => "a tool failed",
-        Kind::Provider | Kind::Script => "the model could not be used",
-        Kind::ModelBehavior => "the model gave no usable answer",
-        Kind::Store => "the store is unavailable",
-        Kind::Definition => "the team has a mistake",
-    };
-    failure.kind.because(format!("{what}; staff can see why in the run's trace"))
-}
-
 impl Service {
+    /// The result object without what is for staff alone.
+    pub(super) fn for_caller(&self, report: Report) -> Report {
+        let error = report.error.as_ref().map(|failure| self.without_details(failure));
+        // Steps hold tools' results, which the agent may have chosen not to pass on.
+        Report { steps: Vec::new(), error, ..report }
+    }
+
+    pub(super) fn without_details(&self, failure: &Failure) -> Failure {
+        let what = match failure.kind {
+            Kind::MaxTurns | Kind::Budget | Kind::Usage | Kind::Busy | Kind::Cancelled => return failure.clone(),
+            Kind::Guardrail => return failure.kind.because(self.guardrail_message(failure)),
+            Kind::Tool => "a tool failed",
+            Kind::Provider | Kind::Script => "the model could not be used",
+            Kind::ModelBehavior => "the model gave no usable answer",
+            Kind::Store => "the store is unavailable",
+            Kind::Definition => "the team has a mistake",
+        };
+        failure.kind.because(format!("{what}; staff can see why in the run's trace"))
+    }
+
     /// How a run ended, for a protocol whose text a customer reads.
     pub(super) fn in_words(&self, report: &Report) -> String {
         let run = report.run.as_deref().unwrap_or("");
         match (report.status, &report.error, report.pending.iter().find(|call| call.is_question)) {
             (Status::Completed, ..) => as_text(report.final_output.clone()),
             (Status::Blocked, Some(failure), _) => self.guardrail_message(failure).into(),
+            (_, Some(_), _) if report.has_effects(&self.runner.team) => {
+                format!("The request did not complete, but part of it may have been carried out (run {run}).")
+            }
             (_, Some(_), _) => format!("The request did not complete (run {run})."),
             (Status::Paused, _, Some(question)) => question.reason.clone(),
             (Status::Paused, ..) => format!("This waits for a person's approval (run {run})."),

@@ -1,18 +1,45 @@
 //! Takes up the served runs whose process died or stalled.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Service;
 use crate::failure::{Failure, Kind};
 use crate::render::output;
-use crate::run::Status;
-use crate::runner::Paused;
+use crate::run::{Id, Outcome, Status};
+use crate::runner::{Paused, Run};
 use crate::store::Filter;
+use crate::sync::lock;
 use crate::team::Limits;
 
 const INTERVAL: Duration = Duration::from_secs(2);
+
+/// What this process knows of its runs, and the store may not.
+#[derive(Default)]
+pub(super) struct Recovery(Mutex<HashMap<String, Known>>);
+
+#[derive(Clone)]
+enum Known {
+    /// A task still drives it, although its claim may have been lost with a connection.
+    Driven,
+    /// The store failed. These tools have finished, so nobody need be asked whether to run them again.
+    Outcomes(Vec<(Id, Outcome)>),
+}
+
+impl Recovery {
+    pub fn drive_begins(&self, run: &str) {
+        lock(&self.0).insert(run.into(), Known::Driven);
+    }
+
+    pub fn drive_ended(&self, run: &Run) {
+        let id = &run.state.start.run;
+        match run.store_failure() {
+            Some(_) => lock(&self.0).insert(id.clone(), Known::Outcomes(run.state.outcomes())),
+            None => lock(&self.0).remove(id),
+        };
+    }
+}
 
 impl Service {
     /// Goes on until the service stops. A fault is told once for as long as it lasts.
@@ -28,7 +55,18 @@ impl Service {
 
     async fn sweep(self: &Arc<Self>) -> Result<HashSet<String>, Failure> {
         let (team, mut faults) = (self.team(), HashSet::new());
+        let waiting: Vec<_> = lock(&self.recovery.0)
+            .iter()
+            .filter(|(_, known)| matches!(known, Known::Outcomes(_)))
+            .map(|(run, _)| run.clone())
+            .collect();
         let unfinished = self.store.runs(Filter::Unfinished, usize::MAX).await?;
+
+        // Another replica has finished these, or they were never stored.
+        for run in waiting.iter().filter(|run| unfinished.iter().all(|other| other.run != **run)) {
+            lock(&self.recovery.0).remove(run);
+        }
+
         for run in unfinished.iter().rev().filter(|run| run.served && run.team == team) {
             if !self.store.is_claimed(&run.subject()).await?
                 && let Err(failure) = self.take_up(&run.run).await
@@ -41,6 +79,13 @@ impl Service {
     }
 
     async fn take_up(self: &Arc<Self>, run: &str) -> Result<(), Failure> {
+        let known = lock(&self.recovery.0).get(run).cloned();
+        let outcomes = match known {
+            Some(Known::Driven) => return Ok(()),
+            Some(Known::Outcomes(outcomes)) => outcomes,
+            None => Vec::new(),
+        };
+
         // Most have only just ended, and a claim would hold up their session's next message.
         if self.store.run(run).await?.status != Status::Running {
             return Ok(());
@@ -48,7 +93,11 @@ impl Service {
         let Ok(place) = self.place() else { return Ok(()) };
         let paused = Paused::claim(&self.store, run).await?;
         if paused.state.status() == Status::Running {
-            self.launch(paused.resume(Some(&self.runner), Limits::default()).await?, None, place);
+            self.launch(
+                paused.with_outcomes(outcomes).resume(Some(&self.runner), Limits::default()).await?,
+                None,
+                place,
+            );
         }
         Ok(())
     }

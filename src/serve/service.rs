@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::health::Health;
+use super::keys::Attempt;
 use super::log::{self, Logging};
+use super::recovery::Recovery;
 use crate::failure::{Failure, Kind};
 use crate::render::otlp;
 use crate::run::{Decision, Message, Report, State, Status};
@@ -35,6 +37,7 @@ pub struct Service {
     pub(super) stopping: CancellationToken,
     handover: CancellationToken,
     pub(super) health: Health,
+    pub(super) recovery: Recovery,
 }
 
 #[derive(Clone, Default)]
@@ -44,8 +47,8 @@ pub(super) struct Order {
     pub vars: Map<String, Value>,
     /// An order that repeats a key gets the first one's run.
     pub key: Option<String>,
-    /// How often the client has sent this same request before, if it says so.
-    pub retry_count: Option<u64>,
+    /// Set for a client that counts its retries.
+    pub attempt: Option<Attempt>,
     /// For a caller who keeps the conversation: what was said, and who is listening.
     pub history: Vec<Message>,
     pub agent: Option<String>,
@@ -88,8 +91,8 @@ impl Refusal {
 impl Service {
     pub fn new(runner: Arc<Runner>, store: Arc<dyn Store>, vars: Map<String, Value>, max_runs: usize) -> Arc<Self> {
         let places = Semaphore::new(max_runs.min(Semaphore::MAX_PERMITS)).into();
-        let (runs, stopping, handover, health) = Default::default();
-        Arc::new(Self { runner, store, vars, places, runs, stopping, handover, health })
+        let (runs, stopping, handover, health, recovery) = Default::default();
+        Arc::new(Self { runner, store, vars, places, runs, stopping, handover, health, recovery })
     }
 
     pub(super) fn place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -105,8 +108,18 @@ impl Service {
         order: Order,
         watcher: Option<Arc<dyn Host>>,
     ) -> Result<Accepted, Refusal> {
-        let (place, service) = (self.place()?, self.clone());
-        let accepting = self.runs.spawn(async move { service.begin(order, watcher, place).await });
+        let service = self.clone();
+        let accepting = self.runs.spawn(async move {
+            let attempt = order.attempt.clone();
+            let accepted = async { service.clone().begin(order, watcher, service.place()?).await }.await;
+
+            if accepted.is_err()
+                && let Some(attempt) = attempt
+            {
+                service.note_refusal(&attempt).await;
+            }
+            accepted
+        });
         accepting.await.map_err(|_| Refusal::Stopping)?
     }
 
@@ -118,7 +131,7 @@ impl Service {
     ) -> Result<Accepted, Refusal> {
         let key = self.claim_key(&order).await?;
         if let Some(key) = &key
-            && let Some(run) = self.earlier_run(key).await?
+            && let Some(run) = self.earlier_run(key, order.session.as_deref()).await?
         {
             // Waiting takes no place: the run may need one to be taken up again.
             let id = run.clone();
@@ -200,10 +213,12 @@ impl Service {
     ) -> Accepted {
         let (service, id) = (self.clone(), run.state.start.run.clone());
         run.hand_over_on(self.handover.clone());
+        self.recovery.drive_begins(&id);
 
         let task = self.runs.spawn(async move {
             let committed = run.committed();
             let report = run.drive(Arc::new(Logging(watcher)), std::future::pending()).await;
+            service.recovery.drive_ended(&run);
             drop(place);
 
             if let Some(failure) = run.store_failure().cloned() {

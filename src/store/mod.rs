@@ -68,7 +68,7 @@ pub trait Store: Send + Sync {
 /// A small fact beside the journal, such as which run an idempotency key began.
 #[derive(Default)]
 pub struct Note {
-    /// The run or batch that it is about. The note is deleted with that run, or with any row of that batch.
+    /// The run or batch that it is about. The note is deleted with that run, or with the last row of that batch.
     pub run: String,
     pub value: String,
 }
@@ -124,6 +124,8 @@ pub enum Filter {
         team: String,
         name: String,
     },
+    /// The rows of the batch with this id.
+    Batch(String),
     /// The sessions of this name, of any team.
     SessionName(String),
     /// Runs with a call that waits for a person.

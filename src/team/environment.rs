@@ -10,26 +10,37 @@ use crate::yaml::Span;
 
 /// The real environment, over the team's `.env` file.
 #[derive(Clone, Default)]
-pub struct Environment(HashMap<String, String>);
+pub struct Environment {
+    values: HashMap<String, String>,
+    /// The file's own values, some of which the real environment hides.
+    in_file: HashMap<String, String>,
+}
 
 impl Environment {
     pub fn of(definition: &Definition) -> Result<Self, Failure> {
-        let mut values = HashMap::new();
+        let mut in_file = HashMap::new();
         if let Some(path) = definition.env_file().filter(|_| !definition.options.no_env) {
-            values = EnvFile::read(&path)?.values;
+            in_file = EnvFile::read(&path)?.values;
         }
+
+        let mut values = in_file.clone();
         let real = std::env::vars_os();
         values.extend(real.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))));
-        Ok(Self(values))
+        Ok(Self { values, in_file })
     }
 
     /// An empty variable counts as unset, as an unset secret in CI is empty.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.values.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub fn all(&self) -> &HashMap<String, String> {
-        &self.0
+        &self.values
+    }
+
+    /// Every value that a program could come across, also by reading the `.env` file itself.
+    pub(super) fn all_with_hidden(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.values.iter().chain(self.in_file.iter().filter(|(name, value)| self.values[*name] != **value))
     }
 }
 

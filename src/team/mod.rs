@@ -46,7 +46,7 @@ pub use programs::fingerprint;
 pub use provider::*;
 pub use reach::Reach;
 pub use schema::{Leniency, Schema};
-pub use secret_values::{MIN_SECRET_LENGTH, Secret, secret_values};
+pub use secret_values::{KEY_PREFIXES, MIN_SECRET_LENGTH, Secret, secret_values};
 pub use server::*;
 pub use steps::{FixedStep, StepKind};
 pub use template::{Scope, Template, ValueTemplate, url_part};
@@ -114,6 +114,12 @@ impl Team {
     /// The guardrails and hooks of the team, and of each agent.
     pub fn all_checks(&self) -> impl Iterator<Item = &Checks> {
         self.agents.iter().map(|agent| &agent.checks).chain([&self.checks])
+    }
+
+    pub fn approvals_depend_on_calls(&self) -> bool {
+        let of_servers = self.servers.iter().flat_map(|server| &server.approval.named).map(|(_, approval)| approval);
+        let mut all = self.all_tools().map(|tool| &tool.approval).chain(of_servers);
+        all.any(|approval| matches!(approval, Approval::When(condition) if condition.reads_calls))
     }
 
     /// Whether a tool or a handoff is offered, or not, by the calls that came before.

@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 use super::{Action, ActionKind, Definition, Process, Program, Server, StepKind, Team, Template, ToolKind, Transport};
-use crate::text;
+use crate::{os, text};
 
 /// The extensions of source files. Other files that a command names are more likely its data, or its output.
 const SOURCE: [&str; 14] =
@@ -21,14 +21,9 @@ static IMPORT: LazyLock<Result<Regex, regex::Error>> =
 impl Process {
     /// Each local program or source file that it names, as it is named and where it is.
     pub fn local_files(&self) -> Vec<(&str, PathBuf)> {
-        let words: Vec<&str> = match &self.program {
-            Program::Command(words) => words.iter().map(Template::source).collect(),
-            Program::Shell(script) => script.split(|c: char| c.is_whitespace() || "\"';|&()<>".contains(c)).collect(),
-        };
-        let is_source = |word: &&&str| {
-            word.strip_prefix("./").is_some_and(|name| !name.contains('.'))
-                || word.rsplit_once('.').is_some_and(|(_, end)| SOURCE.contains(&end))
-        };
+        let words = self.words();
+        let is_source =
+            |word: &&&str| word.strip_prefix("./").is_some_and(|name| !name.contains('.')) || is_script(word);
         let super::Surroundings { folder, cwd, .. } = &self.surroundings;
         let folders = [folder.clone(), folder.join(cwd.as_ref().map_or("", Template::source))];
         let named = words
@@ -42,6 +37,32 @@ impl Process {
             Some((word, folders.iter().map(|folder| folder.join(&path)).find(|file| file.is_file())?))
         };
         named.map(|&word| (word, word.into())).chain(modules).filter_map(find).collect()
+    }
+
+    /// The files that it runs, as opposed to those that it may read or write.
+    fn code_files(&self) -> Vec<PathBuf> {
+        let words = self.words();
+        let runs_team_file = words.contains(&"crumb-agents");
+        let is_code = |file: &PathBuf| match file.extension().and_then(|it| it.to_str()) {
+            Some("yaml") => runs_team_file,
+            Some(_) => true,
+            None => os::is_executable(file) || words.iter().any(|word| INTERPRETERS.contains(word)),
+        };
+
+        let in_folder =
+            |word: &str| Path::new(word).starts_with(&self.surroundings.folder) && Some(&word) == words.first();
+        let absolute = words
+            .iter()
+            .filter(|word| word.starts_with('/') && (is_script(word) || in_folder(word)))
+            .map(PathBuf::from);
+        self.local_files().into_iter().map(|(_, file)| file).chain(absolute).filter(is_code).collect()
+    }
+
+    fn words(&self) -> Vec<&str> {
+        match &self.program {
+            Program::Command(words) => words.iter().map(Template::source).collect(),
+            Program::Shell(script) => script.split(|c: char| c.is_whitespace() || "\"';|&()<>".contains(c)).collect(),
+        }
     }
 
     /// The fingerprint of each of its local files, by name.
@@ -74,10 +95,13 @@ impl Process {
             return Some(program);
         }
 
-        let is_script = |word: &&str| word.rsplit_once('.').is_some_and(|(_, end)| SOURCE.contains(&end));
-        let script = arguments.first().copied().filter(is_script)?;
+        let script = arguments.first().copied().filter(|word| is_script(word))?;
         (INTERPRETERS.contains(&program) && !cwd.join(script).is_file()).then_some(script)
     }
+}
+
+fn is_script(word: &str) -> bool {
+    word.rsplit_once('.').is_some_and(|(_, extension)| SOURCE.contains(&extension))
 }
 
 /// None if a value of the run or of the environment is part of it.
@@ -100,7 +124,7 @@ impl Team {
     /// Changes when the local code behind an agent's tool or step does. None if it has no such code.
     pub fn programs_fingerprint(&self, agent: &str, tool: &str) -> Option<String> {
         let files = self.code_behind(agent, tool).into_iter().flat_map(|code| match code {
-            Code::Process(process) => process.local_files().into_iter().map(|(_, file)| file).collect(),
+            Code::Process(process) => process.code_files(),
             Code::Python(file) => vec![file.to_owned()],
         });
 

@@ -35,3 +35,14 @@ impl FixedStep {
         if let StepKind::Agent(agent) = self.kind { Some(agent) } else { None }
     }
 }
+
+impl FixedStep {
+    /// Whether the step's own action, if it has one, may run twice.
+    pub fn is_idempotent(&self) -> bool {
+        match &self.kind {
+            StepKind::Action { idempotent, .. } => *idempotent,
+            StepKind::ForEach { step, .. } => step.is_idempotent(),
+            StepKind::Agent(_) | StepKind::Parallel(_) | StepKind::Repeat { .. } => true,
+        }
+    }
+}

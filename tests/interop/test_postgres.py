@@ -138,7 +138,7 @@ def test_a_connection_lost_at_any_append_causes_no_repeat_or_false_status(postgr
     wait_until(lambda: all(run["status"] != "running" for run in served.json("/v1/runs", token=STAFF)))
 
     assert int(psql(url, "SELECT last_value FROM appends")) >= append
-    assert (told, ledger(project)) in [(503, []), ("completed", ["7"]), ("paused", ["7"]), ("running", ["7"])]
+    assert (told, ledger(project)) in [(503, []), ("completed", ["7"]), ("running", ["7"])]
     wait_until(lambda: served.open("/v1/runs", {"message": "hello"}).status == 200)
     ended = (project.folder / "ended").read_text().split()
     assert len(ended) == len(set(ended))

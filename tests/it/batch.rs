@@ -42,6 +42,7 @@ fn a_bad_row_is_reported_with_its_line_and_the_rest_run() {
             "did you mean `customer_id`?",
         ),
         ("message\na\n\nwell, well\nb", 4, "more cells than the header"),
+        ("message\na\n\"Big\" box\nb", 3, "goes on after its closing quote"),
     ] {
         let project = echoing();
         project.write("rows.txt", rows);
@@ -105,6 +106,8 @@ fn a_file_that_hides_or_garbles_rows_is_refused_before_any_runs() {
         (&b"message\r\na\r\n\r\n\"open\r\nc"[..], "a quote on line 4 never closes"),
         (b"id,message\n1,a\n2,\"Best cake\n3,the 6\" one\n4,d", "a quote on line 3 closes in the middle"),
         (b"id,message\nT1,a\nT2,\"Best cake\nT3,make it 6\"\nT4,d", "a quote on line 3 takes in the next row"),
+        (b"id,message\na,\"Best cake\nb,make it 6\"", "a quote on line 2 takes in the next row"),
+        (b"message,amount\n\"Best cake,5\nmake it 6\",12.5", "a quote on line 2 takes in the next row"),
         (b"message\na\ncaf\xe9", "line 3 is not UTF-8"),
         (b"{\"message\": \"a\"}\n{\"message\": \"caf\xe9\"}", "line 2 is not UTF-8"),
     ] {
@@ -143,20 +146,39 @@ fn batch(project: &Project, flags: &[&str]) -> Ran {
 }
 
 #[test]
-fn resume_tries_only_the_failed_and_the_mended_rows() {
-    let project = payer().file("rows.csv", "message\na\nb\nwell, c");
-    let project = project.replies([call("pay", json!({"who": "a"})), status(400, "No quota.")]);
+fn resume_runs_only_the_failed_mended_and_new_rows_in_any_order() {
+    let project = payer().file("rows.csv", "message\na\nb\nc\nwell, d");
+    let failed = || status(400, "No quota.");
+    let project = project.replies([call("pay", json!({"who": "a"})), failed(), failed()]);
     batch(&project, &[]).exits(1).tells("--resume tries only the rows that failed");
 
-    project.write("rows.csv", "message\na\nx\nc");
-    batch(&project, &["--resume"]).exits(2).tells("the row on line 3 has changed");
-    project.write("rows.csv", "message\na\nb\nc");
-    batch(&project, &[]).exits(2).tells("Add --resume");
+    project.write("rows.csv", "message\nA\nb\nc\nd");
+    batch(&project, &["--resume"]).exits(2).tells("line 2 may repeat it");
+    project.write("rows.csv", "message\nc\nB\na\nd\ne");
+    batch(&project, &[]).exits(2).tells("2 rows of this file ran before");
 
     for _ in 0..2 {
-        assert_eq!(batch(&project, &["--resume"]).ok().lines().len(), 3);
-        assert_eq!(project.read("ledger"), "a\nb\nc\n");
+        assert_eq!(batch(&project, &["--resume"]).ok().lines().len(), 5);
+        assert_eq!(project.read("ledger"), "a\nc\nB\nd\ne\n");
     }
+}
+
+#[test]
+fn rows_that_had_effects_run_again_only_when_asked_wherever_their_file_is() {
+    let project = payer().file("rows.csv", "message\na\nb");
+    project.write("team.yaml", format!("id: desk\n{}", project.read("team.yaml")));
+    let first_row = batch(&project, &[]).ok().lines()[0]["run"].clone();
+
+    project.write("moved/team.yaml", project.read("team.yaml"));
+    project.write("moved/rows.csv", "message\nc\nb");
+    project.cli(&["runs", "delete", first_row.as_str().unwrap()]).ok();
+    project.cli(&["batch", "moved/team.yaml", "moved/rows.csv"]).exits(2).tells("--again");
+    project.piped(&["batch", "team.yaml", "-"], project.read("rows.csv")).exits(2).tells("--again");
+
+    project.write("rows.csv", "message\nx");
+    batch(&project, &[]).ok();
+    batch(&project, &["--again"]).ok();
+    assert_eq!(project.read("ledger"), "a\nb\nx\nx\n");
 }
 
 #[test]

@@ -111,3 +111,14 @@ fn work_in_doubt_is_not_repeated_through_a_handoff_a_server_or_a_child() {
         assert_eq!(project.read("log"), "x\n", "{team}");
     }
 }
+
+#[test]
+fn a_repeat_of_a_call_in_doubt_needs_approval_however_it_is_written() {
+    let tool =
+        "{name: pay, parameters: {amount: number, note: {type: string, optional: true}}, sh: sleep 9, timeout: 50ms}";
+    let repeat = call("pay", json!({"amount": 5.0, "note": "again"}));
+
+    let project =
+        Project::new(&format!("agents: {{A: {{tools: {tool}}}}}")).replies([call("pay", json!({"amount": 5})), repeat]);
+    project.run().exits(4).tells("its outcome is unknown");
+}

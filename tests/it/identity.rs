@@ -89,9 +89,9 @@ fn an_approval_is_not_spent_on_a_program_that_has_changed_or_is_gone() {
 }
 
 #[test]
-fn a_call_can_be_rejected_whatever_has_become_of_its_folder() {
+fn a_call_can_be_rejected_whatever_has_become_of_its_program() {
     let (project, call) = paused("");
-    move_folder(&project);
+    std::fs::remove_file(project.path("v1/pay.sh")).unwrap();
     project.cli(&["reject", &call]).ok();
 }
 
@@ -108,4 +108,14 @@ fn init_gives_each_team_its_own_id() {
             .to_owned()
     });
     assert_ne!(ids[0], ids[1]);
+}
+
+#[test]
+fn a_file_that_a_tool_only_writes_to_is_not_its_program() {
+    let project = Project::new("agents: {A: {tools: {name: pay, sh: 'echo paid >> ./ledger', needs_approval: true}}}");
+    let project = project.file("ledger", "").replies([call("pay", json!({})), say("Done.")]);
+    let call = project.run().exits(4).text("/pending/0/id");
+
+    project.write("ledger", "another payment\n");
+    project.cli(&["approve", &call]).ok();
 }

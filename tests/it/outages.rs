@@ -88,13 +88,13 @@ fn survives_outage(request: Request, append: u32, is_short: bool) {
     match (status, told["status"].as_str()) {
         (503, _) => assert_eq!((payments, appends(&project)), (0, before), "{case}"),
         (200, Some("running")) => assert!(stored.is_some(), "{case}"),
-        (200, Some("completed" | "paused")) => assert_eq!(Some(&told["status"]), stored.as_ref(), "{case}"),
+        (200, Some("completed")) => assert_eq!(Some(&told["status"]), stored.as_ref(), "{case}"),
         _ => panic!("{case}: {status} {told}"),
     }
     assert!(payments <= 1, "{case}");
 
-    let has_completed = stored == Some(json!("completed"));
-    assert!(payments == 1 || !has_completed, "{case}");
+    // The server remembers a result that it could not store, so nobody is asked to repeat the payment.
+    assert!(status == 503 || (stored == Some(json!("completed")) && payments == 1), "{case}: {stored:?}");
     if request == Request::WithKey {
         wait_until("its place is free", || send(&server, request).0 == 200);
         assert_eq!(project.read("ledger"), "paid\n", "{case}");

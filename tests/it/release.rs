@@ -17,7 +17,7 @@ fn a_store_of_format_1_opens_whole() {
 #[test]
 fn the_keys_and_the_interrupted_batch_of_a_store_of_format_1_still_hold() {
     const TO_FORMAT_1: &str = "
-        UPDATE notes SET value = value ->> 'fingerprint' WHERE key LIKE 'batch %';
+        UPDATE notes SET value = 'fingerprint' WHERE key LIKE 'batch %';
         UPDATE notes SET value = run || ' ' || value WHERE key NOT LIKE 'exchange %';
         DROP INDEX notes_of_runs; ALTER TABLE notes DROP COLUMN run; PRAGMA user_version = 1";
 

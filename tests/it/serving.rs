@@ -33,6 +33,34 @@ fn a_retry_of_the_openai_client_joins_its_run_and_a_new_request_does_not() {
 }
 
 #[test]
+fn a_retry_whose_first_attempt_did_not_run_is_not_taken_for_an_older_request() {
+    let project = payer("sh: echo paid >> ledger");
+    let server = project.serve("team.yaml", &["--max-runs", "1"]);
+    let body = |user: &str, metadata: Value| json!({"messages": [{"role": "user", "content": "Pay."}], "user": user, "metadata": metadata});
+    let send =
+        |count: u8, body: &Value| server.post(CHAT, &[&format!("x-stainless-retry-count: {count}")], body.clone());
+    let run_of = |count, body: &Value| send(count, body).1["crumb"]["run"].as_str().unwrap().to_owned();
+
+    let (alice, bob) = (body("alice", json!({})), body("bob", json!({})));
+    assert_ne!(run_of(0, &alice), run_of(1, &bob));
+
+    let in_session = body("", json!({"session": "maya"}));
+    let first = run_of(0, &in_session);
+    server.run("Thanks.", "maya");
+    assert_ne!(first, run_of(1, &in_session));
+
+    let first = run_of(0, &alice);
+    let asked = project.requests().len();
+    project.server.queue([say("Slow.").after(1500)]);
+    std::thread::scope(|scope| {
+        scope.spawn(|| server.run("hi", "other"));
+        wait_until("the only place is taken", || project.requests().len() > asked);
+        assert_eq!(send(0, &alice).0, 429);
+    });
+    assert_ne!(first, run_of(1, &alice));
+}
+
+#[test]
 fn with_no_session_a_cap_over_calls_asks_a_person_and_the_pause_holds_the_next_message_back() {
     let project =
         payer(r#"sh: echo paid >> ledger, needs_approval: "calls | map(attribute='args.amount') | sum > 200""#);
@@ -42,6 +70,7 @@ fn with_no_session_a_cap_over_calls_asks_a_person_and_the_pause_holds_the_next_m
     assert_eq!(server.chat(&mut conversation, "Pay.").1["crumb"]["status"], "completed");
     assert_eq!(server.chat(&mut conversation, "More.").1["crumb"]["status"], "paused");
     assert_eq!(server.chat(&mut conversation, "Hello?").0, 409);
+    assert_eq!(server.post(CHAT, &[], json!({"messages": conversation[..1], "metadata": {"session_id": "z"}})).0, 400);
     assert_eq!(project.read("ledger"), "paid\n");
 }
 
@@ -108,6 +137,7 @@ fn no_endpoint_tells_a_caller_what_a_tool_a_guardrail_or_a_provider_said() {
         let project = Project::new(&format!("{{input_guardrails: {{{failing}{guardrail}}}, agents: {{A: {{}}}}}}"));
         let answer = project.serve("team.yaml", &[]).post(CHAT, &[], chat.clone()).1;
         assert_eq!(answer["choices"][0]["message"]["content"], words);
+        assert_lacks(answer.to_string(), "db-prod");
     }
 }
 

@@ -94,7 +94,7 @@ impl State {
                 let Some(Outcome::Done(output)) = self.attempts.get(&attempt)?.outcome.clone() else { return None };
                 return self.returned(id, index, output);
             }
-            Event::Redacted => self.has_redactions = true,
+            Event::Redacted => self.may_hold_redactions = true,
             Event::HandedOff { frame: id, to, view } => {
                 let said = &self.frames.get(&id)?.turn.as_ref()?.message;
                 let (call, _) = said.results().find(|(_, output)| output.fate == Fate::Transferred)?;
@@ -161,7 +161,7 @@ impl State {
         };
         *self = Self {
             limits: start.limits,
-            has_redactions: self.has_redactions || start.lacks_earlier_calls,
+            may_hold_redactions: self.may_hold_redactions || start.lacks_earlier_calls || !start.marks_redactions,
             start,
             frames: [(Id::root(), root)].into(),
             scripted: take(&mut self.scripted),

@@ -25,6 +25,19 @@ impl<'a> Seen<'a> {
     }
 }
 
+/// A model that repeats a call may write a number in another way, or add an optional argument.
+fn is_same_call(earlier: &Value, now: &Value) -> bool {
+    match (earlier, now) {
+        (Value::Object(earlier), Value::Object(now)) => {
+            earlier.iter().all(|(name, value)| now.get(name).is_none_or(|now| is_same_call(value, now)))
+        }
+        (Value::Number(earlier), Value::Number(now)) if earlier.is_f64() || now.is_f64() => {
+            earlier.as_f64() == now.as_f64()
+        }
+        _ => earlier == now,
+    }
+}
+
 /// Why a call will not run.
 pub(super) enum Refusal {
     BadArguments(String),
@@ -80,8 +93,9 @@ impl<'a> Planner<'a> {
 
     fn repeats_uncertain_call(&self, call: &ToolCall, args: &Value) -> Option<String> {
         let mut uncertain = self.state.uncertain.iter().map(|&index| &self.state.calls[index]);
-        (!call.tool.idempotent && uncertain.any(|earlier| earlier.tool == call.written.name && *earlier.args == *args))
-            .then(|| REPEATS_UNKNOWN.into())
+        (!call.tool.idempotent
+            && uncertain.any(|earlier| earlier.tool == call.written.name && is_same_call(&earlier.args, args)))
+        .then(|| REPEATS_UNKNOWN.into())
     }
 
     fn needs_approval(&self, call: &ToolCall, args: &Value, turn: &Turn, offers: &[Offer]) -> Option<String> {

@@ -149,7 +149,14 @@ impl<'a> Planner<'a> {
             ("input", self.is_redacted(&flowing.input)),
             ("item", self.is_redacted(&flowing.item)),
         ];
-        let is_named = |name| action.written.to_string().split("{{").skip(1).any(|template| template.contains(name));
+        let is_named = |name| {
+            action
+                .written
+                .to_string()
+                .split("{{")
+                .skip(1)
+                .any(|rest| rest.split("}}").next().is_some_and(|inside| inside.contains(name)))
+        };
 
         self.is_redacted(&flowing.output) || others.into_iter().any(|(name, is_redacted)| is_redacted && is_named(name))
     }

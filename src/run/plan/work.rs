@@ -209,7 +209,7 @@ impl<'a> Planner<'a> {
 
     /// Whether redaction may have changed `input`. A tool would then act on wrong data, so it must not run.
     pub(super) fn is_redacted(&self, input: &impl Serialize) -> bool {
-        self.state.has_redactions && serde_json::to_string(input).is_ok_and(|json| json.contains(text::REDACTED))
+        self.state.may_hold_redactions && serde_json::to_string(input).is_ok_and(|json| json.contains(text::REDACTED))
     }
 
     /// Waits for a person. If they say no, gives what to tell the model.

@@ -5,6 +5,7 @@
 use serde_json::Value;
 
 use super::error::Error;
+use crate::failure::Kind;
 use crate::run::{AgentMessage, Message, Report, Status};
 use crate::runner::Paused;
 use crate::serve::Service;
@@ -72,12 +73,17 @@ pub(super) async fn recall(service: &Service, earlier: &[Value], order: &mut Ord
 /// Keeps the last run from going on beside the new one, where both could make the same call.
 async fn settle_pause(service: &Service, run: &str, answer: &str) -> Result<(), Refusal> {
     let summary = service.store.runs(Filter::Run(run.into()), 1).await?.pop();
-    let Some(summary) = summary.filter(|it| it.session.is_none() && it.status == Status::Paused) else { return Ok(()) };
+    let Some(summary) = summary.filter(|it| it.session.is_none()) else { return Ok(()) };
 
-    // Only the words of a pause for approval name their run.
-    if answer.contains(run) {
-        return Err(Refusal::Paused);
+    // Another conversation may have had the very same exchange, unless the answer names its run.
+    match summary.status {
+        Status::Paused if answer.contains(run) => return Err(Refusal::Paused),
+        Status::Running if answer.contains(run) => {
+            return Err(Kind::Busy.because("the last message is still being worked on; try again shortly").into());
+        }
+        _ => {}
     }
+
     if summary.pending.iter().any(|call| call.is_question && answer.trim_end().ends_with(call.reason.trim())) {
         let paused = Paused::claim(&service.store, run).await?;
         if paused.state.status() == Status::Paused {

@@ -14,8 +14,11 @@ use super::live::{self, Narrator};
 use super::{Shared, header};
 use crate::run::{Report, Status};
 use crate::runner::{self, Update};
+use crate::serve::Service;
+use crate::serve::keys::Attempt;
 use crate::serve::service::Order;
-use crate::serve::{Service, public};
+use crate::team::names;
+use crate::text;
 
 pub(super) async fn models(State(service): Shared) -> Json<Value> {
     Json(
@@ -38,10 +41,15 @@ pub(super) async fn complete(
             .or_else(|| request["metadata"]["session"].as_str().map(Into::into)),
         vars: service.vars_in(&headers, &request["metadata"])?,
         key: header(&headers, "idempotency-key"),
-        retry_count: header(&headers, "x-stainless-retry-count").and_then(|count| count.parse().ok()),
         ..Order::default()
     };
+    order.attempt = header(&headers, "x-stainless-retry-count").map(|count| Attempt {
+        request: text::digest([json!([request, order.session, order.vars]).to_string()], 26),
+        is_retry: count != "0",
+    });
+
     if order.session.is_none() {
+        check_no_session_was_meant(&service, &request["metadata"])?;
         history::recall(&service, earlier, &mut order).await?;
     }
     let sent = earlier.iter().filter(|message| message["role"] == "user" || message["role"] == "assistant").count();
@@ -63,6 +71,17 @@ pub(super) async fn complete(
     completion.remember(&report).await;
     let choice = json!({"index": 0, "message": {"role": "assistant", "content": completion.shown}, "finish_reason": finish_reason(&report)});
     Ok(Json(completion.object("chat.completion", json!([choice]), Some(&report))).into_response())
+}
+
+/// Clients put ids of their own in `metadata`, so a near miss is refused only where a cap would be lost with it.
+fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), Error> {
+    let mut written = metadata.as_object().into_iter().flat_map(|fields| fields.keys());
+    match written.find(|name| names::key(name).starts_with("session") || names::is_slip(name, "session")) {
+        Some(name) if service.runner.team.approvals_depend_on_calls() => Err(Error::invalid(format!(
+            "`metadata.{name}` names no session, and this team's approvals need one; send `metadata.session` as a string"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn finish_reason(report: &Report) -> &'static str {
@@ -91,7 +110,7 @@ impl Completion {
         let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": runner::now() / 1000, "model": self.service.runner.team.name(), "choices": choices});
         if let Some(Report { usage, run, status, last_agent, error, .. }) = report {
             object["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total_tokens()});
-            let error = error.clone().map(public::without_details);
+            let error = error.as_ref().map(|failure| self.service.without_details(failure));
             object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error, "dropped_messages": self.dropped});
         }
         object

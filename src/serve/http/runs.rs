@@ -1,5 +1,7 @@
 //! `/v1/runs`: the command line's result object and events, over HTTP.
 
+use std::sync::Arc;
+
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -14,7 +16,7 @@ use super::{Shared, header, vars_of};
 use crate::render::events::PublicEvent;
 use crate::run::{Report, view};
 use crate::runner::Update;
-use crate::serve::public;
+use crate::serve::Service;
 use crate::serve::service::Order;
 
 #[derive(Deserialize)]
@@ -38,9 +40,9 @@ pub(super) async fn start(
     let order =
         Order { message: new.message, session, vars, key: header(&headers, "idempotency-key"), ..Order::default() };
     if new.stream {
-        return live::narrate(&service, order, role).await;
+        return live::narrate(&service, order, Events { service: service.clone(), role }).await;
     }
-    Ok(Json(role.view(service.accept(order, None).await?.report.await?)).into_response())
+    Ok(Json(role.view(&service, service.accept(order, None).await?.report.await?)).into_response())
 }
 
 pub(super) async fn fetch(
@@ -49,7 +51,7 @@ pub(super) async fn fetch(
     Path(run): Path<String>,
 ) -> Result<Json<Value>, Error> {
     let state = service.state(&run).await?;
-    let mut result = json!(role.view(state.report()));
+    let mut result = json!(role.view(&service, state.report()));
     if role == Role::Staff {
         (result["vars"], result["started"]) =
             (state.start.vars.clone(), crate::run::timestamp(state.start.time).into());
@@ -66,22 +68,27 @@ pub(super) async fn health(State(service): Shared) -> (StatusCode, &'static str)
 }
 
 impl Role {
-    fn view(self, report: Report) -> Report {
-        if self == Self::Staff { report } else { public::for_caller(report) }
+    fn view(self, service: &Service, report: Report) -> Report {
+        if self == Self::Staff { report } else { service.for_caller(report) }
     }
 }
 
-impl Narrator for Role {
+struct Events {
+    service: Arc<Service>,
+    role: Role,
+}
+
+impl Narrator for Events {
     fn update(&mut self, update: Update) -> Option<String> {
-        let update = match (*self, update) {
-            (Self::Staff, _) | (Self::Caller, Update::Started { .. } | Update::Text { .. }) => update,
-            (Self::Caller, Update::Retry { wait, .. }) => Update::Retry { why: "the model's reply failed", wait },
-            (Self::Caller, _) => return None,
+        let update = match (self.role, update) {
+            (Role::Staff, _) | (Role::Caller, Update::Started { .. } | Update::Text { .. }) => update,
+            (Role::Caller, Update::Retry { wait, .. }) => Update::Retry { why: "the model's reply failed", wait },
+            (Role::Caller, _) => return None,
         };
         serde_json::to_string(&PublicEvent::of(update)?).ok()
     }
 
     async fn finish(self, report: Report) -> Vec<String> {
-        serde_json::to_string(&PublicEvent::Result(&self.view(report))).into_iter().collect()
+        serde_json::to_string(&PublicEvent::Result(&self.role.view(&self.service, report))).into_iter().collect()
     }
 }

@@ -33,7 +33,9 @@ const APPEND: &str = "WITH added AS (INSERT INTO crumb_journal VALUES ($1, $2, $
     defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL ON CONFLICT DO NOTHING)
     INSERT INTO crumb_runs SELECT $1, $4, $5, $6, $7 WHERE $7 IS NOT NULL ON CONFLICT (id) DO UPDATE SET state = $5, summary = $7";
 const DELETE: &str = "WITH lines AS (DELETE FROM crumb_journal WHERE run = ANY($1)),
-    notes AS (DELETE FROM crumb_notes WHERE run = ANY($2)) DELETE FROM crumb_runs WHERE id = ANY($1)";
+    notes AS (DELETE FROM crumb_notes WHERE run = ANY($2)
+        AND NOT EXISTS (SELECT FROM crumb_runs WHERE id > run AND id < run || '~' AND id <> ALL($1)))
+    DELETE FROM crumb_runs WHERE id = ANY($1)";
 
 pub(super) struct Postgres {
     url: Url,
@@ -71,6 +73,7 @@ fn condition(filter: Filter) -> (String, String) {
         Filter::All => ("true".into(), String::new()),
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
         Filter::Session { team, name } => ("session = $1".into(), key(&super::subject(&team, Some(&name), ""))),
+        Filter::Batch(id) => ("id > $1 AND id < $1 || '~'".into(), id),
         Filter::SessionName(name) => {
             ("session IS NOT NULL AND strpos(summary, $1) > 0".into(), format!(r#","session":{},"time":"#, json!(name)))
         }

@@ -44,7 +44,7 @@ const FROM_FORMAT_1: &str = "DO $$ BEGIN
         UPDATE crumb_notes SET run = split_part(value, ' ', 1), value = split_part(value, ' ', 2)
             WHERE key LIKE 'key %' OR key LIKE 'batch %';
         UPDATE crumb_notes SET run = coalesce((SELECT max(id) FROM crumb_runs), '') WHERE key LIKE 'exchange %';
-        UPDATE crumb_notes SET value = json_build_object('fingerprint', value)::text WHERE key LIKE 'batch %';
+        UPDATE crumb_notes SET value = 'under way' WHERE key LIKE 'batch %';
         CREATE INDEX crumb_notes_of_runs ON crumb_notes (run);
         UPDATE crumb_notes SET value = '2' WHERE key = 'format';
     END IF;

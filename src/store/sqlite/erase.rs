@@ -24,7 +24,9 @@ pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(),
         transaction.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])?;
     }
     for owner in note_owners(runs) {
-        transaction.prepare_cached("DELETE FROM notes WHERE run = ?")?.execute([owner])?;
+        let sql =
+            "DELETE FROM notes WHERE run = ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE id > ?1 AND id < ?1 || '~')";
+        transaction.prepare_cached(sql)?.execute([owner])?;
     }
 
     queries::set_note(&transaction, REWRITE, &Note::default())?;

@@ -33,7 +33,7 @@ const FROM_FORMAT_1: &str = "
     UPDATE notes SET run = substr(value, 1, instr(value, ' ') - 1), value = substr(value, instr(value, ' ') + 1)
         WHERE key NOT LIKE 'exchange %';
     UPDATE notes SET run = coalesce((SELECT max(id) FROM runs), '') WHERE key LIKE 'exchange %';
-    UPDATE notes SET value = json_object('fingerprint', value) WHERE key LIKE 'batch %';
+    UPDATE notes SET value = 'under way' WHERE key LIKE 'batch %';
     CREATE INDEX notes_of_runs ON notes (run);
     PRAGMA user_version = 2;";
 

@@ -44,6 +44,7 @@ fn condition(filter: &Filter) -> (String, Vec<&str>) {
         Filter::All => ("1".into(), vec![]),
         Filter::Run(id) => ("id = ?".into(), vec![id]),
         Filter::Session { team, name } => ("session = ? AND team = ?".into(), vec![name, team]),
+        Filter::Batch(id) => ("id > ?1 AND id < ?1 || '~'".into(), vec![id]),
         Filter::SessionName(name) => ("session = ?".into(), vec![name]),
         Filter::Waiting => (in_state(WAITING), vec![]),
         Filter::Unfinished => (in_state(UNFINISHED), vec![]),
