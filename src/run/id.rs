@@ -38,7 +38,7 @@ impl Id {
 
     /// Whether it lies in the work of a guardrail, which sees text that may be blocked.
     pub fn is_in_guardrail(&self) -> bool {
-        self.0.split('/').any(|part| ["input", "output", "question"].contains(&part))
+        self.0.split('/').any(|part| ["input", "output", "question", "asking"].contains(&part))
     }
 
     pub fn as_str(&self) -> &str {

@@ -11,6 +11,8 @@ mod reply;
 mod report;
 mod requests;
 mod state;
+#[cfg(test)]
+mod tests;
 pub mod view;
 
 pub use event::*;

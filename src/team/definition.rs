@@ -81,6 +81,14 @@ impl Definition {
         })
     }
 
+    /// A team that has no file. Its paths are relative to the current folder.
+    pub fn from_yaml(yaml: &str, options: Options) -> Result<Self, Failure> {
+        let mut definition = Self::new(Path::new("."), options)?;
+        definition.path.push("team.yaml");
+        definition.files.insert(definition.path.clone(), yaml.into());
+        Ok(definition)
+    }
+
     /// The same definition, for a team whose file is now at `new_path`.
     pub fn moved_to(self, new_path: &Path) -> Self {
         let old_path = self.path.clone();

@@ -22,7 +22,8 @@ fn a_pause_is_approved_from_anywhere_and_used_once() {
         let paused = project.run().exits(4).tells("crumb-agents approve ");
         let id = paused.text("/pending/0/id");
         assert_eq!(project.cli(&["approvals", "--json"]).json()[0]["args"], json!({"amount": 500}));
-        assert_eq!((project.read("ledger").as_str(), project.read("notes").as_str()), ("", "noted\n"));
+        assert!(!project.has("ledger"));
+        assert_eq!(project.read("notes"), "noted\n");
 
         std::fs::remove_file(project.path("team.yaml")).unwrap();
         let done = project
@@ -43,7 +44,7 @@ fn a_rejection_tells_the_model_why() {
     let project = Project::new(BANK).replies([credit(500), say("Sorry.")]);
     project.cli(&["reject", &project.run().text("/pending/0/id"), "--reason", "too much"]).ok().prints("Sorry.");
     assert_eq!(
-        (project.results(), project.read("ledger")),
+        (project.results(), project.read_if_any("ledger")),
         (vec!["Tool execution was not approved. Reason: too much".into()], "".into())
     );
 }
@@ -60,7 +61,7 @@ fn a_nested_call_pauses_the_whole_run_and_resumes_in_place() {
 
 #[test]
 fn a_limit_covers_siblings_and_the_session() {
-    let project = Project::new(BANK).replies([credit(150).and("credit", json!({"amount": "150"})), say("Both.")]);
+    let project = Project::new(BANK).replies([credit(150).and("credit", json!({"amount": "150"}))]);
     let pending = project.run().exits(4).json()["pending"].clone();
     project.cli(&["approve", pending[1]["id"].as_str().unwrap()]).exits(4);
     assert_eq!((project.read("ledger").as_str(), project.requests().len()), ("150\n", 1));
@@ -118,7 +119,9 @@ fn a_slip_in_a_condition_never_removes_the_gate() {
         let tool =
             format!("{{name: credit, parameters: {{amount: integer}}, template: x, needs_approval: \"{condition}\"}}");
         let project = Project::new(&format!("{{vars: {{limit: string}}, agents: {{A: {{tools: {tool}}}}}}}"));
-        project.replies([credit(5000), say("Done.")]).run_with(&["--var", "limit=200"]).exits(exit);
+        let project =
+            project.answering(|request| if request.results().is_empty() { credit(5000) } else { say("Done.") });
+        project.run_with(&["--var", "limit=200"]).exits(exit);
     }
 }
 

@@ -200,7 +200,7 @@ fn an_interrupted_batch_lets_its_running_tools_finish() {
     let project = project.file("rows.csv", "message\na");
 
     let child = project.spawn(&["batch", "team.yaml", "rows.csv"]);
-    wait_until("the tool runs", || !project.read("ledger").is_empty());
+    wait_until("the tool runs", || !project.read_if_any("ledger").is_empty());
     signal(&child, "INT");
     project.finish(child).exits(130);
 

@@ -8,7 +8,7 @@ fn killed_mid_tool(options: &str) -> (Project, String) {
     let project = Project::new(&format!("agents: {{A: {{tools: {{name: pay, sh: '{script}', {options}}}}}}}"))
         .replies([call("pay", json!({}))]);
     let mut child = project.spawn(&["run", "team.yaml", "hi", "--session", "s"]);
-    wait_until("the tool begins", || project.read("log") == "begin\n");
+    wait_until("the tool begins", || project.read_if_any("log") == "begin\n");
     child.kill().unwrap();
     child.wait().unwrap();
     project.write("go", "");

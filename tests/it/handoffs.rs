@@ -52,7 +52,7 @@ fn an_unwired_transfer_fails_the_run_before_any_call_runs() {
     let project = Project::new(DESK).replies([call("lookup", json!({})).and("transfer_to_refunds", json!({}))]);
     let ran = project.run().exits(1).tells("transfer_to_refunds");
     assert_eq!(ran.text("/error/kind"), "model_behavior");
-    assert_eq!(project.read("log"), "");
+    assert!(!project.has("log"));
 }
 
 #[test]

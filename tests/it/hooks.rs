@@ -22,7 +22,7 @@ fn before_tool_denies_unless_it_clearly_allows() {
         let project = hooked(&format!("{{before_tool: {{tools: 'p*', {hook}}}}}"), true);
         project.run().ok();
         assert_has(&project.results()[0], told);
-        assert_eq!(project.read("ledger"), "");
+        assert!(!project.has("ledger"));
     }
 }
 
@@ -43,7 +43,7 @@ fn before_tool_can_ask_and_staff_are_told() {
     );
     let id = project.run().exits(4).tells("large").text("/pending/0/id");
     assert_has(project.read("paused"), &id);
-    assert_eq!(project.read("ended"), "");
+    assert!(!project.has("ended"));
     project.cli(&["approve", &id]).ok();
     assert_has(project.read("ended"), "\"status\":\"completed\"");
 }

@@ -115,6 +115,12 @@ fn a_stream_is_the_same_in_any_chunks_and_a_damaged_one_ends_cleanly() {
             project.answering(move |request| raw(&damaged[request.user_messages()[0].parse::<usize>().unwrap()]));
         let results = project.cli(&["batch", "team.yaml", "rows.jsonl", "-j150", "--timeout", "2s"]).lines();
         assert_eq!(results.len(), 150);
-        assert!(results.iter().all(|result| (result["status"] == "completed") == result["error"].is_null()));
+        for result in results {
+            let is_answer = result["final_output"].as_str().is_some_and(|answer| !answer.is_empty());
+            let blames_the_model = ["provider", "model_behavior", "budget", "max_turns"]
+                .iter()
+                .any(|kind| result["error"]["kind"] == *kind);
+            assert!(is_answer || blames_the_model, "{result}");
+        }
     }
 }

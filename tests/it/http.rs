@@ -72,7 +72,10 @@ fn an_argument_cannot_change_the_host_the_path_or_the_headers() {
         assert!(result.starts_with("Error:") && seen.is_empty(), "{id}: {result}");
     }
     for url in ["'http://127.0.0.1{{ args.id }}/x'", "'{{ args.id }}'"] {
-        shop(url, "", json!({})).project.run().exits(2).tells("could choose the host");
+        Project::new(&format!("agents: {{A: {{tools: {{name: t, parameters: {{id: string}}, http: {url}}}}}}}"))
+            .run()
+            .exits(2)
+            .tells("could choose the host");
     }
 }
 

@@ -31,12 +31,12 @@ fn a_server_starts_only_if_the_run_can_reach_it_and_before_it_is_needed() {
     let project = team("{A: {}, B: {mcp_servers: menu}, C: {handoffs: B}}", "")
         .replies([say("Hi."), say("Never.").after(60_000)]);
     project.run().ok();
-    assert_eq!(project.read("pids"), "");
+    assert!(!project.has("pids"));
     let child = project.spawn(&["run", "team.yaml", "hi", "--agent", "C", "--json"]);
-    wait_until("the server starts during the first request", || project.read("pids").ends_with('\n'));
+    wait_until("the server starts during the first request", || project.read_if_any("pids").ends_with('\n'));
     signal(&child, "INT");
     assert_eq!(project.finish(child).exits(130).text("/status"), "cancelled");
-    wait_until("the server is gone", || !is_alive(&project.read("pids")));
+    wait_until("the server is gone", || !is_alive(&project.read_if_any("pids")));
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_servers_tool_can_need_approval_and_gets_the_idempotency_key() {
     let project =
         team("{A: {mcp_servers: menu}}", "needs_approval: [key]").replies([call("key", json!({})), say("Done.")]);
     let call = project.run().exits(4).text("/pending/0/id");
-    assert_eq!(project.read("keys"), "");
+    assert!(!project.has("keys"));
     project.cli(&["approve", &call]).ok();
     assert_eq!(project.read("keys").trim().len(), 32);
 }

@@ -83,7 +83,7 @@ fn survives_outage(request: Request, append: u32, is_short: bool) {
     let runs = || each(&server.get("/v1/runs").1).to_vec();
     wait_until("the run is taken up", || runs().iter().all(|run| run["status"] != "running"));
     let stored = runs().first().map(|run| run["status"].clone());
-    let payments = project.read("ledger").lines().count();
+    let payments = project.read_if_any("ledger").lines().count();
 
     match (status, told["status"].as_str()) {
         (503, _) => assert_eq!((payments, appends(&project)), (0, before), "{case}"),

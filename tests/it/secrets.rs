@@ -118,11 +118,11 @@ fn a_step_or_a_handoffs_action_does_not_run_with_redacted_input() {
         {name: three, sh: echo $T > ran, env: {T: '{{ outputs.one }}'}}]}}";
     let project = Project::new(steps).env("SHOP_TOKEN", KEY);
     project.run().exits(1).tells("it was not run");
-    assert_eq!(project.read("ran"), "");
+    assert!(!project.has("ran"));
 
     let handoff = "agents: {A: {handoffs: {to: B, parameters: {note: string}, on_handoff: {sh: cat > ran}}}, B: {}}";
     let project = Project::new(handoff).env("SHOP_TOKEN", KEY);
     let project = project.replies([call("transfer_to_b", json!({"note": KEY})), say("Sorry.")]);
     project.run().ok();
-    assert_eq!(project.read("ran"), "");
+    assert!(!project.has("ran"));
 }

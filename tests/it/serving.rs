@@ -20,7 +20,7 @@ fn a_retry_of_the_openai_client_joins_its_run_and_a_new_request_does_not() {
         let body = json!({"messages": [{"role": "user", "content": "Pay."}], "metadata": metadata});
 
         let given_up = server.send("caller", CHAT, &["x-stainless-retry-count: 0"], &body);
-        wait_until("the tool runs", || !project.read("ledger").is_empty());
+        wait_until("the tool runs", || !project.read_if_any("ledger").is_empty());
         drop(given_up);
         for retry in ["x-stainless-retry-count: 1", "x-stainless-retry-count: 2"] {
             assert_eq!(server.post(CHAT, &[retry], body.clone()).1["choices"][0]["message"]["content"], "Paid.");

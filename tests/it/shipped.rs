@@ -70,12 +70,15 @@ fn every_yaml_block_in_the_docs_loads() {
             let (kind, yaml) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let project = Project::new("").copy_in(repository("agents").as_ref()).file("shop.py", "");
             project.write("block.yaml", yaml);
-            let ran = match kind.trim() {
-                "script" => project.cli(&["run", "triage.yaml", "cracked", "--script", "block.yaml"]),
-                "test" => project.cli(&["test", "block.yaml", "--filter", "none of them"]),
-                _ => project.cli(&["check", "block.yaml"]),
+            match kind.trim() {
+                "script" => project
+                    .cli(&["run", "triage.yaml", "It is cracked. When do you close?", "--script", "block.yaml"])
+                    .ok(),
+                "test" => {
+                    project.cli(&["test", "block.yaml", "--filter", "none of them"]).exits(2).tells("no case was found")
+                }
+                _ => project.cli(&["check", "block.yaml"]).ok(),
             };
-            assert!(ran.code != 2 || ran.stderr.contains("no case was found"), "{yaml}\n{}", ran.stderr);
         }
     }
 }

@@ -88,7 +88,7 @@ fn a_timeout_ends_the_whole_process_tree() {
     let project = project.replies([call("t", json!({})), say("Done.")]);
     project.run().ok();
     assert_has(&project.results()[0], "timed out after 500ms");
-    wait_until("the children are gone", || !is_alive(&project.read("a")) && !is_alive(&project.read("b")));
+    wait_until("the children are gone", || !is_alive(&project.read_if_any("a")) && !is_alive(&project.read("b")));
 }
 
 #[test]

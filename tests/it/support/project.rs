@@ -86,8 +86,18 @@ impl Project {
         std::fs::write(self.path(name), bytes).unwrap();
     }
 
-    /// Empty if the file does not exist.
+    #[track_caller]
     pub fn read(&self, name: &str) -> String {
+        assert!(self.has(name), "{name} does not exist");
+        self.read_if_any(name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.path(name).exists()
+    }
+
+    /// For a file that a tool may not have written yet.
+    pub fn read_if_any(&self, name: &str) -> String {
         String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
@@ -100,7 +110,7 @@ impl Project {
                 Command::new("psql").args([url, "-Atc", "TABLE crumb_runs", "-c", "TABLE crumb_journal"]).output();
             return String::from_utf8(rows.unwrap().stdout).unwrap();
         }
-        ["store.db", "store.db-wal"].map(|name| self.read(name)).concat()
+        ["store.db", "store.db-wal"].map(|name| self.read_if_any(name)).concat()
     }
 
     /// A connection of the test's own to the SQLite store.

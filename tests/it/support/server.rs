@@ -87,6 +87,15 @@ impl Server {
     }
 }
 
+/// A queued reply that nobody asked for means that the test did not go as its author thought.
+impl Drop for Server {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.log.lock().unwrap().queue.len(), 0, "some replies were never asked for");
+        }
+    }
+}
+
 async fn respond(State(log): State<Arc<Mutex<Log>>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
     let request = Request::new(uri, headers, &body);
     let (number, reply) = {
