@@ -62,6 +62,17 @@ def batch(lab: Lab, size: int) -> Cost:
     return lab.once(command, answers("done after 0 results", size))
 
 
+def for_each(lab: Lab, size: int) -> Cost:
+    rows = [{"id": n, "name": f"Row {n}"} for n in range(size)]
+    steps = [
+        {"name": "rows", "command": ["cat", lab.write("rows.json", json.dumps({"rows": rows}))]},
+        {"name": "each", "for_each": "outputs.rows.rows", "template": "{{ item.name }}"},
+        {"name": "count", "template": "{{ output | length }} rows"},
+    ]
+    team = lab.write("steps.yaml", json.dumps({"agents": {"Flow": {"steps": steps}}}))
+    return lab.measure([BINARY, "run", team, "go"], answers(f"{size} rows"))
+
+
 Case = tuple[str, int, Callable[[Lab, int], Cost]]
 CASES: list[Case] = [
     *((f"tool turns on `{api}`", 20, partial(turns, api=api)) for api in WIRES),
@@ -72,6 +83,7 @@ CASES: list[Case] = [
     ("calls in one reply", 100, lambda lab, size: turns(lab, size, f"together={size}")),
     ("agents in the team", 200, big_team),
     ("messages in the session", 1000, long_session),
+    ("rows in a `for_each`", 1000, for_each),
     ("rows in a batch", 10_000, batch),
 ]
 

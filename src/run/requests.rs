@@ -1,6 +1,6 @@
 //! Past requests, rebuilt: the planner is asked again at each point where a reply was recorded.
 
-use super::{Ask, Detail, Effect, Entry, Event, Reply, State, plan};
+use super::{Ask, Detail, Effect, Entry, Event, PlanCache, Reply, State, plan};
 use crate::team::Team;
 
 /// A request of the last run in a journal.
@@ -25,15 +25,21 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
     let any_tripped = end.steps.iter().any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));
     // A nested agent's answer may be the very one that was blocked.
     let is_blocked = end.status() == super::Status::Blocked;
+    let mut cache = PlanCache::default();
     for entry in &entries[last_run..] {
+        if matches!(entry.1, Event::Resumed { .. }) {
+            cache = PlanCache::default();
+        }
         let request = match &entry.1 {
             Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => Some((id, Some(reply))),
             Event::Faulted { id, .. } => Some((id, None)),
             _ => None,
         };
         if let Some((id, reply)) = request.filter(|(id, _)| !(any_tripped && id.is_in_guardrail()))
-            && let Some(Effect::Ask(ask)) =
-                plan(team, &state).effects.iter().find(|effect| matches!(effect, Effect::Ask(ask) if ask.id == *id))
+            && let Some(Effect::Ask(ask)) = plan(team, &state, &mut cache)
+                .effects
+                .iter()
+                .find(|effect| matches!(effect, Effect::Ask(ask) if ask.id == *id))
         {
             let is_guarded = !ask.brief.agent.checks.output_guardrails.is_empty()
                 || (ask.frame.is_root() && !team.checks.output_guardrails.is_empty());

@@ -12,7 +12,7 @@ use super::journal::Journal;
 use super::voice::Voice;
 use super::{Host, Runner, Unattended, Update, World};
 use crate::failure::{Failure, Kind};
-use crate::run::{self, Decision, Effect, Entry, Event, Outcome, Report, State, Status};
+use crate::run::{self, Decision, Effect, Entry, Event, Outcome, PlanCache, Report, State, Status};
 use crate::team::ServerId;
 
 /// A run that this process owns.
@@ -31,6 +31,7 @@ pub struct Run {
     /// What to journal first, once a host is there to see it.
     opening: Vec<Event>,
     handover: CancellationToken,
+    plan_cache: PlanCache,
 }
 
 /// Why the loop ended, short of a failure.
@@ -54,6 +55,7 @@ impl Run {
             clock,
             opening: Vec::new(),
             handover: CancellationToken::new(),
+            plan_cache: PlanCache::default(),
         }
     }
 
@@ -179,7 +181,7 @@ impl Run {
         });
         std::mem::take(&mut self.opening).into_iter().for_each(|event| self.record(event));
         loop {
-            if let Some(end) = self.plan(flights) {
+            if let Some(end) = self.plan(flights).await {
                 return end.map(|()| Ending::Stopped);
             }
 
@@ -207,10 +209,10 @@ impl Run {
     }
 
     /// Journals all that follows from the state alone, then launches the work that is due.
-    fn plan(&mut self, flights: &mut Flights) -> Option<Result<(), Failure>> {
+    async fn plan(&mut self, flights: &mut Flights) -> Option<Result<(), Failure>> {
         let runner = self.runner.clone();
         loop {
-            let plan = run::plan(&runner.team, &self.state);
+            let plan = run::plan(&runner.team, &self.state, &mut self.plan_cache);
             let (records, work): (Vec<_>, Vec<_>) =
                 plan.effects.into_iter().partition(|effect| matches!(effect, Effect::Record(_)));
             let (end, settled) = (plan.end.or_else(|| self.time_left().err().map(Err)), records.is_empty());
@@ -226,6 +228,8 @@ impl Run {
             if settled {
                 return end;
             }
+            // Steps that are all templates never wait, and must still let Ctrl-C and other runs in.
+            tokio::task::consume_budget().await;
         }
     }
 

@@ -17,16 +17,17 @@ mod nested;
 mod permissions;
 mod repeats;
 mod request;
+mod step_cache;
 mod steps;
 mod summary;
 mod work;
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 pub use brief::{Brief, Offer, Target, offered};
 pub use hooks::notifications;
+pub use step_cache::PlanCache;
 pub use work::{Job, Work};
 
 use super::{Event, Frame, Id, PromptSize, State};
@@ -72,13 +73,16 @@ pub struct Ask<'a> {
     pub summarises: Option<usize>,
 }
 
-pub fn plan<'a>(team: &'a Team, state: &'a State) -> Plan<'a> {
-    let mut planner = Planner::new(team, state);
+/// Says what the run does next. `cache` only saves time: an empty one gives the same plan.
+pub fn plan<'a>(team: &'a Team, state: &'a State, cache: &mut PlanCache) -> Plan<'a> {
+    let mut planner = Planner { cache: std::mem::take(cache), ..Planner::new(team, state) };
     let end = match planner.converse(&Id::root(), Terms { max_turns: state.limits.max_turns, ..Terms::default() }) {
         Ok(_) => Some(Ok(())),
         Err(Halt::Wait) => None,
         Err(Halt::Fail(failure) | Halt::Abort(failure)) => Some(Err(failure)),
     };
+
+    *cache = planner.cache;
     Plan { effects: planner.effects, end }
 }
 
@@ -101,7 +105,7 @@ struct Planner<'a> {
     effects: Vec<Effect<'a>>,
     /// Model requests that this pass has found to be due.
     requests: u64,
-    scope: OnceCell<Scope>,
+    cache: PlanCache,
 }
 
 /// What whoever opened a frame asks of it.
@@ -131,7 +135,7 @@ impl<'a> Planner<'a> {
             limits: state.limits.over(team.limits),
             effects: Vec::new(),
             requests: 0,
-            scope: OnceCell::new(),
+            cache: PlanCache::default(),
         }
     }
 
@@ -165,6 +169,6 @@ impl<'a> Planner<'a> {
     /// What every template sees.
     fn scope(&self) -> Scope {
         let build = || Scope::default().with("vars", &self.state.start.vars).with("workspace", &self.team.workspace);
-        self.scope.get_or_init(build).clone()
+        self.cache.scope.get_or_init(build).clone()
     }
 }

@@ -36,6 +36,7 @@ pub struct Simulation<'a> {
     team: &'a Team,
     model: &'a dyn Fn(&Ask) -> Reply,
     random: fastrand::Rng,
+    cache: PlanCache,
     /// What the requests and tools that are in flight will report.
     in_flight: Vec<(Id, Event)>,
     pub state: State,
@@ -52,6 +53,7 @@ impl<'a> Simulation<'a> {
             model,
             random: fastrand::Rng::with_seed(seed),
             in_flight: Vec::new(),
+            cache: PlanCache::default(),
             state: State::default(),
             journal: Vec::new(),
             performed: Vec::new(),
@@ -76,13 +78,19 @@ impl<'a> Simulation<'a> {
     }
 
     pub fn record(&mut self, event: Event) {
+        if matches!(event, Event::Started(_) | Event::Resumed { .. }) {
+            self.cache = PlanCache::default();
+        }
         self.journal.push(Entry(0, event.clone()));
         self.state.apply(Entry(0, event));
     }
 
     /// Plans once, and lets one piece of outside work finish if nothing else is due. False once the run has stopped.
     pub fn advance(&mut self) -> bool {
-        let Plan { effects, end } = plan(self.team, &self.state);
+        let Plan { effects, end } = plan(self.team, &self.state, &mut self.cache);
+        let uncached = plan(self.team, &self.state, &mut PlanCache::default());
+        assert_eq!((effects.len(), &end), (uncached.effects.len(), &uncached.end), "the cache changed the plan");
+
         let has_records = effects.iter().any(|effect| matches!(effect, Effect::Record(_)));
 
         let mut events = Vec::new();
