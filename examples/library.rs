@@ -9,12 +9,23 @@ use crumb_agents::team::Options;
 #[tokio::main(flavor = "current_thread")]
 #[expect(clippy::print_stdout)]
 async fn main() -> Result<(), Failure> {
-    let options = Options { script: Some("agents/shop.script.yaml".into()), ..Options::default() };
+    let options = Options {
+        script: Some("agents/shop.script.yaml".into()),
+        ..Options::default()
+    };
     let runner = Runner::load("agents/shop.yaml".as_ref(), options, None)?;
 
-    let mut run = runner.start("What do the wireless headphones cost with 20% off?".into()).await?;
-    let report = run.drive(Arc::new(Unattended), std::future::pending()).await;
-    println!("{}: {}", report.last_agent.unwrap_or_default(), report.final_output);
+    let mut run = runner
+        .start("What do the wireless headphones cost with 20% off?".into())
+        .await?;
+    let report = run
+        .drive(Arc::new(Unattended), std::future::pending())
+        .await;
+    println!(
+        "{}: {}",
+        report.last_agent.unwrap_or_default(),
+        report.final_output
+    );
 
     runner.shut_down().await;
     report.error.map_or(Ok(()), Err)

@@ -33,6 +33,9 @@ pub enum Kind {
 
 impl Kind {
     pub fn because(self, message: impl Into<String>) -> Failure {
-        Failure { kind: self, message: message.into() }
+        Failure {
+            kind: self,
+            message: message.into(),
+        }
     }
 }

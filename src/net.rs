@@ -31,7 +31,10 @@ impl Net {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs nothing more than a C compiler")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but needs nothing more than a C compiler"
+)]
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -51,14 +54,22 @@ pub fn builder() -> ClientBuilder {
 
 pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or("").trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: std::net::IpAddr| address.is_loopback())
 }
 
 /// Parses an address that must be `http` or `https`.
 pub fn url(written: &str) -> Result<Url, String> {
-    let url = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(written.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| {
-        format!("`{}` is not an address that begins with http:// or https://", text::excerpt(written, 100))
+        format!(
+            "`{}` is not an address that begins with http:// or https://",
+            text::excerpt(written, 100)
+        )
     })
 }
 
@@ -82,14 +93,18 @@ pub async fn body_start(mut response: Response, limit: usize) -> String {
 /// A whole response of at most [`text::MAX_FILE`] bytes.
 pub async fn body(mut response: Response) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
-    while let Some(chunk) = response
-        .chunk()
-        .await
-        .map_err(|error| format!("its body broke off: {}", text::with_causes(&error.without_url())))?
-    {
+    while let Some(chunk) = response.chunk().await.map_err(|error| {
+        format!(
+            "its body broke off: {}",
+            text::with_causes(&error.without_url())
+        )
+    })? {
         body.extend_from_slice(&chunk);
         if body.len() as u64 > text::MAX_FILE {
-            return Err(format!("its body is larger than the limit of {} MB", text::MAX_FILE >> 20));
+            return Err(format!(
+                "its body is larger than the limit of {} MB",
+                text::MAX_FILE >> 20
+            ));
         }
     }
     Ok(body)
@@ -97,26 +112,41 @@ pub async fn body(mut response: Response) -> Result<Vec<u8>, String> {
 
 /// A body in the character set that its headers name.
 pub fn text(headers: &HeaderMap, body: &[u8]) -> String {
-    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.parse::<mime::Mime>().ok());
-    let charset =
-        kind.and_then(|kind| encoding_rs::Encoding::for_label(kind.get_param(mime::CHARSET)?.as_str().as_bytes()));
-    charset.unwrap_or(encoding_rs::UTF_8).decode(body).0.into_owned()
+    let kind = headers
+        .get(CONTENT_TYPE)
+        .and_then(|kind| kind.to_str().ok()?.parse::<mime::Mime>().ok());
+    let charset = kind.and_then(|kind| {
+        encoding_rs::Encoding::for_label(kind.get_param(mime::CHARSET)?.as_str().as_bytes())
+    });
+    charset
+        .unwrap_or(encoding_rs::UTF_8)
+        .decode(body)
+        .0
+        .into_owned()
 }
 
 /// Where a response redirects to.
 pub fn redirect(response: &Response) -> Option<Url> {
-    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    let location = response
+        .headers()
+        .get(LOCATION)
+        .filter(|_| response.status().is_redirection())?;
     response.url().join(location.to_str().ok()?).ok()
 }
 
 /// A later header replaces an earlier one of the same name.
-pub fn headers<'a>(written: impl IntoIterator<Item = &'a (String, String)>) -> Result<HeaderMap, String> {
+pub fn headers<'a>(
+    written: impl IntoIterator<Item = &'a (String, String)>,
+) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (name, value) in written {
         let illegal = || format!("the header `{name}` holds a character that HTTP does not allow");
         let mut value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| illegal())?;
         value.set_sensitive(true);
-        headers.insert(HeaderName::from_bytes(name.as_bytes()).map_err(|_| illegal())?, value);
+        headers.insert(
+            HeaderName::from_bytes(name.as_bytes()).map_err(|_| illegal())?,
+            value,
+        );
     }
     Ok(headers)
 }

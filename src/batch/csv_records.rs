@@ -23,12 +23,19 @@ pub(super) fn read(path: &Path, vars: &Schema) -> io::Result<Records> {
     let ((header_line, delimiter, columns), input) = open()?;
 
     let mut seen = HashSet::new();
-    if let Some(repeated) = columns.iter().find(|name| !name.is_empty() && !seen.insert(names::key(name))) {
-        return Err(io::Error::other(format!("its header has the column `{repeated}` twice; rename or remove one")));
+    if let Some(repeated) = columns
+        .iter()
+        .find(|name| !name.is_empty() && !seen.insert(names::key(name)))
+    {
+        return Err(io::Error::other(format!(
+            "its header has the column `{repeated}` twice; rename or remove one"
+        )));
     }
 
     let is_number = |column: &String| {
-        let var = vars.names().find(|var| names::key(var) == names::key(column));
+        let var = vars
+            .names()
+            .find(|var| names::key(var) == names::key(column));
         var.and_then(|var| vars.property(var))
             .is_some_and(|field| field["type"] == "number" || field["type"] == "integer")
     };
@@ -40,7 +47,9 @@ pub(super) fn read(path: &Path, vars: &Schema) -> io::Result<Records> {
         delimiter: delimiter.into(),
         columns,
     };
-    Ok(Box::new(std::iter::from_fn(move || table.next_record().transpose())))
+    Ok(Box::new(std::iter::from_fn(move || {
+        table.next_record().transpose()
+    })))
 }
 
 struct Table<R> {
@@ -71,10 +80,10 @@ impl<R: Read> Table<R> {
             self.next_line += count_breaks(&written);
 
             check_is_text(&written, line)?;
-            if self.check_quotes(&String::from_utf8_lossy(&written[blank_lines..]), line)? == Quoting::ClosedInsideCell
+            if self.check_quotes(&String::from_utf8_lossy(&written[blank_lines..]), line)?
+                == Quoting::ClosedInsideCell
             {
-                let why =
-                    "a cell goes on after its closing quote; quote the whole cell, and write each quote in it twice";
+                let why = "a cell goes on after its closing quote; quote the whole cell, and write each quote in it twice";
                 return Ok(Some((line, Err(why.into()))));
             }
             if !record.as_slice().trim_ascii().is_empty() {
@@ -104,21 +113,36 @@ impl<R: Read> Table<R> {
     fn holds_another_row(&self, written: &str) -> bool {
         let keys: Vec<_> = self.columns.iter().map(|name| names::key(name)).collect();
         let has_id = keys.iter().any(|key| key == "id");
-        let is_compared = |key: &str| if has_id { key == "id" } else { key != "message" };
+        let is_compared = |key: &str| {
+            if has_id {
+                key == "id"
+            } else {
+                key != "message"
+            }
+        };
 
         let form_of_line = |line: &str| {
             let cells: Vec<_> = line.split(self.delimiter).collect();
             let compared = cells.iter().zip(&keys).filter(|(_, key)| is_compared(key));
-            let forms: Vec<_> = compared.map(|(cell, _)| form_of_cell(cell.trim())).collect();
+            let forms: Vec<_> = compared
+                .map(|(cell, _)| form_of_cell(cell.trim()))
+                .collect();
             (cells.len() >= keys.len() && !forms.is_empty()).then_some(forms)
         };
 
         let mut lines = written.lines().map(form_of_line);
-        lines.next().flatten().is_some_and(|first| lines.flatten().any(|later| later == first))
+        lines
+            .next()
+            .flatten()
+            .is_some_and(|first| lines.flatten().any(|later| later == first))
     }
 
     fn fields(&self, record: &csv::ByteRecord) -> Fields {
-        if record.iter().skip(self.columns.len()).any(|cell| !cell.trim_ascii().is_empty()) {
+        if record
+            .iter()
+            .skip(self.columns.len())
+            .any(|cell| !cell.trim_ascii().is_empty())
+        {
             return Err(
                 "it has more cells than the header; put quotes around a message that holds the separator".into()
             );
@@ -151,15 +175,24 @@ fn form_of_cell(cell: &str) -> String {
 
 /// Where a comma does not separate cells, it may be the decimal mark. None if the number can be read in two ways.
 fn plain_number(cell: &str) -> Option<String> {
-    static AMBIGUOUS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$").ok());
+    static AMBIGUOUS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$").ok());
     static DECIMAL_COMMA: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"^[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+$").ok());
-    let matches = |pattern: &Option<Regex>| pattern.as_ref().is_some_and(|pattern| pattern.is_match(cell));
+    let matches = |pattern: &Option<Regex>| {
+        pattern
+            .as_ref()
+            .is_some_and(|pattern| pattern.is_match(cell))
+    };
 
     if matches(&AMBIGUOUS) {
         return None;
     }
-    Some(if matches(&DECIMAL_COMMA) { cell.replace('.', "").replace(',', ".") } else { cell.into() })
+    Some(if matches(&DECIMAL_COMMA) {
+        cell.replace('.', "").replace(',', ".")
+    } else {
+        cell.into()
+    })
 }
 
 #[derive(PartialEq)]
@@ -176,15 +209,25 @@ fn quoting(mut record: &str, delimiter: char) -> Quoting {
         if record.starts_with('"') {
             // A doubled quote closes and opens again.
             while let Some(inside) = record.strip_prefix('"') {
-                let Some((_, after)) = inside.split_once('"') else { return Quoting::Unclosed };
+                let Some((_, after)) = inside.split_once('"') else {
+                    return Quoting::Unclosed;
+                };
                 record = after;
             }
-            if !record.split(delimiter).next().unwrap_or("").trim().is_empty() {
+            if !record
+                .split(delimiter)
+                .next()
+                .unwrap_or("")
+                .trim()
+                .is_empty()
+            {
                 verdict = Quoting::ClosedInsideCell;
             }
         }
 
-        let Some((_, next_cell)) = record.split_once(delimiter) else { return verdict };
+        let Some((_, next_cell)) = record.split_once(delimiter) else {
+            return verdict;
+        };
         record = next_cell;
     }
 }
@@ -203,16 +246,29 @@ fn find_header(input: &mut impl BufRead) -> io::Result<(u64, u8, Vec<String>)> {
     for number in 1..=HEADER_LINES as u64 {
         let Some(line) = next_line(input)? else { break };
         if line.trim_ascii_end().contains(&b'\r') {
-            return Err(io::Error::other("its lines end in a carriage return alone; save it as CSV UTF-8"));
+            return Err(io::Error::other(
+                "its lines end in a carriage return alone; save it as CSV UTF-8",
+            ));
         }
         let splits = b"|\t;,".iter().filter_map(|&delimiter| {
-            let record = reader(delimiter, line.as_slice()).into_byte_records().next()?.ok()?;
-            let names: Vec<String> = record.iter().map(|name| String::from_utf8_lossy(name).trim().into()).collect();
-            names.iter().any(|name| names::key(name) == "message").then_some((number, delimiter, names))
+            let record = reader(delimiter, line.as_slice())
+                .into_byte_records()
+                .next()?
+                .ok()?;
+            let names: Vec<String> = record
+                .iter()
+                .map(|name| String::from_utf8_lossy(name).trim().into())
+                .collect();
+            names
+                .iter()
+                .any(|name| names::key(name) == "message")
+                .then_some((number, delimiter, names))
         });
         if let Some(header) = splits.max_by_key(|(_, _, names)| names.len()) {
             return Ok(header);
         }
     }
-    Err(io::Error::other("it is neither JSON Lines nor CSV with a header that has a `message` column"))
+    Err(io::Error::other(
+        "it is neither JSON Lines nor CSV with a header that has a `message` column",
+    ))
 }

@@ -71,13 +71,21 @@ struct Batch {
 
 /// Prints a result object for each row as it ends. Returns the gravest status of any.
 pub async fn run(runner: Arc<Runner>, settings: Settings) -> Result<Status, Failure> {
-    let survey = survey::survey(&settings.file, &runner.team.vars).map_err(|error| settings.unreadable(&error))?;
+    let survey = survey::survey(&settings.file, &runner.team.vars)
+        .map_err(|error| settings.unreadable(&error))?;
     runner.check(settings.agent.as_deref())?;
     runner.wait_out_rate_limits();
 
     let (stop, cancel) = Default::default();
-    let mut batch =
-        Batch { runner, settings, id: runner::new_run_id(""), first_number: 0, earlier: HashMap::new(), stop, cancel };
+    let mut batch = Batch {
+        runner,
+        settings,
+        id: runner::new_run_id(""),
+        first_number: 0,
+        earlier: HashMap::new(),
+        stop,
+        cancel,
+    };
     let _claim = batch.register(&survey).await?;
 
     let batch = Arc::new(batch);
@@ -86,8 +94,14 @@ pub async fn run(runner: Arc<Runner>, settings: Settings) -> Result<Status, Fail
 
     let (has_failed_rows, has_effects) = (tally.has_failed_rows(), tally.has_effects);
     let status = tally.finish();
-    batch.conclude(&survey, has_failed_rows, has_effects).await?;
-    Ok(if batch.stop.is_cancelled() { Status::Cancelled } else { status })
+    batch
+        .conclude(&survey, has_failed_rows, has_effects)
+        .await?;
+    Ok(if batch.stop.is_cancelled() {
+        Status::Cancelled
+    } else {
+        status
+    })
 }
 
 impl Settings {
@@ -126,7 +140,8 @@ impl Batch {
             };
             let Some(ended) = ended else { return Ok(()) };
 
-            let (line, json, report) = ended.map_err(|error| Kind::Tool.because(format!("a row was lost: {error}")))?;
+            let (line, json, report) =
+                ended.map_err(|error| Kind::Tool.because(format!("a row was lost: {error}")))?;
             if !matches!(report.status, Status::Cancelled | Status::Running) {
                 tally.bar.suspend(|| self.print(line, &json, &report));
                 tally.add(&report);
@@ -142,7 +157,9 @@ impl Batch {
         if self.stop.is_cancelled() {
             self.cancel.cancel();
         } else {
-            output::note("Stopping: running tools will finish. Press Ctrl-C again to cut them short.");
+            output::note(
+                "Stopping: running tools will finish. Press Ctrl-C again to cut them short.",
+            );
             self.stop.cancel();
         }
     }
@@ -150,31 +167,52 @@ impl Batch {
     fn print(&self, line: u64, json: &str, report: &Report) {
         output::data(json);
         if let Some(failure) = &report.error {
-            output::error(&format!("{}:{line}: {failure}", text::shown(&self.settings.name)));
+            output::error(&format!(
+                "{}:{line}: {failure}",
+                text::shown(&self.settings.name)
+            ));
         }
     }
 
     /// The row's own vars, over those of the command line.
     fn vars(&self, of_row: Map<String, Value>) -> Map<String, Value> {
-        self.settings.vars.clone().into_iter().chain(of_row).collect()
+        self.settings
+            .vars
+            .clone()
+            .into_iter()
+            .chain(of_row)
+            .collect()
     }
 
     async fn run_row(self: Arc<Self>, index: usize, row: Row) -> (u64, String, Report) {
-        let report = self.report(index, row.content).await.unwrap_or_else(Report::from);
-        let json = serde_json::to_string(&Line { id: row.id.unwrap_or_default(), line: row.line, report: &report });
+        let report = self
+            .report(index, row.content)
+            .await
+            .unwrap_or_else(Report::from);
+        let json = serde_json::to_string(&Line {
+            id: row.id.unwrap_or_default(),
+            line: row.line,
+            report: &report,
+        });
         (row.line, json.unwrap_or_default() + "\n", report)
     }
 
     async fn report(&self, index: usize, content: Content) -> Result<Report, Failure> {
-        let (message, vars) = content.map_err(|why| Kind::Usage.because(format!("this row was skipped: {why}")))?;
+        let (message, vars) =
+            content.map_err(|why| Kind::Usage.because(format!("this row was skipped: {why}")))?;
         let Settings { agent, limits, .. } = &self.settings;
 
         let run = match (self.earlier.get(&index), &self.runner.store) {
             (Some(earlier), Some(store)) if earlier.is_finished => {
-                return Ok(State::of(store.entries(Filter::Run(earlier.id.clone())).await?).report());
+                return Ok(
+                    State::of(store.entries(Filter::Run(earlier.id.clone())).await?).report(),
+                );
             }
             (Some(earlier), Some(store)) => {
-                Paused::claim(store, &earlier.id).await?.resume(Some(&self.runner), *limits).await?
+                Paused::claim(store, &earlier.id)
+                    .await?
+                    .resume(Some(&self.runner), *limits)
+                    .await?
             }
             _ => {
                 let request = Request {
@@ -193,7 +231,9 @@ impl Batch {
 
     async fn drive(&self, mut run: Run) -> Report {
         run.hand_over_on(self.stop.clone());
-        let report = run.drive(Arc::new(Unattended), self.cancel.cancelled()).await;
+        let report = run
+            .drive(Arc::new(Unattended), self.cancel.cancelled())
+            .await;
         otlp::export(&run.state);
         report
     }

@@ -44,21 +44,28 @@ fn row_key(message: &str, vars: &Value) -> String {
 impl Batch {
     /// Notes in the store that this batch is under way, or takes up the earlier one.
     pub(super) async fn register(&mut self, survey: &Survey) -> Result<Option<Claim>, Failure> {
-        let Some(store) = self.runner.store.clone() else { return Ok(None) };
+        let Some(store) = self.runner.store.clone() else {
+            return Ok(None);
+        };
         let keys = self.note_keys(survey);
         let claim = store.claim(&keys[0]).await?;
-        let claim = claim.ok_or_else(|| Kind::Busy.because("another process is running this batch"))?;
+        let claim =
+            claim.ok_or_else(|| Kind::Busy.because("another process is running this batch"))?;
 
         let mut notes = Vec::new();
         for key in &keys {
             notes.extend(store.note(key).await?);
         }
         // Of these, the latest batch that may not simply be repeated counts.
-        let earlier = notes.into_iter().max_by_key(|note| (note.value != REPEATABLE, note.run.clone()));
+        let earlier = notes
+            .into_iter()
+            .max_by_key(|note| (note.value != REPEATABLE, note.run.clone()));
 
         match (earlier, self.settings.if_unfinished) {
             (Some(earlier), IfUnfinished::Resume) => self.resume(&*store, earlier.run).await?,
-            (Some(earlier), IfUnfinished::Refuse) => self.check_repeats_nothing(&*store, &earlier).await?,
+            (Some(earlier), IfUnfinished::Refuse) => {
+                self.check_repeats_nothing(&*store, &earlier).await?
+            }
             (None, IfUnfinished::Resume) => {
                 return Err(Kind::Usage.because(
                     "the store has no earlier batch of this team and file. Without --resume, every row will run",
@@ -71,7 +78,11 @@ impl Batch {
         Ok(Some(claim))
     }
 
-    async fn check_repeats_nothing(&self, store: &dyn Store, earlier: &Note) -> Result<(), Failure> {
+    async fn check_repeats_nothing(
+        &self,
+        store: &dyn Store,
+        earlier: &Note,
+    ) -> Result<(), Failure> {
         if earlier.value == REPEATABLE {
             return Ok(());
         }
@@ -93,8 +104,9 @@ impl Batch {
     async fn resume(&mut self, store: &dyn Store, id: String) -> Result<(), Failure> {
         let mut runs = self.earlier_runs(store, &id).await?;
         let latest = runs.values().flatten().map(|run| &run.id).max();
-        self.first_number =
-            latest.and_then(|run| run.strip_prefix(&id)?.parse().ok()).map_or(0, |number: usize| number + 1);
+        self.first_number = latest
+            .and_then(|run| run.strip_prefix(&id)?.parse().ok())
+            .map_or(0, |number: usize| number + 1);
         self.id = id;
         self.earlier = self.match_rows(&mut runs)?;
 
@@ -106,7 +118,9 @@ impl Batch {
                 new_row = new_row.or(Some(row.line));
             }
         }
-        if let (Some(line), Some(gone)) = (new_row, runs.values().flatten().find(|run| run.has_effects)) {
+        if let (Some(line), Some(gone)) =
+            (new_row, runs.values().flatten().find(|run| run.has_effects))
+        {
             return Err(Kind::Usage.because(format!(
                 "the row of the run {} has had effects and is no longer in the file, so line {line} may repeat it. \
                  Put that row back as it was, or add --again to run every row",
@@ -119,7 +133,11 @@ impl Batch {
     }
 
     /// The stored runs of a batch by their rows' keys. Of several with one key, the one that counts most is last.
-    async fn earlier_runs(&self, store: &dyn Store, batch: &str) -> Result<HashMap<String, Vec<EarlierRun>>, Failure> {
+    async fn earlier_runs(
+        &self,
+        store: &dyn Store,
+        batch: &str,
+    ) -> Result<HashMap<String, Vec<EarlierRun>>, Failure> {
         let mut runs: HashMap<_, Vec<_>> = HashMap::new();
 
         for summary in store.runs(Filter::Batch(batch.into()), usize::MAX).await? {
@@ -129,7 +147,12 @@ impl Batch {
             let is_outdated = !is_finished && !has_effects && !self.runner.began(&state);
 
             let key = row_key(&state.start.message.text, &state.start.vars);
-            runs.entry(key).or_default().push(EarlierRun { id: summary.run, is_finished, has_effects, is_outdated });
+            runs.entry(key).or_default().push(EarlierRun {
+                id: summary.run,
+                is_finished,
+                has_effects,
+                is_outdated,
+            });
         }
 
         for alike in runs.values_mut() {
@@ -139,10 +162,16 @@ impl Batch {
     }
 
     /// Takes each row's earlier run out of `runs`, and returns them by the rows' positions.
-    fn match_rows(&self, runs: &mut HashMap<String, Vec<EarlierRun>>) -> Result<HashMap<usize, EarlierRun>, Failure> {
+    fn match_rows(
+        &self,
+        runs: &mut HashMap<String, Vec<EarlierRun>>,
+    ) -> Result<HashMap<usize, EarlierRun>, Failure> {
         let mut matched = HashMap::new();
         for (index, row) in self.rows()?.enumerate() {
-            if let Some(run) = self.key_of(&row?.content).and_then(|key| runs.get_mut(&key)?.pop()) {
+            if let Some(run) = self
+                .key_of(&row?.content)
+                .and_then(|key| runs.get_mut(&key)?.pop())
+            {
                 matched.insert(index, run);
             }
         }
@@ -162,7 +191,9 @@ impl Batch {
         has_failed_rows: bool,
         has_effects: bool,
     ) -> Result<(), Failure> {
-        let Some(store) = &self.runner.store else { return Ok(()) };
+        let Some(store) = &self.runner.store else {
+            return Ok(());
+        };
         if self.stop.is_cancelled() {
             output::note("Interrupted. The same command with --resume runs the rest.");
             return Ok(());
@@ -171,12 +202,34 @@ impl Batch {
         if has_failed_rows {
             output::note("The same command with --resume tries only the rows that failed.");
         }
-        self.set_notes(&**store, survey, if has_failed_rows || has_effects { ENDED } else { REPEATABLE }).await
+        self.set_notes(
+            &**store,
+            survey,
+            if has_failed_rows || has_effects {
+                ENDED
+            } else {
+                REPEATABLE
+            },
+        )
+        .await
     }
 
-    async fn set_notes(&self, store: &dyn Store, survey: &Survey, value: &str) -> Result<(), Failure> {
+    async fn set_notes(
+        &self,
+        store: &dyn Store,
+        survey: &Survey,
+        value: &str,
+    ) -> Result<(), Failure> {
         for key in self.note_keys(survey) {
-            store.set_note(&key, Note { run: self.id.clone(), value: value.into() }).await?;
+            store
+                .set_note(
+                    &key,
+                    Note {
+                        run: self.id.clone(),
+                        value: value.into(),
+                    },
+                )
+                .await?;
         }
         Ok(())
     }

@@ -44,5 +44,8 @@ pub(super) fn survey(path: &Path, vars: &Schema) -> io::Result<Survey> {
     if count == 0 {
         return Err(io::Error::other("it has no rows"));
     }
-    Ok(Survey { rows: count, fingerprint: text::digest([fingerprint.finalize()], 16) })
+    Ok(Survey {
+        rows: count,
+        fingerprint: text::digest([fingerprint.finalize()], 16),
+    })
 }

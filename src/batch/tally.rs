@@ -21,12 +21,25 @@ pub(super) struct Tally {
 impl Tally {
     pub fn new(rows: u64) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left");
-        let bar = ProgressBar::new(rows).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { bar, counts: BTreeMap::new(), unfinished: 0, has_effects: false, usage: Usage::default() }
+        let bar = ProgressBar::new(rows)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        Self {
+            bar,
+            counts: BTreeMap::new(),
+            unfinished: 0,
+            has_effects: false,
+            usage: Usage::default(),
+        }
     }
 
     pub fn add(&mut self, report: &Report) {
-        *self.counts.entry((report.last_agent.clone().unwrap_or_else(|| "-".into()), report.status)).or_default() += 1;
+        *self
+            .counts
+            .entry((
+                report.last_agent.clone().unwrap_or_else(|| "-".into()),
+                report.status,
+            ))
+            .or_default() += 1;
         self.unfinished += u64::from(report.status != Status::Completed);
         self.usage.add(&report.usage);
         self.bar.set_message(format!(
@@ -38,21 +51,35 @@ impl Tally {
     }
 
     pub fn has_failed_rows(&self) -> bool {
-        self.counts.keys().any(|(_, status)| !super::resume::is_finished(*status))
+        self.counts
+            .keys()
+            .any(|(_, status)| !super::resume::is_finished(*status))
     }
 
     /// Prints the summary, and gives the gravest status of any row.
     pub fn finish(self) -> Status {
-        const GRAVEST_FIRST: [Status; 5] =
-            [Status::Failed, Status::Invalid, Status::Limit, Status::Blocked, Status::Paused];
+        const GRAVEST_FIRST: [Status; 5] = [
+            Status::Failed,
+            Status::Invalid,
+            Status::Limit,
+            Status::Blocked,
+            Status::Paused,
+        ];
         self.bar.finish_and_clear();
-        let rows =
-            self.counts.iter().map(|((agent, status), rows)| [agent.clone(), status.name().into(), rows.to_string()]);
+        let rows = self
+            .counts
+            .iter()
+            .map(|((agent, status), rows)| [agent.clone(), status.name().into(), rows.to_string()]);
         output::note(&render::table(["LAST AGENT", "STATUS", "ROWS"], rows));
-        let (rows, requests) =
-            (text::counted(self.bar.position(), "row"), text::counted(self.usage.requests, "request"));
+        let (rows, requests) = (
+            text::counted(self.bar.position(), "row"),
+            text::counted(self.usage.requests, "request"),
+        );
         let time = render::duration(self.bar.elapsed().as_millis() as u64);
-        output::note(&format!("{rows} in {time}; {requests}; tokens: {}", render::usage_line(&self.usage)));
+        output::note(&format!(
+            "{rows} in {time}; {requests}; tokens: {}",
+            render::usage_line(&self.usage)
+        ));
         GRAVEST_FIRST
             .into_iter()
             .find(|grave| self.counts.keys().any(|(_, status)| status == grave))

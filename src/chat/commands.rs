@@ -15,20 +15,39 @@ pub(super) const COMMANDS: [(&str, &str, &str); 13] = [
     ("/help", "", "Show this list"),
     ("/agent", "NAME", "Give the next message to this agent"),
     ("/agents", "", "List the agents"),
-    ("/tools", "", "List the tools of the agent that is listening"),
-    ("/model", "[NAME]", "Show the model, or give every agent another"),
+    (
+        "/tools",
+        "",
+        "List the tools of the agent that is listening",
+    ),
+    (
+        "/model",
+        "[NAME]",
+        "Show the model, or give every agent another",
+    ),
     ("/trace", "", "Show the steps of the last turn"),
     ("/usage", "", "Show the tokens and cost of this chat"),
-    ("/retry", "", "Send the last message again, in place of its turn"),
+    (
+        "/retry",
+        "",
+        "Send the last message again, in place of its turn",
+    ),
     ("/new", "", "Begin a new conversation"),
     ("/attach", "FILE", "Send a file with the next message"),
-    ("/reload", "", "Read the team file again, and keep the conversation"),
-    ("/save-test", "[FILE]", "Save this conversation as a test case"),
+    (
+        "/reload",
+        "",
+        "Read the team file again, and keep the conversation",
+    ),
+    (
+        "/save-test",
+        "[FILE]",
+        "Save this conversation as a test case",
+    ),
     ("/exit", "", "Leave, as Ctrl-D does"),
 ];
 
-const KEYS: &str =
-    "Ctrl-C stops a turn. Ctrl-R searches the history. Tab completes. Alt-Enter, or \\ and Enter, begins a new line.";
+const KEYS: &str = "Ctrl-C stops a turn. Ctrl-R searches the history. Tab completes. Alt-Enter, or \\ and Enter, begins a new line.";
 
 /// A line such as `/etc/hosts is wrong` is a message.
 pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
@@ -41,8 +60,9 @@ pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
 
 /// As it was typed, completed or dropped onto the terminal.
 fn path(argument: &str) -> PathBuf {
-    let unquoted =
-        shlex::split(argument).filter(|words| words.len() == 1).map_or(argument.into(), |words| words.concat());
+    let unquoted = shlex::split(argument)
+        .filter(|words| words.len() == 1)
+        .map_or(argument.into(), |words| words.concat());
     unquoted
         .strip_prefix("~/")
         .zip(std::env::home_dir())
@@ -57,24 +77,38 @@ impl Chat {
                 "{}\n{KEYS}",
                 table(
                     ["COMMAND", ""],
-                    COMMANDS.map(|(name, argument, purpose)| [format!("{name} {argument}"), purpose.into()])
+                    COMMANDS.map(|(name, argument, purpose)| [
+                        format!("{name} {argument}"),
+                        purpose.into()
+                    ])
                 )
             ),
             ("/agents", _) | ("/agent", "") => table(
                 ["AGENT", "FOR"],
-                self.runner.team.agents.iter().map(|it| [it.name.clone(), it.description.clone()]),
+                self.runner
+                    .team
+                    .agents
+                    .iter()
+                    .map(|it| [it.name.clone(), it.description.clone()]),
             ),
             ("/agent", name) => {
-                self.settings.agent = Some(self.runner.team[self.runner.team.find(name)?].name.clone());
+                self.settings.agent =
+                    Some(self.runner.team[self.runner.team.find(name)?].name.clone());
                 plain(format!("{} is listening.", self.listening().name))
             }
             ("/tools", _) => self.tools()?,
-            ("/model", "") => {
-                plain(self.listening().models.iter().map(|model| model.label()).collect::<Vec<_>>().join(", then "))
-            }
-            ("/model", name) => {
-                self.reload(Some(name)).await.map(|()| plain(format!("Every agent now uses {name}.")))?
-            }
+            ("/model", "") => plain(
+                self.listening()
+                    .models
+                    .iter()
+                    .map(|model| model.label())
+                    .collect::<Vec<_>>()
+                    .join(", then "),
+            ),
+            ("/model", name) => self
+                .reload(Some(name))
+                .await
+                .map(|()| plain(format!("Every agent now uses {name}.")))?,
             ("/trace", _) => render::numbered_steps(&self.last_turn()?.steps, output::width()),
             ("/usage", _) => self.usage(),
             ("/retry", _) => return self.retry().await,
@@ -83,10 +117,12 @@ impl Chat {
                 "This is a new conversation.".into()
             }
             ("/attach", "") => return Err(Kind::Usage.because("name the file: /attach FILE")),
-            ("/attach", file) => {
-                runner::attach(&mut self.draft, &path(file)).map(|()| "It will go with your next message.".into())?
-            }
-            ("/reload", _) => self.reload(None).await.map(|()| "Reloaded; the conversation goes on.".into())?,
+            ("/attach", file) => runner::attach(&mut self.draft, &path(file))
+                .map(|()| "It will go with your next message.".into())?,
+            ("/reload", _) => self
+                .reload(None)
+                .await
+                .map(|()| "Reloaded; the conversation goes on.".into())?,
             ("/save-test", file) => plain(self.save_test(file).await?),
             _ => {
                 return Err(Kind::Usage.because(format!(
@@ -100,36 +136,60 @@ impl Chat {
     }
 
     fn last_turn(&self) -> Result<&State, Failure> {
-        self.state.as_ref().ok_or_else(|| Kind::Usage.because("nothing has been said yet"))
+        self.state
+            .as_ref()
+            .ok_or_else(|| Kind::Usage.because("nothing has been said yet"))
     }
 
     fn tools(&self) -> Result<String, Failure> {
         let (agent, fresh) = (self.listening(), State::default());
-        let offers = run::offered(&self.runner.team, self.state.as_ref().unwrap_or(&fresh), agent)?;
-        let rows = offers
-            .iter()
-            .map(|offer| [offer.name.to_string(), text::excerpt(&offer.target.signature().description, 70)]);
-        let servers = agent
-            .servers
-            .iter()
-            .map(|used| [self.runner.team.servers[used.server.0].name.clone(), "(an MCP server)".into()]);
+        let offers = run::offered(
+            &self.runner.team,
+            self.state.as_ref().unwrap_or(&fresh),
+            agent,
+        )?;
+        let rows = offers.iter().map(|offer| {
+            [
+                offer.name.to_string(),
+                text::excerpt(&offer.target.signature().description, 70),
+            ]
+        });
+        let servers = agent.servers.iter().map(|used| {
+            [
+                self.runner.team.servers[used.server.0].name.clone(),
+                "(an MCP server)".into(),
+            ]
+        });
         Ok(table(["TOOL", "FOR"], rows.chain(servers)))
     }
 
     fn usage(&self) -> String {
         let mut total = Usage::default();
         self.usage.values().for_each(|usage| total.add(usage));
-        let rows = self.usage.iter().map(|(agent, usage)| (agent.as_str(), usage)).chain([("All", &total)]);
+        let rows = self
+            .usage
+            .iter()
+            .map(|(agent, usage)| (agent.as_str(), usage))
+            .chain([("All", &total)]);
         table(
             ["AGENT", "REQUESTS", "TOKENS"],
-            rows.map(|(agent, usage)| [agent.into(), usage.requests.to_string(), render::usage_line(usage)]),
+            rows.map(|(agent, usage)| {
+                [
+                    agent.into(),
+                    usage.requests.to_string(),
+                    render::usage_line(usage),
+                ]
+            }),
         )
     }
 
     async fn retry(&mut self) -> Result<(), Failure> {
         let start = self.last_turn()?.start.clone();
-        output::note("Trying again. Side effects stand: what the last turn's tools did is not undone.");
-        self.settings.agent = Some(start.agent.clone()).filter(|agent| self.runner.team.find(agent).is_ok());
+        output::note(
+            "Trying again. Side effects stand: what the last turn's tools did is not undone.",
+        );
+        self.settings.agent =
+            Some(start.agent.clone()).filter(|agent| self.runner.team.find(agent).is_ok());
         self.send((*start.message).clone(), true).await
     }
 
@@ -137,28 +197,41 @@ impl Chat {
     async fn reload(&mut self, model: Option<&str>) -> Result<(), Failure> {
         let definition = &self.runner.team.definition;
         let options = match model {
-            Some(model) => Options { model: Some(model.into()), script: None, ..definition.options.clone() },
+            Some(model) => Options {
+                model: Some(model.into()),
+                script: None,
+                ..definition.options.clone()
+            },
             None => definition.options.clone(),
         };
         let runner = Runner::load(&definition.path, options, self.runner.store.clone())?;
         runner.check(None)?;
-        std::mem::replace(&mut self.runner, runner).shut_down().await;
+        std::mem::replace(&mut self.runner, runner)
+            .shut_down()
+            .await;
         Ok(())
     }
 
     async fn save_test(&self, file: &str) -> Result<String, Failure> {
-        let store = self
-            .runner
-            .store
-            .as_ref()
-            .ok_or_else(|| Kind::Usage.because("this needs the store; start without --no-store"))?;
-        let (team, last) = (&self.runner.team, store.run(&self.last_turn()?.start.run).await?);
+        let store =
+            self.runner.store.as_ref().ok_or_else(|| {
+                Kind::Usage.because("this needs the store; start without --no-store")
+            })?;
+        let (team, last) = (
+            &self.runner.team,
+            store.run(&self.last_turn()?.start.run).await?,
+        );
         let file = if file.is_empty() {
-            team.definition.path.with_file_name(format!("{}-chats.test.yaml", team.name()))
+            team.definition
+                .path
+                .with_file_name(format!("{}-chats.test.yaml", team.name()))
         } else {
             path(file)
         };
         let name = testing::import(&**store, &last, &file).await?;
-        Ok(format!("Saved the case `{name}`. Run it with: crumb-agents test {}", text::shown(&file)))
+        Ok(format!(
+            "Saved the case `{name}`. Run it with: crumb-agents test {}",
+            text::shown(&file)
+        ))
     }
 }

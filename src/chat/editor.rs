@@ -7,7 +7,8 @@ use rustyline::error::ReadlineError;
 use rustyline::history::MemHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{
-    Behavior, Cmd, CompletionType, Config, Context, Helper, Highlighter, Hinter, KeyCode, KeyEvent, Modifiers,
+    Behavior, Cmd, CompletionType, Config, Context, Helper, Highlighter, Hinter, KeyCode, KeyEvent,
+    Modifiers,
 };
 
 use super::commands::COMMANDS;
@@ -23,22 +24,46 @@ struct Assistant {
 impl Completer for Assistant {
     type Candidate = Pair;
 
-    fn complete(&self, line: &str, cursor: usize, context: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
+    fn complete(
+        &self,
+        line: &str,
+        cursor: usize,
+        context: &Context,
+    ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let (words, start): (Vec<&str>, _) = match line[..cursor].split_once(' ') {
             None if line.starts_with('/') => (COMMANDS.iter().map(|(name, ..)| *name).collect(), 0),
-            Some((command @ "/agent", _)) => (self.agents.iter().map(String::as_str).collect(), command.len() + 1),
-            Some(("/attach" | "/save-test", _)) => return self.files.complete(line, cursor, context),
+            Some((command @ "/agent", _)) => (
+                self.agents.iter().map(String::as_str).collect(),
+                command.len() + 1,
+            ),
+            Some(("/attach" | "/save-test", _)) => {
+                return self.files.complete(line, cursor, context);
+            }
             _ => return Ok((0, Vec::new())),
         };
-        let fitting =
-            words.into_iter().filter(|word| word.to_lowercase().starts_with(&line[start..cursor].to_lowercase()));
-        Ok((start, fitting.map(|word| Pair { display: word.into(), replacement: word.into() }).collect()))
+        let fitting = words.into_iter().filter(|word| {
+            word.to_lowercase()
+                .starts_with(&line[start..cursor].to_lowercase())
+        });
+        Ok((
+            start,
+            fitting
+                .map(|word| Pair {
+                    display: word.into(),
+                    replacement: word.into(),
+                })
+                .collect(),
+        ))
     }
 }
 
 impl Validator for Assistant {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        Ok(if context.input().ends_with('\\') { ValidationResult::Incomplete } else { ValidationResult::Valid(None) })
+        Ok(if context.input().ends_with('\\') {
+            ValidationResult::Incomplete
+        } else {
+            ValidationResult::Valid(None)
+        })
     }
 }
 
@@ -59,9 +84,12 @@ impl Editor {
             .completion_type(CompletionType::List)
             .auto_add_history(true)
             .build();
-        let mut editor = rustyline::Editor::with_history(config, MemHistory::new()).map_err(unreadable)?;
+        let mut editor =
+            rustyline::Editor::with_history(config, MemHistory::new()).map_err(unreadable)?;
         editor.bind_sequence(KeyEvent(KeyCode::Enter, Modifiers::ALT), Cmd::Newline);
-        history.iter().for_each(|line| drop(editor.add_history_entry(text::printable(line))));
+        history
+            .iter()
+            .for_each(|line| drop(editor.add_history_entry(text::printable(line))));
         Ok(Self(Some(editor)))
     }
 
@@ -72,16 +100,26 @@ impl Editor {
         agents: impl Iterator<Item = &String>,
     ) -> Result<Option<String>, Failure> {
         let Some(mut editor) = self.0.take() else {
-            let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await.map_err(unreadable)?;
-            return Ok(line.transpose().map_err(unreadable)?.map(|line| line.trim_start_matches('\u{feff}').into()));
+            let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next())
+                .await
+                .map_err(unreadable)?;
+            return Ok(line
+                .transpose()
+                .map_err(unreadable)?
+                .map(|line| line.trim_start_matches('\u{feff}').into()));
         };
         editor.set_helper(Some(Assistant {
             agents: agents.map(|name| text::printable(name).into()).collect(),
             ..Assistant::default()
         }));
-        let (prompt, _modes) = (format!("{}> ", text::printable(listening)), os::TerminalModes::save());
+        let (prompt, _modes) = (
+            format!("{}> ", text::printable(listening)),
+            os::TerminalModes::save(),
+        );
         let (line, editor) =
-            tokio::task::spawn_blocking(move || (editor.readline(&prompt), editor)).await.map_err(unreadable)?;
+            tokio::task::spawn_blocking(move || (editor.readline(&prompt), editor))
+                .await
+                .map_err(unreadable)?;
         self.0 = Some(editor);
         match line {
             Ok(line) => Ok(Some(line.replace("\\\n", "\n"))),

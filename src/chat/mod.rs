@@ -60,12 +60,20 @@ impl Chat {
         };
         match (&chat.runner.store, chat.settings.session.clone()) {
             (Some(store), Some(name)) => {
-                let entries = store.entries(Filter::Session { team: chat.team_id(), name }).await?;
+                let entries = store
+                    .entries(Filter::Session {
+                        team: chat.team_id(),
+                        name,
+                    })
+                    .await?;
                 chat.state = (!entries.is_empty()).then(|| State::of(entries));
             }
             _ => chat.begin_again(),
         }
-        chat.runner.vars(chat.settings.vars.clone(), chat.state.as_ref().map(|state| &state.start.vars))?;
+        chat.runner.vars(
+            chat.settings.vars.clone(),
+            chat.state.as_ref().map(|state| &state.start.vars),
+        )?;
         Ok(chat)
     }
 
@@ -81,9 +89,14 @@ impl Chat {
         if self.is_interactive {
             output::note(&paint(
                 DIM,
-                format!("Chatting with {}. /help lists the commands, and Ctrl-D leaves.", self.runner.team.name()),
+                format!(
+                    "Chatting with {}. /help lists the commands, and Ctrl-D leaves.",
+                    self.runner.team.name()
+                ),
             ));
-            self.settle_pause().await.unwrap_or_else(|failure| output::error(&failure.message));
+            self.settle_pause()
+                .await
+                .unwrap_or_else(|failure| output::error(&failure.message));
         }
         while (&mut leave).now_or_never().is_none() && !output::reader_left() {
             let line = tokio::select! {
@@ -96,7 +109,14 @@ impl Chat {
                 Some((blank, None)) if blank.trim().is_empty() => Ok(()),
                 Some((line, None)) => {
                     let draft = std::mem::take(&mut self.draft);
-                    self.send(UserMessage { text: format!("{line}{}", draft.text), ..draft }, false).await
+                    self.send(
+                        UserMessage {
+                            text: format!("{line}{}", draft.text),
+                            ..draft
+                        },
+                        false,
+                    )
+                    .await
                 }
             };
             if let Err(failure) = done {
@@ -114,29 +134,43 @@ impl Chat {
 
     fn listening(&self) -> &Agent {
         let team = &self.runner.team;
-        let name = self.settings.agent.as_deref().or_else(|| Some(self.state.as_ref()?.root()?.agent()));
-        &team[name.and_then(|name| team.find(name).ok()).unwrap_or(team.start)]
+        let name = self
+            .settings
+            .agent
+            .as_deref()
+            .or_else(|| Some(self.state.as_ref()?.root()?.agent()));
+        &team[name
+            .and_then(|name| team.find(name).ok())
+            .unwrap_or(team.start)]
     }
 
     /// Every stored chat is a session, so that a pause in it can be continued from anywhere.
     fn begin_again(&mut self) {
-        self.settings.session = self.runner.store.as_ref().map(|_| format!("{UNNAMED}{}", runner::new_run_id("")));
+        self.settings.session = self
+            .runner
+            .store
+            .as_ref()
+            .map(|_| format!("{UNNAMED}{}", runner::new_run_id("")));
         (self.state, self.draft) = Default::default();
     }
 
     /// Earlier messages come from the store, so deleting a session deletes them here too.
     async fn history(&self) -> Result<Vec<String>, Failure> {
-        let (Some(store), mut history) = (self.runner.store.as_ref().filter(|_| self.is_interactive), Vec::new())
-        else {
+        let (Some(store), mut history) = (
+            self.runner.store.as_ref().filter(|_| self.is_interactive),
+            Vec::new(),
+        ) else {
             return Ok(Vec::new());
         };
-        let is_chat =
-            |session: &String| session.starts_with(UNNAMED) || Some(session) == self.settings.session.as_ref();
+        let is_chat = |session: &String| {
+            session.starts_with(UNNAMED) || Some(session) == self.settings.session.as_ref()
+        };
         for run in store.runs(Filter::All, HISTORY).await?.into_iter().rev() {
             if run.team == self.team_id()
                 && run.session.as_ref().is_some_and(is_chat)
                 && !run.message.is_empty()
-                && let Some(Entry(_, Event::Started(start))) = store.entries(Filter::Run(run.run)).await?.first()
+                && let Some(Entry(_, Event::Started(start))) =
+                    store.entries(Filter::Run(run.run)).await?.first()
             {
                 history.push(start.message.text.clone());
             }
@@ -146,19 +180,34 @@ impl Chat {
 
     /// A session that was left paused asks its question first.
     async fn settle_pause(&mut self) -> Result<(), Failure> {
-        let (Some(store), Some(state)) =
-            (&self.runner.store, self.state.as_ref().filter(|state| state.status() == Status::Paused))
-        else {
+        let (Some(store), Some(state)) = (
+            &self.runner.store,
+            self.state
+                .as_ref()
+                .filter(|state| state.status() == Status::Paused),
+        ) else {
             return Ok(());
         };
-        let run =
-            Paused::claim(store, &state.start.run).await?.resume(Some(&self.runner), self.settings.limits).await?;
+        let run = Paused::claim(store, &state.start.run)
+            .await?
+            .resume(Some(&self.runner), self.settings.limits)
+            .await?;
         self.follow(run).await
     }
 
     async fn send(&mut self, message: UserMessage, replaces_last: bool) -> Result<(), Failure> {
-        let Settings { session, agent, vars, limits } = &self.settings;
-        let (session, agent, vars, earlier) = (session.clone(), agent.clone(), vars.clone(), self.state.clone());
+        let Settings {
+            session,
+            agent,
+            vars,
+            limits,
+        } = &self.settings;
+        let (session, agent, vars, earlier) = (
+            session.clone(),
+            agent.clone(),
+            vars.clone(),
+            self.state.clone(),
+        );
         let run = self
             .runner
             .start(Request {
@@ -176,8 +225,17 @@ impl Chat {
     }
 
     async fn follow(&mut self, mut run: Run) -> Result<(), Failure> {
-        let (terminal, signalled) = (Arc::new(Terminal::new(Verbosity::Chat, true)), os::signalled(true)?);
-        let cancel = async { terminal.interrupted.run_until_cancelled(signalled).await.unwrap_or_default() };
+        let (terminal, signalled) = (
+            Arc::new(Terminal::new(Verbosity::Chat, true)),
+            os::signalled(true)?,
+        );
+        let cancel = async {
+            terminal
+                .interrupted
+                .run_until_cancelled(signalled)
+                .await
+                .unwrap_or_default()
+        };
         let report = run.drive(terminal.clone(), cancel).await;
         terminal.answer(&report);
         terminal.conclude(&report);
@@ -185,11 +243,18 @@ impl Chat {
         if self.is_interactive {
             output::note("");
         }
-        for (agent, usage) in report.usage_by_agent.iter().filter(|_| report.status != Status::Paused) {
+        for (agent, usage) in report
+            .usage_by_agent
+            .iter()
+            .filter(|_| report.status != Status::Paused)
+        {
             self.usage.entry(agent.clone()).or_default().add(usage);
         }
         (self.state, self.settings.agent) = (Some(run.state), None);
-        let is_answered = self.setback.as_ref().is_some_and(|earlier| earlier.run == report.run);
+        let is_answered = self
+            .setback
+            .as_ref()
+            .is_some_and(|earlier| earlier.run == report.run);
         self.setback = Some(report)
             .filter(|report| report.status != Status::Completed)
             .or(self.setback.take().filter(|_| !is_answered));

@@ -41,7 +41,12 @@ impl Warnings<'_> {
     /// `subject` is the agent or tool that it is about, by which this one warning can be allowed.
     fn add(&mut self, rule: &str, subject: &str, span: &Span, message: String, remedy: &str) {
         let exact = format!("{rule}({subject})");
-        if !self.team.allowed_warnings.iter().any(|allowed| allowed.name == rule || allowed.name == exact) {
+        if !self
+            .team
+            .allowed_warnings
+            .iter()
+            .any(|allowed| allowed.name == rule || allowed.name == exact)
+        {
             let help = format!("{remedy}\nIf it is intended, add `check: {{allow: [{exact}]}}`");
             self.found.push(Problem::new(span, message, help));
         }
@@ -54,10 +59,17 @@ pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate:
     for allowed in &team.allowed_warnings {
         let rule = allowed.name.split('(').next().unwrap_or_default();
         if !RULES.contains(&rule) {
-            problems.add(&allowed.span, format!("there is no warning `{rule}`"), text::suggest(rule, RULES));
+            problems.add(
+                &allowed.span,
+                format!("there is no warning `{rule}`"),
+                text::suggest(rule, RULES),
+            );
         }
     }
-    let mut warnings = Warnings { team, found: Vec::new() };
+    let mut warnings = Warnings {
+        team,
+        found: Vec::new(),
+    };
     routing::check(&mut warnings);
     tools::check(&mut warnings, agents);
     keys::check(&mut warnings);

@@ -13,13 +13,21 @@ pub(super) fn check(warnings: &mut Warnings) {
     if team.agents.is_empty() {
         return;
     }
-    let reached: HashSet<_> = team.reach(team.start, false).agents.iter().map(|agent| agent.id).collect();
+    let reached: HashSet<_> = team
+        .reach(team.start, false)
+        .agents
+        .iter()
+        .map(|agent| agent.id)
+        .collect();
     let nested: HashSet<_> = team.agents.iter().flat_map(Agent::nested).collect();
     let mut in_reported_cycle = HashSet::new();
     for agent in &team.agents {
         let name = &agent.name;
         if !reached.contains(&agent.id) {
-            let message = format!("no run that starts at {} can reach {name}", team[team.start].name);
+            let message = format!(
+                "no run that starts at {} can reach {name}",
+                team[team.start].name
+            );
             warnings.add(
                 "unreachable_agent",
                 name,
@@ -31,8 +39,13 @@ pub(super) fn check(warnings: &mut Warnings) {
         if !in_reported_cycle.contains(&agent.id)
             && let Some((cycle, closing)) = cycle_through(team, agent)
         {
-            let path: Vec<_> = cycle.iter().chain([&agent.id]).map(|&id| team[id].name.as_str()).collect();
-            let remedy = "only `max_turns` ends such a loop; remove one handoff, or give it a `when`";
+            let path: Vec<_> = cycle
+                .iter()
+                .chain([&agent.id])
+                .map(|&id| team[id].name.as_str())
+                .collect();
+            let remedy =
+                "only `max_turns` ends such a loop; remove one handoff, or give it a `when`";
             warnings.add(
                 "handoff_cycle",
                 name,
@@ -42,10 +55,14 @@ pub(super) fn check(warnings: &mut Warnings) {
             );
             in_reported_cycle.extend(cycle);
         }
-        if let Some(guardrail) =
-            agent.checks.input_guardrails.first().filter(|_| agent.id != team.start && !nested.contains(&agent.id))
+        if let Some(guardrail) = agent
+            .checks
+            .input_guardrails
+            .first()
+            .filter(|_| agent.id != team.start && !nested.contains(&agent.id))
         {
-            let message = format!("this guardrail never runs on a message that is handed off to {name}");
+            let message =
+                format!("this guardrail never runs on a message that is handed off to {name}");
             warnings.add(
                 "guardrail_never_runs",
                 name,
@@ -54,7 +71,12 @@ pub(super) fn check(warnings: &mut Warnings) {
                 "move it to the top of the file, where it covers every message",
             );
         }
-        if let Some(guardrail) = agent.checks.output_guardrails.first().filter(|_| agent.must_hand_off) {
+        if let Some(guardrail) = agent
+            .checks
+            .output_guardrails
+            .first()
+            .filter(|_| agent.must_hand_off)
+        {
             let message = format!("this guardrail never runs, as {name} never answers");
             warnings.add(
                 "guardrail_never_runs",
@@ -72,13 +94,20 @@ pub(super) fn check(warnings: &mut Warnings) {
 fn cycle_through<'a>(team: &'a Team, first: &Agent) -> Option<(Vec<AgentId>, &'a Handoff)> {
     let (mut came_from, mut waiting) = (HashMap::new(), VecDeque::from([first.id]));
     while let Some(id) = waiting.pop_front() {
-        for handoff in team[id].handoffs.iter().filter(|handoff| handoff.when.is_none()) {
+        for handoff in team[id]
+            .handoffs
+            .iter()
+            .filter(|handoff| handoff.when.is_none())
+        {
             if handoff.to == first.id {
-                let mut cycle: Vec<_> = std::iter::successors(Some(id), |id| came_from.get(id).copied()).collect();
+                let mut cycle: Vec<_> =
+                    std::iter::successors(Some(id), |id| came_from.get(id).copied()).collect();
                 cycle.reverse();
                 return Some((cycle, handoff));
             }
-            came_from.entry(handoff.to).or_insert_with(|| (waiting.push_back(handoff.to), id).1);
+            came_from
+                .entry(handoff.to)
+                .or_insert_with(|| (waiting.push_back(handoff.to), id).1);
         }
     }
     None
@@ -105,14 +134,21 @@ fn check_descriptions(warnings: &mut Warnings, agent: &Agent) {
                 message,
                 &format!("give {target} a `description` of what it handles"),
             );
-        } else if let Some(other) =
-            agent.handoffs[..index].iter().find(|other| strsim::sorensen_dice(&described(other), &description) >= ALIKE)
+        } else if let Some(other) = agent.handoffs[..index]
+            .iter()
+            .find(|other| strsim::sorensen_dice(&described(other), &description) >= ALIKE)
         {
             let message = format!(
                 "{} can hardly tell {target} from {}: their descriptions are nearly alike",
                 agent.name, team[other.to].name
             );
-            warnings.add("similar_descriptions", target, &handoff.span, message, "say in each what sets it apart");
+            warnings.add(
+                "similar_descriptions",
+                target,
+                &handoff.span,
+                message,
+                "say in each what sets it apart",
+            );
         }
     }
 }

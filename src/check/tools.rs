@@ -11,19 +11,40 @@ const MANY_TOOLS: usize = 12;
 /// A guess at the tokens of the agent's instructions and of its tools: one for four bytes.
 pub fn estimated_tokens((agent, offers): &Equipped) -> (usize, usize) {
     let signatures = offers.iter().map(|offer| offer.target.signature());
-    let tools = signatures.map(|it| it.name.len() + it.description.len() + it.parameters.json().to_string().len());
-    (instructions(agent).len().div_ceil(4), tools.sum::<usize>().div_ceil(4))
+    let tools = signatures
+        .map(|it| it.name.len() + it.description.len() + it.parameters.json().to_string().len());
+    (
+        instructions(agent).len().div_ceil(4),
+        tools.sum::<usize>().div_ceil(4),
+    )
 }
 
 fn instructions(agent: &Agent) -> String {
-    let parts = if let Some(Instructions::Text(parts)) = &agent.instructions { parts.as_slice() } else { &[] };
-    parts.iter().map(|part| part.source()).collect::<Vec<_>>().join("\n")
+    let parts = if let Some(Instructions::Text(parts)) = &agent.instructions {
+        parts.as_slice()
+    } else {
+        &[]
+    };
+    parts
+        .iter()
+        .map(|part| part.source())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
     let team = warnings.team;
-    let used: HashSet<_> = team.agents.iter().flat_map(|agent| &agent.tools).map(|tool| tool.name()).collect();
-    for tool in team.tools.iter().filter(|tool| !team.agents.is_empty() && !used.contains(tool.name())) {
+    let used: HashSet<_> = team
+        .agents
+        .iter()
+        .flat_map(|agent| &agent.tools)
+        .map(|tool| tool.name())
+        .collect();
+    for tool in team
+        .tools
+        .iter()
+        .filter(|tool| !team.agents.is_empty() && !used.contains(tool.name()))
+    {
         warnings.add(
             "unused_tool",
             tool.name(),
@@ -33,7 +54,11 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
         );
     }
     let served: HashSet<_> = team.agents.iter().flat_map(Agent::all_servers).collect();
-    for server in team.servers.iter().filter(|server| !server.written.is_null() && !served.contains(&server.id)) {
+    for server in team
+        .servers
+        .iter()
+        .filter(|server| !server.written.is_null() && !served.contains(&server.id))
+    {
         warnings.add(
             "unused_tool",
             &server.name,
@@ -65,7 +90,12 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
     let all: HashSet<_> = team
         .all_tools()
         .map(|tool| tool.name())
-        .chain(agents.iter().flat_map(|(_, offers)| offers).map(|offer| &*offer.name))
+        .chain(
+            agents
+                .iter()
+                .flat_map(|(_, offers)| offers)
+                .map(|offer| &*offer.name),
+        )
         .collect();
     for equipped @ (agent, offers) in agents {
         if offers.len() > MANY_TOOLS {
@@ -83,11 +113,16 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
                 "split it into agents that each have what one job needs",
             );
         }
-        for word in
-            tool_words(&instructions(agent)).into_iter().filter(|word| !offers.iter().any(|offer| offer.name == *word))
+        for word in tool_words(&instructions(agent))
+            .into_iter()
+            .filter(|word| !offers.iter().any(|offer| offer.name == *word))
         {
-            if all.contains(word) || word.starts_with(names::TRANSFER) || is_renamed(word, equipped) {
-                let message = format!("the instructions of {} name `{word}`, which it does not have", agent.name);
+            if all.contains(word) || word.starts_with(names::TRANSFER) || is_renamed(word, equipped)
+            {
+                let message = format!(
+                    "the instructions of {} name `{word}`, which it does not have",
+                    agent.name
+                );
                 warnings.add(
                     "unknown_tool_in_instructions",
                     &agent.name,
@@ -103,7 +138,10 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
 /// The words that could only be a tool's name: those with `_` in them, or in backticks.
 fn tool_words(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_`".contains(c));
-    words.filter(|word| word.contains(['_', '`'])).map(|word| word.trim_matches('`')).collect()
+    words
+        .filter(|word| word.contains(['_', '`']))
+        .map(|word| word.trim_matches('`'))
+        .collect()
 }
 
 /// Whether the word is close to one of the agent's tools, which the instructions never name.

@@ -13,7 +13,9 @@ use crate::{os, text};
 
 /// Run many messages from JSON Lines or CSV, and print a result object for each
 #[derive(Args)]
-#[command(after_help = "Example:\n  crumb-agents batch triage.yaml tickets.csv --jobs 20 > results.jsonl")]
+#[command(
+    after_help = "Example:\n  crumb-agents batch triage.yaml tickets.csv --jobs 20 > results.jsonl"
+)]
 pub(super) struct Batch {
     #[command(flatten)]
     team: TeamOptions,
@@ -39,12 +41,16 @@ impl Batch {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         os::allow_many_files();
         let runner = self.team.runner(store).await?;
-        let copy = self
-            .copy_of_pipe()
-            .map_err(|error| Kind::Usage.because(format!("cannot read {}: {error}", text::shown(&self.file))))?;
+        let copy = self.copy_of_pipe().map_err(|error| {
+            Kind::Usage.because(format!("cannot read {}: {error}", text::shown(&self.file)))
+        })?;
         let settings = Settings {
             file: copy.as_ref().map_or(&*self.file, |copy| copy.path()).into(),
-            name: if copy.is_some() { "stdin".into() } else { self.file.canonicalize().unwrap_or(self.file) },
+            name: if copy.is_some() {
+                "stdin".into()
+            } else {
+                self.file.canonicalize().unwrap_or(self.file)
+            },
             jobs: self.jobs.get(),
             if_unfinished: match (self.resume, self.again) {
                 (true, _) => IfUnfinished::Resume,

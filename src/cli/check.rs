@@ -37,12 +37,20 @@ pub(super) struct Check {
 
 impl Check {
     pub async fn execute(self) -> Result<Exit, Failure> {
-        let runner = Runner::load(&self.team, Options { no_env: self.no_env, ..Options::default() }, None)?;
+        let runner = Runner::load(
+            &self.team,
+            Options {
+                no_env: self.no_env,
+                ..Options::default()
+            },
+            None,
+        )?;
         let listed = self.list_servers(&runner).await;
         runner.shut_down().await;
         let (team, state) = (&runner.team, listed?);
         if !team.agents.is_empty() {
-            team.reach(team.start, true).check_prices(Limits::default())?;
+            team.reach(team.start, true)
+                .check_prices(Limits::default())?;
         }
         let agents = team
             .agents
@@ -50,7 +58,9 @@ impl Check {
             .map(|agent| Ok((agent, run::offered(team, &state, agent)?)))
             .collect::<Result<Vec<_>, Failure>>()?;
         let warnings = check::warnings(team, &agents)?;
-        warnings.iter().for_each(|warning| output::note(&text::printable(&(warning.as_warning() + "\n"))));
+        warnings
+            .iter()
+            .for_each(|warning| output::note(&text::printable(&(warning.as_warning() + "\n"))));
         if self.tools {
             output::data(&format!("{:#}\n", schemas(&agents)));
         } else if !agents.is_empty() {
@@ -62,28 +72,43 @@ impl Check {
             text::shown(&self.team),
             text::counted(warnings.len(), "warning")
         )));
-        Ok(if self.strict && !warnings.is_empty() { Exit::Invalid } else { Exit::Completed })
+        Ok(if self.strict && !warnings.is_empty() {
+            Exit::Invalid
+        } else {
+            Exit::Completed
+        })
     }
 
     /// A state that knows the tools of every server that may be started.
     async fn list_servers(&self, runner: &Arc<Runner>) -> Result<State, Failure> {
-        let wanted = runner
-            .team
-            .servers
-            .iter()
-            .filter(|it| self.connect || (self.tools && matches!(it.transport, Transport::Python(_))));
+        let wanted = runner.team.servers.iter().filter(|it| {
+            self.connect || (self.tools && matches!(it.transport, Transport::Python(_)))
+        });
         let listings = wanted.map(async |server| {
             runner.check_server(server.id)?;
             let listing = runner.tools.list(server.id).await?;
             listing.resolve(&runner.team, server)?;
-            Ok::<_, Failure>(Entry(0, Event::Listed { server: server.name.clone(), listing }))
+            Ok::<_, Failure>(Entry(
+                0,
+                Event::Listed {
+                    server: server.name.clone(),
+                    listing,
+                },
+            ))
         });
-        Ok(State::of(futures_util::future::try_join_all(listings).await?))
+        Ok(State::of(
+            futures_util::future::try_join_all(listings).await?,
+        ))
     }
 
     /// On a server whose tools are bound to one customer, a tool that takes no bound argument is not.
     fn note_unbound(&self, runner: &Runner, agents: &[Equipped]) {
-        for server in runner.team.servers.iter().filter(|server| self.connect && !server.bind.is_empty()) {
+        for server in runner
+            .team
+            .servers
+            .iter()
+            .filter(|server| self.connect && !server.bind.is_empty())
+        {
             let unbound = agents.iter().flat_map(|(_, offers)| offers).filter_map(|offer| match offer.target {
                 Target::Tool(tool)
                     if tool.bind.is_empty()
@@ -108,9 +133,17 @@ impl Check {
 fn sizes(agents: &[Equipped]) -> String {
     let row = |equipped @ (agent, offers): &Equipped| {
         let (prompt, tools) = check::estimated_tokens(equipped);
-        [agent.name.clone(), offers.len().to_string(), format!("~{prompt}"), format!("~{tools}")]
+        [
+            agent.name.clone(),
+            offers.len().to_string(),
+            format!("~{prompt}"),
+            format!("~{tools}"),
+        ]
     };
-    table(["AGENT", "TOOLS", "PROMPT TOKENS", "TOOL TOKENS"], agents.iter().map(row))
+    table(
+        ["AGENT", "TOOLS", "PROMPT TOKENS", "TOOL TOKENS"],
+        agents.iter().map(row),
+    )
 }
 
 fn schemas(agents: &[Equipped]) -> Value {

@@ -39,7 +39,10 @@ impl Verdict {
                 by: self.by.unwrap_or_else(os::user_name),
                 time: runner::now(),
             };
-            waiting.with_team_file(self.team.as_deref())?.decide(None, decision).await
+            waiting
+                .with_team_file(self.team.as_deref())?
+                .decide(None, decision)
+                .await
         };
         self.presentation.follow(store, prepare.await).await
     }
@@ -61,7 +64,9 @@ impl Approve {
 
 /// Refuse a waiting call, and continue its run
 #[derive(Args)]
-#[command(after_help = "Example:\n  crumb-agents reject d1x4k7m2q9s5t0-8c3f6h --reason \"Already refunded\"")]
+#[command(
+    after_help = "Example:\n  crumb-agents reject d1x4k7m2q9s5t0-8c3f6h --reason \"Already refunded\""
+)]
 pub(super) struct Reject {
     #[command(flatten)]
     verdict: Verdict,
@@ -94,18 +99,26 @@ pub(super) struct Resume {
 impl Resume {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         let paused = async { Paused::claim(&store.required().await?, &self.run).await }.await;
-        if let Some(done) =
-            paused.as_ref().ok().filter(|paused| paused.state.status() == Status::Completed && self.answer.is_none())
+        if let Some(done) = paused
+            .as_ref()
+            .ok()
+            .filter(|paused| paused.state.status() == Status::Completed && self.answer.is_none())
         {
-            return Ok(self.presentation.finish(&self.presentation.terminal(), store, &done.state.report()));
+            return Ok(self.presentation.finish(
+                &self.presentation.terminal(),
+                store,
+                &done.state.report(),
+            ));
         }
         let prepare = async {
-            let mut run = paused?.with_team_file(self.team.as_deref())?.resume(None, self.limits.limits()).await?;
+            let mut run = paused?
+                .with_team_file(self.team.as_deref())?
+                .resume(None, self.limits.limits())
+                .await?;
             if let Some(answer) = self.answer {
-                let question = run
-                    .state
-                    .question()
-                    .ok_or_else(|| Kind::Usage.because("this run has asked no question; leave out --answer"))?;
+                let question = run.state.question().ok_or_else(|| {
+                    Kind::Usage.because("this run has asked no question; leave out --answer")
+                })?;
                 run.decide(&question.id.clone(), runner::answer(answer));
             }
             Ok(run)

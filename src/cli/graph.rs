@@ -11,7 +11,9 @@ use crate::team::{Options, Team};
 
 /// Draw a team: its handoffs, agents as tools, and tools
 #[derive(Args)]
-#[command(after_help = "Example:\n  crumb-agents graph triage.yaml --format dot | dot -Tsvg > team.svg")]
+#[command(
+    after_help = "Example:\n  crumb-agents graph triage.yaml --format dot | dot -Tsvg > team.svg"
+)]
 pub(super) struct Graph {
     /// The team file
     team: PathBuf,

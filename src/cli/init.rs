@@ -32,7 +32,11 @@ macro_rules! template {
 
 const TEMPLATES: &[Template] = &[
     template!("team", "Where is order A1001?"),
-    template!("triage", "Order A1001 came with a cracked pickle jar.", "menu.yaml"),
+    template!(
+        "triage",
+        "Order A1001 came with a cracked pickle jar.",
+        "menu.yaml"
+    ),
     template!("shop", "What do the wireless headphones cost with 20% off?"),
     template!("summon", "The Mist Heron, rank A, blocks the pass."),
     template!("escalation", "Order 1042 never came."),
@@ -58,27 +62,43 @@ pub(super) struct Init {
 
 impl Init {
     pub fn execute(self) -> Result<Exit, Failure> {
-        let Template { message, files, .. } =
-            TEMPLATES.iter().find(|it| it.name == self.template).unwrap_or(&TEMPLATES[0]);
+        let Template { message, files, .. } = TEMPLATES
+            .iter()
+            .find(|it| it.name == self.template)
+            .unwrap_or(&TEMPLATES[0]);
         if let Some((name, _)) = files.iter().find(|(name, _)| self.dir.join(name).exists()) {
-            return Err(Kind::Usage
-                .because(format!("{} exists, so nothing was written; name another folder", self.shown(name))));
+            return Err(Kind::Usage.because(format!(
+                "{} exists, so nothing was written; name another folder",
+                self.shown(name)
+            )));
         }
         let schema = format!("{:#}\n", grammar::TEAM.json_schema());
-        let id = format!("{}-{}", self.template, text::digest([fastrand::u64(..).to_le_bytes()], 8));
+        let id = format!(
+            "{}-{}",
+            self.template,
+            text::digest([fastrand::u64(..).to_le_bytes()], 8)
+        );
         let team = format!(
             "# yaml-language-server: $schema={SCHEMA_FILE}\n\
              id: {id}  # The store keeps this team's sessions under it. Give a copy of the team another.\n\n{}",
             files[0].1
         );
-        let shared =
-            [(SCHEMA_FILE, schema.as_str()), (".env.example", ENV_EXAMPLE), (".gitignore", ".env\n__pycache__/\n")];
-        let missing = shared.into_iter().filter(|(name, _)| !self.dir.join(name).exists());
-        for (name, contents) in
-            [(files[0].0, team.as_str())].into_iter().chain(files[1..].iter().copied()).chain(missing)
+        let shared = [
+            (SCHEMA_FILE, schema.as_str()),
+            (".env.example", ENV_EXAMPLE),
+            (".gitignore", ".env\n__pycache__/\n"),
+        ];
+        let missing = shared
+            .into_iter()
+            .filter(|(name, _)| !self.dir.join(name).exists());
+        for (name, contents) in [(files[0].0, team.as_str())]
+            .into_iter()
+            .chain(files[1..].iter().copied())
+            .chain(missing)
         {
-            self.write(name, contents)
-                .map_err(|error| Kind::Usage.because(format!("cannot write {}: {error}", self.shown(name))))?;
+            self.write(name, contents).map_err(|error| {
+                Kind::Usage.because(format!("cannot write {}: {error}", self.shown(name)))
+            })?;
             output::data(&format!("Wrote {}\n", self.shown(name)));
         }
         let [team, script, tests] = [0, 1, 2].map(|index| quoted(&self.shown(files[index].0)));
@@ -96,7 +116,9 @@ impl Init {
     }
 
     fn shown(&self, name: &str) -> String {
-        text::shown(&self.dir.join(name)).trim_start_matches("./").into()
+        text::shown(&self.dir.join(name))
+            .trim_start_matches("./")
+            .into()
     }
 
     fn write(&self, name: &str, contents: &str) -> std::io::Result<()> {
@@ -117,7 +139,12 @@ pub(super) struct Completions {
 impl Completions {
     pub fn execute(self) -> Result<Exit, Failure> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut super::Cli::command(), "crumb-agents", &mut script);
+        clap_complete::generate(
+            self.shell,
+            &mut super::Cli::command(),
+            "crumb-agents",
+            &mut script,
+        );
         output::data(&String::from_utf8_lossy(&script));
         Ok(Exit::Completed)
     }

@@ -30,30 +30,53 @@ impl Login {
     pub async fn execute(self) -> Result<Exit, Failure> {
         let team = Team::load(&self.team, Options::default())?;
         let remotes = team.servers.iter().filter_map(|server| {
-            if let Transport::Http(remote) = &server.transport { Some((&server.name, remote)) } else { None }
+            if let Transport::Http(remote) = &server.transport {
+                Some((&server.name, remote))
+            } else {
+                None
+            }
         });
-        let chosen: Vec<_> =
-            remotes.clone().filter(|(name, _)| self.server.as_ref().is_none_or(|wanted| wanted == *name)).collect();
+        let chosen: Vec<_> = remotes
+            .clone()
+            .filter(|(name, _)| self.server.as_ref().is_none_or(|wanted| wanted == *name))
+            .collect();
         let [(name, remote)] = chosen[..] else {
-            let help = text::suggest(self.server.as_deref().unwrap_or(""), remotes.map(|(name, _)| name));
-            return Err(Kind::Usage.because(format!("name one MCP server that has a `url`; {help}")));
+            let help = text::suggest(
+                self.server.as_deref().unwrap_or(""),
+                remotes.map(|(name, _)| name),
+            );
+            return Err(
+                Kind::Usage.because(format!("name one MCP server that has a `url`; {help}"))
+            );
         };
         let done = if self.logout {
             mcp::logout(remote).map(|()| "out of")
         } else {
             mcp::login(remote, open_browser).await.map(|()| "in to")
         };
-        let done = done.map_err(|why| Kind::Tool.because(format!("cannot sign in to `{name}`: {why}")))?;
+        let done =
+            done.map_err(|why| Kind::Tool.because(format!("cannot sign in to `{name}`: {why}")))?;
         output::note(&text::printable(&format!("Signed {done} `{name}`.")));
         Ok(Exit::Completed)
     }
 }
 
 fn open_browser(url: &str) {
-    output::note(&format!("Open this address to sign in:\n{}", text::printable(url)));
-    let browser =
-        std::env::var("BROWSER").ok().or_else(|| std::io::stderr().is_terminal().then(|| crate::os::OPENER.into()));
+    output::note(&format!(
+        "Open this address to sign in:\n{}",
+        text::printable(url)
+    ));
+    let browser = std::env::var("BROWSER").ok().or_else(|| {
+        std::io::stderr()
+            .is_terminal()
+            .then(|| crate::os::OPENER.into())
+    });
     if let Some(browser) = browser.filter(|_| crate::net::url(url).is_ok()) {
-        let _ = Command::new(browser).arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let _ = Command::new(browser)
+            .arg(url)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
     }
 }

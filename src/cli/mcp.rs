@@ -26,11 +26,22 @@ pub(super) struct Mcp {
 
 impl Mcp {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
-        let runner = Runner::load(&self.team.team, Options { direct_calls: true, ..self.team.options() }, None)?;
+        let runner = Runner::load(
+            &self.team.team,
+            Options {
+                direct_calls: true,
+                ..self.team.options()
+            },
+            None,
+        )?;
         // The agents that stand in for a direct caller come after the file's own.
         if self.tools || runner.team.agents[0].id == runner.team.start {
             runner.vars(self.team.vars(), None)?;
-            over_stdio(ToolServer { runner: runner.clone(), vars: self.team.vars() }).await?;
+            over_stdio(ToolServer {
+                runner: runner.clone(),
+                vars: self.team.vars(),
+            })
+            .await?;
             runner.shut_down().await;
         } else {
             let runner = self.team.runner(store).await?;

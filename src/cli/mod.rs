@@ -94,7 +94,10 @@ pub fn main() -> ExitCode {
         Err(error) => return refuse_usage(&error),
     };
     // One conversation is done before more threads would have started.
-    let mut runtime = if matches!(cli.command, Command::Batch(_) | Command::Test(_) | Command::Serve(_)) {
+    let mut runtime = if matches!(
+        cli.command,
+        Command::Batch(_) | Command::Test(_) | Command::Serve(_)
+    ) {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()
@@ -116,7 +119,12 @@ pub fn main() -> ExitCode {
         output::error(&failure.message);
         Exit::of_failure(&failure)
     });
-    if output::write_failed() && exit == Exit::Completed { Exit::Failed } else { exit }.into()
+    if output::write_failed() && exit == Exit::Completed {
+        Exit::Failed
+    } else {
+        exit
+    }
+    .into()
 }
 
 /// Parses the command line, with the settings of its team's `.env` in the environment.
@@ -125,11 +133,19 @@ fn parse() -> Result<Cli, clap::Error> {
     let command = matches.subcommand().map(|(_, arguments)| arguments);
 
     let team = command.and_then(|arguments| arguments.try_get_one::<PathBuf>("team").ok()?);
-    let skips_env = command.is_some_and(|arguments| matches!(arguments.try_get_one("no_env"), Ok(Some(true))));
-    let applied = team.filter(|_| !skips_env).map(|team| settings::apply_from_team(team)).unwrap_or_default();
+    let skips_env =
+        command.is_some_and(|arguments| matches!(arguments.try_get_one("no_env"), Ok(Some(true))));
+    let applied = team
+        .filter(|_| !skips_env)
+        .map(|team| settings::apply_from_team(team))
+        .unwrap_or_default();
 
     // Some flags take their defaults from the environment.
-    let mut cli = if applied.is_empty() { Cli::from_arg_matches(&matches)? } else { Cli::try_parse()? };
+    let mut cli = if applied.is_empty() {
+        Cli::from_arg_matches(&matches)?
+    } else {
+        Cli::try_parse()?
+    };
     cli.store.has_team = team.is_some();
     cli.store.is_from_env_file = applied.iter().any(|name| name == "CRUMB_STORE");
     Ok(cli)
@@ -142,7 +158,9 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
         return Exit::Completed.into();
     }
     if std::env::args_os().any(|argument| argument == "--json") {
-        output::json(&Report::from(Kind::Usage.because(error.to_string().trim_start_matches("error: ").trim_end())));
+        output::json(&Report::from(
+            Kind::Usage.because(error.to_string().trim_start_matches("error: ").trim_end()),
+        ));
     }
     Exit::Invalid.into()
 }

@@ -17,7 +17,13 @@ use crate::team::{Limits, Mode, Options};
 #[command(next_help_heading = "Store")]
 pub(super) struct StoreOptions {
     /// The SQLite file or PostgreSQL URL that keeps runs [default: a private file in your state folder]
-    #[arg(long, global = true, env = "CRUMB_STORE", hide_env_values = true, value_name = "FILE|URL")]
+    #[arg(
+        long,
+        global = true,
+        env = "CRUMB_STORE",
+        hide_env_values = true,
+        value_name = "FILE|URL"
+    )]
     store: Option<String>,
     /// Keep nothing: no trace, no session, no pause to come back to
     #[arg(long, global = true)]
@@ -34,13 +40,25 @@ pub(super) struct StoreOptions {
 
 impl StoreOptions {
     fn location(&self) -> Option<&str> {
-        let named = self.store.as_deref().filter(|location| !location.is_empty());
-        named.or_else(|| self.of_current_folder.get()?.as_deref().filter(|location| !location.is_empty()))
+        let named = self
+            .store
+            .as_deref()
+            .filter(|location| !location.is_empty());
+        named.or_else(|| {
+            self.of_current_folder
+                .get()?
+                .as_deref()
+                .filter(|location| !location.is_empty())
+        })
     }
 
     /// The store, unless the user wants none.
     pub async fn optional(&self) -> Result<Option<Arc<dyn Store>>, Failure> {
-        if self.no_store { Ok(None) } else { self.required().await.map(Some) }
+        if self.no_store {
+            Ok(None)
+        } else {
+            self.required().await.map(Some)
+        }
     }
 
     pub async fn required(&self) -> Result<Arc<dyn Store>, Failure> {
@@ -48,10 +66,15 @@ impl StoreOptions {
             return Err(Kind::Usage.because("this needs the store; leave out --no-store"));
         }
         if self.location().is_none() && !self.has_team {
-            let _ = self.of_current_folder.set(super::settings::store_of_current_folder()?);
+            let _ = self
+                .of_current_folder
+                .set(super::settings::store_of_current_folder()?);
         }
 
-        self.opened.get_or_try_init(|| store::open(self.location())).await.cloned()
+        self.opened
+            .get_or_try_init(|| store::open(self.location()))
+            .await
+            .cloned()
     }
 
     pub async fn close(&self) {
@@ -62,12 +85,19 @@ impl StoreOptions {
 
     /// A command that reaches this same store from any folder. Nothing, if no store keeps the run.
     pub fn command(&self, arguments: &str) -> Option<String> {
-        let is_exported = |url| !self.is_from_env_file && std::env::var("CRUMB_STORE").is_ok_and(|set| set == url);
-        let flag = self.location().and_then(|location| match store::is_url(location) {
-            // A URL may hold a password.
-            true => (!is_exported(location)).then(|| " --store URL".into()),
-            false => Some(format!(" --store {}", quoted(&std::path::absolute(location).ok()?.display().to_string()))),
-        });
+        let is_exported = |url| {
+            !self.is_from_env_file && std::env::var("CRUMB_STORE").is_ok_and(|set| set == url)
+        };
+        let flag = self
+            .location()
+            .and_then(|location| match store::is_url(location) {
+                // A URL may hold a password.
+                true => (!is_exported(location)).then(|| " --store URL".into()),
+                false => Some(format!(
+                    " --store {}",
+                    quoted(&std::path::absolute(location).ok()?.display().to_string())
+                )),
+            });
         (!self.no_store).then(|| format!("crumb-agents {arguments}{}", flag.unwrap_or_default()))
     }
 }
@@ -97,7 +127,12 @@ pub(super) struct TeamOptions {
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
     /// What the store knows the team by [default: its `id`, or its file's path]
-    #[arg(long, value_name = "NAME", env = "CRUMB_TEAM_ID", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "CRUMB_TEAM_ID",
+        hide_env_values = true
+    )]
     team_id: Option<String>,
     /// Do not read the team's .env file
     #[arg(long)]
@@ -105,7 +140,10 @@ pub(super) struct TeamOptions {
 }
 
 fn name_and_value(written: &str) -> Result<(String, String), &'static str> {
-    written.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+    written
+        .split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("write it as NAME=VALUE")
 }
 
 impl TeamOptions {
@@ -130,15 +168,28 @@ impl TeamOptions {
         let flags = [
             ("--model", self.model.clone()),
             ("--team-id", self.team_id.clone()),
-            ("--script", self.script.as_ref().map(|script| script.display().to_string())),
+            (
+                "--script",
+                self.script
+                    .as_ref()
+                    .map(|script| script.display().to_string()),
+            ),
         ];
-        flags.into_iter().fold(quoted(&self.team.display().to_string()), |words, (flag, value)| {
-            value.map_or(words.clone(), |value| format!("{words} {flag} {}", quoted(&value)))
-        })
+        flags.into_iter().fold(
+            quoted(&self.team.display().to_string()),
+            |words, (flag, value)| {
+                value.map_or(words.clone(), |value| {
+                    format!("{words} {flag} {}", quoted(&value))
+                })
+            },
+        )
     }
 
     pub fn vars(&self) -> Map<String, Value> {
-        self.vars.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()
+        self.vars
+            .iter()
+            .map(|(name, value)| (name.clone(), value.as_str().into()))
+            .collect()
     }
 }
 
@@ -164,7 +215,20 @@ pub(super) struct LimitOptions {
 
 impl LimitOptions {
     pub fn limits(&self) -> Limits {
-        let Self { max_turns, max_requests, max_total_tokens, max_cost, timeout } = *self;
-        Limits { max_turns, max_requests, max_total_tokens, max_cost, timeout, ..Limits::default() }
+        let Self {
+            max_turns,
+            max_requests,
+            max_total_tokens,
+            max_cost,
+            timeout,
+        } = *self;
+        Limits {
+            max_turns,
+            max_requests,
+            max_total_tokens,
+            max_cost,
+            timeout,
+            ..Limits::default()
+        }
     }
 }

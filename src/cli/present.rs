@@ -31,28 +31,47 @@ pub(super) struct Presentation {
 
 impl Presentation {
     pub fn terminal(&self) -> Arc<Terminal> {
-        let verbosity = if self.quiet { Verbosity::Quiet } else { Verbosity::Trace };
+        let verbosity = if self.quiet {
+            Verbosity::Quiet
+        } else {
+            Verbosity::Trace
+        };
         Terminal::new(verbosity, !self.json && !self.events).into()
     }
 
     /// Takes a run from its preparation to an exit code.
-    pub async fn follow(&self, store: &StoreOptions, prepared: Result<Run, Failure>) -> Result<Exit, Failure> {
+    pub async fn follow(
+        &self,
+        store: &StoreOptions,
+        prepared: Result<Run, Failure>,
+    ) -> Result<Exit, Failure> {
         let terminal = self.terminal();
         let checked = prepared.and_then(|run| {
             let runner = run.runner.clone();
-            let expected = self.expect_agent.as_ref().map(|name| runner.team.find(name)).transpose()?;
+            let expected = self
+                .expect_agent
+                .as_ref()
+                .map(|name| runner.team.find(name))
+                .transpose()?;
             Ok((expected, runner, run))
         });
         let (expected, runner, mut run) = match checked {
             Ok(checked) => checked,
             Err(failure) => return Ok(self.finish(&terminal, store, &failure.into())),
         };
-        let host: Arc<dyn Host> = if self.events { Arc::new(EventLines) } else { terminal.clone() };
+        let host: Arc<dyn Host> = if self.events {
+            Arc::new(EventLines)
+        } else {
+            terminal.clone()
+        };
         let report = run.drive(host, crate::os::signalled(true)?).await;
         let exit = self.finish(&terminal, store, &report);
         render::otlp::export(&run.state);
         runner.shut_down().await;
-        match (expected.map(|agent| &runner.team[agent].name), &report.last_agent) {
+        match (
+            expected.map(|agent| &runner.team[agent].name),
+            &report.last_agent,
+        ) {
             (Some(expected), Some(actual)) if exit == Exit::Completed && expected != actual => {
                 output::error(&format!(
                     "expected {expected} to answer, but {actual} did (path: {})",
@@ -89,16 +108,25 @@ pub(super) fn what_next(store: &StoreOptions, report: &Report) {
             output::note(&format!("  {answer}"));
             continue;
         }
-        match [format!("approve {}", pending.id), format!("reject {} --reason \"...\"", pending.id)]
-            .map(|it| store.command(&it))
+        match [
+            format!("approve {}", pending.id),
+            format!("reject {} --reason \"...\"", pending.id),
+        ]
+        .map(|it| store.command(&it))
         {
             [Some(approve), Some(reject)] => output::note(&format!("  {approve}\n  {reject}")),
             _ => output::note("  With --no-store this run cannot be continued."),
         }
     }
-    let how = match report.error.as_ref().map(|failure| (failure.kind, failure.message.split(' ').next().unwrap_or("")))
-    {
-        Some((Kind::MaxTurns | Kind::Budget, limit)) if limit.starts_with("max_") || limit == "timeout" => {
+    let how = match report.error.as_ref().map(|failure| {
+        (
+            failure.kind,
+            failure.message.split(' ').next().unwrap_or(""),
+        )
+    }) {
+        Some((Kind::MaxTurns | Kind::Budget, limit))
+            if limit.starts_with("max_") || limit == "timeout" =>
+        {
             format!(" --{} ...", limit.replace('_', "-"))
         }
         Some((Kind::Provider | Kind::ModelBehavior | Kind::Cancelled, _)) => String::new(),

@@ -32,14 +32,23 @@ fn list<const N: usize>(
         [] => output::note(when_empty),
         _ => output::line(&table(
             columns.map(|(title, _)| title),
-            items.iter().map(|item| columns.map(|(_, field)| cell(item, field))),
+            items
+                .iter()
+                .map(|item| columns.map(|(_, field)| cell(item, field))),
         )),
     }
     Ok(Exit::Completed)
 }
 
 async fn described(store: &dyn Store, run: &Summary) -> Result<Value, Failure> {
-    let Summary { team, session, last_agent, message, tokens, .. } = run;
+    let Summary {
+        team,
+        session,
+        last_agent,
+        message,
+        tokens,
+        ..
+    } = run;
     Ok(json!({
         "run": run.run, "started": timestamp(run.time), "status": store.status(run).await?, "team": team,
         "session": session, "last_agent": last_agent, "tokens": tokens, "message": message,
@@ -72,7 +81,9 @@ impl Approvals {
 
 /// List or delete stored runs
 #[derive(Args)]
-#[command(after_help = "Examples:\n  crumb-agents runs --limit 50\n  crumb-agents runs prune --older-than 30d")]
+#[command(
+    after_help = "Examples:\n  crumb-agents runs --limit 50\n  crumb-agents runs prune --older-than 30d"
+)]
 pub(super) struct Runs {
     #[command(subcommand)]
     action: Option<RunsAction>,
@@ -139,10 +150,20 @@ impl Runs {
 }
 
 impl Age {
-    async fn prune(&self, store: &dyn Store, latest: impl Iterator<Item = Summary>) -> Result<Exit, Failure> {
+    async fn prune(
+        &self,
+        store: &dyn Store,
+        latest: impl Iterator<Item = Summary>,
+    ) -> Result<Exit, Failure> {
         let before = u128::from(runner::now()).saturating_sub(self.older_than.as_millis());
-        delete(store, latest.filter(|run| u128::from(run.time) <= before && run.pending.is_empty()).collect(), false)
-            .await
+        delete(
+            store,
+            latest
+                .filter(|run| u128::from(run.time) <= before && run.pending.is_empty())
+                .collect(),
+            false,
+        )
+        .await
     }
 }
 
@@ -172,7 +193,11 @@ async fn delete(store: &dyn Store, latest: Vec<Summary>, strict: bool) -> Result
 }
 
 /// The claims that keep `latest` from going on, and the ids of those runs and of their sessions' earlier ones.
-async fn claim_all(store: &dyn Store, latest: &[Summary], strict: bool) -> Result<(Vec<Claim>, Vec<String>), Failure> {
+async fn claim_all(
+    store: &dyn Store,
+    latest: &[Summary],
+    strict: bool,
+) -> Result<(Vec<Claim>, Vec<String>), Failure> {
     let mut claims = Vec::new();
     let mut runs = Vec::new();
 
@@ -195,7 +220,9 @@ async fn claim_all(store: &dyn Store, latest: &[Summary], strict: bool) -> Resul
 
 /// List, show or delete stored conversations
 #[derive(Args)]
-#[command(after_help = "Examples:\n  crumb-agents sessions show maya\n  crumb-agents sessions prune --older-than 30d")]
+#[command(
+    after_help = "Examples:\n  crumb-agents sessions show maya\n  crumb-agents sessions prune --older-than 30d"
+)]
 pub(super) struct Sessions {
     #[command(subcommand)]
     action: Option<SessionsAction>,
@@ -230,22 +257,43 @@ struct Named {
 
 impl Named {
     fn among(&self, sessions: Vec<(Summary, u64)>) -> Result<Summary, Failure> {
-        let id_in_file = |file: &Path| Some(Team::load(file, Options::default()).ok()?.definition.id().into());
-        let team = self
-            .team
-            .as_ref()
-            .map(|team| id_in_file(team).or(team.canonicalize().ok()).unwrap_or_else(|| team.clone()));
-        let is_it = |run: &Summary| {
-            run.session.as_ref() == Some(&self.name) && team.as_ref().is_none_or(|team| *team == Path::new(&run.team))
+        let id_in_file = |file: &Path| {
+            Some(
+                Team::load(file, Options::default())
+                    .ok()?
+                    .definition
+                    .id()
+                    .into(),
+            )
         };
-        let mut found: Vec<_> = sessions.into_iter().map(|(latest, _)| latest).filter(is_it).collect();
+        let team = self.team.as_ref().map(|team| {
+            id_in_file(team)
+                .or(team.canonicalize().ok())
+                .unwrap_or_else(|| team.clone())
+        });
+        let is_it = |run: &Summary| {
+            run.session.as_ref() == Some(&self.name)
+                && team
+                    .as_ref()
+                    .is_none_or(|team| *team == Path::new(&run.team))
+        };
+        let mut found: Vec<_> = sessions
+            .into_iter()
+            .map(|(latest, _)| latest)
+            .filter(is_it)
+            .collect();
         if found.len() > 1 {
             let teams = text::quoted_list(found.iter().map(|run| &run.team));
-            return Err(Kind::Usage
-                .because(format!("several teams have a session `{}`; choose with --team from {teams}", self.name)));
+            return Err(Kind::Usage.because(format!(
+                "several teams have a session `{}`; choose with --team from {teams}",
+                self.name
+            )));
         }
         found.pop().ok_or_else(|| {
-            Kind::Usage.because(format!("there is no session `{}`; `crumb-agents sessions` lists them", self.name))
+            Kind::Usage.because(format!(
+                "there is no session `{}`; `crumb-agents sessions` lists them",
+                self.name
+            ))
         })
     }
 }
@@ -273,11 +321,19 @@ impl Sessions {
                 list(self.json, &rows, columns, "No sessions are stored.")
             }
             SessionsAction::Show(named) => {
-                show(&State::of(store.entries(named.among(sessions)?.chain()).await?), self.json);
+                show(
+                    &State::of(store.entries(named.among(sessions)?.chain()).await?),
+                    self.json,
+                );
                 Ok(Exit::Completed)
             }
-            SessionsAction::Delete(named) => delete(store, vec![named.among(sessions)?], true).await,
-            SessionsAction::Prune(age) => age.prune(store, sessions.into_iter().map(|(latest, _)| latest)).await,
+            SessionsAction::Delete(named) => {
+                delete(store, vec![named.among(sessions)?], true).await
+            }
+            SessionsAction::Prune(age) => {
+                age.prune(store, sessions.into_iter().map(|(latest, _)| latest))
+                    .await
+            }
         }
     }
 }
@@ -291,6 +347,8 @@ fn show(state: &State, json: bool) {
             &json!({"session": start.session, "team": start.team, "last_agent": root.agent(), "vars": start.vars, "messages": messages}),
         );
     }
-    messages.iter().for_each(|message| output::line(&text::printable(&crate::render::message_text(message))));
+    messages
+        .iter()
+        .for_each(|message| output::line(&text::printable(&crate::render::message_text(message))));
     output::line(&format!("Listening: {}", paint(BOLD, root.agent())));
 }

@@ -24,7 +24,9 @@ struct Conversation {
 
 /// Send one message to a team
 #[derive(Args)]
-#[command(after_help = "Example:\n  crumb-agents run triage.yaml \"Where is order A1001?\" --expect-agent Delivery")]
+#[command(
+    after_help = "Example:\n  crumb-agents run triage.yaml \"Where is order A1001?\" --expect-agent Delivery"
+)]
 pub(super) struct Run {
     #[command(flatten)]
     team: TeamOptions,
@@ -46,9 +48,24 @@ impl Run {
         let prepare = async {
             let runner = self.team.runner(store).await?;
             let Conversation { session, agent } = self.conversation;
-            let (mut message, vars, limits) = (message(self.message)?.into(), self.team.vars(), self.limits.limits());
-            self.attach.iter().try_for_each(|file| crate::runner::attach(&mut message, file))?;
-            runner.start(Request { message, session, agent, vars, limits, ..Request::default() }).await
+            let (mut message, vars, limits) = (
+                message(self.message)?.into(),
+                self.team.vars(),
+                self.limits.limits(),
+            );
+            self.attach
+                .iter()
+                .try_for_each(|file| crate::runner::attach(&mut message, file))?;
+            runner
+                .start(Request {
+                    message,
+                    session,
+                    agent,
+                    vars,
+                    limits,
+                    ..Request::default()
+                })
+                .await
         };
         self.presentation.follow(store, prepare.await).await
     }
@@ -62,7 +79,9 @@ fn message(given: Option<String>) -> Result<String, Failure> {
         }
         _ => match text::read_all(std::io::stdin().lock()) {
             Ok(piped) => Ok(piped.trim_end().into()),
-            Err(error) => Err(Kind::Usage.because(format!("cannot read the message from stdin: {error}"))),
+            Err(error) => {
+                Err(Kind::Usage.because(format!("cannot read the message from stdin: {error}")))
+            }
         },
     }
 }
@@ -82,7 +101,12 @@ pub(super) struct Chat {
 impl Chat {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         let Conversation { session, agent } = self.conversation;
-        let settings = chat::Settings { session, agent, vars: self.team.vars(), limits: self.limits.limits() };
+        let settings = chat::Settings {
+            session,
+            agent,
+            vars: self.team.vars(),
+            limits: self.limits.limits(),
+        };
         let mut chat = chat::Chat::open(self.team.runner(store).await?, settings).await?;
         chat.converse().await?;
         if !std::io::stdin().is_terminal() {
@@ -92,10 +116,13 @@ impl Chat {
                 .inspect(|report| what_next(store, report))
                 .map_or(Exit::Completed, |report| report.status.into()));
         }
-        if let Some(command) = chat
-            .session()
-            .and_then(|name| store.command(&format!("chat {} --session {}", self.team.words(), quoted(name))))
-        {
+        if let Some(command) = chat.session().and_then(|name| {
+            store.command(&format!(
+                "chat {} --session {}",
+                self.team.words(),
+                quoted(name)
+            ))
+        }) {
             output::note(&text::printable(&format!("To come back: {command}")));
         }
         Ok(Exit::Completed)

@@ -42,14 +42,21 @@ pub(super) struct Serve {
 }
 
 fn address(written: &str) -> Result<SocketAddr, &'static str> {
-    let port = written.trim_start_matches("localhost").trim_start_matches(':').parse();
+    let port = written
+        .trim_start_matches("localhost")
+        .trim_start_matches(':')
+        .parse();
     port.map(|port| ([127, 0, 0, 1], port).into())
         .or_else(|_| written.parse())
         .map_err(|_| "write it as 8700, 127.0.0.1:8700 or 0.0.0.0:8700")
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<(SocketAddr, TcpListener)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
@@ -58,7 +65,11 @@ fn listen(address: SocketAddr) -> std::io::Result<(SocketAddr, TcpListener)> {
 impl Serve {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
         os::allow_many_files();
-        let (runner, store, stop) = (self.team.runner(store).await?, store.required().await?, os::signalled(true)?);
+        let (runner, store, stop) = (
+            self.team.runner(store).await?,
+            store.required().await?,
+            os::signalled(true)?,
+        );
         runner.check(None)?;
         runner.check_identity(&*store).await?;
         let environment = Environment::of(&runner.team.definition)?;
@@ -69,20 +80,41 @@ impl Serve {
                 .because("CRUMB_TOKEN and CRUMB_STAFF_TOKEN must differ, or callers could approve their own calls"));
         }
         let (address, listener) = listen(self.listen).map_err(|error| {
-            Kind::Usage.because(format!("cannot listen on {}: {error}; choose another with --listen", self.listen))
+            Kind::Usage.because(format!(
+                "cannot listen on {}: {error}; choose another with --listen",
+                self.listen
+            ))
         })?;
-        for (name, token) in
-            [("CRUMB_TOKEN", &caller), ("CRUMB_STAFF_TOKEN", &staff)].iter().filter(|(_, token)| token.is_generated)
+        for (name, token) in [("CRUMB_TOKEN", &caller), ("CRUMB_STAFF_TOKEN", &staff)]
+            .iter()
+            .filter(|(_, token)| token.is_generated)
         {
-            output::note(&format!("{name}={}  (generated; set it to keep one)", token.value));
+            output::note(&format!(
+                "{name}={}  (generated; set it to keep one)",
+                token.value
+            ));
         }
-        output::note(&format!("Serving {} at http://{address}", runner.team.name()));
+        output::note(&format!(
+            "Serving {} at http://{address}",
+            runner.team.name()
+        ));
 
         let service = Service::new(runner, store, self.team.vars(), self.max_runs);
-        let access = Access { caller, staff, hosts: self.hosts, is_loopback_only: address.ip().is_loopback() };
-        let (listener, closing) = (listener.tap_io(|stream| drop(stream.set_nodelay(true))), CancellationToken::new());
-        let server = axum::serve(listener, http::router(service.clone(), access).into_make_service())
-            .with_graceful_shutdown(closing.clone().cancelled_owned());
+        let access = Access {
+            caller,
+            staff,
+            hosts: self.hosts,
+            is_loopback_only: address.ip().is_loopback(),
+        };
+        let (listener, closing) = (
+            listener.tap_io(|stream| drop(stream.set_nodelay(true))),
+            CancellationToken::new(),
+        );
+        let server = axum::serve(
+            listener,
+            http::router(service.clone(), access).into_make_service(),
+        )
+        .with_graceful_shutdown(closing.clone().cancelled_owned());
         let server = tokio::spawn(server.into_future());
         tokio::spawn(service.clone().recover());
         stop.await;

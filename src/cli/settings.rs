@@ -15,10 +15,16 @@ const STORE: &str = "CRUMB_STORE";
 /// Puts the settings of the team's `.env` into the environment, under those that are there. Returns their names.
 pub(super) fn apply_from_team(team: &Path) -> Vec<String> {
     // Loading the team reports a file that cannot be read.
-    let Some(path) = team.canonicalize().ok().and_then(|team| env_file::nearest(team.parent()?)) else {
+    let Some(path) = team
+        .canonicalize()
+        .ok()
+        .and_then(|team| env_file::nearest(team.parent()?))
+    else {
         return Vec::new();
     };
-    let Ok(file) = EnvFile::read(&path) else { return Vec::new() };
+    let Ok(file) = EnvFile::read(&path) else {
+        return Vec::new();
+    };
 
     for line in &file.skipped_lines {
         output::warning(&format!(
@@ -27,12 +33,22 @@ pub(super) fn apply_from_team(team: &Path) -> Vec<String> {
         ));
     }
 
-    let is_setting =
-        |name: &str| PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || name.to_uppercase().ends_with(SUFFIX);
+    let is_setting = |name: &str| {
+        PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            || name.to_uppercase().ends_with(SUFFIX)
+    };
     let mut applied = Vec::new();
     for (name, value) in file.values {
-        if is_setting(&name) && is_unset(&name) && !name.contains('=') && !format!("{name}{value}").contains('\0') {
-            let value = if name == STORE { beside(&path, &value) } else { value };
+        if is_setting(&name)
+            && is_unset(&name)
+            && !name.contains('=')
+            && !format!("{name}{value}").contains('\0')
+        {
+            let value = if name == STORE {
+                beside(&path, &value)
+            } else {
+                value
+            };
             os::set_variable_at_start(&name, &value);
             applied.push(name);
         }
@@ -44,10 +60,16 @@ pub(super) fn apply_from_team(team: &Path) -> Vec<String> {
 ///
 /// That folder may be a stranger's checkout, so it may name a file, but not a server to connect to.
 pub(super) fn store_of_current_folder() -> Result<Option<String>, Failure> {
-    let Some(path) = std::env::current_dir().ok().and_then(|folder| env_file::nearest(&folder)) else {
+    let Some(path) = std::env::current_dir()
+        .ok()
+        .and_then(|folder| env_file::nearest(&folder))
+    else {
         return Ok(None);
     };
-    let Some(location) = EnvFile::read(&path).ok().and_then(|mut file| file.values.remove(STORE)) else {
+    let Some(location) = EnvFile::read(&path)
+        .ok()
+        .and_then(|mut file| file.values.remove(STORE))
+    else {
         return Ok(None);
     };
 
@@ -70,6 +92,12 @@ fn beside(env_file: &Path, location: &str) -> String {
         return location.into();
     }
 
-    let in_home = location.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    in_home.unwrap_or_else(|| env_file.with_file_name("").join(location)).display().to_string()
+    let in_home = location
+        .strip_prefix("~/")
+        .zip(std::env::home_dir())
+        .map(|(rest, home)| home.join(rest));
+    in_home
+        .unwrap_or_else(|| env_file.with_file_name("").join(location))
+        .display()
+        .to_string()
 }

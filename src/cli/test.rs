@@ -71,8 +71,23 @@ impl Test {
         if let Some(run) = &self.from_run {
             return self.import(run, store).await;
         }
-        let Self { files, record, live, threshold, filter, junit, json, model, no_env, .. } = self;
-        let options = Options { model, no_env, ..Options::default() };
+        let Self {
+            files,
+            record,
+            live,
+            threshold,
+            filter,
+            junit,
+            json,
+            model,
+            no_env,
+            ..
+        } = self;
+        let options = Options {
+            model,
+            no_env,
+            ..Options::default()
+        };
         let settings = Settings {
             options,
             record,
@@ -98,8 +113,9 @@ impl Test {
             results.print_summary(live)
         }
         if let Some(file) = junit {
-            std::fs::write(&file, results.junit())
-                .map_err(|error| Kind::Usage.because(format!("cannot write {}: {error}", text::shown(&file))))?;
+            std::fs::write(&file, results.junit()).map_err(|error| {
+                Kind::Usage.because(format!("cannot write {}: {error}", text::shown(&file)))
+            })?;
         }
         Ok(if results.has_errors() {
             Exit::Invalid
@@ -115,7 +131,8 @@ impl Test {
             return Err(Kind::Usage.because("name one test file to add the run to"));
         };
         if file.is_dir() {
-            return Err(Kind::Usage.because("name the test file to add the run to, such as regressions.test.yaml"));
+            return Err(Kind::Usage
+                .because("name the test file to add the run to, such as regressions.test.yaml"));
         }
         let store = store.required().await?;
         let name = testing::import(&*store, &store.run(run).await?, file).await?;

@@ -22,20 +22,56 @@ struct Adjustment {
 
 /// The first one that fits is made. Errors about other settings often mention thinking, so that comes late.
 const ADJUSTMENTS: &[Adjustment] = &[
-    Adjustment { names: &["temperature"], apply: |fields, _| remove(fields, "temperature") },
-    Adjustment { names: &["top_p"], apply: |fields, _| remove(fields, "top_p") },
-    Adjustment { names: &["tool_choice", "forced", "forces"], apply: remove_forced_choice },
-    Adjustment { names: &["parallel_tool_calls"], apply: |fields, _| remove(fields, "parallel_tool_calls") },
-    Adjustment { names: &["stream_options"], apply: |fields, _| remove(fields, "stream_options") },
-    Adjustment { names: &["include", "encrypted"], apply: remove_encrypted_reasoning },
-    Adjustment { names: &["max_completion_tokens"], apply: rename_token_limit },
-    Adjustment { names: &["max_tokens"], apply: lower_default_token_limit },
     Adjustment {
-        names: &["reasoning_effort", "reasoningeffort", "reasoning", "effort", "thinking"],
+        names: &["temperature"],
+        apply: |fields, _| remove(fields, "temperature"),
+    },
+    Adjustment {
+        names: &["top_p"],
+        apply: |fields, _| remove(fields, "top_p"),
+    },
+    Adjustment {
+        names: &["tool_choice", "forced", "forces"],
+        apply: remove_forced_choice,
+    },
+    Adjustment {
+        names: &["parallel_tool_calls"],
+        apply: |fields, _| remove(fields, "parallel_tool_calls"),
+    },
+    Adjustment {
+        names: &["stream_options"],
+        apply: |fields, _| remove(fields, "stream_options"),
+    },
+    Adjustment {
+        names: &["include", "encrypted"],
+        apply: remove_encrypted_reasoning,
+    },
+    Adjustment {
+        names: &["max_completion_tokens"],
+        apply: rename_token_limit,
+    },
+    Adjustment {
+        names: &["max_tokens"],
+        apply: lower_default_token_limit,
+    },
+    Adjustment {
+        names: &[
+            "reasoning_effort",
+            "reasoningeffort",
+            "reasoning",
+            "effort",
+            "thinking",
+        ],
         apply: remove_reasoning,
     },
-    Adjustment { names: &["reasoning_effort"], apply: turn_reasoning_off },
-    Adjustment { names: &["response_format", "json_schema", "json_object", "format"], apply: remove_format },
+    Adjustment {
+        names: &["reasoning_effort"],
+        apply: turn_reasoning_off,
+    },
+    Adjustment {
+        names: &["response_format", "json_schema", "json_object", "format"],
+        apply: remove_format,
+    },
 ];
 
 /// The adjustments that one model has needed in this process.
@@ -52,7 +88,8 @@ impl Adjustments {
 
         for adjustment in ADJUSTMENTS {
             let mut fields = body.fields().clone();
-            if (adjustment.apply)(&mut fields, &body).is_some_and(|change| known.contains(&change)) {
+            if (adjustment.apply)(&mut fields, &body).is_some_and(|change| known.contains(&change))
+            {
                 body = body.with_fields(fields);
             }
         }
@@ -68,9 +105,13 @@ impl Adjustments {
 /// The request without the setting that `error` names, and a description of the change.
 pub(super) fn adjust(body: &Body, error: &str) -> Option<(Body, String)> {
     let error = error.to_lowercase();
-    let words: HashSet<_> = error.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    let words: HashSet<_> = error
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .collect();
 
-    let mut named = ADJUSTMENTS.iter().filter(|adjustment| adjustment.names.iter().any(|name| words.contains(name)));
+    let mut named = ADJUSTMENTS
+        .iter()
+        .filter(|adjustment| adjustment.names.iter().any(|name| words.contains(name)));
     named.find_map(|adjustment| {
         let mut fields = body.fields().clone();
         let change = (adjustment.apply)(&mut fields, body)?;
@@ -104,7 +145,9 @@ fn remove_forced_choice(fields: &mut Fields, _: &Body) -> Option<String> {
 
 fn remove_encrypted_reasoning(fields: &mut Fields, _: &Body) -> Option<String> {
     let include = fields.get_mut("include")?.as_array_mut()?;
-    let position = include.iter().position(|item| item == "reasoning.encrypted_content")?;
+    let position = include
+        .iter()
+        .position(|item| item == "reasoning.encrypted_content")?;
 
     include.remove(position);
     if include.is_empty() {
@@ -121,7 +164,9 @@ fn rename_token_limit(fields: &mut Fields, _: &Body) -> Option<String> {
 }
 
 fn lower_default_token_limit(fields: &mut Fields, _: &Body) -> Option<String> {
-    let limit = fields.get_mut("max_tokens").filter(|limit| **limit == DEFAULT_MAX_TOKENS)?;
+    let limit = fields
+        .get_mut("max_tokens")
+        .filter(|limit| **limit == DEFAULT_MAX_TOKENS)?;
     *limit = FALLBACK_MAX_TOKENS.into();
     Some(format!("with a `max_tokens` of {FALLBACK_MAX_TOKENS}"))
 }
@@ -132,7 +177,9 @@ fn remove_reasoning(fields: &mut Fields, _: &Body) -> Option<String> {
         take_nested(fields, "output_config", "effort"),
         take_nested(fields, "reasoning", "effort"),
         fields.shift_remove("reasoning_effort"),
-        fields.shift_remove("thinking").map(|thinking| thinking["type"].clone()),
+        fields
+            .shift_remove("thinking")
+            .map(|thinking| thinking["type"].clone()),
     ];
     let setting = settings.into_iter().flatten().next()?;
     Some(format!("without the reasoning setting {setting}"))

@@ -33,7 +33,8 @@ pub(super) fn starts() -> Vec<&'static str> {
 /// Where the answer itself is JSON, its schema judges whatever is JSON.
 pub(super) fn is_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = reply.trim();
-    is_whole_call(reply, answer_is_json, is_tool) || (!answer_is_json && ends_in_call(reply, is_tool))
+    is_whole_call(reply, answer_is_json, is_tool)
+        || (!answer_is_json && ends_in_call(reply, is_tool))
 }
 
 /// Words, and then a call to one of the agent's own tools, in a code fence or on a line of its own.
@@ -45,23 +46,39 @@ fn ends_in_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let Some(start) = start else { return false };
     let ending = reply[start..].trim();
 
-    let names_tool = ending.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').any(is_tool);
+    let names_tool = ending
+        .split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-')
+        .any(is_tool);
     names_tool && is_whole_call(ending, false, is_tool)
 }
 
 fn is_whole_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
-    let reply = if reply.starts_with("```") && reply.ends_with("```") { text::without_fence(reply) } else { reply };
-    let reply = reply.trim_start_matches("_call").trim_start_matches("_code").trim();
+    let reply = if reply.starts_with("```") && reply.ends_with("```") {
+        text::without_fence(reply)
+    } else {
+        reply
+    };
+    let reply = reply
+        .trim_start_matches("_call")
+        .trim_start_matches("_code")
+        .trim();
 
-    let is_marked = OPENING_MARKERS.iter().any(|marker| reply.starts_with(marker))
+    let is_marked = OPENING_MARKERS
+        .iter()
+        .any(|marker| reply.starts_with(marker))
         || CLOSING_MARKERS.iter().any(|marker| reply.ends_with(marker));
 
-    is_marked || is_function_syntax(reply, is_tool) || (!answer_is_json && is_json_calls(reply, is_tool))
+    is_marked
+        || is_function_syntax(reply, is_tool)
+        || (!answer_is_json && is_json_calls(reply, is_tool))
 }
 
 /// `lookup(id="A1")`, the same in brackets or as Gemini prints it, or a handoff's bare name.
 fn is_function_syntax(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
-    let reply = reply.trim_matches(['[', ']', '`']).trim_start_matches("print(").trim_start_matches("default_api.");
+    let reply = reply
+        .trim_matches(['[', ']', '`'])
+        .trim_start_matches("print(")
+        .trim_start_matches("default_api.");
     match reply.split_once('(') {
         Some((name, _)) => reply.ends_with(')') && names::is_legal(name) && is_tool(name),
         None => reply.starts_with(names::TRANSFER) && is_tool(reply),
@@ -71,20 +88,25 @@ fn is_function_syntax(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
 /// One JSON call, a list of them, or several in a row.
 fn is_json_calls(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let mut values = serde_json::Deserializer::from_str(reply).into_iter::<Value>();
-    reply.starts_with(['{', '[']) && values.all(|value| value.is_ok_and(|value| is_json_call(&value, is_tool)))
+    reply.starts_with(['{', '['])
+        && values.all(|value| value.is_ok_and(|value| is_json_call(&value, is_tool)))
 }
 
 fn is_json_call(value: &Value, is_tool: &dyn Fn(&str) -> bool) -> bool {
     if let Value::Array(calls) = value {
         return !calls.is_empty() && calls.iter().all(|call| is_json_call(call, is_tool));
     }
-    if let Some(inner) = ["tool_calls", "tool_call", "function_call", "function"].iter().find_map(|key| value.get(key))
+    if let Some(inner) = ["tool_calls", "tool_call", "function_call", "function"]
+        .iter()
+        .find_map(|key| value.get(key))
         && !inner.is_string()
     {
         return is_json_call(inner, is_tool);
     }
 
-    let Some(name) = NAME_KEYS.iter().find_map(|key| value[key].as_str()) else { return false };
+    let Some(name) = NAME_KEYS.iter().find_map(|key| value[key].as_str()) else {
+        return false;
+    };
     let fields = value.as_object().map_or(0, |fields| fields.len());
     let has_arguments = ARGUMENT_KEYS.iter().any(|key| value.get(key).is_some());
     let calls_invented_tool = fields == 2 && value.get("arguments").is_some();
@@ -129,6 +151,10 @@ mod tests {
         ] {
             assert!(!is_call(answer, false, &is_tool), "{answer}");
         }
-        assert!(!is_call(r#"{"name": "credit", "arguments": {}}"#, true, &is_tool));
+        assert!(!is_call(
+            r#"{"name": "credit", "arguments": {}}"#,
+            true,
+            &is_tool
+        ));
     }
 }

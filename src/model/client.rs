@@ -26,7 +26,12 @@ pub struct Models {
 
 impl Models {
     pub fn new(net: Arc<Net>) -> Self {
-        Self { net, endpoints: Mutex::default(), routes: Mutex::default(), waits_out_rate_limits: false.into() }
+        Self {
+            net,
+            endpoints: Mutex::default(),
+            routes: Mutex::default(),
+            waits_out_rate_limits: false.into(),
+        }
     }
 
     /// From now on a 429 costs time, and none of a request's retries.
@@ -45,14 +50,24 @@ impl Models {
         transcript: &mut Transcript,
         sink: Sink,
     ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
-        let exchange = self.prepare(ask, transcript, sink).map_err(|trouble| trouble.into_fault(ask.model, 0));
+        let exchange = self
+            .prepare(ask, transcript, sink)
+            .map_err(|trouble| trouble.into_fault(ask.model, 0));
         async move { exchange?.complete().await }
     }
 
-    fn prepare(&self, ask: &Ask, transcript: &mut Transcript, sink: Sink) -> Result<Exchange, Trouble> {
-        let route = self.route(ask.model).map_err(|why| Trouble::new(Nature::Lasting, why))?;
+    fn prepare(
+        &self,
+        ask: &Ask,
+        transcript: &mut Transcript,
+        sink: Sink,
+    ) -> Result<Exchange, Trouble> {
+        let route = self
+            .route(ask.model)
+            .map_err(|why| Trouble::new(Nature::Lasting, why))?;
         let encoded = transcript.encode(ask, &route.account);
-        let encoded = encoded.map_err(|why| Trouble::new(Nature::Curable(Remedy::DropRefused), why))?;
+        let encoded =
+            encoded.map_err(|why| Trouble::new(Nature::Curable(Remedy::DropRefused), why))?;
 
         Ok(Exchange {
             body: route.adjustments.apply(encoded.body),
@@ -78,7 +93,9 @@ impl Models {
 
         let mut endpoints = lock(&self.endpoints);
         let endpoint = endpoints.entry(model.provider.name.clone());
-        let endpoint = endpoint.or_insert_with(|| Endpoint::of(&model.provider).map(Arc::new)).clone()?;
+        let endpoint = endpoint
+            .or_insert_with(|| Endpoint::of(&model.provider).map(Arc::new))
+            .clone()?;
 
         let route = Arc::new(Route::new(model, endpoint));
         routes.insert(label, route.clone());

@@ -47,7 +47,10 @@ impl Exchange {
     pub async fn complete(mut self) -> Result<Reply, Fault> {
         // The price table is decoded while the request is in flight, so nobody waits for it.
         let model = self.model.clone();
-        let loading = model.pricing.needs_loading().then(|| tokio::task::spawn_blocking(move || model.pricing.load()));
+        let loading = model
+            .pricing
+            .needs_loading()
+            .then(|| tokio::task::spawn_blocking(move || model.pricing.load()));
 
         let mut reply = self.with_retries().await?;
 
@@ -59,8 +62,9 @@ impl Exchange {
     }
 
     async fn with_retries(&mut self) -> Result<Reply, Fault> {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_delay(Duration::from_secs(8));
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(500))
+            .with_max_delay(Duration::from_secs(8));
         let mut delays = backoff.without_max_times().build();
         let mut retries_left = self.model.provider.retries;
         let mut requests = 1;
@@ -78,8 +82,10 @@ impl Exchange {
                 Err(trouble) => trouble,
             };
 
-            if let Some((body, change)) =
-                trouble.rejection.as_ref().and_then(|why| adjustments::adjust(&self.body, why))
+            if let Some((body, change)) = trouble
+                .rejection
+                .as_ref()
+                .and_then(|why| adjustments::adjust(&self.body, why))
             {
                 self.body = body;
                 changes.push((change, trouble.message));
@@ -87,12 +93,17 @@ impl Exchange {
                 continue;
             }
 
-            let delay = delays.next().unwrap_or_default().mul_f64(0.75 + fastrand::f64() / 4.0);
+            let delay = delays
+                .next()
+                .unwrap_or_default()
+                .mul_f64(0.75 + fastrand::f64() / 4.0);
             let wait = trouble.wait.unwrap_or(delay);
-            let limited_for = (trouble.nature == Nature::RateLimit).then(|| self.route.pace.limited(wait));
+            let limited_for =
+                (trouble.nature == Nature::RateLimit).then(|| self.route.pace.limited(wait));
             drop(permit);
 
-            let is_free = self.waits_out_rate_limits && limited_for.is_some_and(|time| time < RATE_LIMIT_TIMEOUT);
+            let is_free = self.waits_out_rate_limits
+                && limited_for.is_some_and(|time| time < RATE_LIMIT_TIMEOUT);
             if !is_free {
                 if retries_left == 0 || !trouble.nature.is_retried() {
                     return Err(trouble.into_fault(&self.model, requests));
@@ -101,7 +112,10 @@ impl Exchange {
                 requests += 1;
             }
 
-            (self.sink)(Progress::Retry { why: &format!("{} {}", self.model.label(), trouble.message), wait });
+            (self.sink)(Progress::Retry {
+                why: &format!("{} {}", self.model.label(), trouble.message),
+                wait,
+            });
             tokio::time::sleep(wait).await;
         }
     }
@@ -124,11 +138,17 @@ impl Exchange {
         let mut is_fresh_key = false;
 
         loop {
-            let headers = credentials.headers(|key| (self.sink)(Progress::Key(key))).await;
+            let headers = credentials
+                .headers(|key| (self.sink)(Progress::Key(key)))
+                .await;
             let headers = headers.map_err(|why| Trouble::new(Nature::Lasting, why))?;
 
             match self.attempt_with(&headers).await {
-                Err(trouble) if trouble.nature == Nature::BadKey && headers.is_renewable && !is_fresh_key => {
+                Err(trouble)
+                    if trouble.nature == Nature::BadKey
+                        && headers.is_renewable
+                        && !is_fresh_key =>
+                {
                     credentials.expire(&headers).await;
                     is_fresh_key = true;
                 }
@@ -144,7 +164,11 @@ impl Exchange {
         if !response.status().is_success() {
             let status = response.status();
             let response_headers = response.headers().clone();
-            let body = unless_silent(provider.idle_timeout, net::body_start(response, MAX_ERROR_BODY)).await?;
+            let body = unless_silent(
+                provider.idle_timeout,
+                net::body_start(response, MAX_ERROR_BODY),
+            )
+            .await?;
             return Err(Trouble::of_response(status, &response_headers, &body));
         }
 
@@ -154,13 +178,22 @@ impl Exchange {
                 lock(&visible).push(piece, |text| (self.sink)(Progress::Text(text)));
             }
         };
-        let mut reply = stream::read(response, provider.idle_timeout, wire(provider.api).reader(), &on_text).await?;
+        let mut reply = stream::read(
+            response,
+            provider.idle_timeout,
+            wire(provider.api).reader(),
+            &on_text,
+        )
+        .await?;
 
         self.least_tokens.check(&reply.usage, provider)?;
         self.finish(&mut reply);
 
         let was_held_back = self.shows_text && !lock(&visible).has_shown_any();
-        if was_held_back && reply.ending == Ending::Complete && !reply.message.text.trim().is_empty() {
+        if was_held_back
+            && reply.ending == Ending::Complete
+            && !reply.message.text.trim().is_empty()
+        {
             (self.sink)(Progress::Text(&reply.message.text));
         }
         Ok(reply)
@@ -168,21 +201,29 @@ impl Exchange {
 
     async fn send(&self, headers: &Headers) -> Result<Response, Trouble> {
         let endpoint = &self.route.endpoint;
-        let client = self.net.client(&endpoint.url).map_err(|why| Trouble::new(Nature::Lasting, why))?;
+        let client = self
+            .net
+            .client(&endpoint.url)
+            .map_err(|why| Trouble::new(Nature::Lasting, why))?;
         let mut reconnects = 0;
 
         loop {
-            let request = client.post(endpoint.url.clone()).headers(headers.all.clone()).body(self.body.bytes());
-            let error = match unless_silent(self.model.provider.idle_timeout, request.send()).await? {
-                Ok(response) => {
-                    endpoint.has_answered.store(true, Ordering::Relaxed);
-                    return Ok(response);
-                }
-                Err(error) => error,
-            };
+            let request = client
+                .post(endpoint.url.clone())
+                .headers(headers.all.clone())
+                .body(self.body.bytes());
+            let error =
+                match unless_silent(self.model.provider.idle_timeout, request.send()).await? {
+                    Ok(response) => {
+                        endpoint.has_answered.store(true, Ordering::Relaxed);
+                        return Ok(response);
+                    }
+                    Err(error) => error,
+                };
 
             // A server may close an idle connection just as we use it. That is no outage.
-            let may_be_pooled = endpoint.has_answered.load(Ordering::Relaxed) && !error.is_connect();
+            let may_be_pooled =
+                endpoint.has_answered.load(Ordering::Relaxed) && !error.is_connect();
             if may_be_pooled && reconnects < MAX_RECONNECTS {
                 reconnects += 1;
                 continue;
@@ -190,7 +231,10 @@ impl Exchange {
 
             let address = net::shown(&endpoint.url);
             let cause = text::with_causes(&error.without_url());
-            return Err(Trouble::new(Nature::Passing, format!("cannot be reached at {address}: {cause}")));
+            return Err(Trouble::new(
+                Nature::Passing,
+                format!("cannot be reached at {address}: {cause}"),
+            ));
         }
     }
 
@@ -203,13 +247,21 @@ impl Exchange {
         }
 
         if reply.usage.total_tokens() == 0 {
-            let written = message.text.len() + message.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+            let written = message.text.len()
+                + message
+                    .calls
+                    .iter()
+                    .map(|call| call.arguments.len())
+                    .sum::<usize>();
             reply.usage.estimated_tokens = ((self.body.bytes().len() + written) / 4) as u64;
         }
 
         // llama.cpp's Responses API calls such a reply complete.
         let is_at_limit = Some(reply.usage.output_tokens) == self.max_tokens;
-        if self.model.provider.api == Api::Responses && reply.ending == Ending::Complete && is_at_limit {
+        if self.model.provider.api == Api::Responses
+            && reply.ending == Ending::Complete
+            && is_at_limit
+        {
             reply.ending = Ending::CutOff("it reached the token limit".into());
         }
 
@@ -217,7 +269,10 @@ impl Exchange {
     }
 
     fn add_cost(&self, reply: &mut Reply) {
-        reply.context_window = self.model.pricing.context_window(reply.usage.total_tokens());
+        reply.context_window = self
+            .model
+            .pricing
+            .context_window(reply.usage.total_tokens());
 
         let usage = &mut reply.usage;
         if usage.cost_usd.is_none() && usage.estimated_tokens == 0 {
@@ -227,7 +282,11 @@ impl Exchange {
                 cache_write: usage.cache_write_tokens,
                 hour_cache_write: usage.hour_cache_write_tokens,
                 output: usage.output_tokens,
-                web_searches: reply.hosted.iter().filter(|call| call.name == "web_search").count() as u64,
+                web_searches: reply
+                    .hosted
+                    .iter()
+                    .filter(|call| call.name == "web_search")
+                    .count() as u64,
             });
         }
     }

@@ -116,7 +116,9 @@ pub fn request_body(ask: &Ask) -> Value {
     let route = Models::new(Arc::default()).route(ask.model);
     let account = route.as_ref().map_or("", |route| &route.account);
 
-    let Ok(encoded) = Transcript::default().encode(ask, account) else { return Value::Null };
+    let Ok(encoded) = Transcript::default().encode(ask, account) else {
+        return Value::Null;
+    };
     serde_json::from_slice(&encoded.body.bytes()).unwrap_or_default()
 }
 

@@ -32,7 +32,11 @@ impl Pace {
             let not_before = {
                 let mut state = lock(&self.state);
                 let not_before = state.not_before.filter(|&time| time > Instant::now());
-                if not_before.is_none() && state.window.is_none_or(|window| (state.in_flight as f64) < window.floor()) {
+                if not_before.is_none()
+                    && state
+                        .window
+                        .is_none_or(|window| (state.in_flight as f64) < window.floor())
+                {
                     state.in_flight += 1;
                     // One wake-up may stand for several free places.
                     self.freed.notify_one();

@@ -22,10 +22,17 @@ pub(super) struct OfferedTools {
 impl OfferedTools {
     pub fn of(brief: &Brief) -> Self {
         let offered = brief.offers.iter().map(|offer| match offer.target {
-            Target::Tool(tool) => (offer.name.to_string(), Some(tool.signature.parameters.clone())),
+            Target::Tool(tool) => (
+                offer.name.to_string(),
+                Some(tool.signature.parameters.clone()),
+            ),
             Target::Handoff(_) => (offer.name.to_string(), None),
         });
-        Self { offered: offered.collect(), hidden: brief.hidden.clone(), answer_is_json: brief.output.is_some() }
+        Self {
+            offered: offered.collect(),
+            hidden: brief.hidden.clone(),
+            answer_is_json: brief.output.is_some(),
+        }
     }
 
     pub fn any(&self) -> bool {
@@ -33,7 +40,10 @@ impl OfferedTools {
     }
 
     fn names(&self) -> impl Iterator<Item = &String> {
-        self.offered.iter().map(|(name, _)| name).chain(&self.hidden)
+        self.offered
+            .iter()
+            .map(|(name, _)| name)
+            .chain(&self.hidden)
     }
 
     /// The one name that `written` can mean, apart from case, spaces, punctuation and control tokens.
@@ -54,7 +64,11 @@ impl OfferedTools {
     }
 
     fn parameters(&self, tool: &str) -> Option<&Schema> {
-        self.offered.iter().find(|(name, _)| name == tool)?.1.as_ref()
+        self.offered
+            .iter()
+            .find(|(name, _)| name == tool)?
+            .1
+            .as_ref()
     }
 }
 
@@ -69,7 +83,8 @@ pub(super) fn repair(reply: &mut Reply, tools: &OfferedTools) {
         repair_call(call, tools);
     }
 
-    let is_answer = reply.ending == Ending::Complete && message.calls.is_empty() && !message.unfinished;
+    let is_answer =
+        reply.ending == Ending::Complete && message.calls.is_empty() && !message.unfinished;
     if !is_answer {
         return;
     }

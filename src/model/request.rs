@@ -34,7 +34,10 @@ impl JsonList {
 
     /// All items but the last, and the last.
     pub fn split_last(&self) -> (&[u8], &[u8]) {
-        (&self.bytes[..self.last.saturating_sub(1)], &self.bytes[self.last..])
+        (
+            &self.bytes[..self.last.saturating_sub(1)],
+            &self.bytes[self.last..],
+        )
     }
 }
 
@@ -51,19 +54,31 @@ pub(super) struct Body {
 
 impl Body {
     /// Each part of `history` is the inside of a JSON array.
-    pub fn new(fields: Map<String, Value>, tools: &JsonList, history_field: &str, history: &[&[u8]]) -> Self {
+    pub fn new(
+        fields: Map<String, Value>,
+        tools: &JsonList,
+        history_field: &str,
+        history: &[&[u8]],
+    ) -> Self {
         let mut bytes = open_object(&fields);
         let fields_end = bytes.len();
         let has_tools = !tools.bytes.is_empty();
 
-        bytes.reserve(tools.bytes.len() + history.iter().map(|part| part.len()).sum::<usize>() + 64);
+        bytes
+            .reserve(tools.bytes.len() + history.iter().map(|part| part.len()).sum::<usize>() + 64);
         if has_tools {
             append_list(&mut bytes, "tools", &[&tools.bytes]);
         }
         append_list(&mut bytes, history_field, history);
         bytes.push(b'}');
 
-        Self { fields, bytes: bytes.into(), fields_end, has_tools, has_schema_in_words: false }
+        Self {
+            fields,
+            bytes: bytes.into(),
+            fields_end,
+            has_tools,
+            has_schema_in_words: false,
+        }
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -79,7 +94,12 @@ impl Body {
         let mut bytes = open_object(&fields);
         let fields_end = bytes.len();
         bytes.extend_from_slice(&self.bytes[self.fields_end..]);
-        Self { fields, bytes: bytes.into(), fields_end, ..*self }
+        Self {
+            fields,
+            bytes: bytes.into(),
+            fields_end,
+            ..*self
+        }
     }
 }
 
@@ -110,12 +130,20 @@ pub(super) struct Recipient<'a> {
 
 impl<'a> Recipient<'a> {
     pub fn new(model: &'a Model, origin: &'a str) -> Self {
-        Self { model, label: model.label(), origin }
+        Self {
+            model,
+            label: model.label(),
+            origin,
+        }
     }
 
     /// The provider's own items, if they came from this very model and still match the calls.
     pub fn raw<'m>(&self, message: &'m AgentMessage) -> Option<&'m [Value]> {
-        message.raw.as_ref().filter(|raw| raw.origin == self.origin).map(|raw| raw.items.as_slice())
+        message
+            .raw
+            .as_ref()
+            .filter(|raw| raw.origin == self.origin)
+            .map(|raw| raw.items.as_slice())
     }
 
     /// Another provider's id becomes nine letters and digits, which is legal everywhere.
@@ -131,12 +159,22 @@ impl<'a> Recipient<'a> {
 /// The agent's instructions, and its output schema unless the provider itself shows that to the model.
 ///
 /// Local servers use a response format only to restrict sampling, and their models never see it.
-pub(super) fn instructions<'a>(model: &Model, brief: &'a Brief, sends_format: bool) -> Cow<'a, str> {
+pub(super) fn instructions<'a>(
+    model: &Model,
+    brief: &'a Brief,
+    sends_format: bool,
+) -> Cow<'a, str> {
     let is_shown = sends_format && model.provider.quirks.formats == Formats::Native;
     match brief.output {
         Some(schema) if !is_shown => {
-            let demand = format!("Give your final answer as a JSON object that fits this schema: {}", schema.json());
-            format!("{}\n\n{demand}", brief.instructions).trim_start().to_owned().into()
+            let demand = format!(
+                "Give your final answer as a JSON object that fits this schema: {}",
+                schema.json()
+            );
+            format!("{}\n\n{demand}", brief.instructions)
+                .trim_start()
+                .to_owned()
+                .into()
         }
         _ => Cow::Borrowed(&brief.instructions),
     }
@@ -145,12 +183,17 @@ pub(super) fn instructions<'a>(model: &Model, brief: &'a Brief, sends_format: bo
 /// The team's `tool_choice`, or else `required` where the agent must make a call and the provider can demand one.
 pub(super) fn tool_choice<'a>(model: &Model, brief: &Brief<'a>) -> Option<&'a ToolChoice> {
     let demands_call = brief.needs_call && model.provider.quirks.takes_forced_calls;
-    brief.tool_choice.or(demands_call.then_some(&ToolChoice::Required))
+    brief
+        .tool_choice
+        .or(demands_call.then_some(&ToolChoice::Required))
 }
 
 /// The fields that are set, in order.
 pub(super) fn fields<const N: usize>(all: [(&str, Value); N]) -> Map<String, Value> {
-    all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect()
+    all.into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }
 
 /// A function tool, as both of OpenAI's APIs describe one.
@@ -168,12 +211,16 @@ impl<'a> Function<'a> {
     pub fn new(offer: &'a Offer, knows_strict: bool) -> Self {
         let signature = offer.target.signature();
         let is_served = matches!(offer.target, Target::Tool(tool) if matches!(tool.kind, ToolKind::Served { .. }));
-        let strict =
-            (knows_strict && !is_served).then(|| signature.parameters.strict(super::strict::for_openai)).flatten();
+        let strict = (knows_strict && !is_served)
+            .then(|| signature.parameters.strict(super::strict::for_openai))
+            .flatten();
         Self {
             name: &offer.name,
             description: &signature.description,
-            parameters: strict.map_or_else(|| without_empty_required(signature.parameters.json()), Cow::Borrowed),
+            parameters: strict.map_or_else(
+                || without_empty_required(signature.parameters.json()),
+                Cow::Borrowed,
+            ),
             strict: knows_strict.then_some(strict.is_some()),
         }
     }
@@ -195,7 +242,11 @@ pub(super) fn output_format(brief: &Brief) -> Option<Map<String, Value>> {
     let schema = brief.output?;
     let strict = schema.strict(super::strict::for_openai);
     let json = strict.unwrap_or(schema.json()).clone();
-    Some(fields([("name", "final_output".into()), ("schema", json), ("strict", strict.is_some().into())]))
+    Some(fields([
+        ("name", "final_output".into()),
+        ("schema", json),
+        ("strict", strict.is_some().into()),
+    ]))
 }
 
 pub(super) fn data_url(file: &Attachment) -> String {

@@ -22,7 +22,11 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub fn of(provider: &Arc<Provider>) -> Result<Self, String> {
-        Ok(Self { url: url(provider)?, credentials: Credentials::new(provider)?, has_answered: false.into() })
+        Ok(Self {
+            url: url(provider)?,
+            credentials: Credentials::new(provider)?,
+            has_answered: false.into(),
+        })
     }
 }
 
@@ -44,13 +48,22 @@ impl Route {
         };
         let account = text::digest([endpoint.url.as_str(), &key, &model.name], 12);
 
-        Self { endpoint, account, pace: Pace::default(), adjustments: Adjustments::default() }
+        Self {
+            endpoint,
+            account,
+            pace: Pace::default(),
+            adjustments: Adjustments::default(),
+        }
     }
 }
 
 fn url(provider: &Provider) -> Result<Url, String> {
     let mut url = net::url(&provider.base_url)?;
-    let mut path: Vec<_> = url.path().split('/').filter(|part| !part.is_empty()).collect();
+    let mut path: Vec<_> = url
+        .path()
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .collect();
 
     // Anthropic's own clients take a base URL without the version.
     if provider.api == Api::Anthropic && path.last() != Some(&"v1") {

@@ -22,8 +22,13 @@ const START: usize = 2048;
 /// A finished stream is read to its end, so that its connection can be used again, but not for long.
 const DRAIN: Duration = Duration::from_millis(5);
 
-pub(super) async fn unless_silent<T>(limit: Duration, future: impl Future<Output = T>) -> Result<T, Trouble> {
-    timeout(limit, future).await.map_err(|_| Trouble::silent(limit))
+pub(super) async fn unless_silent<T>(
+    limit: Duration,
+    future: impl Future<Output = T>,
+) -> Result<T, Trouble> {
+    timeout(limit, future)
+        .await
+        .map_err(|_| Trouble::silent(limit))
 }
 
 /// What the reader of events and the source of their bytes share.
@@ -42,7 +47,13 @@ pub(super) async fn read(
     on_text: &(dyn Fn(&str) + Sync),
 ) -> Result<Reply, Trouble> {
     let shared = Arc::new(Shared::default());
-    let source = Chunks { response, received: 0, idle, idle_since: Instant::now(), shared: shared.clone() };
+    let source = Chunks {
+        response,
+        received: 0,
+        idle,
+        idle_since: Instant::now(),
+        shared: shared.clone(),
+    };
     let mut events = SseByteStream::new(stream::try_unfold(source, Chunks::next).boxed());
     let mut any_event = false;
     let mut broken = None;
@@ -92,19 +103,34 @@ impl Chunks {
             self.idle_since = Instant::now();
         }
 
-        let time_left = self.idle.checked_sub(self.idle_since.elapsed()).ok_or_else(|| Trouble::silent(self.idle))?;
-        let chunk = timeout(time_left, self.response.chunk()).await.map_err(|_| Trouble::silent(self.idle))?;
+        let time_left = self
+            .idle
+            .checked_sub(self.idle_since.elapsed())
+            .ok_or_else(|| Trouble::silent(self.idle))?;
+        let chunk = timeout(time_left, self.response.chunk())
+            .await
+            .map_err(|_| Trouble::silent(self.idle))?;
         let chunk = chunk.map_err(|error| {
-            Trouble::new(Nature::Passing, format!("broke off its stream: {}", text::with_causes(&error.without_url())))
+            Trouble::new(
+                Nature::Passing,
+                format!(
+                    "broke off its stream: {}",
+                    text::with_causes(&error.without_url())
+                ),
+            )
         })?;
         let Some(chunk) = chunk else { return Ok(None) };
 
         if self.received < START {
-            lock(&self.shared.start).extend_from_slice(&chunk[..chunk.len().min(START - self.received)]);
+            lock(&self.shared.start)
+                .extend_from_slice(&chunk[..chunk.len().min(START - self.received)]);
         }
         self.received += chunk.len();
         if self.received > MAX_STREAM {
-            return Err(Trouble::new(Nature::Lasting, format!("sent more than {} MB in one reply", MAX_STREAM >> 20)));
+            return Err(Trouble::new(
+                Nature::Lasting,
+                format!("sent more than {} MB in one reply", MAX_STREAM >> 20),
+            ));
         }
         Ok(Some((chunk, self)))
     }
@@ -112,5 +138,6 @@ impl Chunks {
 
 fn trouble_of(error: sse_stream::Error) -> Trouble {
     let ours = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Trouble>());
-    ours.cloned().unwrap_or_else(|| Trouble::new(Nature::Passing, format!("sent a broken stream: {error}")))
+    ours.cloned()
+        .unwrap_or_else(|| Trouble::new(Nature::Passing, format!("sent a broken stream: {error}")))
 }

@@ -30,18 +30,35 @@ struct Dialect {
 
 /// Nothing, if the schema has no strict form.
 pub(super) fn for_openai(schema: &Value) -> Option<Value> {
-    let bounds = &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"];
-    Dialect { bounds, has_optional: false }.root(schema)
+    let bounds = &[
+        "minimum",
+        "maximum",
+        "exclusiveMinimum",
+        "exclusiveMaximum",
+        "multipleOf",
+        "minItems",
+        "maxItems",
+    ];
+    Dialect {
+        bounds,
+        has_optional: false,
+    }
+    .root(schema)
 }
 
 pub(super) fn for_anthropic(schema: &Value) -> Option<Value> {
-    Dialect { bounds: &[], has_optional: true }.root(schema)
+    Dialect {
+        bounds: &[],
+        has_optional: true,
+    }
+    .root(schema)
 }
 
 impl Dialect {
     fn root(&self, schema: &Value) -> Option<Value> {
         let is_plain_object = schema.get("anyOf").or(schema.get("oneOf")).is_none();
-        self.convert(schema, 0, false).filter(|strict| is_plain_object && strict.to_string().len() <= MAX_BYTES)
+        self.convert(schema, 0, false)
+            .filter(|strict| is_plain_object && strict.to_string().len() <= MAX_BYTES)
     }
 
     /// In a union, the nulls that stand for absent fields could not be told from real ones.
@@ -52,9 +69,15 @@ impl Dialect {
         }
         let (mut strict, mut notes) = (Map::new(), Vec::new());
         let each = |schemas: &Value| -> Option<Value> {
-            let convert =
-                |(name, schema): (&String, _)| Some((name.clone(), self.convert(schema, depth + 1, in_union)?));
-            schemas.as_object()?.iter().map(convert).collect::<Option<Map<_, _>>>().map(Value::from)
+            let convert = |(name, schema): (&String, _)| {
+                Some((name.clone(), self.convert(schema, depth + 1, in_union)?))
+            };
+            schemas
+                .as_object()?
+                .iter()
+                .map(convert)
+                .collect::<Option<Map<_, _>>>()
+                .map(Value::from)
         };
         for (key, value) in schema {
             let (key, value) = match key.as_str() {
@@ -64,10 +87,16 @@ impl Dialect {
                 "items" => ("items", self.convert(value, depth + 1, in_union)?),
                 "anyOf" | "oneOf" => (
                     "anyOf",
-                    value.as_array()?.iter().map(|it| self.convert(it, depth + 1, true)).collect::<Option<_>>()?,
+                    value
+                        .as_array()?
+                        .iter()
+                        .map(|it| self.convert(it, depth + 1, true))
+                        .collect::<Option<_>>()?,
                 ),
                 "additionalProperties" if *value != false => return None,
-                "required" | "additionalProperties" | "title" | "$schema" | "$id" | "$comment" => continue,
+                "required" | "additionalProperties" | "title" | "$schema" | "$id" | "$comment" => {
+                    continue;
+                }
                 key if IMPOSSIBLE.contains(&key) => return None,
                 key if self.bounds.contains(&key) => (key, value.clone()),
                 key => {
@@ -78,21 +107,38 @@ impl Dialect {
             strict.insert(key.into(), value);
         }
         if !notes.is_empty() {
-            let said = strict.get("description").map(super::string).unwrap_or_default();
-            strict.insert("description".into(), format!("{said} ({})", notes.join(", ")).trim_start().into());
+            let said = strict
+                .get("description")
+                .map(super::string)
+                .unwrap_or_default();
+            strict.insert(
+                "description".into(),
+                format!("{said} ({})", notes.join(", ")).trim_start().into(),
+            );
         }
         let is = |kind: &str| {
-            schema.get("type").is_some_and(|types| types == kind || super::list(types).iter().any(|it| it == kind))
+            schema.get("type").is_some_and(|types| {
+                types == kind || super::list(types).iter().any(|it| it == kind)
+            })
         };
         if is("object") {
-            self.close(&mut strict, schema.get("required").map_or(&[], super::list), in_union)?;
+            self.close(
+                &mut strict,
+                schema.get("required").map_or(&[], super::list),
+                in_union,
+            )?;
         }
         let is_complete = (strict.contains_key("type") || strict.contains_key("anyOf"))
             && (!is("array") || strict.contains_key("items"));
         is_complete.then(|| strict.into())
     }
 
-    fn close(&self, object: &mut Map<String, Value>, required: &[Value], in_union: bool) -> Option<()> {
+    fn close(
+        &self,
+        object: &mut Map<String, Value>,
+        required: &[Value],
+        in_union: bool,
+    ) -> Option<()> {
         let properties = object.get_mut("properties")?.as_object_mut()?;
         let mut listed = Vec::new();
         for (name, property) in properties {

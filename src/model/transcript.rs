@@ -37,13 +37,23 @@ impl Transcript {
         let mut tools = JsonList::default();
         wire.tools(model, brief, &mut tools);
         let origin = if wire.binds_raw_to_brief() {
-            text::digest([account.as_bytes(), brief.instructions.as_bytes(), tools.bytes()], 12)
+            text::digest(
+                [
+                    account.as_bytes(),
+                    brief.instructions.as_bytes(),
+                    tools.bytes(),
+                ],
+                12,
+            )
         } else {
             account.into()
         };
 
         if self.made_for.0 != origin || self.made_for.1 != ask.edition {
-            *self = Self { made_for: (origin.clone(), ask.edition), ..Self::default() };
+            *self = Self {
+                made_for: (origin.clone(), ask.edition),
+                ..Self::default()
+            };
         }
         let to = Recipient::new(model, &origin);
         self.add_new_messages(wire, &to, &ask.view)?;
@@ -67,7 +77,10 @@ impl Transcript {
         }
 
         // One mark lets conversations share the instructions, and the other follows this conversation.
-        let marked = |item: &[u8]| wire.with_cache_mark(model, item).map(|item| item.to_string().into_bytes());
+        let marked = |item: &[u8]| {
+            wire.with_cache_mark(model, item)
+                .map(|item| item.to_string().into_bytes())
+        };
         let (earlier, latest) = self.encoded.split_last();
         let marked_preamble = marked(preamble.bytes());
         let marked_latest = marked(latest);
@@ -80,10 +93,19 @@ impl Transcript {
 
         let mut body = Body::new(fields, &tools, wire.history_field(), &history);
         body.has_schema_in_words = model.provider.quirks.formats != Formats::Native;
-        Ok(EncodedRequest { body, least_tokens: self.tokens.bounds(ask), origin })
+        Ok(EncodedRequest {
+            body,
+            least_tokens: self.tokens.bounds(ask),
+            origin,
+        })
     }
 
-    fn add_new_messages(&mut self, wire: &dyn Wire, to: &Recipient, view: &[Message]) -> Result<(), String> {
+    fn add_new_messages(
+        &mut self,
+        wire: &dyn Wire,
+        to: &Recipient,
+        view: &[Message],
+    ) -> Result<(), String> {
         while let Some(message) = view.get(self.messages) {
             let previous = view[..self.messages].last();
             let filler = match message {
@@ -111,7 +133,11 @@ impl Transcript {
 fn filler_before_agent(to: &Recipient, previous: Option<&Message>) -> Option<Message> {
     match previous {
         Some(Message::User(_)) => None,
-        Some(Message::Agent(said)) if !said.calls.is_empty() || (said.unfinished && to.raw(said).is_some()) => None,
+        Some(Message::Agent(said))
+            if !said.calls.is_empty() || (said.unfinished && to.raw(said).is_some()) =>
+        {
+            None
+        }
         _ => Some(Message::user("Continue.")),
     }
 }
@@ -121,10 +147,18 @@ fn filler_before_user(wire: &dyn Wire, previous: Option<&Message>) -> Option<Mes
     let text = match previous? {
         Message::User(user) if !user.from_runner => "(No reply was given.)",
         Message::User(_) => "Noted.",
-        Message::Agent(said) if !said.calls.is_empty() && !wire.takes_user_after_results() => "Noted.",
+        Message::Agent(said) if !said.calls.is_empty() && !wire.takes_user_after_results() => {
+            "Noted."
+        }
         Message::Agent(_) => return None,
     };
-    Some(Message::Agent(AgentMessage { text: text.into(), ..AgentMessage::default() }.into()))
+    Some(Message::Agent(
+        AgentMessage {
+            text: text.into(),
+            ..AgentMessage::default()
+        }
+        .into(),
+    ))
 }
 
 /// Mappings merge, and null removes a field.

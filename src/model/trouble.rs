@@ -46,30 +46,52 @@ impl Nature {
 
 impl Trouble {
     pub fn new(nature: Nature, message: impl Into<String>) -> Self {
-        Self { message: message.into(), nature, status: None, wait: None, rejection: None }
+        Self {
+            message: message.into(),
+            nature,
+            status: None,
+            wait: None,
+            rejection: None,
+        }
     }
 
     pub fn unreadable(data: &str, error: &serde_json::Error) -> Self {
-        Self::new(Nature::Passing, format!("sent an event that cannot be read ({error}): {}", text::excerpt(data, 200)))
+        Self::new(
+            Nature::Passing,
+            format!(
+                "sent an event that cannot be read ({error}): {}",
+                text::excerpt(data, 200)
+            ),
+        )
     }
 
     pub fn silent(limit: Duration) -> Self {
         let limit = humantime::format_duration(limit);
-        Self::new(Nature::Passing, format!("timed out: it sent nothing for {limit}, other than keep-alives"))
+        Self::new(
+            Nature::Passing,
+            format!("timed out: it sent nothing for {limit}, other than keep-alives"),
+        )
     }
 
     /// A reply whose finish reason does not say that it is whole.
     pub fn interrupted(reason: &str) -> Self {
-        Self::new(Nature::Passing, format!("did not finish its reply ({})", text::excerpt(reason, 100)))
+        Self::new(
+            Nature::Passing,
+            format!("did not finish its reply ({})", text::excerpt(reason, 100)),
+        )
     }
 
     pub fn out_of_context() -> Self {
-        Self::new(Nature::Curable(Remedy::Shorten), "filled its context window before its reply was complete")
+        Self::new(
+            Nature::Curable(Remedy::Shorten),
+            "filled its context window before its reply was complete",
+        )
     }
 
     pub fn of_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let wait = requested_wait(header("retry-after-ms"), header("retry-after")).or_else(|| wait_in_body(body));
+        let wait = requested_wait(header("retry-after-ms"), header("retry-after"))
+            .or_else(|| wait_in_body(body));
         let waits_too_long = wait.filter(|&wait| wait > MAX_WAIT);
 
         let by_status = nature_of_status(status.as_u16());
@@ -88,49 +110,86 @@ impl Trouble {
         if let Some(id) = header("x-request-id").or(header("request-id")) {
             message += &format!(" (request {id})");
         }
-        Self { message, nature, status: Some(status), wait, rejection: rejection(nature, body) }
+        Self {
+            message,
+            nature,
+            status: Some(status),
+            wait,
+            rejection: rejection(nature, body),
+        }
     }
 
     /// An error that came under HTTP 200.
     pub fn in_stream(error: &Value) -> Self {
         const RATE_LIMITS: &[&str] = &["rate_limit", "too_many_requests", "resource_exhausted"];
-        const PASSING: &[&str] =
-            &["server_error", "overloaded", "api_error", "timeout", "internal", "unavailable", "no_capacity"];
+        const PASSING: &[&str] = &[
+            "server_error",
+            "overloaded",
+            "api_error",
+            "timeout",
+            "internal",
+            "unavailable",
+            "no_capacity",
+        ];
 
-        let inner = if error["error"].is_object() { &error["error"] } else { error };
+        let inner = if error["error"].is_object() {
+            &error["error"]
+        } else {
+            error
+        };
         let whole = error.to_string();
-        let labels = format!("{} {} {}", inner["type"], inner["code"], inner["status"]).to_lowercase();
+        let labels =
+            format!("{} {} {}", inner["type"], inner["code"], inner["status"]).to_lowercase();
         let has_label = |words: &[&str]| words.iter().any(|word| labels.contains(word));
-        let code = inner["code"].as_u64().or_else(|| inner["code"].as_str()?.parse().ok());
+        let code = inner["code"]
+            .as_u64()
+            .or_else(|| inner["code"].as_str()?.parse().ok());
 
         let by_label = match code.and_then(|code| u16::try_from(code).ok()) {
             _ if has_label(RATE_LIMITS) => Nature::RateLimit,
-            _ if has_label(PASSING) || whole.to_lowercase().contains("overloaded") => Nature::Passing,
+            _ if has_label(PASSING) || whole.to_lowercase().contains("overloaded") => {
+                Nature::Passing
+            }
             Some(status @ 400..600) => nature_of_status(status),
             _ => Nature::Curable(Remedy::DropRefused),
         };
         let nature = nature_in_words(&whole, by_label).unwrap_or(by_label);
 
         let message = format!("reported an error: {}", reason_in(&whole));
-        Self { message, nature, status: None, wait: wait_in_body(&whole), rejection: rejection(nature, &whole) }
+        Self {
+            message,
+            nature,
+            status: None,
+            wait: wait_in_body(&whole),
+            rejection: rejection(nature, &whole),
+        }
     }
 
     /// A 200 with no event in it.
     pub fn without_events(body: &str) -> Self {
         match serde_json::from_str::<Value>(body) {
             Ok(json) if !json["error"].is_null() => Self::in_stream(&json),
-            _ if body
-                .lines()
-                .all(|line| line.is_empty() || [":", "data", "event"].iter().any(|start| line.starts_with(start))) =>
+            _ if body.lines().all(|line| {
+                line.is_empty()
+                    || [":", "data", "event"]
+                        .iter()
+                        .any(|start| line.starts_with(start))
+            }) =>
             {
                 Self::cut_short()
             }
-            _ => Self::new(Nature::Lasting, format!("did not answer with an event stream: {}", reason_in(body))),
+            _ => Self::new(
+                Nature::Lasting,
+                format!("did not answer with an event stream: {}", reason_in(body)),
+            ),
         }
     }
 
     pub fn cut_short() -> Self {
-        Self::new(Nature::Passing, "closed the stream before the reply was complete")
+        Self::new(
+            Nature::Passing,
+            "closed the stream before the reply was complete",
+        )
     }
 
     /// The fault that ends a request after so many attempts, with what the user can do about it.
@@ -143,13 +202,24 @@ impl Trouble {
             message += &format!("\n{advice}");
         }
 
-        let remedy = if let Nature::Curable(remedy) = self.nature { Some(remedy) } else { None };
-        Fault { failure: Kind::Provider.because(message), requests, remedy }
+        let remedy = if let Nature::Curable(remedy) = self.nature {
+            Some(remedy)
+        } else {
+            None
+        };
+        Fault {
+            failure: Kind::Provider.because(message),
+            requests,
+            remedy,
+        }
     }
 
     fn advice(&self, model: &Model) -> Option<String> {
-        const NO_ENDPOINT: [StatusCode; 3] =
-            [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED];
+        const NO_ENDPOINT: [StatusCode; 3] = [
+            StatusCode::NOT_FOUND,
+            StatusCode::METHOD_NOT_ALLOWED,
+            StatusCode::NOT_IMPLEMENTED,
+        ];
 
         let provider = &model.provider.name;
         match (self.nature, self.status) {
@@ -256,12 +326,16 @@ fn nature_in_words(body: &str, by_status: Nature) -> Option<Nature> {
     ];
 
     let lowercase = body.to_lowercase();
-    let listed = KINDS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| lowercase.contains(phrase)));
+    let listed = KINDS
+        .iter()
+        .find(|(_, phrases)| phrases.iter().any(|phrase| lowercase.contains(phrase)));
     match listed {
         // A limit on tokens a minute is worded like an overflow, but passes.
         Some((Nature::Curable(_), _)) if by_status == Nature::RateLimit => None,
         Some((nature, _)) => Some(*nature),
-        None if !by_status.is_retried() && names_unknown_model(&lowercase) => Some(Nature::UnknownModel),
+        None if !by_status.is_retried() && names_unknown_model(&lowercase) => {
+            Some(Nature::UnknownModel)
+        }
         None => None,
     }
 }
@@ -278,35 +352,64 @@ fn names_unknown_model(lowercase_body: &str) -> bool {
         "model not exist",
         "model identifier is invalid",
     ];
-    const MISSING: &[&str] = &["not found", "not_found", "does not exist", "no longer", "retired"];
+    const MISSING: &[&str] = &[
+        "not found",
+        "not_found",
+        "does not exist",
+        "no longer",
+        "retired",
+    ];
 
     let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase_body.contains(phrase));
-    let begins_with_model = reason_in(lowercase_body).split_whitespace().take(3).any(|word| word.starts_with("model"));
+    let begins_with_model = reason_in(lowercase_body)
+        .split_whitespace()
+        .take(3)
+        .any(|word| word.starts_with("model"));
     has_any(CODES) || (begins_with_model && has_any(MISSING))
 }
 
 /// The words of an error that may be about a setting: its sentence, and the parameter that it blames.
 fn rejection(nature: Nature, body: &str) -> Option<String> {
-    if !matches!(nature, Nature::Curable(Remedy::DropRefused | Remedy::Shorten)) {
+    if !matches!(
+        nature,
+        Nature::Curable(Remedy::DropRefused | Remedy::Shorten)
+    ) {
         return None;
     }
 
     let json: Value = serde_json::from_str(body).unwrap_or_default();
-    Some(format!("{} {}", reason_in(body), json["error"]["param"].as_str().unwrap_or_default()))
+    Some(format!(
+        "{} {}",
+        reason_in(body),
+        json["error"]["param"].as_str().unwrap_or_default()
+    ))
 }
 
 /// Gemini gives its wait in the body, as `"retryDelay": "14s"`.
 fn wait_in_body(body: &str) -> Option<Duration> {
     let json: Value = serde_json::from_str(body).ok()?;
-    let details = json.pointer("/error/details").or(json.pointer("/0/error/details"))?.as_array()?;
-    let seconds = details.iter().find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s'))?;
+    let details = json
+        .pointer("/error/details")
+        .or(json.pointer("/0/error/details"))?
+        .as_array()?;
+    let seconds = details
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s'))?;
     requested_wait(None, Some(seconds))
 }
 
 fn requested_wait(milliseconds: Option<&str>, after: Option<&str>) -> Option<Duration> {
-    let seconds = |text: &str, unit: f64| Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * unit).ok();
-    let date =
-        |text: &str| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+    let seconds = |text: &str, unit: f64| {
+        Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * unit).ok()
+    };
+    let date = |text: &str| {
+        Some(
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
     milliseconds
         .and_then(|text| seconds(text, 0.001))
         .or_else(|| after.and_then(|text| seconds(text, 1.0).or_else(|| date(text))))
@@ -314,14 +417,31 @@ fn requested_wait(milliseconds: Option<&str>, after: Option<&str>) -> Option<Dur
 
 /// The sentence in an error body, wherever this provider keeps it.
 fn reason_in(body: &str) -> String {
-    const PLACES: [&str; 6] =
-        ["/error/message", "/0/error/message", "/errors/0/message", "/error", "/detail", "/message"];
+    const PLACES: [&str; 6] = [
+        "/error/message",
+        "/0/error/message",
+        "/errors/0/message",
+        "/error",
+        "/detail",
+        "/message",
+    ];
     let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let sentence = PLACES.iter().find_map(|place| json.pointer(place)?.as_str()).map(String::from);
-    let reason = sentence.or_else(|| validation_errors(&json)).unwrap_or_else(|| body.into());
+    let sentence = PLACES
+        .iter()
+        .find_map(|place| json.pointer(place)?.as_str())
+        .map(String::from);
+    let reason = sentence
+        .or_else(|| validation_errors(&json))
+        .unwrap_or_else(|| body.into());
 
-    let upstream = json.pointer("/error/metadata/raw").and_then(Value::as_str).map(|raw| format!(" ({raw})"));
-    match text::excerpt(&format!("{reason}{}", upstream.unwrap_or_default()), MAX_MESSAGE) {
+    let upstream = json
+        .pointer("/error/metadata/raw")
+        .and_then(Value::as_str)
+        .map(|raw| format!(" ({raw})"));
+    match text::excerpt(
+        &format!("{reason}{}", upstream.unwrap_or_default()),
+        MAX_MESSAGE,
+    ) {
         empty if empty.is_empty() => "no reason given".into(),
         reason => reason,
     }
@@ -329,8 +449,15 @@ fn reason_in(body: &str) -> String {
 
 /// Pydantic's list of errors, without the `input` in which it repeats the whole request.
 fn validation_errors(json: &Value) -> Option<String> {
-    let errors = json["detail"].as_array().or(json["message"]["detail"].as_array())?;
-    let described =
-        errors.iter().map(|error| format!("{} at {}", error["msg"].as_str().unwrap_or("invalid"), error["loc"]));
+    let errors = json["detail"]
+        .as_array()
+        .or(json["message"]["detail"].as_array())?;
+    let described = errors.iter().map(|error| {
+        format!(
+            "{} at {}",
+            error["msg"].as_str().unwrap_or("invalid"),
+            error["loc"]
+        )
+    });
     Some(described.collect::<Vec<_>>().join("; "))
 }

@@ -15,8 +15,13 @@ const SMALLEST_CONTEXT: u64 = 2048;
 fn least_tokens(text: &str) -> f64 {
     const LONGEST_TOKEN: usize = 16;
 
-    let words = text.as_bytes().split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric());
-    let count: usize = words.filter(|word| !word.is_empty()).map(|word| (word.len() / LONGEST_TOKEN).max(1)).sum();
+    let words = text
+        .as_bytes()
+        .split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric());
+    let count: usize = words
+        .filter(|word| !word.is_empty())
+        .map(|word| (word.len() / LONGEST_TOKEN).max(1))
+        .sum();
     count as f64 * 0.8
 }
 
@@ -42,7 +47,11 @@ impl TokenCounter {
             Message::User(user) => least_tokens(&user.text),
             Message::Agent(said) => {
                 self.has_reasoning |= said.raw.is_some() && !said.calls.is_empty();
-                least_tokens(&said.text) + said.results().map(|(_, output)| least_tokens(&output.text)).sum::<f64>()
+                least_tokens(&said.text)
+                    + said
+                        .results()
+                        .map(|(_, output)| least_tokens(&output.text))
+                        .sum::<f64>()
             }
         };
         self.totals.push(self.total_of(self.totals.len()) + tokens);
@@ -51,7 +60,10 @@ impl TokenCounter {
     /// The bounds for `ask`, all of whose messages have been added.
     pub fn bounds(&self, ask: &Ask) -> LeastTokens {
         let by_words = least_tokens(&ask.brief.instructions) + self.total_of(ask.view.len());
-        LeastTokens { by_words: by_words as u64, by_growth: self.by_growth(ask).unwrap_or(0) }
+        LeastTokens {
+            by_words: by_words as u64,
+            by_growth: self.by_growth(ask).unwrap_or(0),
+        }
     }
 
     fn by_growth(&self, ask: &Ask) -> Option<u64> {
@@ -63,7 +75,10 @@ impl TokenCounter {
             && last.hidden == ask.brief.hidden
             && !ask.brief.reformatting;
         // Chat templates leave out the reasoning from before the user's latest message.
-        let loses_reasoning = self.has_reasoning && added.iter().any(|message| matches!(message, Message::User(_)));
+        let loses_reasoning = self.has_reasoning
+            && added
+                .iter()
+                .any(|message| matches!(message, Message::User(_)));
         if !has_same_start || loses_reasoning {
             return None;
         }
@@ -108,6 +123,9 @@ impl LeastTokens {
 fn fills_usual_context(tokens: u64) -> bool {
     const SLACK: u64 = 8;
 
-    let context = tokens.saturating_sub(SLACK).checked_next_power_of_two().unwrap_or(u64::MAX);
+    let context = tokens
+        .saturating_sub(SLACK)
+        .checked_next_power_of_two()
+        .unwrap_or(u64::MAX);
     context >= SMALLEST_CONTEXT && tokens >= context / 4 * 3
 }

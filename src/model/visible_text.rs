@@ -3,12 +3,18 @@
 use super::call_as_text;
 
 /// The tags in which open models write their reasoning, where the server leaves it in the text.
-const THINKING_TAGS: [(&str, &str); 3] =
-    [("<think>", "</think>"), ("<thought>", "</thought>"), ("[THINK]", "[/THINK]")];
+const THINKING_TAGS: [(&str, &str); 3] = [
+    ("<think>", "</think>"),
+    ("<thought>", "</thought>"),
+    ("[THINK]", "[/THINK]"),
+];
 
 /// The text after the thinking blocks that it begins with. None if one of them is still open.
 fn after_thinking(mut text: &str) -> Option<&str> {
-    while let Some((_, close)) = THINKING_TAGS.iter().find(|(open, _)| text.trim_start().starts_with(open)) {
+    while let Some((_, close)) = THINKING_TAGS
+        .iter()
+        .find(|(open, _)| text.trim_start().starts_with(open))
+    {
         text = text.split_once(close)?.1.trim_start();
     }
     Some(text)
@@ -16,7 +22,9 @@ fn after_thinking(mut text: &str) -> Option<&str> {
 
 /// A whole reply's text without its thinking. A tag further on is left alone, as the answer may be about it.
 pub(super) fn without_thinking(text: &str) -> &str {
-    after_lone_closing_tag(text).or_else(|| after_thinking(text)).unwrap_or_default()
+    after_lone_closing_tag(text)
+        .or_else(|| after_thinking(text))
+        .unwrap_or_default()
 }
 
 /// Some chat templates write the opening tag themselves, so the reply has only the closing one and a blank line.
@@ -24,7 +32,8 @@ fn after_lone_closing_tag(text: &str) -> Option<&str> {
     let (before, after) = text.split_once("</think>")?;
 
     let is_quoted = before.matches("```").count() % 2 == 1 || before.trim_end().ends_with(':');
-    let ends_thinking = before.is_empty() || ((after.starts_with("\n\n") || after.starts_with("\n{")) && !is_quoted);
+    let ends_thinking = before.is_empty()
+        || ((after.starts_with("\n\n") || after.starts_with("\n{")) && !is_quoted);
     (ends_thinking && !before.contains("<think>")).then(|| after.trim_start())
 }
 
@@ -46,7 +55,11 @@ enum State {
 
 impl VisibleText {
     pub fn new(may_be_call: bool) -> Self {
-        Self { state: State::Undecided, held: String::new(), may_be_call }
+        Self {
+            state: State::Undecided,
+            held: String::new(),
+            may_be_call,
+        }
     }
 
     pub fn has_shown_any(&self) -> bool {
@@ -70,8 +83,15 @@ impl VisibleText {
             return;
         };
         let start = text.trim_start();
-        let call_starts = if self.may_be_call { call_as_text::starts() } else { Vec::new() };
-        let mut openings = THINKING_TAGS.iter().map(|(open, _)| open).chain(&call_starts);
+        let call_starts = if self.may_be_call {
+            call_as_text::starts()
+        } else {
+            Vec::new()
+        };
+        let mut openings = THINKING_TAGS
+            .iter()
+            .map(|(open, _)| open)
+            .chain(&call_starts);
 
         if call_starts.iter().any(|opening| start.starts_with(opening)) {
             self.state = State::HeldToEnd;
@@ -90,10 +110,16 @@ mod tests {
 
     const CASES: [(&str, &str); 7] = [
         ("<think>Hm, a > b.</think>\n\nSorry.", "Sorry."),
-        ("\n<think></think><think>é</think>Two blocks.", "Two blocks."),
+        (
+            "\n<think></think><think>é</think>Two blocks.",
+            "Two blocks.",
+        ),
         ("[THINK]Hm.[/THINK]Yes.", "Yes."),
         ("<think>Never closed.", ""),
-        ("Write `<think>` and `</think>` around it.", "Write `<think>` and `</think>` around it."),
+        (
+            "Write `<think>` and `</think>` around it.",
+            "Write `<think>` and `</think>` around it.",
+        ),
         ("<b>Bold</b>", "<b>Bold</b>"),
         (" [A link](x)", " [A link](x)"),
     ];
@@ -117,7 +143,10 @@ mod tests {
 
     #[test]
     fn a_lone_closing_tag_ends_thinking_unless_the_answer_quotes_it() {
-        assert_eq!(without_thinking("They are cross.\n</think>\n\nSorry."), "Sorry.");
+        assert_eq!(
+            without_thinking("They are cross.\n</think>\n\nSorry."),
+            "Sorry."
+        );
 
         for answer in [
             "End it with </think> there.",

@@ -24,12 +24,19 @@ use crate::failure::{Failure, Kind};
 pub const SHELL: &str = "/bin/sh";
 
 /// The program that opens an address in the user's browser.
-pub const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+pub const OPENER: &str = if cfg!(target_os = "macos") {
+    "open"
+} else {
+    "xdg-open"
+};
 
 /// Where this user's store, tokens and chat history live.
 pub fn state_folder() -> io::Result<PathBuf> {
     let folders = etcetera::choose_base_strategy().map_err(io::Error::other)?;
-    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("crumb-agents"))
+    Ok(folders
+        .state_dir()
+        .unwrap_or_else(|| folders.data_dir())
+        .join("crumb-agents"))
 }
 
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
@@ -45,7 +52,8 @@ pub fn private_file() -> OpenOptions {
 
 /// Whether a file belongs to this user, or to root, who could do anything anyway.
 pub fn is_trusted(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| [geteuid().as_raw(), 0].contains(&file.uid()))
+    path.metadata()
+        .is_ok_and(|file| [geteuid().as_raw(), 0].contains(&file.uid()))
 }
 
 pub fn is_executable(path: &Path) -> bool {
@@ -55,14 +63,20 @@ pub fn is_executable(path: &Path) -> bool {
 /// Sets a variable of this process, for the libraries that read their settings from there.
 ///
 /// Call it only before any thread is started.
-#[expect(unsafe_code, reason = "it is unsafe only while another thread reads the environment")]
+#[expect(
+    unsafe_code,
+    reason = "it is unsafe only while another thread reads the environment"
+)]
 pub fn set_variable_at_start(name: &str, value: &str) {
     // SAFETY: the program has one thread at this point.
     unsafe { std::env::set_var(name, value) };
 }
 
 pub fn user_name() -> String {
-    User::from_uid(geteuid()).ok().flatten().map_or_else(|| format!("uid {}", geteuid()), |user| user.name)
+    User::from_uid(geteuid())
+        .ok()
+        .flatten()
+        .map_or_else(|| format!("uid {}", geteuid()), |user| user.name)
 }
 
 /// Takes or releases one byte of `file`; false if another process has it.
@@ -84,7 +98,13 @@ pub fn is_byte_locked(file: &File, offset: i64) -> io::Result<bool> {
 
 fn byte_lock(offset: i64, held: bool) -> libc::flock {
     let kind = if held { libc::F_WRLCK } else { libc::F_UNLCK };
-    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: offset, l_len: 1, l_pid: 0 }
+    libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: offset,
+        l_len: 1,
+        l_pid: 0,
+    }
 }
 
 /// Each conversation in flight holds a socket, and the usual soft limit is 1,024.
@@ -96,11 +116,15 @@ pub fn allow_many_files() {
 
 /// Starts listening at once. Ends when the system asks the program to stop, or with `ctrl_c` when the user does.
 pub fn signalled(ctrl_c: bool) -> Result<impl Future<Output = ()> + use<>, Failure> {
-    let kinds =
-        [SignalKind::terminate(), SignalKind::hangup()].into_iter().chain(ctrl_c.then_some(SignalKind::interrupt()));
+    let kinds = [SignalKind::terminate(), SignalKind::hangup()]
+        .into_iter()
+        .chain(ctrl_c.then_some(SignalKind::interrupt()));
     let signals = kinds.map(signal).collect::<io::Result<Vec<_>>>();
-    let mut signals = signals.map_err(|error| Kind::Tool.because(format!("cannot listen for signals: {error}")))?;
-    Ok(async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) })
+    let mut signals = signals
+        .map_err(|error| Kind::Tool.because(format!("cannot listen for signals: {error}")))?;
+    Ok(
+        async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) },
+    )
 }
 
 /// Puts the terminal back as it was, even if a line editor is given up in the middle of a line.
@@ -136,8 +160,13 @@ pub fn kill_process(id: u32) {
 pub fn processes_with(wanted: &str) -> Vec<u32> {
     let has_it = |id: &u32| {
         let environment = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|entry| entry == wanted.as_bytes())
+        environment
+            .split(|&byte| byte == 0)
+            .any(|entry| entry == wanted.as_bytes())
     };
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(has_it).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(has_it)
+        .collect()
 }

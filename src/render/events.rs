@@ -24,7 +24,10 @@ impl<'a> PublicEvent<'a> {
             Update::Started { run, agent } => Self::Started { run, agent },
             Update::Thinking { .. } => return None,
             Update::Text { agent, text } => Self::Text { agent, text },
-            Update::Retry { why, wait } => Self::Retry { reason: why, wait_ms: wait.as_millis() },
+            Update::Retry { why, wait } => Self::Retry {
+                reason: why,
+                wait_ms: wait.as_millis(),
+            },
             Update::Step(step) if step.is_running() => Self::ToolStarted(step),
             Update::Step(step) => Self::Step(step),
             Update::Progress(message) => Self::Progress { message },

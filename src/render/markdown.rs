@@ -26,12 +26,23 @@ impl Markdown {
         use termimad::crossterm::style::{Attribute, Color};
         (skin.bold, skin.italic) = (attribute(Attribute::Bold), attribute(Attribute::Italic));
         skin.inline_code.set_fg(Color::DarkCyan);
-        skin.headers.iter_mut().for_each(|header| header.add_attr(Attribute::Bold));
-        Self { skin, width, line: String::new(), in_code: false, table: String::new() }
+        skin.headers
+            .iter_mut()
+            .for_each(|header| header.add_attr(Attribute::Bold));
+        Self {
+            skin,
+            width,
+            line: String::new(),
+            in_code: false,
+            table: String::new(),
+        }
     }
 
     pub fn push(&mut self, text: &str) {
-        for piece in text::printable(text).replace('\t', "    ").split_inclusive('\n') {
+        for piece in text::printable(text)
+            .replace('\t', "    ")
+            .split_inclusive('\n')
+        {
             let typed = piece.trim_end_matches('\n');
             self.line.push_str(typed);
             output::control(typed);
@@ -66,13 +77,23 @@ impl Markdown {
             (true, _) => paint(DIM, line),
             (_, true) => paint(ACCENT, line),
             _ if line.starts_with("    ") => self.skin.inline(&line).to_string(),
-            _ => self.skin.text(&line, Some(self.width)).to_string().trim_end_matches('\n').into(),
+            _ => self
+                .skin
+                .text(&line, Some(self.width))
+                .to_string()
+                .trim_end_matches('\n')
+                .into(),
         });
     }
 
     fn set_table(&mut self) {
         if !self.table.is_empty() {
-            output::print(&self.skin.text(&std::mem::take(&mut self.table), Some(self.width)).to_string());
+            output::print(
+                &self
+                    .skin
+                    .text(&std::mem::take(&mut self.table), Some(self.width))
+                    .to_string(),
+            );
         }
     }
 }

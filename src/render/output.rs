@@ -14,7 +14,9 @@ static WRITE_FAILED: AtomicBool = AtomicBool::new(false);
 fn to_stdout(mut out: impl Write, text: &str) {
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Ok(()) => {}
-        Err(failed) if failed.kind() == ErrorKind::BrokenPipe => READER_LEFT.store(true, Ordering::Relaxed),
+        Err(failed) if failed.kind() == ErrorKind::BrokenPipe => {
+            READER_LEFT.store(true, Ordering::Relaxed)
+        }
         Err(failed) if !WRITE_FAILED.swap(true, Ordering::Relaxed) => {
             error(&format!("cannot write to stdout: {failed}"))
         }
@@ -44,7 +46,11 @@ pub fn line(text: &str) {
 /// Text from elsewhere, to stdout: exact in a pipe, and with no control codes on a terminal.
 pub fn data(text: &str) {
     let out = std::io::stdout().lock();
-    let text = if out.is_terminal() { text::printable(text) } else { text.into() };
+    let text = if out.is_terminal() {
+        text::printable(text)
+    } else {
+        text.into()
+    };
     to_stdout(out, &text);
 }
 
@@ -75,14 +81,23 @@ pub fn note(text: &str) {
 }
 
 pub fn error(message: &str) {
-    note(&format!("{} {}", paint(BAD.bold(), "error:"), text::printable(message)));
+    note(&format!(
+        "{} {}",
+        paint(BAD.bold(), "error:"),
+        text::printable(message)
+    ));
 }
 
 pub fn warning(message: &str) {
-    note(&format!("{} {}", paint(WARN.bold(), "warning:"), text::printable(message)));
+    note(&format!(
+        "{} {}",
+        paint(WARN.bold(), "warning:"),
+        text::printable(message)
+    ));
 }
 
 /// The terminal's width, or room enough where there is no terminal.
 pub fn width() -> usize {
-    terminal_size::terminal_size_of(std::io::stderr()).map_or(200, |(width, _)| usize::from(width.0).max(20))
+    terminal_size::terminal_size_of(std::io::stderr())
+        .map_or(200, |(width, _)| usize::from(width.0).max(20))
 }

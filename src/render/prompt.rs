@@ -14,8 +14,10 @@ pub(super) fn can_ask() -> bool {
 
 /// Nothing, on Ctrl-C or Ctrl-D.
 pub(super) async fn read_line(prompt: &'static str) -> Option<String> {
-    let read =
-        move || DefaultEditor::with_config(Config::builder().behavior(Behavior::PreferTerm).build())?.readline(prompt);
+    let read = move || {
+        DefaultEditor::with_config(Config::builder().behavior(Behavior::PreferTerm).build())?
+            .readline(prompt)
+    };
     let _modes = os::TerminalModes::save();
     tokio::task::spawn_blocking(read).await.ok()?.ok()
 }
@@ -30,7 +32,12 @@ pub(super) async fn decision() -> Option<Decision> {
             _ => continue,
         };
         let reason = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
-        return Some(Decision { approved, reason, by: os::user_name(), time: runner::now() });
+        return Some(Decision {
+            approved,
+            reason,
+            by: os::user_name(),
+            time: runner::now(),
+        });
     }
 }
 
@@ -40,7 +47,10 @@ pub fn describe(pending: &Pending) -> String {
     if pending.is_question {
         return format!("{agent} asks: {}", text::printable(&pending.reason));
     }
-    let reason = pending.reason.lines().map(|line| format!("\n  {}", paint(DIM, line)));
+    let reason = pending
+        .reason
+        .lines()
+        .map(|line| format!("\n  {}", paint(DIM, line)));
     format!(
         "{agent} wants to call {} {}{}",
         paint(ACCENT, &pending.tool),

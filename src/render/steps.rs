@@ -12,7 +12,11 @@ use crate::text;
 const MIN_DETAIL: usize = 12;
 
 pub fn duration(ms: u64) -> String {
-    if ms < 1000 { format!("{ms} ms") } else { format!("{:.1} s", ms as f64 / 1000.0) }
+    if ms < 1000 {
+        format!("{ms} ms")
+    } else {
+        format!("{:.1} s", ms as f64 / 1000.0)
+    }
 }
 
 pub fn usage_line(usage: &Usage) -> String {
@@ -46,7 +50,12 @@ pub(super) fn line_of(step: &Step, width: usize) -> Line {
         }
     };
     let (tone, what, detail, cost) = match &step.detail {
-        Detail::Model { model, usage, scripted, said } => {
+        Detail::Model {
+            model,
+            usage,
+            scripted,
+            said,
+        } => {
             let model = if *scripted { "(scripted)" } else { model };
             let detail = match said {
                 Some(words) => format!("{model} \"{words}\""),
@@ -55,14 +64,35 @@ pub(super) fn line_of(step: &Step, width: usize) -> Line {
             ("model", "model".into(), detail, with_tokens(usage))
         }
         Detail::Fault { error, .. } => ("bad", "model failed".into(), error.clone(), time),
-        Detail::Handoff { to, args, .. } => {
-            ("good", format!("handoff → {to}"), args.to_string().trim_start_matches("{}").into(), String::new())
-        }
-        Detail::Tool { name, args, result: None, .. } => {
-            ("tool", format!("tool {name}"), format!("{args} …"), String::new())
-        }
-        Detail::Tool { name, args, result: Some(result), error, hosted } => {
-            let detail = format!("{} → {}", text::excerpt(&args.to_string(), width / 3), text::excerpt(result, width));
+        Detail::Handoff { to, args, .. } => (
+            "good",
+            format!("handoff → {to}"),
+            args.to_string().trim_start_matches("{}").into(),
+            String::new(),
+        ),
+        Detail::Tool {
+            name,
+            args,
+            result: None,
+            ..
+        } => (
+            "tool",
+            format!("tool {name}"),
+            format!("{args} …"),
+            String::new(),
+        ),
+        Detail::Tool {
+            name,
+            args,
+            result: Some(result),
+            error,
+            hosted,
+        } => {
+            let detail = format!(
+                "{} → {}",
+                text::excerpt(&args.to_string(), width / 3),
+                text::excerpt(result, width)
+            );
             (
                 if error.is_some() { "bad" } else { "tool" },
                 format!("{} {name}", if *hosted { "hosted" } else { "tool" }),
@@ -70,27 +100,74 @@ pub(super) fn line_of(step: &Step, width: usize) -> Line {
                 time,
             )
         }
-        Detail::Guardrail { name, reason: None, .. } => {
-            ("good", format!("guardrail {name}"), "passed".into(), String::new())
+        Detail::Guardrail {
+            name, reason: None, ..
+        } => (
+            "good",
+            format!("guardrail {name}"),
+            "passed".into(),
+            String::new(),
+        ),
+        Detail::Guardrail {
+            name,
+            reason: Some(reason),
+            ..
+        } => (
+            "bad",
+            format!("guardrail {name}"),
+            format!("tripped: {reason}"),
+            String::new(),
+        ),
+        Detail::Approval {
+            name,
+            approved,
+            reason,
+            by,
+            time,
+            ..
+        } => {
+            let (verdict, reason) = (
+                if *approved { "approved" } else { "rejected" },
+                reason.as_deref().unwrap_or(""),
+            );
+            (
+                "warn",
+                format!("{verdict} {name}"),
+                format!("by {by} at {time} {reason}"),
+                String::new(),
+            )
         }
-        Detail::Guardrail { name, reason: Some(reason), .. } => {
-            ("bad", format!("guardrail {name}"), format!("tripped: {reason}"), String::new())
+        Detail::Summary {
+            messages,
+            summary,
+            usage,
+            ..
+        } => (
+            "warn",
+            format!("summarised {}", text::counted(*messages, "message")),
+            summary.clone(),
+            with_tokens(usage),
+        ),
+        Detail::Correction { message } => {
+            ("warn", "sent back".into(), message.clone(), String::new())
         }
-        Detail::Approval { name, approved, reason, by, time, .. } => {
-            let (verdict, reason) = (if *approved { "approved" } else { "rejected" }, reason.as_deref().unwrap_or(""));
-            ("warn", format!("{verdict} {name}"), format!("by {by} at {time} {reason}"), String::new())
-        }
-        Detail::Summary { messages, summary, usage, .. } => {
-            ("warn", format!("summarised {}", text::counted(*messages, "message")), summary.clone(), with_tokens(usage))
-        }
-        Detail::Correction { message } => ("warn", "sent back".into(), message.clone(), String::new()),
     };
-    Line { tone, what, detail, cost }
+    Line {
+        tone,
+        what,
+        detail,
+        cost,
+    }
 }
 
 /// On a narrow terminal the details go first, then the cost.
 pub fn step_line(step: &Step, width: usize) -> String {
-    let Line { tone, what, detail, cost } = line_of(step, width);
+    let Line {
+        tone,
+        what,
+        detail,
+        cost,
+    } = line_of(step, width);
     let style = match tone {
         "tool" => ACCENT,
         "good" => GOOD,
@@ -101,13 +178,26 @@ pub fn step_line(step: &Step, width: usize) -> String {
     let indent = "  ".repeat(step.depth as usize);
     let mut room = width.saturating_sub(indent.len());
     let mut fit = |text: &str, least: usize| {
-        let fitted = if room >= least.min(text.width()) { narrowed(text, room) } else { String::new() };
+        let fitted = if room >= least.min(text.width()) {
+            narrowed(text, room)
+        } else {
+            String::new()
+        };
         room = room.saturating_sub(fitted.width() + 2);
         fitted
     };
-    let (agent, what, cost, detail) =
-        (fit(&step.agent, 1), fit(&what, 1), fit(&cost, usize::MAX), fit(&detail, MIN_DETAIL));
-    let parts = [(BOLD, agent), (style, what), (if tone == "model" { DIM } else { Style::new() }, detail), (DIM, cost)];
+    let (agent, what, cost, detail) = (
+        fit(&step.agent, 1),
+        fit(&what, 1),
+        fit(&cost, usize::MAX),
+        fit(&detail, MIN_DETAIL),
+    );
+    let parts = [
+        (BOLD, agent),
+        (style, what),
+        (if tone == "model" { DIM } else { Style::new() }, detail),
+        (DIM, cost),
+    ];
     indent
         + &parts
             .into_iter()
@@ -120,7 +210,10 @@ pub fn step_line(step: &Step, width: usize) -> String {
 /// Some characters take two columns.
 fn narrowed(text: &str, columns: usize) -> String {
     let line = text::excerpt(text, columns);
-    text::excerpt(&line, columns.saturating_sub(line.width().saturating_sub(columns)))
+    text::excerpt(
+        &line,
+        columns.saturating_sub(line.width().saturating_sub(columns)),
+    )
 }
 
 pub fn numbered_steps(steps: &[Step], width: usize) -> String {
@@ -132,7 +225,12 @@ pub fn numbered_steps(steps: &[Step], width: usize) -> String {
             step_line(step, width.saturating_sub(digits + 2))
         )
     };
-    steps.iter().enumerate().map(line).collect::<Vec<_>>().join("\n")
+    steps
+        .iter()
+        .enumerate()
+        .map(line)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// One of the messages of [`crate::run::view::to_json`], in full.
@@ -144,6 +242,10 @@ pub fn message_text(message: &Value) -> String {
         .into_iter()
         .flatten()
         .map(|call| format!("→ {} {}", word(&call["name"]), call["args"]));
-    let lines: Vec<_> = [word(&message["content"])].into_iter().chain(calls).filter(|line| !line.is_empty()).collect();
+    let lines: Vec<_> = [word(&message["content"])]
+        .into_iter()
+        .chain(calls)
+        .filter(|line| !line.is_empty())
+        .collect();
     format!("{}: {}", speaker.trim_end(), lines.join("\n"))
 }

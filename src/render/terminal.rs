@@ -66,13 +66,21 @@ impl Screen {
 impl Terminal {
     /// Without `prints_answer`, stdout is left to the caller.
     pub fn new(verbosity: Verbosity, prints_answer: bool) -> Self {
-        let (streams, width) = (prints_answer && std::io::stdout().is_terminal(), output::width());
-        let markdown = (streams && verbosity == Verbosity::Chat && output::has_colour()).then(|| Markdown::new(width));
+        let (streams, width) = (
+            prints_answer && std::io::stdout().is_terminal(),
+            output::width(),
+        );
+        let markdown = (streams && verbosity == Verbosity::Chat && output::has_colour())
+            .then(|| Markdown::new(width));
         Self {
             verbosity,
             streams,
             width,
-            screen: Screen { markdown, ..Screen::default() }.into(),
+            screen: Screen {
+                markdown,
+                ..Screen::default()
+            }
+            .into(),
             interrupted: CancellationToken::new(),
         }
     }
@@ -96,16 +104,25 @@ impl Terminal {
 
     /// Prints the answer, unless it has just been streamed, and the sources that it does not name.
     pub fn answer(&self, report: &Report) {
-        let (screen, answer) = (&mut *lock(&self.screen), as_text(report.final_output.clone()));
+        let (screen, answer) = (
+            &mut *lock(&self.screen),
+            as_text(report.final_output.clone()),
+        );
         screen.end_line();
         if report.status == Status::Completed && std::mem::take(&mut screen.streamed) != answer {
             self.say(screen, report.last_agent.as_deref().unwrap_or(""), &answer);
             screen.end_line();
         }
-        let unnamed =
-            report.citations.iter().filter(|source| !answer.contains(source.url.as_ref().unwrap_or(&source.title)));
+        let unnamed = report
+            .citations
+            .iter()
+            .filter(|source| !answer.contains(source.url.as_ref().unwrap_or(&source.title)));
         let sources: Vec<_> = unnamed
-            .map(|source| format!("- {} {}", source.title, source.url.as_deref().unwrap_or("")).trim_end().to_owned())
+            .map(|source| {
+                format!("- {} {}", source.title, source.url.as_deref().unwrap_or(""))
+                    .trim_end()
+                    .to_owned()
+            })
             .collect();
         if !sources.is_empty() && report.final_output.is_string() {
             output::data(&format!("\nSources:\n{}\n", sources.join("\n")));
@@ -125,14 +142,19 @@ impl Terminal {
                     && self.verbosity != Verbosity::Quiet
                     && !self.names_speaker() =>
             {
-                output::note(&format!("{} {}", paint(DIM, "Answered by:"), paint(BOLD, agent)));
+                output::note(&format!(
+                    "{} {}",
+                    paint(DIM, "Answered by:"),
+                    paint(BOLD, agent)
+                ));
             }
             _ => {}
         }
     }
 
     fn spin(&self, screen: &mut Screen, doing: &str) {
-        if self.verbosity == Verbosity::Quiet || screen.mid_line || !std::io::stderr().is_terminal() {
+        if self.verbosity == Verbosity::Quiet || screen.mid_line || !std::io::stderr().is_terminal()
+        {
             return;
         }
         let spinner = screen.spinner.get_or_insert_with(|| {
@@ -148,7 +170,10 @@ impl Terminal {
     fn step(&self, screen: &mut Screen, step: &Step) {
         screen.end_line();
         screen.unshown.retain(|running| running.id != step.id);
-        for outer in screen.unshown.extract_if(.., |running| step.id.is_inside(&running.id)) {
+        for outer in screen
+            .unshown
+            .extract_if(.., |running| step.id.is_inside(&running.id))
+        {
             output::note(&step_line(&outer, self.width));
         }
         if step.is_running() {
@@ -163,7 +188,12 @@ impl Terminal {
             }
             output::note(&step_line(&step, self.width));
         }
-        if let Some(Step { agent, detail: Detail::Tool { name, .. }, .. }) = screen.unshown.last() {
+        if let Some(Step {
+            agent,
+            detail: Detail::Tool { name, .. },
+            ..
+        }) = screen.unshown.last()
+        {
             self.spin(screen, &format!("{agent} runs {name}"));
         }
     }
@@ -202,7 +232,10 @@ impl Host for Terminal {
                 if self.verbosity != Verbosity::Quiet {
                     output::note(&paint(
                         WARN,
-                        format!("{why}; trying again in {}", super::duration(wait.as_millis() as u64)),
+                        format!(
+                            "{why}; trying again in {}",
+                            super::duration(wait.as_millis() as u64)
+                        ),
                     ));
                 }
             }
@@ -217,11 +250,13 @@ impl Host for Terminal {
     }
 
     async fn decide(&self, pending: &Pending) -> Option<Decision> {
-        self.put(&prompt::describe(pending), prompt::decision()).await
+        self.put(&prompt::describe(pending), prompt::decision())
+            .await
     }
 
     async fn ask(&self, question: &str) -> Option<String> {
-        self.put(&paint(ACCENT, question), prompt::read_line("? ")).await
+        self.put(&paint(ACCENT, question), prompt::read_line("? "))
+            .await
     }
 
     fn shows_text(&self) -> bool {

@@ -210,7 +210,9 @@ pub struct Rehearsal {
 
 impl Start {
     pub fn mocked(&self) -> impl Iterator<Item = &String> {
-        self.rehearsal.iter().flat_map(|rehearsal| rehearsal.mocks.keys())
+        self.rehearsal
+            .iter()
+            .flat_map(|rehearsal| rehearsal.mocks.keys())
     }
 }
 

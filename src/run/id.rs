@@ -33,12 +33,16 @@ impl Id {
     }
 
     pub fn is_inside(&self, outer: &Self) -> bool {
-        self.0.strip_prefix(&outer.0).is_some_and(|rest| rest.starts_with('/'))
+        self.0
+            .strip_prefix(&outer.0)
+            .is_some_and(|rest| rest.starts_with('/'))
     }
 
     /// Whether it lies in the work of a guardrail, which sees text that may be blocked.
     pub fn is_in_guardrail(&self) -> bool {
-        self.0.split('/').any(|part| ["input", "output", "question", "asking"].contains(&part))
+        self.0
+            .split('/')
+            .any(|part| ["input", "output", "question", "asking"].contains(&part))
     }
 
     pub fn as_str(&self) -> &str {

@@ -37,7 +37,10 @@ impl std::fmt::Debug for Listing {
 
 impl Listing {
     pub fn new(tools: Vec<ListedTool>) -> Self {
-        Self { tools, resolved: OnceLock::new() }
+        Self {
+            tools,
+            resolved: OnceLock::new(),
+        }
     }
 
     /// The tools that `server` allows. Fails if one of its settings names something that is not there.
@@ -45,21 +48,51 @@ impl Listing {
         let resolved = self.resolved.get_or_init(|| {
             let mut problems = Problems::default();
             if matches!(server.transport, Transport::Python(_)) {
-                let functions =
-                    team.all_tools().filter(|tool| tool.python().is_some_and(|(worker, _)| worker == server.id));
-                let completed = functions.filter_map(|tool| self.complete(tool, &mut problems)).collect();
+                let functions = team
+                    .all_tools()
+                    .filter(|tool| tool.python().is_some_and(|(worker, _)| worker == server.id));
+                let completed = functions
+                    .filter_map(|tool| self.complete(tool, &mut problems))
+                    .collect();
                 return problems.or(completed);
             }
             let approvals = server.approval.named.iter().map(|(tool, _)| tool);
             let idempotent = server.idempotent.named.iter().map(|(tool, _)| tool);
-            self.check_names(server, server.only.iter().flatten().chain(approvals).chain(idempotent), &mut problems);
-            let arguments =
-                || self.tools.iter().flat_map(|tool| tool.schema["properties"].as_object()).flat_map(|it| it.keys());
-            for (bound, _) in server.bind.iter().filter(|(bound, _)| !arguments().any(|name| *name == bound.name)) {
-                let message = format!("no tool of the server `{}` has an argument `{}`", server.name, bound.name);
-                problems.add(&bound.span, message, text::suggest(&bound.name, arguments()));
+            self.check_names(
+                server,
+                server
+                    .only
+                    .iter()
+                    .flatten()
+                    .chain(approvals)
+                    .chain(idempotent),
+                &mut problems,
+            );
+            let arguments = || {
+                self.tools
+                    .iter()
+                    .flat_map(|tool| tool.schema["properties"].as_object())
+                    .flat_map(|it| it.keys())
+            };
+            for (bound, _) in server
+                .bind
+                .iter()
+                .filter(|(bound, _)| !arguments().any(|name| *name == bound.name))
+            {
+                let message = format!(
+                    "no tool of the server `{}` has an argument `{}`",
+                    server.name, bound.name
+                );
+                problems.add(
+                    &bound.span,
+                    message,
+                    text::suggest(&bound.name, arguments()),
+                );
             }
-            let allowed = self.tools.iter().filter(|tool| is_allowed(&tool.name, server.only.as_deref()));
+            let allowed = self
+                .tools
+                .iter()
+                .filter(|tool| is_allowed(&tool.name, server.only.as_deref()));
             problems.or(allowed.map(|tool| tool.as_tool(server)).collect())
         });
         resolved.as_deref().map_err(Clone::clone)
@@ -67,19 +100,31 @@ impl Listing {
 
     /// A Python tool, with what its function's signature and docstring add to its definition.
     fn complete(&self, written: &Tool, problems: &mut Problems) -> Option<Tool> {
-        let function =
-            self.tools.iter().find(|listed| written.python().is_some_and(|(_, name)| name == listed.name))?;
+        let function = self.tools.iter().find(|listed| {
+            written
+                .python()
+                .is_some_and(|(_, name)| name == listed.name)
+        })?;
         let mut tool = written.clone();
         if tool.signature.description.is_empty() {
             tool.signature.description.clone_from(&function.description);
         }
         if tool.infers_parameters {
-            let schema = Schema::new(function.schema.clone(), function.schema["additionalProperties"] == false);
+            let schema = Schema::new(
+                function.schema.clone(),
+                function.schema["additionalProperties"] == false,
+            );
             let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
-            for name in bound.iter().filter(|name| schema.is_closed() && schema.property(name).is_none()) {
+            for name in bound
+                .iter()
+                .filter(|name| schema.is_closed() && schema.property(name).is_none())
+            {
                 problems.add(
                     &tool.span,
-                    format!("`bind` names `{name}`, which `{}` does not take", function.name),
+                    format!(
+                        "`bind` names `{name}`, which `{}` does not take",
+                        function.name
+                    ),
                     text::suggest(name, schema.names()),
                 );
             }
@@ -88,10 +133,19 @@ impl Listing {
         Some(tool)
     }
 
-    pub fn check_names<'a>(&self, server: &Server, names: impl Iterator<Item = &'a Mention>, problems: &mut Problems) {
+    pub fn check_names<'a>(
+        &self,
+        server: &Server,
+        names: impl Iterator<Item = &'a Mention>,
+        problems: &mut Problems,
+    ) {
         for named in names.filter(|named| !self.tools.iter().any(|tool| tool.name == named.name)) {
             let help = text::suggest(&named.name, self.tools.iter().map(|tool| &tool.name));
-            problems.add(&named.span, format!("the server `{}` has no tool `{}`", server.name, named.name), help);
+            problems.add(
+                &named.span,
+                format!("the server `{}` has no tool `{}`", server.name, named.name),
+                help,
+            );
         }
     }
 }
@@ -104,17 +158,37 @@ pub(super) fn is_allowed(tool: &str, only: Option<&[Mention]>) -> bool {
 impl ListedTool {
     fn as_tool(&self, server: &Server) -> Tool {
         let whole = Schema::whole(as_object_schema(self.schema.clone()));
-        let bind = server.bind.iter().filter(|(argument, _)| whole.property(&argument.name).is_some());
-        let bind: Vec<_> = bind.map(|(argument, value)| (argument.name.clone(), value.clone())).collect();
-        let parameters = whole.without(&bind.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
+        let bind = server
+            .bind
+            .iter()
+            .filter(|(argument, _)| whole.property(&argument.name).is_some());
+        let bind: Vec<_> = bind
+            .map(|(argument, value)| (argument.name.clone(), value.clone()))
+            .collect();
+        let parameters = whole.without(
+            &bind
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect::<Vec<_>>(),
+        );
         let (name, reads) = match self.name.as_str() {
             LIST_RESOURCES => ("list_resources".into(), true),
             READ_RESOURCE => ("read_resource".into(), true),
             name => (names::legal(name), false),
         };
-        let signature = Signature { name, description: self.description.clone(), parameters };
-        let tool =
-            Tool::new(signature, server.span.clone(), ToolKind::Served { server: server.id, name: self.name.clone() });
+        let signature = Signature {
+            name,
+            description: self.description.clone(),
+            parameters,
+        };
+        let tool = Tool::new(
+            signature,
+            server.span.clone(),
+            ToolKind::Served {
+                server: server.id,
+                name: self.name.clone(),
+            },
+        );
         Tool {
             bind,
             approval: server.approval.of(&self.name),
@@ -127,11 +201,25 @@ impl ListedTool {
 /// Model APIs want a plain object at the root, and one bad tool fails a whole request.
 /// What is lost here, the server still checks.
 fn as_object_schema(schema: Value) -> Value {
-    let mut root = if let Value::Object(root) = schema { root } else { Map::new() };
-    let mut properties = root.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    for branches in ["anyOf", "oneOf", "allOf"].map(|keyword| root.shift_remove(keyword).unwrap_or_default()) {
-        for (name, property) in
-            branches.as_array().into_iter().flatten().filter_map(|it| it["properties"].as_object()).flatten()
+    let mut root = if let Value::Object(root) = schema {
+        root
+    } else {
+        Map::new()
+    };
+    let mut properties = root
+        .get("properties")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    for branches in
+        ["anyOf", "oneOf", "allOf"].map(|keyword| root.shift_remove(keyword).unwrap_or_default())
+    {
+        for (name, property) in branches
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["properties"].as_object())
+            .flatten()
         {
             let merged = properties.entry(name).or_insert_with(|| property.clone());
             if merged != property {
@@ -139,8 +227,13 @@ fn as_object_schema(schema: Value) -> Value {
             }
         }
     }
-    root.retain(|keyword, value| !["$schema", "not", "enum"].contains(&keyword.as_str()) && !value.is_null());
-    root.extend([("type".into(), "object".into()), ("properties".into(), properties.into())]);
+    root.retain(|keyword, value| {
+        !["$schema", "not", "enum"].contains(&keyword.as_str()) && !value.is_null()
+    });
+    root.extend([
+        ("type".into(), "object".into()),
+        ("properties".into(), properties.into()),
+    ]);
     let mut schema = root.into();
     give_arrays_items(&mut schema);
     schema

@@ -31,7 +31,10 @@ impl Message {
             Self::User(user) => user.text.len(),
             Self::Agent(said) => {
                 said.text.len()
-                    + said.results().map(|(call, output)| call.arguments.len() + output.text.len()).sum::<usize>()
+                    + said
+                        .results()
+                        .map(|(call, output)| call.arguments.len() + output.text.len())
+                        .sum::<usize>()
             }
         }
     }
@@ -57,7 +60,10 @@ pub struct UserMessage {
 
 impl From<String> for UserMessage {
     fn from(text: String) -> Self {
-        Self { text, ..Self::default() }
+        Self {
+            text,
+            ..Self::default()
+        }
     }
 }
 
@@ -156,7 +162,11 @@ impl Call {
 
     /// A name that the model invented may be one that no API takes back.
     pub fn replayable_name(&self) -> String {
-        if names::is_legal(&self.name) { self.name.clone() } else { names::legal(&self.name) }
+        if names::is_legal(&self.name) {
+            self.name.clone()
+        } else {
+            names::legal(&self.name)
+        }
     }
 
     /// The arguments as history may repeat them: some servers refuse a request that holds invalid JSON.
@@ -186,11 +196,18 @@ pub struct Output {
 
 impl Output {
     pub fn image(image: Attachment) -> Self {
-        Self { images: vec![image], ..Self::new(Fate::Succeeded, "[1 image]") }
+        Self {
+            images: vec![image],
+            ..Self::new(Fate::Succeeded, "[1 image]")
+        }
     }
 
     pub fn new(fate: Fate, text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), fate, ..Self::default() }
+        Self {
+            text: text.into(),
+            fate,
+            ..Self::default()
+        }
     }
 
     pub fn shortened(mut self, max_output: usize) -> Self {

@@ -19,7 +19,9 @@ pub use event::*;
 pub use id::Id;
 pub use listing::{LIST_RESOURCES, ListedTool, Listing, READ_RESOURCE};
 pub use message::*;
-pub use plan::{Ask, Brief, Effect, Job, Offer, Plan, PlanCache, Target, Work, notifications, offered, plan};
+pub use plan::{
+    Ask, Brief, Effect, Job, Offer, Plan, PlanCache, Target, Work, notifications, offered, plan,
+};
 pub use reply::*;
 pub use report::*;
 pub use requests::{PastRequest, last_run_at, past_requests};

@@ -64,9 +64,13 @@ pub struct Citation {
 impl Citation {
     /// Reads a citation of any provider's.
     pub fn of(json: &Value) -> Option<Self> {
-        let title =
-            ["title", "filename", "document_title", "url", "file_id"].iter().find_map(|field| json[field].as_str())?;
-        Some(Self { title: title.into(), url: json["url"].as_str().map(Into::into) })
+        let title = ["title", "filename", "document_title", "url", "file_id"]
+            .iter()
+            .find_map(|field| json[field].as_str())?;
+        Some(Self {
+            title: title.into(),
+            url: json["url"].as_str().map(Into::into),
+        })
     }
 }
 
@@ -126,7 +130,9 @@ pub struct Usage {
 
 impl Usage {
     pub fn total_tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens).saturating_add(self.estimated_tokens)
+        self.input_tokens
+            .saturating_add(self.output_tokens)
+            .saturating_add(self.estimated_tokens)
     }
 
     pub fn add(&mut self, more: &Self) {

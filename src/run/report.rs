@@ -46,7 +46,12 @@ impl Status {
     pub fn of(failure: &Failure) -> Self {
         match failure.kind {
             Kind::Definition | Kind::Usage => Self::Invalid,
-            Kind::Provider | Kind::Script | Kind::ModelBehavior | Kind::Tool | Kind::Store | Kind::Busy => Self::Failed,
+            Kind::Provider
+            | Kind::Script
+            | Kind::ModelBehavior
+            | Kind::Tool
+            | Kind::Store
+            | Kind::Busy => Self::Failed,
             Kind::Guardrail => Self::Blocked,
             Kind::MaxTurns | Kind::Budget => Self::Limit,
             Kind::Cancelled => Self::Cancelled,
@@ -93,10 +98,7 @@ pub enum Detail {
         said: Option<String>,
     },
     /// A model that could not be used.
-    Fault {
-        model: String,
-        error: String,
-    },
+    Fault { model: String, error: String },
     Handoff {
         to: String,
         name: String,
@@ -134,9 +136,7 @@ pub enum Detail {
         summary: String,
     },
     /// An answer that was sent back.
-    Correction {
-        message: String,
-    },
+    Correction { message: String },
 }
 
 impl Step {
@@ -160,7 +160,10 @@ impl State {
     }
 
     pub fn report(&self) -> Report {
-        let path = self.root().map(|root| root.path.clone()).unwrap_or_default();
+        let path = self
+            .root()
+            .map(|root| root.path.clone())
+            .unwrap_or_default();
         Report {
             run: Some(self.start.run.clone()),
             session: self.start.session.clone(),
@@ -171,7 +174,10 @@ impl State {
             steps: self.steps.clone(),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
-            citations: self.answer().map(|_| self.citations.clone()).unwrap_or_default(),
+            citations: self
+                .answer()
+                .map(|_| self.citations.clone())
+                .unwrap_or_default(),
             files: self.files.clone(),
             pending: self.pending.values().cloned().collect(),
             error: self.stopped.clone().flatten(),
@@ -183,8 +189,9 @@ impl Report {
     /// Whether the run has made a call that is not known to be idempotent, or waits to make one.
     pub fn has_effects(&self, team: &Team) -> bool {
         let is_harmless = |name: &str| {
-            let is_harmless_tool =
-                team.all_tools().any(|tool| tool.name() == name && (tool.idempotent || !tool.acts_outside()));
+            let is_harmless_tool = team
+                .all_tools()
+                .any(|tool| tool.name() == name && (tool.idempotent || !tool.acts_outside()));
             is_harmless_tool
                 || team
                     .agents
@@ -202,7 +209,12 @@ impl Report {
 
         !self.pending.is_empty()
             || self.steps.iter().any(|step| match &step.detail {
-                Detail::Tool { name, error, hosted: false, .. } => *error != Some(Fate::Refused) && !is_harmless(name),
+                Detail::Tool {
+                    name,
+                    error,
+                    hosted: false,
+                    ..
+                } => *error != Some(Fate::Refused) && !is_harmless(name),
                 Detail::Handoff { .. } => has_handoff_actions(),
                 _ => false,
             })
@@ -210,7 +222,13 @@ impl Report {
 
     /// The result of a run whose end is not known, because it may go on elsewhere.
     pub fn still_running(self) -> Self {
-        Self { status: Status::Running, final_output: Value::Null, pending: Vec::new(), error: None, ..self }
+        Self {
+            status: Status::Running,
+            final_output: Value::Null,
+            pending: Vec::new(),
+            error: None,
+            ..self
+        }
     }
 }
 

@@ -14,15 +14,23 @@ pub struct PastRequest<'a> {
 
 /// Where the last run begins in a session's entries.
 pub fn last_run_at(entries: &[Entry]) -> usize {
-    entries.iter().rposition(|entry| matches!(entry.1, Event::Started(_))).unwrap_or(0)
+    entries
+        .iter()
+        .rposition(|entry| matches!(entry.1, Event::Started(_)))
+        .unwrap_or(0)
 }
 
 /// Visits each request that can be shown. A guardrail's own request holds what it blocked, so it may not be.
 pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastRequest)) {
     let last_run = last_run_at(entries);
-    let (mut state, end) =
-        (State::of(entries[..last_run].iter().cloned()), State::of(entries[last_run..].iter().cloned()));
-    let any_tripped = end.steps.iter().any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));
+    let (mut state, end) = (
+        State::of(entries[..last_run].iter().cloned()),
+        State::of(entries[last_run..].iter().cloned()),
+    );
+    let any_tripped = end
+        .steps
+        .iter()
+        .any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));
     // A nested agent's answer may be the very one that was blocked.
     let is_blocked = end.status() == super::Status::Blocked;
     let mut cache = PlanCache::default();
@@ -31,7 +39,9 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             cache = PlanCache::default();
         }
         let request = match &entry.1 {
-            Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => Some((id, Some(reply))),
+            Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => {
+                Some((id, Some(reply)))
+            }
             Event::Faulted { id, .. } => Some((id, None)),
             _ => None,
         };
@@ -43,12 +53,15 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
         {
             let is_guarded = !ask.brief.agent.checks.output_guardrails.is_empty()
                 || (ask.frame.is_root() && !team.checks.output_guardrails.is_empty());
-            let has_passed = end.frame_of(id).is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
+            let has_passed = end
+                .frame_of(id)
+                .is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
             visit(PastRequest {
                 step: state.steps.len(),
                 ask,
-                reply: reply
-                    .filter(|reply| (!is_guarded || has_passed) && !(is_blocked && reply.message.calls.is_empty())),
+                reply: reply.filter(|reply| {
+                    (!is_guarded || has_passed) && !(is_blocked && reply.message.calls.is_empty())
+                }),
             });
         }
         state.apply(entry.clone());

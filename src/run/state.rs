@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    AgentMessage, Citation, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome, Pending, PromptSize,
-    Start, Step, Usage, UserMessage,
+    AgentMessage, Citation, Decision, Ending, Entry, Fate, Fault, Id, Listing, Message, Outcome,
+    Pending, PromptSize, Start, Step, Usage, UserMessage,
 };
 use crate::failure::Failure;
 use crate::team::Limits;
@@ -99,7 +99,11 @@ pub struct Frame {
 impl Frame {
     /// What the user, or the caller, said last.
     pub fn latest_message(&self) -> &str {
-        self.view.iter().rev().find_map(Message::as_user).map_or("", |message| &message.text)
+        self.view
+            .iter()
+            .rev()
+            .find_map(Message::as_user)
+            .map_or("", |message| &message.text)
     }
 
     pub fn agent(&self) -> &str {
@@ -156,12 +160,19 @@ impl State {
 
     /// The pending call that a person knows by `name`.
     pub fn find_pending(&self, name: &str) -> Option<&Id> {
-        self.pending.iter().find(|(_, pending)| pending.id == name).map(|(id, _)| id)
+        self.pending
+            .iter()
+            .find(|(_, pending)| pending.id == name)
+            .map(|(id, _)| id)
     }
 
     /// What a person calls the question at `id`. It begins with the run's id.
     pub(super) fn pending_name(&self, id: &Id) -> String {
-        format!("{}-{}", self.start.run, crate::text::digest([id.as_str()], 6))
+        format!(
+            "{}-{}",
+            self.start.run,
+            crate::text::digest([id.as_str()], 6)
+        )
     }
 
     /// The first question that waits for the user's answer.
@@ -170,7 +181,10 @@ impl State {
     }
 
     pub fn decision_on(&self, name: &str) -> Option<&Decision> {
-        self.decisions.iter().find(|(id, _)| self.pending_name(id) == name).map(|(_, decision)| decision)
+        self.decisions
+            .iter()
+            .find(|(id, _)| self.pending_name(id) == name)
+            .map(|(_, decision)| decision)
     }
 
     /// Whether the run's message has passed its guardrails.
@@ -180,11 +194,16 @@ impl State {
 
     /// How each attempt at outside work has ended, where that is known.
     pub fn outcomes(&self) -> Vec<(Id, Outcome)> {
-        self.attempts.iter().filter_map(|(id, attempt)| Some((id.clone(), attempt.outcome.clone()?))).collect()
+        self.attempts
+            .iter()
+            .filter_map(|(id, attempt)| Some((id.clone(), attempt.outcome.clone()?)))
+            .collect()
     }
 
     pub fn is_running(&self, attempt: &Id) -> bool {
-        self.attempts.get(attempt).is_some_and(|attempt| attempt.outcome.is_none())
+        self.attempts
+            .get(attempt)
+            .is_some_and(|attempt| attempt.outcome.is_none())
     }
 
     pub(super) fn call(&self, id: &Id) -> Option<&CallRecord> {

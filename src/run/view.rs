@@ -13,9 +13,13 @@ const LEFT_OUT: &str = "[Left out, because the model's provider refused it.]";
 /// The same message without what only fits the history that it came from.
 pub(super) fn portable(message: &Message) -> Message {
     match message {
-        Message::Agent(said) if said.raw.is_some() => {
-            Message::Agent(AgentMessage { raw: None, ..(**said).clone() }.into())
-        }
+        Message::Agent(said) if said.raw.is_some() => Message::Agent(
+            AgentMessage {
+                raw: None,
+                ..(**said).clone()
+            }
+            .into(),
+        ),
         other => other.clone(),
     }
 }
@@ -23,16 +27,24 @@ pub(super) fn portable(message: &Message) -> Message {
 pub fn remove_all_tools(view: &[Message]) -> Vec<Message> {
     let words_alone = |message: &Message| match message {
         Message::Agent(said) if said.text.trim().is_empty() => None,
-        Message::Agent(said) => {
-            Some(Message::Agent(AgentMessage { text: said.text.clone(), ..Default::default() }.into()))
-        }
+        Message::Agent(said) => Some(Message::Agent(
+            AgentMessage {
+                text: said.text.clone(),
+                ..Default::default()
+            }
+            .into(),
+        )),
         user => Some(user.clone()),
     };
     view.iter().filter_map(words_alone).collect()
 }
 
 pub fn last_user_message(view: &[Message]) -> Vec<Message> {
-    view.iter().rfind(|message| message.as_user().is_some()).cloned().into_iter().collect()
+    view.iter()
+        .rfind(|message| message.as_user().is_some())
+        .cloned()
+        .into_iter()
+        .collect()
 }
 
 /// The last `count` messages, from a user's message on. It always holds the user's latest.
@@ -40,7 +52,10 @@ pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
     let (dropped, kept) = view.split_at(view.len().saturating_sub(count));
     match kept.iter().position(|message| message.as_user().is_some()) {
         Some(first) => kept[first..].iter().map(portable).collect(),
-        None => last_user_message(dropped).into_iter().chain(kept.iter().map(portable)).collect(),
+        None => last_user_message(dropped)
+            .into_iter()
+            .chain(kept.iter().map(portable))
+            .collect(),
     }
 }
 
@@ -48,10 +63,24 @@ pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
 pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<Message> {
     let (older, newer) = view.split_at(count.min(view.len()));
     let text = format!("A summary of the earlier conversation:\n{summary}");
-    let summary = Message::User(UserMessage { text, from_runner: true, ..UserMessage::default() }.into());
-    let request =
-        if newer.iter().any(|message| message.as_user().is_some()) { Vec::new() } else { last_user_message(older) };
-    request.into_iter().chain([summary]).chain(newer.iter().map(portable)).collect()
+    let summary = Message::User(
+        UserMessage {
+            text,
+            from_runner: true,
+            ..UserMessage::default()
+        }
+        .into(),
+    );
+    let request = if newer.iter().any(|message| message.as_user().is_some()) {
+        Vec::new()
+    } else {
+        last_user_message(older)
+    };
+    request
+        .into_iter()
+        .chain([summary])
+        .chain(newer.iter().map(portable))
+        .collect()
 }
 
 /// The conversation without each thing that a provider may have refused in an earlier run, the smallest loss first.
@@ -59,11 +88,17 @@ pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<M
 /// The suspects come before the user's latest message: the messages that no model has replied to, the results of
 /// calls that none has read, and the message that led to those calls.
 pub(super) fn without_suspects(view: &[Message]) -> Vec<Vec<Message>> {
-    let Some(latest) = view.iter().rposition(|message| message.as_user().is_some()) else { return Vec::new() };
+    let Some(latest) = view.iter().rposition(|message| message.as_user().is_some()) else {
+        return Vec::new();
+    };
     let view: Vec<_> = view.iter().map(portable).collect();
     let (earlier, current) = view.split_at(latest);
 
-    let unanswered = earlier.iter().rev().take_while(|message| message.as_user().is_some()).count();
+    let unanswered = earlier
+        .iter()
+        .rev()
+        .take_while(|message| message.as_user().is_some())
+        .count();
     let answered = &earlier[..latest - unanswered];
 
     let mut choices = Vec::new();
@@ -75,20 +110,37 @@ pub(super) fn without_suspects(view: &[Message]) -> Vec<Vec<Message>> {
     }
     if let Some(without_results) = without_last_results(answered) {
         let without_both = without_last_message(&without_results);
-        choices.extend([without_results, without_last_message(answered), without_both]);
+        choices.extend([
+            without_results,
+            without_last_message(answered),
+            without_both,
+        ]);
     }
 
-    choices.into_iter().map(|earlier| [&earlier, current].concat()).collect()
+    choices
+        .into_iter()
+        .map(|earlier| [&earlier, current].concat())
+        .collect()
 }
 
 /// None unless the conversation ends in calls. The model still learns which of them succeeded.
 fn without_last_results(view: &[Message]) -> Option<Vec<Message>> {
     let mut view = view.to_vec();
-    let Some(Message::Agent(said)) = view.last_mut() else { return None };
+    let Some(Message::Agent(said)) = view.last_mut() else {
+        return None;
+    };
     said.calls.first()?;
 
-    for output in Arc::make_mut(said).calls.iter_mut().filter_map(|call| call.result.as_mut()) {
-        let verdict = if output.fate.is_error() { "did not succeed" } else { "succeeded" };
+    for output in Arc::make_mut(said)
+        .calls
+        .iter_mut()
+        .filter_map(|call| call.result.as_mut())
+    {
+        let verdict = if output.fate.is_error() {
+            "did not succeed"
+        } else {
+            "succeeded"
+        };
         *output = Output::new(output.fate, format!("The call {verdict}. {LEFT_OUT}"));
     }
     Some(view)
@@ -110,7 +162,11 @@ pub fn to_json(view: &[Message]) -> Vec<Value> {
             Message::User(user) => {
                 let mut json = json!({"role": "user", "content": user.text});
                 if !user.attachments.is_empty() {
-                    json["attachments"] = user.attachments.iter().map(|file| file.name.as_str()).collect();
+                    json["attachments"] = user
+                        .attachments
+                        .iter()
+                        .map(|file| file.name.as_str())
+                        .collect();
                 }
                 all.push(json);
             }
@@ -158,20 +214,42 @@ struct WrittenCall {
 
 /// Reads what a filter made of `original`. A call and a result stay only if both were kept.
 pub fn from_json(written: &str, original: &[Message]) -> Result<Vec<Message>, String> {
-    let mut json: Value = serde_json::from_str(written).map_err(|error| format!("its output is not JSON ({error})"))?;
+    let mut json: Value = serde_json::from_str(written)
+        .map_err(|error| format!("its output is not JSON ({error})"))?;
     let list = json.get_mut("messages").map(Value::take).unwrap_or(json);
-    let written =
-        Vec::<Written>::deserialize(list).map_err(|error| format!("its output is not a list of messages ({error})"))?;
-    let files = || original.iter().filter_map(Message::as_user).flat_map(|user| &user.attachments);
+    let written = Vec::<Written>::deserialize(list)
+        .map_err(|error| format!("its output is not a list of messages ({error})"))?;
+    let files = || {
+        original
+            .iter()
+            .filter_map(Message::as_user)
+            .flat_map(|user| &user.attachments)
+    };
     let mut view = Vec::new();
     for (index, message) in written.iter().enumerate() {
         match message {
-            Written::User { content, attachments } => {
-                let attachments =
-                    attachments.iter().filter_map(|name| files().rfind(|file| file.name == *name)).cloned().collect();
-                view.push(Message::User(UserMessage { text: content.clone(), attachments, from_runner: false }.into()));
+            Written::User {
+                content,
+                attachments,
+            } => {
+                let attachments = attachments
+                    .iter()
+                    .filter_map(|name| files().rfind(|file| file.name == *name))
+                    .cloned()
+                    .collect();
+                view.push(Message::User(
+                    UserMessage {
+                        text: content.clone(),
+                        attachments,
+                        from_runner: false,
+                    }
+                    .into(),
+                ));
             }
-            Written::Assistant { content, tool_calls } => {
+            Written::Assistant {
+                content,
+                tool_calls,
+            } => {
                 let calls = tool_calls
                     .iter()
                     .enumerate()
@@ -188,12 +266,19 @@ pub fn from_json(written: &str, original: &[Message]) -> Result<Vec<Message>, St
             Written::Tool { .. } => {}
         }
     }
-    if view.is_empty() { Err("it left no messages".into()) } else { Ok(view) }
+    if view.is_empty() {
+        Err("it left no messages".into())
+    } else {
+        Ok(view)
+    }
 }
 
 fn answered(call: &WrittenCall, later: &[Written], place: (usize, usize)) -> Option<Call> {
     let result = later.iter().find_map(|message| match message {
-        Written::Tool { tool_call_id, content } if *tool_call_id == call.id => Some(team::as_text(content.clone())),
+        Written::Tool {
+            tool_call_id,
+            content,
+        } if *tool_call_id == call.id => Some(team::as_text(content.clone())),
         _ => None,
     })?;
     Some(Call {

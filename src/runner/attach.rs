@@ -14,7 +14,9 @@ pub fn attach(message: &mut UserMessage, path: &Path) -> Result<(), Failure> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut read = || {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(text::MAX_FILE + 1).read_to_end(&mut bytes)?;
+        std::fs::File::open(path)?
+            .take(text::MAX_FILE + 1)
+            .read_to_end(&mut bytes)?;
         match Attachment::of(&name, &bytes).filter(|_| bytes.len() as u64 <= text::MAX_FILE) {
             Some(attachment) => message.attachments.push(attachment),
             None => {
@@ -22,7 +24,8 @@ pub fn attach(message: &mut UserMessage, path: &Path) -> Result<(), Failure> {
                 if contents.contains('\0') {
                     return Err(io::Error::other("it is not text"));
                 }
-                message.text += &format!("\n\n<file name={name:?}>\n{}\n</file>", contents.trim_end());
+                message.text +=
+                    &format!("\n\n<file name={name:?}>\n{}\n</file>", contents.trim_end());
             }
         }
         Ok(())
@@ -42,8 +45,10 @@ pub(super) fn save_images(reply: &mut Reply, folder: &Path) {
         let extension = infer::get(&bytes).map_or("png", |kind| kind.extension());
         let path = folder.join(format!("image-{}.{extension}", text::digest([&bytes], 10)));
         let saved = std::fs::write(&path, bytes).map(|()| reply.files.push(path.clone()));
-        if let Some(call) =
-            reply.hosted.iter_mut().find(|call| call.name == "image_generation" && call.result == "completed")
+        if let Some(call) = reply
+            .hosted
+            .iter_mut()
+            .find(|call| call.name == "image_generation" && call.result == "completed")
         {
             call.result = saved.map_or_else(
                 |error| format!("cannot save {}: {error}", path.display()),
@@ -52,7 +57,11 @@ pub(super) fn save_images(reply: &mut Reply, folder: &Path) {
         }
     }
     if reply.message.text.is_empty() && reply.message.calls.is_empty() && !reply.files.is_empty() {
-        let names = reply.files.iter().filter_map(|path| path.file_name()?.to_str());
-        std::sync::Arc::make_mut(&mut reply.message).text = format!("Saved {}.", names.collect::<Vec<_>>().join(", "));
+        let names = reply
+            .files
+            .iter()
+            .filter_map(|path| path.file_name()?.to_str());
+        std::sync::Arc::make_mut(&mut reply.message).text =
+            format!("Saved {}.", names.collect::<Vec<_>>().join(", "));
     }
 }

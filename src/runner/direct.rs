@@ -20,26 +20,55 @@ struct Direct {
 
 impl Runner {
     /// A world whose first agent makes just this call. The team must be loaded with `direct_calls`.
-    pub fn calling(self: &Arc<Self>, tool: &str, args: &Value, idempotency_key: Option<String>) -> Box<dyn World> {
-        let call = Call { name: tool.into(), arguments: args.to_string(), ..Call::default() };
-        Box::new(Direct { live: Live::new(self.clone()), call: Some(call), key: idempotency_key })
+    pub fn calling(
+        self: &Arc<Self>,
+        tool: &str,
+        args: &Value,
+        idempotency_key: Option<String>,
+    ) -> Box<dyn World> {
+        let call = Call {
+            name: tool.into(),
+            arguments: args.to_string(),
+            ..Call::default()
+        };
+        Box::new(Direct {
+            live: Live::new(self.clone()),
+            call: Some(call),
+            key: idempotency_key,
+        })
     }
 }
 
 impl World for Direct {
-    fn ask(&mut self, ask: &Ask, state: &State, sink: Sink) -> BoxFuture<'static, Result<Reply, Fault>> {
+    fn ask(
+        &mut self,
+        ask: &Ask,
+        state: &State,
+        sink: Sink,
+    ) -> BoxFuture<'static, Result<Reply, Fault>> {
         if !ask.frame.is_root() {
             return self.live.ask(ask, state, sink);
         }
         let message = AgentMessage {
-            text: if self.call.is_some() { String::new() } else { "Called.".into() },
+            text: if self.call.is_some() {
+                String::new()
+            } else {
+                "Called.".into()
+            },
             calls: self.call.take().into_iter().collect(),
             ..Default::default()
         };
-        Box::pin(std::future::ready(Ok(Reply { message: message.into(), ..Reply::default() })))
+        Box::pin(std::future::ready(Ok(Reply {
+            message: message.into(),
+            ..Reply::default()
+        })))
     }
 
-    fn perform(&mut self, mut job: Job, attendant: Arc<dyn Attendant>) -> BoxFuture<'static, Outcome> {
+    fn perform(
+        &mut self,
+        mut job: Job,
+        attendant: Arc<dyn Attendant>,
+    ) -> BoxFuture<'static, Outcome> {
         job.given_key = self.key.clone().filter(|_| job.is_first_call());
         self.live.perform(job, attendant)
     }

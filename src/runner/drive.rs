@@ -42,7 +42,12 @@ enum Ending {
 }
 
 impl Run {
-    pub(super) fn new(runner: Arc<Runner>, world: Box<dyn World>, state: State, journal: Journal) -> Self {
+    pub(super) fn new(
+        runner: Arc<Runner>,
+        world: Box<dyn World>,
+        state: State,
+        journal: Journal,
+    ) -> Self {
         let clock = (Instant::now(), state.worked);
         Self {
             state,
@@ -60,20 +65,33 @@ impl Run {
     }
 
     pub(super) fn begin(&mut self, event: Event) {
-        self.clock = (Instant::now(), if matches!(event, Event::Started(_)) { 0 } else { self.state.worked });
+        self.clock = (
+            Instant::now(),
+            if matches!(event, Event::Started(_)) {
+                0
+            } else {
+                self.state.worked
+            },
+        );
         self.record(event);
     }
 
     /// `call` is the waiting call's name.
     pub fn decide(&mut self, call: &str, decision: Decision) {
-        self.opening.extend(self.state.find_pending(call).map(|id| Event::Decided { id: id.clone(), decision }));
+        self.opening
+            .extend(self.state.find_pending(call).map(|id| Event::Decided {
+                id: id.clone(),
+                decision,
+            }));
     }
 
     /// Ends the session's last run, if its process died, so that nothing of it waits any longer.
     pub(super) async fn close_if_abandoned(&mut self) -> Result<(), Failure> {
         if self.state.start.session.is_some() && self.state.stopped.is_none() {
             self.record(Event::Stopped {
-                failure: Some(Kind::Cancelled.because("it was interrupted, and a new message followed")),
+                failure: Some(
+                    Kind::Cancelled.because("it was interrupted, and a new message followed"),
+                ),
             });
         }
         self.keep().await
@@ -153,7 +171,9 @@ impl Run {
     /// Journals how the run ended, and lets go of it.
     async fn conclude(&mut self, ended: Result<Ending, Failure>) -> Report {
         if ended != Ok(Ending::HandedOver) {
-            self.record(Event::Stopped { failure: ended.err() });
+            self.record(Event::Stopped {
+                failure: ended.err(),
+            });
         }
         let kept = self.keep().await;
         // A hook may well approve the call that it is told about.
@@ -163,12 +183,16 @@ impl Run {
             Ok(()) => self.state.report(),
             Err(failure) if self.state.start.served => {
                 let run = &self.state.start.run;
-                let warning = format!("a server will take up the run {run} from what is stored: {failure}");
-                self.host.update(Update::Warning(&self.runner.secrets.redact(&warning)));
+                let warning =
+                    format!("a server will take up the run {run} from what is stored: {failure}");
+                self.host
+                    .update(Update::Warning(&self.runner.secrets.redact(&warning)));
                 self.state.report().still_running()
             }
             Err(failure) => {
-                self.record(Event::Stopped { failure: Some(failure) });
+                self.record(Event::Stopped {
+                    failure: Some(failure),
+                });
                 self.state.report()
             }
         }
@@ -179,7 +203,9 @@ impl Run {
             run: &self.state.start.run,
             agent: self.state.root().map_or("", |root| root.agent()),
         });
-        std::mem::take(&mut self.opening).into_iter().for_each(|event| self.record(event));
+        std::mem::take(&mut self.opening)
+            .into_iter()
+            .for_each(|event| self.record(event));
         loop {
             if let Some(end) = self.plan(flights).await {
                 return end.map(|()| Ending::Stopped);
@@ -198,7 +224,10 @@ impl Run {
                 .drain(..)
                 .filter(|_| self.world.is_real())
                 .for_each(|server| self.runner.tools.warm_up(server));
-            let Some(event) = self.within_time(self.handover.run_until_cancelled(flights.next())).await? else {
+            let Some(event) = self
+                .within_time(self.handover.run_until_cancelled(flights.next()))
+                .await?
+            else {
                 return Ok(Ending::HandedOver);
             };
             self.record(event?);
@@ -213,16 +242,19 @@ impl Run {
         let runner = self.runner.clone();
         loop {
             let plan = run::plan(&runner.team, &self.state, &mut self.plan_cache);
-            let (records, work): (Vec<_>, Vec<_>) =
-                plan.effects.into_iter().partition(|effect| matches!(effect, Effect::Record(_)));
-            let (end, settled) = (plan.end.or_else(|| self.time_left().err().map(Err)), records.is_empty());
+            let (records, work): (Vec<_>, Vec<_>) = plan
+                .effects
+                .into_iter()
+                .partition(|effect| matches!(effect, Effect::Record(_)));
+            let (end, settled) = (
+                plan.end.or_else(|| self.time_left().err().map(Err)),
+                records.is_empty(),
+            );
             let mut events: Vec<_> = records.into_iter().filter_map(Effect::into_event).collect();
             if settled && end.is_none() {
-                events.extend(
-                    work.into_iter().filter_map(|effect| {
-                        flights.launch(effect, &runner, &mut *self.world, &self.state, &self.host)
-                    }),
-                );
+                events.extend(work.into_iter().filter_map(|effect| {
+                    flights.launch(effect, &runner, &mut *self.world, &self.state, &self.host)
+                }));
             }
             events.into_iter().for_each(|event| self.record(event));
             if settled {
@@ -234,8 +266,14 @@ impl Run {
     }
 
     pub(super) fn record(&mut self, mut event: Event) {
-        if let Event::Asked { pending, programs, .. } = &mut event {
-            *programs = self.runner.team.programs_fingerprint(&pending.agent, &pending.tool);
+        if let Event::Asked {
+            pending, programs, ..
+        } = &mut event
+        {
+            *programs = self
+                .runner
+                .team
+                .programs_fingerprint(&pending.agent, &pending.tool);
         }
 
         let (entry, had_secret) = self.journal.add(&self.runner, Entry(self.worked(), event));
@@ -253,10 +291,23 @@ impl Run {
 
     /// Nothing, if the run has no time limit.
     fn time_left(&self) -> Result<Option<Duration>, Failure> {
-        let Some(limit) = self.state.limits.timeout.or(self.runner.team.limits.timeout) else { return Ok(None) };
-        let left = limit.checked_sub(Duration::from_millis(self.worked())).filter(|left| !left.is_zero());
-        left.map(Some)
-            .ok_or_else(|| Kind::Budget.because(format!("timeout ({}) was reached", humantime::format_duration(limit))))
+        let Some(limit) = self
+            .state
+            .limits
+            .timeout
+            .or(self.runner.team.limits.timeout)
+        else {
+            return Ok(None);
+        };
+        let left = limit
+            .checked_sub(Duration::from_millis(self.worked()))
+            .filter(|left| !left.is_zero());
+        left.map(Some).ok_or_else(|| {
+            Kind::Budget.because(format!(
+                "timeout ({}) was reached",
+                humantime::format_duration(limit)
+            ))
+        })
     }
 
     async fn within_time<T>(&self, future: impl Future<Output = T>) -> Result<T, Failure> {
@@ -274,12 +325,17 @@ impl Run {
         let worked = self.worked();
         for (id, pending) in self.state.pending.clone() {
             let decision = match pending.is_question {
-                true => self.host.ask(&format!("{} asks: {}", pending.agent, pending.reason)).await.map(super::answer),
+                true => self
+                    .host
+                    .ask(&format!("{} asks: {}", pending.agent, pending.reason))
+                    .await
+                    .map(super::answer),
                 false => self.host.decide(&pending).await,
             };
             self.clock = (Instant::now(), worked);
             if let Some(decision) = decision {
-                if let (true, Err(refusal)) = (decision.approved, self.check_programs(&pending.id)) {
+                if let (true, Err(refusal)) = (decision.approved, self.check_programs(&pending.id))
+                {
                     self.host.update(Update::Warning(&refusal.message));
                     continue;
                 }
@@ -291,13 +347,23 @@ impl Run {
     }
 
     async fn notify(&mut self, report: &Report) {
-        let name = if report.status == Status::Paused { "on_pause" } else { "on_end" };
+        let name = if report.status == Status::Paused {
+            "on_pause"
+        } else {
+            "on_end"
+        };
         for job in run::notifications(&self.runner.team, &self.state, report) {
-            if let Outcome::Failed(why) | Outcome::Rejected(why) | Outcome::Unknown(why) =
-                self.world.perform(job, Voice::new("", &self.host, &self.runner.secrets)).await
+            if let Outcome::Failed(why) | Outcome::Rejected(why) | Outcome::Unknown(why) = self
+                .world
+                .perform(job, Voice::new("", &self.host, &self.runner.secrets))
+                .await
             {
-                self.host
-                    .update(Update::Warning(&self.runner.secrets.redact(&format!("an {name} hook failed: {why}"))));
+                self.host.update(Update::Warning(
+                    &self
+                        .runner
+                        .secrets
+                        .redact(&format!("an {name} hook failed: {why}")),
+                ));
             }
         }
     }

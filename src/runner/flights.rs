@@ -44,12 +44,17 @@ impl Flights {
             Effect::Record(event) => return Some(event),
             Effect::Perform(job) => {
                 let (id, mark) = (job.id.clone(), runner.tools.mark(&job));
-                let began = Event::Began { id: id.clone(), mark };
+                let began = Event::Began {
+                    id: id.clone(),
+                    mark,
+                };
                 let (max_output, is_idempotent) = (job.max_output, job.idempotent);
 
                 let outcome = world.perform(job, Voice::new("", host, &runner.secrets));
-                let finished =
-                    outcome.map(move |outcome| Event::Finished { id, outcome: outcome.shortened(max_output) });
+                let finished = outcome.map(move |outcome| Event::Finished {
+                    id,
+                    outcome: outcome.shortened(max_output),
+                });
                 self.unstarted.push((finished.boxed(), is_idempotent));
                 return Some(began);
             }
@@ -61,7 +66,14 @@ impl Flights {
                         .listing(&runner.team.servers[server.0].name)
                         .is_some_and(|known| runner.tools.has_changed(*server, known))
                 };
-                match ask.brief.agent.servers.iter().map(|used| used.server).find(has_changed) {
+                match ask
+                    .brief
+                    .agent
+                    .servers
+                    .iter()
+                    .map(|used| used.server)
+                    .find(has_changed)
+                {
                     Some(server) => self.list(server, runner, world),
                     None => self.ask(ask, runner, world, state, host),
                 }
@@ -73,30 +85,61 @@ impl Flights {
     /// Lets the tools that were launched begin. Their starts must be in the store.
     pub fn start_tools(&mut self) {
         for (tool, is_idempotent) in self.unstarted.drain(..) {
-            if is_idempotent { self.idempotent_tools.push(tool) } else { self.tools.push(tool) }
+            if is_idempotent {
+                self.idempotent_tools.push(tool)
+            } else {
+                self.tools.push(tool)
+            }
         }
     }
 
     fn list(&mut self, server: ServerId, runner: &Runner, world: &mut dyn World) {
-        let (id, name) = (Id::root().nth("server", server.0), runner.team.servers[server.0].name.clone());
+        let (id, name) = (
+            Id::root().nth("server", server.0),
+            runner.team.servers[server.0].name.clone(),
+        );
         if self.asked.insert(id.clone()) {
             self.questions.push(
                 world
                     .list(server)
-                    .map(|listed| (id, listed.map(|listing| Event::Listed { server: name, listing })))
+                    .map(|listed| {
+                        (
+                            id,
+                            listed.map(|listing| Event::Listed {
+                                server: name,
+                                listing,
+                            }),
+                        )
+                    })
                     .boxed(),
             );
         }
     }
 
-    fn ask(&mut self, mut ask: Ask, runner: &Runner, world: &mut dyn World, state: &State, host: &Arc<dyn Host>) {
-        host.update(Update::Thinking { agent: &ask.brief.agent.name });
+    fn ask(
+        &mut self,
+        mut ask: Ask,
+        runner: &Runner,
+        world: &mut dyn World,
+        state: &State,
+        host: &Arc<dyn Host>,
+    ) {
+        host.update(Update::Thinking {
+            agent: &ask.brief.agent.name,
+        });
         ask.streams &= host.shows_text();
         let voice = Voice::new(&ask.brief.agent.name, host, &runner.secrets);
         let speaker = voice.clone();
         let sink: Sink = Arc::new(move |progress| speaker.say(progress));
         let reply = world.ask(&ask, state, sink);
-        let Ask { id, model, brief, summarises, shows_words, .. } = ask;
+        let Ask {
+            id,
+            model,
+            brief,
+            summarises,
+            shows_words,
+            ..
+        } = ask;
         let (model, hidden) = (model.clone(), brief.hidden);
         self.asked.insert(id.clone());
         self.questions.push(Box::pin(async move {
@@ -104,11 +147,25 @@ impl Flights {
             let (reply, ms) = (reply.await, since.elapsed().as_millis() as u64);
             voice.finish();
             let event = match reply {
-                Ok(reply) if let Some(messages) = summarises => {
-                    Event::Summarised { id: id.clone(), reply, ms, messages }
-                }
-                Ok(reply) => Event::Replied { id: id.clone(), reply, ms, hidden, shows_words },
-                Err(fault) => Event::Faulted { id: id.clone(), model: model.label(), fault, ms },
+                Ok(reply) if let Some(messages) = summarises => Event::Summarised {
+                    id: id.clone(),
+                    reply,
+                    ms,
+                    messages,
+                },
+                Ok(reply) => Event::Replied {
+                    id: id.clone(),
+                    reply,
+                    ms,
+                    hidden,
+                    shows_words,
+                },
+                Err(fault) => Event::Faulted {
+                    id: id.clone(),
+                    model: model.label(),
+                    fault,
+                    ms,
+                },
             };
             (id, Ok(event))
         }));
@@ -130,7 +187,11 @@ impl Flights {
 
     /// Something that has already landed.
     pub fn landed(&mut self) -> Option<Result<Event, Failure>> {
-        if self.is_empty() { None } else { self.next().now_or_never() }
+        if self.is_empty() {
+            None
+        } else {
+            self.next().now_or_never()
+        }
     }
 
     pub fn has_tools(&self) -> bool {

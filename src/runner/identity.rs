@@ -15,7 +15,9 @@ impl Runner {
 
         let id = self.team.definition.id();
         let is_own = |run: &Summary| run.served && run.team == id;
-        if store.runs(Filter::All, RECENT).await?.iter().any(is_own) || self.team.definition.options.team_id.is_some() {
+        if store.runs(Filter::All, RECENT).await?.iter().any(is_own)
+            || self.team.definition.options.team_id.is_some()
+        {
             return Ok(());
         }
 
@@ -28,14 +30,22 @@ impl Runner {
     }
 
     /// For a session that the store does not have under this team's id.
-    pub(super) async fn check_session_is_new(&self, store: &dyn Store, name: &str) -> Result<(), Failure> {
+    pub(super) async fn check_session_is_new(
+        &self,
+        store: &dyn Store,
+        name: &str,
+    ) -> Result<(), Failure> {
         if self.team.definition.options.team_id.is_some() {
             return Ok(());
         }
 
-        let namesakes = store.runs(Filter::SessionName(name.into()), usize::MAX).await?;
+        let namesakes = store
+            .runs(Filter::SessionName(name.into()), usize::MAX)
+            .await?;
         let earlier = namesakes.iter().find(|run| self.may_have_made(run));
-        earlier.map_or(Ok(()), |run| Err(self.unidentified(&format!("a session `{name}`"), run)))
+        earlier.map_or(Ok(()), |run| {
+            Err(self.unidentified(&format!("a session `{name}`"), run))
+        })
     }
 
     /// Whether this team may have made `run` before it moved, or before its file had an `id`.

@@ -23,7 +23,10 @@ pub(super) struct Journal {
 
 impl Journal {
     pub fn new(claim: Option<Claim>) -> Self {
-        Self { claim, ..Self::default() }
+        Self {
+            claim,
+            ..Self::default()
+        }
     }
 
     /// Returns the entry without secrets, so that the state holds what a resumed run would read, and whether it had any.
@@ -54,7 +57,9 @@ impl Journal {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let (Some(store), Some(claim), 1..) = (&runner.store, &self.claim, self.count) else { return Ok(()) };
+        let (Some(store), Some(claim), 1..) = (&runner.store, &self.claim, self.count) else {
+            return Ok(());
+        };
         let listed = Some((state.status(), state.pending.len()));
         let after = state.length - self.count;
         let append = Append {
@@ -62,8 +67,9 @@ impl Journal {
             after,
             lines: std::mem::take(&mut self.lines),
             count: std::mem::take(&mut self.count),
-            summary: (std::mem::replace(&mut self.listed, listed) != listed || !state.pending.is_empty())
-                .then(|| summary(state)),
+            summary: (std::mem::replace(&mut self.listed, listed) != listed
+                || !state.pending.is_empty())
+            .then(|| summary(state)),
             definition: (after == 0).then(|| Arc::clone(&runner.stored_definition().1)),
             durable: std::mem::take(&mut self.durable),
         };
@@ -82,7 +88,11 @@ fn summary(state: &State) -> Summary {
         time: start.time,
         status: state.status(),
         last_agent: state.root().map_or("", |root| root.agent()).into(),
-        message: if state.is_admitted() { text::excerpt(&start.message.text, 60) } else { String::new() },
+        message: if state.is_admitted() {
+            text::excerpt(&start.message.text, 60)
+        } else {
+            String::new()
+        },
         tokens: state.usage.total_tokens(),
         pending: state.pending.values().cloned().collect(),
         definition: start.definition.clone(),

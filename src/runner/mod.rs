@@ -48,19 +48,38 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn load(team: &Path, options: Options, store: Option<Arc<dyn Store>>) -> Result<Arc<Self>, Failure> {
+    pub fn load(
+        team: &Path,
+        options: Options,
+        store: Option<Arc<dyn Store>>,
+    ) -> Result<Arc<Self>, Failure> {
         Self::new(Definition::new(team, options)?, store)
     }
 
-    pub fn new(mut definition: Definition, store: Option<Arc<dyn Store>>) -> Result<Arc<Self>, Failure> {
-        let script = definition.options.script.clone().map(|path| definition.read_named(&path)).transpose()?;
+    pub fn new(
+        mut definition: Definition,
+        store: Option<Arc<dyn Store>>,
+    ) -> Result<Arc<Self>, Failure> {
+        let script = definition
+            .options
+            .script
+            .clone()
+            .map(|path| definition.read_named(&path))
+            .transpose()?;
         let environment = Environment::of(&definition)?;
         let team = Arc::new(Team::from_definition(definition, &environment)?);
         let net = Arc::new(Net::default());
         Ok(Arc::new(Self {
-            script: script.map(|source| Script::load(&source, &team)).transpose()?.map(Arc::new),
+            script: script
+                .map(|source| Script::load(&source, &team))
+                .transpose()?
+                .map(Arc::new),
             secrets: Secrets::new(&secret_values(&team.variables, &environment)),
-            tools: Tools::new(team.clone(), net.clone(), store.as_ref().and_then(|store| store.file())),
+            tools: Tools::new(
+                team.clone(),
+                net.clone(),
+                store.as_ref().and_then(|store| store.file()),
+            ),
             models: Models::new(net),
             stored_definition: OnceLock::new(),
             team,
@@ -93,10 +112,17 @@ impl Runner {
 
 /// The user's answer to a question.
 pub fn answer(text: String) -> Decision {
-    Decision { approved: true, reason: Some(text), by: "the user".into(), time: now() }
+    Decision {
+        approved: true,
+        reason: Some(text),
+        by: "the user".into(),
+        time: now(),
+    }
 }
 
 /// Milliseconds since 1970.
 pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis() as u64)
 }

@@ -16,8 +16,14 @@ fn check_set<'a>(variables: impl Iterator<Item = &'a Variable>) -> Result<(), Fa
     let mut problems = Problems::default();
     for variable in variables.filter(|variable| variable.value.is_none() && !variable.has_default) {
         let name = &variable.name;
-        let help = format!("export it, put it in a .env file beside the team, or give a default: `${{{name}:-value}}`");
-        problems.add(&variable.span, format!("the environment variable {name} is not set"), help);
+        let help = format!(
+            "export it, put it in a .env file beside the team, or give a default: `${{{name}:-value}}`"
+        );
+        problems.add(
+            &variable.span,
+            format!("the environment variable {name} is not set"),
+            help,
+        );
     }
     problems.or(())
 }
@@ -27,7 +33,12 @@ pub(super) fn check(models: &Models, reach: &Reach) -> Result<(), Failure> {
 
     // At another address, `openai` may be a gateway to any model.
     let mut problems = Problems::default();
-    for model in reach.models().filter(|model| model.provider.base_url.starts_with("https://api.openai.com/")) {
+    for model in reach.models().filter(|model| {
+        model
+            .provider
+            .base_url
+            .starts_with("https://api.openai.com/")
+    }) {
         if let Some((message, help)) = model.missing_provider() {
             problems.add(&model.span, message, help);
         }
@@ -35,7 +46,10 @@ pub(super) fn check(models: &Models, reach: &Reach) -> Result<(), Failure> {
     problems.or(())?;
 
     let mut checked = HashSet::new();
-    for model in reach.models().filter(|model| checked.insert(&model.provider.name)) {
+    for model in reach
+        .models()
+        .filter(|model| checked.insert(&model.provider.name))
+    {
         let provider = &model.provider;
         if let Some(variable) = provider.missing_key {
             return Err(Kind::Definition.because(format!(
@@ -47,7 +61,10 @@ pub(super) fn check(models: &Models, reach: &Reach) -> Result<(), Failure> {
             )));
         }
         models.check(model).map_err(|why| {
-            Kind::Definition.because(format!("the provider `{}` is not usable: {why}", provider.name))
+            Kind::Definition.because(format!(
+                "the provider `{}` is not usable: {why}",
+                provider.name
+            ))
         })?;
     }
     Ok(())
@@ -71,26 +88,43 @@ pub(super) fn check_attachments(message: &UserMessage, agent: &Agent) -> Result<
 pub(super) fn places(reach: &Reach, run: &str) -> BTreeMap<String, String> {
     let places = reach.variables().filter(|variable| variable.is_place());
     places
-        .map(|variable| (variable.name.clone(), text::digest([run, variable.value.as_deref().unwrap_or("")], 12)))
+        .map(|variable| {
+            (
+                variable.name.clone(),
+                text::digest([run, variable.value.as_deref().unwrap_or("")], 12),
+            )
+        })
         .collect()
 }
 
 impl Runner {
     /// Whether a server has the variables that it needs.
     pub fn check_server(&self, server: ServerId) -> Result<(), Failure> {
-        check_set(self.team.variables.iter().filter(|variable| variable.owner == Owner::Server(server)))
+        check_set(
+            self.team
+                .variables
+                .iter()
+                .filter(|variable| variable.owner == Owner::Server(server)),
+        )
     }
 
     /// The vars of a run: those `given`, with those that its session has `kept`.
     pub fn vars(&self, given: Map<String, Value>, kept: Option<&Value>) -> Result<Value, Failure> {
         let schema = &self.team.vars;
-        if let Some(unknown) = given.keys().find(|name| schema.is_closed() && schema.property(name).is_none()) {
-            let help = text::suggest(unknown, schema.names());
-            return Err(Kind::Usage.because(format!("the team declares no var `{unknown}` under `vars`; {help}")));
-        }
-        if let Some((name, _)) =
-            given.iter().find(|(_, value)| self.secrets.redact_json(&json!({"args": value}).to_string()).is_some())
+        if let Some(unknown) = given
+            .keys()
+            .find(|name| schema.is_closed() && schema.property(name).is_none())
         {
+            let help = text::suggest(unknown, schema.names());
+            return Err(Kind::Usage.because(format!(
+                "the team declares no var `{unknown}` under `vars`; {help}"
+            )));
+        }
+        if let Some((name, _)) = given.iter().find(|(_, value)| {
+            self.secrets
+                .redact_json(&json!({"args": value}).to_string())
+                .is_some()
+        }) {
             return Err(Kind::Usage.because(format!(
                 "the var `{name}` holds a secret, and vars are stored; pass it as `${{NAME}}` in `env` or a header"
             )));
@@ -99,7 +133,9 @@ impl Runner {
         let all = kept.clone().into_iter().chain(given).collect();
         let vars = schema.accept(Value::Object(all), Leniency::Convert);
         let vars = vars.map_err(|why| {
-            Kind::Usage.because(format!("the vars are not valid: {why}. Give each as --var NAME=VALUE"))
+            Kind::Usage.because(format!(
+                "the vars are not valid: {why}. Give each as --var NAME=VALUE"
+            ))
         })?;
         match kept.iter().find(|(name, before)| vars.get(name).is_some_and(|now| now != *before)) {
             Some((name, _)) => Err(Kind::Usage.because(format!(

@@ -36,22 +36,39 @@ impl Paused {
     pub async fn claim(store: &Arc<dyn Store>, run: &str) -> Result<Self, Failure> {
         let summary = store.run(run).await?;
         let claim = store.claim(&summary.subject()).await?;
-        let claim = claim.ok_or_else(|| Kind::Busy.because(format!("the run {run} is in use by another process")))?;
+        let claim = claim.ok_or_else(|| {
+            Kind::Busy.because(format!("the run {run} is in use by another process"))
+        })?;
         Self::load(store, &summary, claim).await
     }
 
-    async fn load(store: &Arc<dyn Store>, summary: &Summary, claim: Claim) -> Result<Self, Failure> {
+    async fn load(
+        store: &Arc<dyn Store>,
+        summary: &Summary,
+        claim: Claim,
+    ) -> Result<Self, Failure> {
         let state = State::of(store.entries(summary.chain()).await?);
         if state.start.run != summary.run {
-            let message =
-                format!("the run {} cannot continue: its session has gone on to {}", summary.run, state.start.run);
+            let message = format!(
+                "the run {} cannot continue: its session has gone on to {}",
+                summary.run, state.start.run
+            );
             return Err(Kind::Usage.because(message));
         }
-        Ok(Self { state, store: store.clone(), claim, team_file: None, outcomes: Vec::new() })
+        Ok(Self {
+            state,
+            store: store.clone(),
+            claim,
+            team_file: None,
+            outcomes: Vec::new(),
+        })
     }
 
     pub fn with_team_file(mut self, file: Option<&Path>) -> Result<Self, Failure> {
-        self.team_file = file.map(|file| Definition::new(file, Options::default())).transpose()?.map(|team| team.path);
+        self.team_file = file
+            .map(|file| Definition::new(file, Options::default()))
+            .transpose()?
+            .map(|team| team.path);
         Ok(self)
     }
 
@@ -60,7 +77,11 @@ impl Paused {
     }
 
     /// Continues under the team as it was when the run started, with `current` if that is the same.
-    pub async fn resume(self, current: Option<&Arc<Runner>>, limits: Limits) -> Result<Run, Failure> {
+    pub async fn resume(
+        self,
+        current: Option<&Arc<Runner>>,
+        limits: Limits,
+    ) -> Result<Run, Failure> {
         let run = self.take_up(current).await?;
         if let Some(folder) = run.runner.team.missing_folder() {
             return Err(Kind::Definition.because(format!(
@@ -74,9 +95,16 @@ impl Paused {
     /// Ends the run where it stands, so that nothing of it waits any longer.
     pub async fn cancel(self, runner: &Arc<Runner>, why: &str) -> Result<(), Failure> {
         let world = Box::new(Live::new(runner.clone()));
-        let mut run = Run::new(runner.clone(), world, self.state, Journal::new(Some(self.claim)));
+        let mut run = Run::new(
+            runner.clone(),
+            world,
+            self.state,
+            Journal::new(Some(self.claim)),
+        );
 
-        run.record(Event::Stopped { failure: Some(Kind::Cancelled.because(why)) });
+        run.record(Event::Stopped {
+            failure: Some(Kind::Cancelled.because(why)),
+        });
         run.keep().await
     }
 
@@ -89,7 +117,10 @@ impl Paused {
             Some(runner) => runner,
             None => {
                 let mut definition = stored_definition(&*self.store, hash).await?;
-                let team_file = self.team_file.as_ref().or(current.map(|runner| &runner.team.definition.path));
+                let team_file = self
+                    .team_file
+                    .as_ref()
+                    .or(current.map(|runner| &runner.team.definition.path));
                 if let Some(file) = team_file.filter(|_| !definition.path.exists()) {
                     definition = definition.moved_to(file);
                 }
@@ -97,7 +128,12 @@ impl Paused {
             }
         };
 
-        let mut run = Run::new(runner.clone(), Box::new(Live::new(runner)), self.state, Journal::new(Some(self.claim)));
+        let mut run = Run::new(
+            runner.clone(),
+            Box::new(Live::new(runner)),
+            self.state,
+            Journal::new(Some(self.claim)),
+        );
         run.owns_runner = owns_runner;
         for (id, outcome) in self.outcomes {
             if run.state.is_running(&id) {
@@ -110,9 +146,15 @@ impl Paused {
 
 impl Runner {
     /// Continues a run that no store keeps.
-    pub fn resume_in(self: &Arc<Self>, world: Box<dyn World>, state: State, limits: Limits) -> Result<Run, Failure> {
+    pub fn resume_in(
+        self: &Arc<Self>,
+        world: Box<dyn World>,
+        state: State,
+        limits: Limits,
+    ) -> Result<Run, Failure> {
         if state.status() != Status::Paused {
-            return Err(Kind::Usage.because("there is no pause to continue; give the turn a `user` message"));
+            return Err(Kind::Usage
+                .because("there is no pause to continue; give the turn a `user` message"));
         }
         Run::new(self.clone(), world, state, Journal::default()).resumed(limits)
     }
@@ -122,7 +164,9 @@ impl Run {
     /// Refuses, and changes nothing, if the environment would send the run's calls elsewhere.
     pub(super) fn resumed(mut self, limits: Limits) -> Result<Self, Failure> {
         let (start, team) = (&self.state.start, &self.runner.team);
-        let reach = team.reach(team.find(&start.agent)?, self.world.uses_providers()).without_tools(start.mocked());
+        let reach = team
+            .reach(team.find(&start.agent)?, self.world.uses_providers())
+            .without_tools(start.mocked());
         let places = preflight::places(&reach, &start.run);
         let changed: Vec<_> = start
             .places
@@ -146,7 +190,9 @@ impl Run {
 
     /// An approval is for the program as it was when the call began to wait.
     pub(super) fn check_programs(&self, call: &str) -> Result<(), Failure> {
-        let Some(id) = self.state.find_pending(call) else { return Ok(()) };
+        let Some(id) = self.state.find_pending(call) else {
+            return Ok(());
+        };
         let Pending { agent, tool, .. } = &self.state.pending[id];
         let team = &self.runner.team;
 
@@ -158,16 +204,22 @@ impl Run {
             }
             None => return Ok(()),
         };
-        Err(Kind::Definition.because(format!("{problem}. Nothing was decided; put it back, or reject the call")))
+        Err(Kind::Definition.because(format!(
+            "{problem}. Nothing was decided; put it back, or reject the call"
+        )))
     }
 
     /// A message to a paused conversation answers its question, or is refused.
     pub(super) async fn answered(mut self, message: String) -> Result<Self, Failure> {
         let Some(question) = self.state.question().map(|question| question.id.clone()) else {
-            let waits =
-                self.state.pending.values().map(|call| {
-                    format!("\n  {}  {} {}", call.id, call.tool, text::excerpt(&call.args.to_string(), 200))
-                });
+            let waits = self.state.pending.values().map(|call| {
+                format!(
+                    "\n  {}  {} {}",
+                    call.id,
+                    call.tool,
+                    text::excerpt(&call.args.to_string(), 200)
+                )
+            });
             return Err(Kind::Usage.because(format!(
                 "this session is paused, and takes no new message until each of these is approved or rejected:{}",
                 waits.collect::<String>()
@@ -175,9 +227,15 @@ impl Run {
         };
         let mut run = match self.runner.store.clone().zip(self.journal.claim.take()) {
             Some((store, claim)) => {
-                Paused { state: self.state, store, claim, team_file: None, outcomes: Vec::new() }
-                    .resume(Some(&self.runner), Limits::default())
-                    .await?
+                Paused {
+                    state: self.state,
+                    store,
+                    claim,
+                    team_file: None,
+                    outcomes: Vec::new(),
+                }
+                .resume(Some(&self.runner), Limits::default())
+                .await?
             }
             None => self.resumed(Limits::default())?,
         };
@@ -188,7 +246,8 @@ impl Run {
 
 pub async fn stored_definition(store: &dyn Store, hash: &str) -> Result<Definition, Failure> {
     let json = store.definition(hash).await?.unwrap_or_default();
-    serde_json::from_str(&json).map_err(|_| Kind::Store.because("the store is damaged: the run's team is not in it"))
+    serde_json::from_str(&json)
+        .map_err(|_| Kind::Store.because("the store is damaged: the run's team is not in it"))
 }
 
 /// The team as it was, to read a run by. It needs no key, and no variable.
@@ -204,37 +263,53 @@ impl Waiting {
         let (run, since) = (call.split('-').next().unwrap_or(call), Instant::now());
         loop {
             let summary = store.runs(Filter::Run(run.into()), 1).await?.pop();
-            let Some(summary) = summary.filter(|summary| summary.pending.iter().any(|pending| pending.id == call))
+            let Some(summary) =
+                summary.filter(|summary| summary.pending.iter().any(|pending| pending.id == call))
             else {
                 return Err(not_waiting(store, run, call).await);
             };
             if let Some(claim) = store.claim(&summary.subject()).await? {
                 let paused = Paused::load(store, &summary, claim).await?;
                 if paused.state.find_pending(call).is_some() {
-                    return Ok(Self { paused, call: call.into() });
+                    return Ok(Self {
+                        paused,
+                        call: call.into(),
+                    });
                 }
                 return Err(not_waiting(store, run, call).await);
             }
             if since.elapsed() > PATIENCE {
-                return Err(
-                    Kind::Busy.because(format!("the run {run} is in use by another process; nothing was decided"))
-                );
+                return Err(Kind::Busy.because(format!(
+                    "the run {run} is in use by another process; nothing was decided"
+                )));
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 
     pub fn with_team_file(self, file: Option<&Path>) -> Result<Self, Failure> {
-        Ok(Self { paused: self.paused.with_team_file(file)?, ..self })
+        Ok(Self {
+            paused: self.paused.with_team_file(file)?,
+            ..self
+        })
     }
 
-    pub async fn decide(self, current: Option<&Arc<Runner>>, decision: Decision) -> Result<Run, Failure> {
-        let is_question =
-            self.paused.state.pending.values().any(|pending| pending.id == self.call && pending.is_question);
+    pub async fn decide(
+        self,
+        current: Option<&Arc<Runner>>,
+        decision: Decision,
+    ) -> Result<Run, Failure> {
+        let is_question = self
+            .paused
+            .state
+            .pending
+            .values()
+            .any(|pending| pending.id == self.call && pending.is_question);
         if is_question && decision.approved && decision.reason.is_none() {
             let run = &self.paused.state.start.run;
-            return Err(Kind::Usage
-                .because(format!("that is a question; answer it with `crumb-agents resume {run} --answer TEXT`")));
+            return Err(Kind::Usage.because(format!(
+                "that is a question; answer it with `crumb-agents resume {run} --answer TEXT`"
+            )));
         }
 
         let mut run = self.paused.resume(current, Limits::default()).await?;
@@ -247,7 +322,12 @@ impl Waiting {
 }
 
 async fn not_waiting(store: &Arc<dyn Store>, run: &str, call: &str) -> Failure {
-    let state = State::of(store.entries(Filter::Run(run.into())).await.unwrap_or_default());
+    let state = State::of(
+        store
+            .entries(Filter::Run(run.into()))
+            .await
+            .unwrap_or_default(),
+    );
     Kind::Usage.because(match state.decision_on(call) {
         Some(Decision { approved, by, time, .. }) => {
             format!(

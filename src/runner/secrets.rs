@@ -15,8 +15,9 @@ const CUT_STARTS: [&str; 2] = ["…", "\n[... "];
 const CUT_ENDS: [&str; 2] = ["…", " ...]\n"];
 
 /// The journal's fields that name things. A weak password may occur in one, and a run cannot go on with a changed name.
-const NAMES: [&str; 11] =
-    ["agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame"];
+const NAMES: [&str; 11] = [
+    "agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame",
+];
 /// The fields inside which no field is the journal's own.
 const PAYLOADS: [&str; 3] = ["args", "Ok", "items"];
 
@@ -32,15 +33,29 @@ struct Pattern {
 impl Pattern {
     /// The secret as it is, and as a program may print it from a URL or as JSON.
     fn all_of(secret: &Secret) -> impl Iterator<Item = Self> {
-        let Secret { before, value, after } = secret;
+        let Secret {
+            before,
+            value,
+            after,
+        } = secret;
         let in_path = team::url_part(value);
         let in_query = form_urlencoded::byte_serialize(value.as_bytes()).collect();
-        let spellings = [value.clone(), in_path.replace("%2F", "/"), in_path, in_query, json_escaped(value)];
+        let spellings = [
+            value.clone(),
+            in_path.replace("%2F", "/"),
+            in_path,
+            in_query,
+            json_escaped(value),
+        ];
 
         spellings.into_iter().map(move |value| {
             let text = format!("{before}{value}{after}");
             let in_json = ends_of(&text).map(|end| Finder::new(&json_escaped(end)).into_owned());
-            Self { text, replacement: format!("{before}{REDACTED}{after}"), in_json }
+            Self {
+                text,
+                replacement: format!("{before}{REDACTED}{after}"),
+                in_json,
+            }
         })
     }
 
@@ -54,7 +69,11 @@ impl Pattern {
             let long_enough = |part: &&str| part.len() >= MIN_SECRET_LENGTH;
             let cut_points = || self.text.char_indices().map(|(at, _)| at);
 
-            for start in cut_points().rev().map(|at| &self.text[..at]).filter(long_enough) {
+            for start in cut_points()
+                .rev()
+                .map(|at| &self.text[..at])
+                .filter(long_enough)
+            {
                 for cut in CUT_STARTS {
                     clean = clean.replace(&format!("{start}{cut}"), &format!("{REDACTED}{cut}"));
                 }
@@ -76,7 +95,11 @@ impl Pattern {
 
         for piece in pieces {
             let is_longer_word = ends_in_secret && piece.starts_with(char::is_alphanumeric);
-            clean.push_str(if is_longer_word { &self.text } else { &self.replacement });
+            clean.push_str(if is_longer_word {
+                &self.text
+            } else {
+                &self.replacement
+            });
             clean.push_str(piece);
         }
         clean
@@ -108,7 +131,11 @@ impl Secrets {
 
     pub(super) fn add(&self, secrets: &[Secret]) {
         let mut known = lock(&self.0);
-        let mut patterns: Vec<_> = known.iter().cloned().chain(secrets.iter().flat_map(Pattern::all_of)).collect();
+        let mut patterns: Vec<_> = known
+            .iter()
+            .cloned()
+            .chain(secrets.iter().flat_map(Pattern::all_of))
+            .collect();
 
         // Longest first, so that a key which holds another goes whole.
         patterns.sort_by(|a, b| b.text.len().cmp(&a.text.len()).then(a.text.cmp(&b.text)));
@@ -133,10 +160,14 @@ impl Secrets {
     /// The JSON with its strings redacted, or None if it was clean.
     pub fn redact_json(&self, json: &str) -> Option<String> {
         let patterns = self.patterns();
-        patterns.iter().flat_map(|pattern| &pattern.in_json).find(|end| end.find(json.as_bytes()).is_some())?;
+        patterns
+            .iter()
+            .flat_map(|pattern| &pattern.in_json)
+            .find(|end| end.find(json.as_bytes()).is_some())?;
 
         let mut value = serde_json::from_str(json).ok()?;
-        self.redact_value(&mut value, false).then(|| value.to_string())
+        self.redact_value(&mut value, false)
+            .then(|| value.to_string())
     }
 
     /// Returns whether anything changed.
@@ -154,9 +185,12 @@ impl Secrets {
                 }
             }
             Value::Object(fields) => {
-                for (name, field) in fields.iter_mut().filter(|(name, _)| is_payload || !NAMES.contains(&name.as_str()))
+                for (name, field) in fields
+                    .iter_mut()
+                    .filter(|(name, _)| is_payload || !NAMES.contains(&name.as_str()))
                 {
-                    changed |= self.redact_value(field, is_payload || PAYLOADS.contains(&name.as_str()));
+                    changed |=
+                        self.redact_value(field, is_payload || PAYLOADS.contains(&name.as_str()));
                 }
             }
             _ => {}
@@ -167,14 +201,20 @@ impl Secrets {
     /// Adds a piece to a stream, and returns what is safe to show. `held` keeps an end that may begin a key.
     pub(super) fn release<'a>(&self, held: &mut String, piece: &'a str) -> Cow<'a, str> {
         let patterns = self.patterns();
-        let Some(longest) = patterns.first() else { return piece.into() };
+        let Some(longest) = patterns.first() else {
+            return piece.into();
+        };
 
         held.push_str(piece);
         let mut text = self.redact(held).into_owned();
 
         let earliest = text.ceil_char_boundary(text.len().saturating_sub(longest.text.len()));
         let mut starts = text[earliest..].char_indices().map(|(at, _)| earliest + at);
-        let doubtful = starts.find(|&at| patterns.iter().any(|pattern| pattern.text.starts_with(&text[at..])));
+        let doubtful = starts.find(|&at| {
+            patterns
+                .iter()
+                .any(|pattern| pattern.text.starts_with(&text[at..]))
+        });
 
         *held = text.split_off(doubtful.unwrap_or(text.len()));
         text.into()
@@ -193,8 +233,11 @@ mod tests {
         let output = format!("first {KEY} and then {KEY} last");
 
         for limit in 0..output.len() {
-            let shown = secrets.redact(&text::keep_ends(output.clone(), limit)).into_owned();
-            let mut parts = (0..=KEY.len() - MIN_SECRET_LENGTH).map(|at| &KEY[at..at + MIN_SECRET_LENGTH]);
+            let shown = secrets
+                .redact(&text::keep_ends(output.clone(), limit))
+                .into_owned();
+            let mut parts =
+                (0..=KEY.len() - MIN_SECRET_LENGTH).map(|at| &KEY[at..at + MIN_SECRET_LENGTH]);
             assert!(!parts.any(|part| shown.contains(part)), "{shown}");
         }
     }

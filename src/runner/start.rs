@@ -39,17 +39,25 @@ pub struct Request {
 
 impl From<&str> for Request {
     fn from(message: &str) -> Self {
-        Self { message: message.to_owned().into(), ..Self::default() }
+        Self {
+            message: message.to_owned().into(),
+            ..Self::default()
+        }
     }
 }
 
 impl Runner {
     /// Checks a request and makes a run of it. Nothing happens until the run is driven.
     pub async fn start(self: &Arc<Self>, request: Request) -> Result<Run, Failure> {
-        self.start_in(Box::new(Live::new(self.clone())), request).await
+        self.start_in(Box::new(Live::new(self.clone())), request)
+            .await
     }
 
-    pub async fn start_in(self: &Arc<Self>, world: Box<dyn World>, request: Request) -> Result<Run, Failure> {
+    pub async fn start_in(
+        self: &Arc<Self>,
+        world: Box<dyn World>,
+        request: Request,
+    ) -> Result<Run, Failure> {
         let Request {
             message,
             id,
@@ -68,9 +76,13 @@ impl Runner {
             return Err(Kind::Usage.because("the message is empty"));
         }
         let mut id = id.unwrap_or_else(|| new_run_id(""));
-        let mut run = self.open_session(world, session.as_deref(), &id, earlier).await?;
+        let mut run = self
+            .open_session(world, session.as_deref(), &id, earlier)
+            .await?;
         // A server has checked this once, when it started.
-        if let (Some(store), Some(name), None, false) = (&self.store, &session, run.state.root(), served) {
+        if let (Some(store), Some(name), None, false) =
+            (&self.store, &session, run.state.root(), served)
+        {
             self.check_session_is_new(&**store, name).await?;
         }
 
@@ -94,7 +106,11 @@ impl Runner {
         let start = Start {
             time: now(),
             team: self.team.definition.id().into(),
-            definition: self.store.as_ref().map(|_| self.stored_definition().0.clone()).unwrap_or_default(),
+            definition: self
+                .store
+                .as_ref()
+                .map(|_| self.stored_definition().0.clone())
+                .unwrap_or_default(),
             agent: self.team[agent].name.clone(),
             message: message.into(),
             vars,
@@ -117,7 +133,10 @@ impl Runner {
 
     /// Finds what would stop any new conversation from starting.
     pub fn check(&self, agent: Option<&str>) -> Result<(), Failure> {
-        let reach = self.team.reach(self.listener(agent, &State::default())?, self.script.is_none());
+        let reach = self.team.reach(
+            self.listener(agent, &State::default())?,
+            self.script.is_none(),
+        );
         preflight::check(&self.models, &reach).and_then(|()| reach.check_prices(Limits::default()))
     }
 
@@ -132,16 +151,26 @@ impl Runner {
         let team = self.team.definition.id();
         let (mut state, mut claim) = (earlier.unwrap_or_default(), None);
         if let Some(store) = &self.store {
-            claim = Some(store.claim(&store::subject(&team, name, id)).await?.ok_or_else(|| {
-                Kind::Busy.because(format!(
-                    "the session `{}` is in use by another run; wait for it to end",
-                    name.unwrap_or(id)
-                ))
-            })?);
+            claim = Some(
+                store
+                    .claim(&store::subject(&team, name, id))
+                    .await?
+                    .ok_or_else(|| {
+                        Kind::Busy.because(format!(
+                            "the session `{}` is in use by another run; wait for it to end",
+                            name.unwrap_or(id)
+                        ))
+                    })?,
+            );
             if let Some(name) = name {
-                let chain = Filter::Session { team, name: name.into() };
+                let chain = Filter::Session {
+                    team,
+                    name: name.into(),
+                };
                 let latest = store.runs(chain.clone(), 1).await?.pop();
-                if state.status() != Status::Completed || latest.is_none_or(|latest| latest.run != state.start.run) {
+                if state.status() != Status::Completed
+                    || latest.is_none_or(|latest| latest.run != state.start.run)
+                {
                     state = State::of(store.entries(chain).await?);
                 }
             }
@@ -155,8 +184,12 @@ impl Runner {
             return Err(Kind::Definition
                 .because("the file defines no agents; add `agents:`, or serve its tools with `crumb-agents mcp`"));
         }
-        let listening = earlier.root().and_then(|root| self.team.find(root.agent()).ok());
-        named.map_or(Ok(listening.unwrap_or(self.team.start)), |name| self.team.find(name))
+        let listening = earlier
+            .root()
+            .and_then(|root| self.team.find(root.agent()).ok());
+        named.map_or(Ok(listening.unwrap_or(self.team.start)), |name| {
+            self.team.find(name)
+        })
     }
 }
 
@@ -165,8 +198,18 @@ pub fn new_run_id(previous: &str) -> String {
     const TIME: usize = 10;
     const RANDOM: usize = store::ID_LENGTH - TIME;
     static LAST: AtomicU64 = AtomicU64::new(0);
-    let digit = |c: &u8| text::BASE32.iter().position(|digit| digit == c).unwrap_or(0) as u64;
-    let floor = previous.as_bytes().iter().take(TIME).fold(0, |time, c| time << 5 | digit(c)) + 1;
+    let digit = |c: &u8| {
+        text::BASE32
+            .iter()
+            .position(|digit| digit == c)
+            .unwrap_or(0) as u64
+    };
+    let floor = previous
+        .as_bytes()
+        .iter()
+        .take(TIME)
+        .fold(0, |time, c| time << 5 | digit(c))
+        + 1;
     let earliest = (now() << 8).max(floor);
     LAST.fetch_max(earliest, Ordering::Relaxed);
     let time = LAST.fetch_add(1, Ordering::Relaxed);
@@ -174,5 +217,7 @@ pub fn new_run_id(previous: &str) -> String {
         .rev()
         .map(|place| (time >> (5 * place)) as usize % 32)
         .chain((0..RANDOM).map(|_| fastrand::usize(..32)));
-    digits.map(|digit| char::from(text::BASE32[digit])).collect()
+    digits
+        .map(|digit| char::from(text::BASE32[digit]))
+        .collect()
 }

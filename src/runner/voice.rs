@@ -19,7 +19,12 @@ pub(super) struct Voice {
 
 impl Voice {
     pub fn new(agent: &str, host: &Arc<dyn Host>, secrets: &Secrets) -> Arc<Self> {
-        Arc::new(Self { agent: agent.into(), host: host.clone(), secrets: secrets.clone(), held: Mutex::default() })
+        Arc::new(Self {
+            agent: agent.into(),
+            host: host.clone(),
+            secrets: secrets.clone(),
+            held: Mutex::default(),
+        })
     }
 
     pub fn say(&self, progress: Progress) {
@@ -29,7 +34,10 @@ impl Voice {
             Progress::Key(key) => self.secrets.add(&[Secret::anywhere(key)]),
             Progress::Retry { why, wait } => {
                 lock(&self.held).clear();
-                self.host.update(Update::Retry { why: &self.secrets.redact(why), wait });
+                self.host.update(Update::Retry {
+                    why: &self.secrets.redact(why),
+                    wait,
+                });
             }
         }
     }
@@ -40,7 +48,10 @@ impl Voice {
 
     fn show(&self, text: &str) {
         if !text.is_empty() {
-            self.host.update(Update::Text { agent: &self.agent, text });
+            self.host.update(Update::Text {
+                agent: &self.agent,
+                text,
+            });
         }
     }
 }
@@ -48,11 +59,13 @@ impl Voice {
 #[async_trait]
 impl Attendant for Voice {
     fn progress(&self, note: &str) {
-        self.host.update(Update::Progress(&self.secrets.redact(note)));
+        self.host
+            .update(Update::Progress(&self.secrets.redact(note)));
     }
 
     fn warn(&self, message: &str) {
-        self.host.update(Update::Warning(&self.secrets.redact(message)));
+        self.host
+            .update(Update::Warning(&self.secrets.redact(message)));
     }
 
     async fn ask(&self, question: &str) -> Option<String> {

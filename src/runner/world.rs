@@ -15,7 +15,12 @@ use crate::tool::Attendant;
 
 /// One run's way out. Its futures do nothing until they are polled, and stop their work when dropped.
 pub trait World: Send + Sync {
-    fn ask(&mut self, ask: &Ask, state: &State, sink: Sink) -> BoxFuture<'static, Result<Reply, Fault>>;
+    fn ask(
+        &mut self,
+        ask: &Ask,
+        state: &State,
+        sink: Sink,
+    ) -> BoxFuture<'static, Result<Reply, Fault>>;
 
     fn perform(&mut self, job: Job, attendant: Arc<dyn Attendant>) -> BoxFuture<'static, Outcome>;
 
@@ -37,18 +42,35 @@ pub struct Live {
 
 impl Live {
     pub fn new(runner: Arc<Runner>) -> Self {
-        Self { script: runner.script.clone(), runner, used_lines: None, transcripts: HashMap::new() }
+        Self {
+            script: runner.script.clone(),
+            runner,
+            used_lines: None,
+            transcripts: HashMap::new(),
+        }
     }
 
     pub fn scripted(runner: Arc<Runner>, script: Arc<Script>) -> Self {
-        Self { script: Some(script), ..Self::new(runner) }
+        Self {
+            script: Some(script),
+            ..Self::new(runner)
+        }
     }
 }
 
 impl World for Live {
-    fn ask(&mut self, ask: &Ask, state: &State, sink: Sink) -> BoxFuture<'static, Result<Reply, Fault>> {
+    fn ask(
+        &mut self,
+        ask: &Ask,
+        state: &State,
+        sink: Sink,
+    ) -> BoxFuture<'static, Result<Reply, Fault>> {
         let Some(script) = &self.script else {
-            let reply = self.runner.models.ask(ask, self.transcripts.entry(ask.frame.clone()).or_default(), sink);
+            let reply = self.runner.models.ask(
+                ask,
+                self.transcripts.entry(ask.frame.clone()).or_default(),
+                sink,
+            );
             let team = self.runner.team.clone();
             return Box::pin(async move {
                 let mut reply = reply.await?;
@@ -56,8 +78,14 @@ impl World for Live {
                 Ok(reply)
             });
         };
-        let (reply, streams) =
-            (script.reply(ask, self.used_lines.get_or_insert_with(|| state.scripted.clone())), ask.streams);
+        let (reply, streams) = (
+            script.reply(
+                ask,
+                self.used_lines
+                    .get_or_insert_with(|| state.scripted.clone()),
+            ),
+            ask.streams,
+        );
         Box::pin(async move {
             if let (Ok(reply), true) = (&reply, streams) {
                 sink(Progress::Text(&reply.message.text));

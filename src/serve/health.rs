@@ -28,7 +28,10 @@ impl Service {
             return is_healthy;
         }
 
-        let note = Note { value: runner::now().to_string(), ..Note::default() };
+        let note = Note {
+            value: runner::now().to_string(),
+            ..Note::default()
+        };
         let written = tokio::time::timeout(TIMEOUT, self.store.set_note("health", note)).await;
         let is_healthy = matches!(written, Ok(Ok(())));
 

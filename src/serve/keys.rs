@@ -43,8 +43,12 @@ enum KeyKind {
 impl Service {
     /// None if nothing would tell a repeat of this order from a new one.
     pub(super) async fn claim_key(&self, order: &Order) -> Result<Option<Key>, Failure> {
-        let fingerprint =
-            || text::digest([json!([order.message, order.session, order.vars, order.history]).to_string()], 16);
+        let fingerprint = || {
+            text::digest(
+                [json!([order.message, order.session, order.vars, order.history]).to_string()],
+                16,
+            )
+        };
         let (name, kind) = match (&order.key, &order.attempt) {
             (Some(key), _) => (self.note_name("key", &[key]), KeyKind::Given(fingerprint())),
             (None, Some(attempt)) if attempt.is_retry => (self.name_of(attempt), KeyKind::Retry),
@@ -56,26 +60,39 @@ impl Service {
         loop {
             let claim = self.store.claim(&name).await?;
             if claim.is_some() || kind == KeyKind::FirstAttempt {
-                return Ok(Some(Key { name, kind, _claim: claim }));
+                return Ok(Some(Key {
+                    name,
+                    kind,
+                    _claim: claim,
+                }));
             }
             if since.elapsed() > CLAIM_TIMEOUT {
-                return Err(Kind::Busy.because("the request that this one repeats is being taken in; try again"));
+                return Err(Kind::Busy
+                    .because("the request that this one repeats is being taken in; try again"));
             }
             tokio::time::sleep(POLL).await;
         }
     }
 
     /// The run of the request that this one repeats.
-    pub(super) async fn earlier_run(&self, key: &Key, session: Option<&str>) -> Result<Option<String>, Failure> {
+    pub(super) async fn earlier_run(
+        &self,
+        key: &Key,
+        session: Option<&str>,
+    ) -> Result<Option<String>, Failure> {
         if key.kind == KeyKind::FirstAttempt {
             return Ok(None);
         }
-        let Some(note) = self.store.note(&key.name).await? else { return Ok(None) };
+        let Some(note) = self.store.note(&key.name).await? else {
+            return Ok(None);
+        };
 
-        let age = || Duration::from_millis(runner::now().saturating_sub(note.value.parse().unwrap_or(0)));
+        let age =
+            || Duration::from_millis(runner::now().saturating_sub(note.value.parse().unwrap_or(0)));
         match &key.kind {
             KeyKind::Given(fingerprint) if *fingerprint != note.value => {
-                return Err(Kind::Usage.because("this Idempotency-Key was used for another request; use a new key"));
+                return Err(Kind::Usage
+                    .because("this Idempotency-Key was used for another request; use a new key"));
             }
             KeyKind::Retry if age() > RETRY_WINDOW => return Ok(None),
             _ => {}
@@ -84,10 +101,19 @@ impl Service {
         // A key is noted before its run is stored, so a crash between the two leaves a key that is still free.
         let filter = match session {
             // A session that has gone on since has had its answer, so this is the same message said anew.
-            Some(name) if key.kind == KeyKind::Retry => Filter::Session { team: self.team(), name: name.into() },
+            Some(name) if key.kind == KeyKind::Retry => Filter::Session {
+                team: self.team(),
+                name: name.into(),
+            },
             _ => Filter::Run(note.run.clone()),
         };
-        Ok(self.store.runs(filter, 1).await?.pop().map(|summary| summary.run).filter(|run| *run == note.run))
+        Ok(self
+            .store
+            .runs(filter, 1)
+            .await?
+            .pop()
+            .map(|summary| summary.run)
+            .filter(|run| *run == note.run))
     }
 
     /// The retry of a first attempt that was refused must not be taken for a retry of an older request.
@@ -95,9 +121,22 @@ impl Service {
         let name = self.name_of(attempt);
         if !attempt.is_retry
             && let Ok(Some(note)) = self.store.note(&name).await
-            && self.store.run(&note.run).await.is_ok_and(|run| run.status != Status::Running)
+            && self
+                .store
+                .run(&note.run)
+                .await
+                .is_ok_and(|run| run.status != Status::Running)
         {
-            let _ = self.store.set_note(&name, Note { value: LONG_AGO.into(), ..note }).await;
+            let _ = self
+                .store
+                .set_note(
+                    &name,
+                    Note {
+                        value: LONG_AGO.into(),
+                        ..note
+                    },
+                )
+                .await;
         }
     }
 
@@ -110,6 +149,14 @@ impl Service {
             KeyKind::Given(fingerprint) => fingerprint.clone(),
             KeyKind::FirstAttempt | KeyKind::Retry => runner::now().to_string(),
         };
-        self.store.set_note(&key.name, Note { run: run.into(), value }).await
+        self.store
+            .set_note(
+                &key.name,
+                Note {
+                    run: run.into(),
+                    value,
+                },
+            )
+            .await
     }
 }

@@ -25,7 +25,9 @@ impl Host for Logging {
 }
 
 pub(super) fn failed_run(report: &Report) {
-    if let (Status::Failed | Status::Invalid, Some(run), Some(failure)) = (report.status, &report.run, &report.error) {
+    if let (Status::Failed | Status::Invalid, Some(run), Some(failure)) =
+        (report.status, &report.run, &report.error)
+    {
         output::warning(&format!("the run {run} failed: {failure}"));
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::http::request::Parts;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult, PaginatedRequestParams,
-    ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+    PaginatedRequestParams, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -28,7 +28,11 @@ impl TeamServer {
             "message": {"type": "string", "description": "What to say to the team."},
             "session": {"type": "string", "description": "To continue a conversation: the session of its last answer."},
         }});
-        Tool::new(names::legal(&team.name()), team.description(), schema.as_object().cloned().unwrap_or_default())
+        Tool::new(
+            names::legal(&team.name()),
+            team.description(),
+            schema.as_object().cloned().unwrap_or_default(),
+        )
     }
 
     /// A model writes the arguments. So they hold no vars, and can name only a session that this tool began.
@@ -38,18 +42,31 @@ impl TeamServer {
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResult, Refusal> {
         let (service, args) = (&self.0, Value::from(call.arguments.unwrap_or_default()));
-        let key = context.meta.get(IDEMPOTENCY_KEY).and_then(Value::as_str).map(String::from);
+        let key = context
+            .meta
+            .get(IDEMPOTENCY_KEY)
+            .and_then(Value::as_str)
+            .map(String::from);
         let name = match args["session"].as_str().filter(|name| !name.is_empty()) {
             Some(name) => {
-                let chain = Filter::Session { team: service.team(), name: format!("mcp:{name}") };
+                let chain = Filter::Session {
+                    team: service.team(),
+                    name: format!("mcp:{name}"),
+                };
                 if service.store.runs(chain, 1).await?.is_empty() {
-                    return Err(Kind::Usage.because("there is no such session; leave it out to begin one").into());
+                    return Err(Kind::Usage
+                        .because("there is no such session; leave it out to begin one")
+                        .into());
                 }
                 name.into()
             }
             None => new_conversation(key.as_deref())?,
         };
-        let vars = context.extensions.get::<Parts>().map(|request| http::vars_of(&request.headers)).transpose()?;
+        let vars = context
+            .extensions
+            .get::<Parts>()
+            .map(|request| http::vars_of(&request.headers))
+            .transpose()?;
         let message = args["message"].as_str().unwrap_or("").into();
         let order = Order {
             message,
@@ -60,9 +77,15 @@ impl TeamServer {
         };
         let report = service.accept(order, None).await?.report.await?;
         let words = service.in_words(&report);
-        let content = vec![ContentBlock::text(&words), ContentBlock::text(format!("session: {name}"))];
-        let mut result =
-            if report.error.is_some() { CallToolResult::error(content) } else { CallToolResult::success(content) };
+        let content = vec![
+            ContentBlock::text(&words),
+            ContentBlock::text(format!("session: {name}")),
+        ];
+        let mut result = if report.error.is_some() {
+            CallToolResult::error(content)
+        } else {
+            CallToolResult::success(content)
+        };
         result.structured_content = Some(
             json!({"answer": words, "status": report.status, "last_agent": report.last_agent, "session": name, "run": report.run}),
         );
@@ -89,9 +112,17 @@ impl ServerHandler for TeamServer {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if call.name != self.tool().name {
-            return Err(ErrorData::invalid_params(format!("the only tool is `{}`", self.tool().name), None));
+            return Err(ErrorData::invalid_params(
+                format!("the only tool is `{}`", self.tool().name),
+                None,
+            ));
         }
-        let refused = |refusal: Refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message())]);
-        Ok(self.call(call, &context).await.unwrap_or_else(refused).into())
+        let refused =
+            |refusal: Refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message())]);
+        Ok(self
+            .call(call, &context)
+            .await
+            .unwrap_or_else(refused)
+            .into())
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -23,12 +23,22 @@ pub struct ToolServer {
 
 pub(super) fn server_info(name: String) -> ServerConfig {
     let capabilities = ServerCapabilities::builder().enable_tools().build();
-    ServerConfig::new(capabilities).with_server_info(Implementation::new(name, env!("CARGO_PKG_VERSION")))
+    ServerConfig::new(capabilities)
+        .with_server_info(Implementation::new(name, env!("CARGO_PKG_VERSION")))
 }
 
 pub(super) fn listed(signature: &Signature) -> Tool {
-    let schema = signature.parameters.json().as_object().cloned().unwrap_or_default();
-    Tool::new(signature.name.clone(), signature.description.clone(), schema)
+    let schema = signature
+        .parameters
+        .json()
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    Tool::new(
+        signature.name.clone(),
+        signature.description.clone(),
+        schema,
+    )
 }
 
 impl ServerHandler for ToolServer {
@@ -42,7 +52,13 @@ impl ServerHandler for ToolServer {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let team = &self.runner.team;
-        Ok(ListToolsResult::with_all_items(team[team.start].tools.iter().map(|tool| listed(&tool.signature)).collect()))
+        Ok(ListToolsResult::with_all_items(
+            team[team.start]
+                .tools
+                .iter()
+                .map(|tool| listed(&tool.signature))
+                .collect(),
+        ))
     }
 
     async fn call_tool(
@@ -50,14 +66,29 @@ impl ServerHandler for ToolServer {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let key = context.meta.get(IDEMPOTENCY_KEY).and_then(Value::as_str).map(String::from);
-        let world = self.runner.calling(&call.name, &call.arguments.unwrap_or_default().into(), key);
+        let key = context
+            .meta
+            .get(IDEMPOTENCY_KEY)
+            .and_then(Value::as_str)
+            .map(String::from);
+        let world =
+            self.runner
+                .calling(&call.name, &call.arguments.unwrap_or_default().into(), key);
         let report = match self
             .runner
-            .start_in(world, Request { vars: self.vars.clone(), ..Request::from(&*call.name) })
+            .start_in(
+                world,
+                Request {
+                    vars: self.vars.clone(),
+                    ..Request::from(&*call.name)
+                },
+            )
             .await
         {
-            Ok(mut run) => run.drive(Arc::new(Unattended), context.ct.cancelled()).await,
+            Ok(mut run) => {
+                run.drive(Arc::new(Unattended), context.ct.cancelled())
+                    .await
+            }
             Err(failure) => failure.into(),
         };
         Ok(result_of(&report).into())
@@ -65,11 +96,23 @@ impl ServerHandler for ToolServer {
 }
 
 fn result_of(report: &Report) -> CallToolResult {
-    let text = |text: &str| vec![ContentBlock::text(text.strip_prefix("Error: ").unwrap_or(text))];
-    let returned = report.steps.iter().filter(|step| step.depth == 0).find_map(|step| match &step.detail {
-        Detail::Tool { result: Some(result), error, .. } => Some((result, error)),
-        _ => None,
-    });
+    let text = |text: &str| {
+        vec![ContentBlock::text(
+            text.strip_prefix("Error: ").unwrap_or(text),
+        )]
+    };
+    let returned = report
+        .steps
+        .iter()
+        .filter(|step| step.depth == 0)
+        .find_map(|step| match &step.detail {
+            Detail::Tool {
+                result: Some(result),
+                error,
+                ..
+            } => Some((result, error)),
+            _ => None,
+        });
     match (returned, &report.error) {
         (Some((result, None)), _) => CallToolResult::success(vec![ContentBlock::text(&**result)]),
         (Some((result, Some(Fate::Unknown))), _) => {
@@ -79,8 +122,8 @@ fn result_of(report: &Report) -> CallToolResult {
         }
         (Some((result, Some(_))), _) => CallToolResult::error(text(result)),
         (None, Some(failure)) => CallToolResult::error(text(&failure.message)),
-        (None, None) => {
-            CallToolResult::error(text("this call needs a person's approval, and nobody can be asked here"))
-        }
+        (None, None) => CallToolResult::error(text(
+            "this call needs a person's approval, and nobody can be asked here",
+        )),
     }
 }

@@ -54,7 +54,8 @@ impl Service {
 
         while unattended < UNATTENDED_TIMEOUT && !self.stopping.is_cancelled() {
             let since = Instant::now();
-            let standing = tokio::time::timeout(UNATTENDED_TIMEOUT, self.standing(run, subject)).await;
+            let standing =
+                tokio::time::timeout(UNATTENDED_TIMEOUT, self.standing(run, subject)).await;
             if matches!(standing, Ok(Ok(Standing::Stopped))) {
                 return true;
             }
@@ -70,16 +71,25 @@ impl Service {
     async fn standing(&self, run: &str, subject: &str) -> Result<Standing, Failure> {
         // The claim comes first: while a lost connection still holds it, its last append may yet be committed.
         let is_claimed = self.store.is_claimed(subject).await?;
-        let status = self.store.runs(Filter::Run(run.into()), 1).await?.pop().map(|summary| summary.status);
+        let status = self
+            .store
+            .runs(Filter::Run(run.into()), 1)
+            .await?
+            .pop()
+            .map(|summary| summary.status);
 
         Ok(match (status, is_claimed) {
             (Some(Status::Running), true) => Standing::Driven,
-            (Some(Status::Running), false) | (None | Some(Status::Paused), true) => Standing::Unattended,
+            (Some(Status::Running), false) | (None | Some(Status::Paused), true) => {
+                Standing::Unattended
+            }
             _ => Standing::Stopped,
         })
     }
 
     async fn stored_state(&self, run: &str) -> Result<State, Failure> {
-        Ok(State::of(self.store.entries(Filter::Run(run.into())).await?))
+        Ok(State::of(
+            self.store.entries(Filter::Run(run.into())).await?,
+        ))
     }
 }

@@ -8,14 +8,23 @@ use crate::team::{Checks, as_text};
 impl Service {
     /// The result object without what is for staff alone.
     pub(super) fn for_caller(&self, report: Report) -> Report {
-        let error = report.error.as_ref().map(|failure| self.without_details(failure));
+        let error = report
+            .error
+            .as_ref()
+            .map(|failure| self.without_details(failure));
         // Steps hold tools' results, which the agent may have chosen not to pass on.
-        Report { steps: Vec::new(), error, ..report }
+        Report {
+            steps: Vec::new(),
+            error,
+            ..report
+        }
     }
 
     pub(super) fn without_details(&self, failure: &Failure) -> Failure {
         let what = match failure.kind {
-            Kind::MaxTurns | Kind::Budget | Kind::Usage | Kind::Busy | Kind::Cancelled => return failure.clone(),
+            Kind::MaxTurns | Kind::Budget | Kind::Usage | Kind::Busy | Kind::Cancelled => {
+                return failure.clone();
+            }
             Kind::Guardrail => return failure.kind.because(self.guardrail_message(failure)),
             Kind::Tool => "a tool failed",
             Kind::Provider | Kind::Script => "the model could not be used",
@@ -23,17 +32,25 @@ impl Service {
             Kind::Store => "the store is unavailable",
             Kind::Definition => "the team has a mistake",
         };
-        failure.kind.because(format!("{what}; staff can see why in the run's trace"))
+        failure
+            .kind
+            .because(format!("{what}; staff can see why in the run's trace"))
     }
 
     /// How a run ended, for a protocol whose text a customer reads.
     pub(super) fn in_words(&self, report: &Report) -> String {
         let run = report.run.as_deref().unwrap_or("");
-        match (report.status, &report.error, report.pending.iter().find(|call| call.is_question)) {
+        match (
+            report.status,
+            &report.error,
+            report.pending.iter().find(|call| call.is_question),
+        ) {
             (Status::Completed, ..) => as_text(report.final_output.clone()),
             (Status::Blocked, Some(failure), _) => self.guardrail_message(failure).into(),
             (_, Some(_), _) if report.has_effects(&self.runner.team) => {
-                format!("The request did not complete, but part of it may have been carried out (run {run}).")
+                format!(
+                    "The request did not complete, but part of it may have been carried out (run {run})."
+                )
             }
             (_, Some(_), _) => format!("The request did not complete (run {run})."),
             (Status::Paused, _, Some(question)) => question.reason.clone(),
@@ -44,8 +61,12 @@ impl Service {
 
     /// Only a guardrail's `message` was written for customers. Any other reason may be a program's stderr.
     fn guardrail_message(&self, blocked: &Failure) -> &str {
-        let mut messages =
-            self.runner.team.all_checks().flat_map(Checks::guardrails).filter_map(|it| it.message.as_deref());
+        let mut messages = self
+            .runner
+            .team
+            .all_checks()
+            .flat_map(Checks::guardrails)
+            .filter_map(|it| it.message.as_deref());
         let message = messages.find(|message| blocked.message.ends_with(&format!(": {message}")));
         message.unwrap_or("The request was blocked by a guardrail.")
     }

@@ -46,8 +46,13 @@ impl Service {
     pub async fn recover(self: Arc<Self>) {
         let mut told = HashSet::new();
         while !self.stopping.is_cancelled() {
-            let faults = self.sweep().await.unwrap_or_else(|failure| [failure.message].into());
-            faults.difference(&told).for_each(|fault| output::warning(fault));
+            let faults = self
+                .sweep()
+                .await
+                .unwrap_or_else(|failure| [failure.message].into());
+            faults
+                .difference(&told)
+                .for_each(|fault| output::warning(fault));
             told = faults;
             tokio::time::sleep(INTERVAL).await;
         }
@@ -63,16 +68,26 @@ impl Service {
         let unfinished = self.store.runs(Filter::Unfinished, usize::MAX).await?;
 
         // Another replica has finished these, or they were never stored.
-        for run in waiting.iter().filter(|run| unfinished.iter().all(|other| other.run != **run)) {
+        for run in waiting
+            .iter()
+            .filter(|run| unfinished.iter().all(|other| other.run != **run))
+        {
             lock(&self.recovery.0).remove(run);
         }
 
-        for run in unfinished.iter().rev().filter(|run| run.served && run.team == team) {
+        for run in unfinished
+            .iter()
+            .rev()
+            .filter(|run| run.served && run.team == team)
+        {
             if !self.store.is_claimed(&run.subject()).await?
                 && let Err(failure) = self.take_up(&run.run).await
                 && failure.kind != Kind::Busy
             {
-                faults.insert(format!("cannot take up the interrupted run {}: {failure}", run.run));
+                faults.insert(format!(
+                    "cannot take up the interrupted run {}: {failure}",
+                    run.run
+                ));
             }
         }
         Ok(faults)
@@ -90,11 +105,16 @@ impl Service {
         if self.store.run(run).await?.status != Status::Running {
             return Ok(());
         }
-        let Ok(place) = self.place() else { return Ok(()) };
+        let Ok(place) = self.place() else {
+            return Ok(());
+        };
         let paused = Paused::claim(&self.store, run).await?;
         if paused.state.status() == Status::Running {
             self.launch(
-                paused.with_outcomes(outcomes).resume(Some(&self.runner), Limits::default()).await?,
+                paused
+                    .with_outcomes(outcomes)
+                    .resume(Some(&self.runner), Limits::default())
+                    .await?,
                 None,
                 place,
             );

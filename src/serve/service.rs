@@ -78,10 +78,14 @@ impl From<Failure> for Refusal {
 impl Refusal {
     pub fn message(&self) -> &str {
         match self {
-            Self::Failed(failure) if failure.kind == Kind::Store => "the store is unavailable; try again shortly",
+            Self::Failed(failure) if failure.kind == Kind::Store => {
+                "the store is unavailable; try again shortly"
+            }
             Self::Failed(failure) => &failure.message,
             Self::NotFound => "this team has no such run",
-            Self::Paused => "this conversation waits for a person's approval, and takes no message until then",
+            Self::Paused => {
+                "this conversation waits for a person's approval, and takes no message until then"
+            }
             Self::Full => "the server is at its limit of concurrent runs; try again shortly",
             Self::Stopping => "the server is stopping; try again shortly",
         }
@@ -89,17 +93,35 @@ impl Refusal {
 }
 
 impl Service {
-    pub fn new(runner: Arc<Runner>, store: Arc<dyn Store>, vars: Map<String, Value>, max_runs: usize) -> Arc<Self> {
+    pub fn new(
+        runner: Arc<Runner>,
+        store: Arc<dyn Store>,
+        vars: Map<String, Value>,
+        max_runs: usize,
+    ) -> Arc<Self> {
         let places = Semaphore::new(max_runs.min(Semaphore::MAX_PERMITS)).into();
         let (runs, stopping, handover, health, recovery) = Default::default();
-        Arc::new(Self { runner, store, vars, places, runs, stopping, handover, health, recovery })
+        Arc::new(Self {
+            runner,
+            store,
+            vars,
+            places,
+            runs,
+            stopping,
+            handover,
+            health,
+            recovery,
+        })
     }
 
     pub(super) fn place(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         if self.stopping.is_cancelled() {
             return Err(Refusal::Stopping);
         }
-        self.places.clone().try_acquire_owned().map_err(|_| Refusal::Full)
+        self.places
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Refusal::Full)
     }
 
     /// With a `watcher`, who will hear the run's id before its end, the run is in the store on return.
@@ -111,7 +133,13 @@ impl Service {
         let service = self.clone();
         let accepting = self.runs.spawn(async move {
             let attempt = order.attempt.clone();
-            let accepted = async { service.clone().begin(order, watcher, service.place()?).await }.await;
+            let accepted = async {
+                service
+                    .clone()
+                    .begin(order, watcher, service.place()?)
+                    .await
+            }
+            .await;
 
             if accepted.is_err()
                 && let Some(attempt) = attempt
@@ -135,7 +163,10 @@ impl Service {
         {
             // Waiting takes no place: the run may need one to be taken up again.
             let id = run.clone();
-            return Ok(Accepted { run, report: async move { self.outcome(&id).await }.boxed() });
+            return Ok(Accepted {
+                run,
+                report: async move { self.outcome(&id).await }.boxed(),
+            });
         }
 
         let mut run = self.start(order).await?;
@@ -149,23 +180,46 @@ impl Service {
         {
             drop((key, place));
             let (id, report) = (run.state.start.run.clone(), run.state.report());
-            let report = self.after_store_failure(run, report, committed, failure).await?;
-            return Ok(Accepted { run: id, report: std::future::ready(Ok(report)).boxed() });
+            let report = self
+                .after_store_failure(run, report, committed, failure)
+                .await?;
+            return Ok(Accepted {
+                run: id,
+                report: std::future::ready(Ok(report)).boxed(),
+            });
         }
         Ok(self.launch(run, watcher, place))
     }
 
     async fn start(&self, mut order: Order) -> Result<Run, Refusal> {
         if let Some(fixed) = order.vars.keys().find(|name| self.vars.contains_key(*name)) {
-            return Err(Kind::Usage.because(format!("the server sets the var `{fixed}` itself; leave it out")).into());
+            return Err(Kind::Usage
+                .because(format!(
+                    "the server sets the var `{fixed}` itself; leave it out"
+                ))
+                .into());
         }
-        if order.session.as_ref().is_some_and(|name| name.trim().is_empty()) {
-            return Err(Kind::Usage.because("the session's name is empty; name one, or leave it out").into());
+        if order
+            .session
+            .as_ref()
+            .is_some_and(|name| name.trim().is_empty())
+        {
+            return Err(Kind::Usage
+                .because("the session's name is empty; name one, or leave it out")
+                .into());
         }
         order.vars.extend(self.vars.clone());
         let since = Instant::now();
         loop {
-            let Order { message, session, vars, history, agent, lacks_earlier_calls, .. } = order.clone();
+            let Order {
+                message,
+                session,
+                vars,
+                history,
+                agent,
+                lacks_earlier_calls,
+                ..
+            } = order.clone();
             let request = Request {
                 message: message.into(),
                 session,
@@ -177,11 +231,15 @@ impl Service {
                 ..Request::default()
             };
             match self.runner.start(request).await {
-                Err(failure) if failure.kind == Kind::Busy && since.elapsed() < SESSION_PATIENCE => {
+                Err(failure)
+                    if failure.kind == Kind::Busy && since.elapsed() < SESSION_PATIENCE =>
+                {
                     tokio::time::sleep(POLL).await
                 }
                 // The runner's own words name the waiting calls' arguments, which are for staff.
-                Err(failure) if failure.kind == Kind::Usage && self.awaits_approval(&order).await? => {
+                Err(failure)
+                    if failure.kind == Kind::Usage && self.awaits_approval(&order).await? =>
+                {
                     return Err(Refusal::Paused);
                 }
                 started => return Ok(started?),
@@ -190,18 +248,47 @@ impl Service {
     }
 
     async fn awaits_approval(&self, order: &Order) -> Result<bool, Failure> {
-        let Some(name) = order.session.clone() else { return Ok(false) };
-        let latest = self.store.runs(Filter::Session { team: self.team(), name }, 1).await?.pop();
-        Ok(latest.is_some_and(|run| run.status == Status::Paused && run.pending.iter().all(|call| !call.is_question)))
+        let Some(name) = order.session.clone() else {
+            return Ok(false);
+        };
+        let latest = self
+            .store
+            .runs(
+                Filter::Session {
+                    team: self.team(),
+                    name,
+                },
+                1,
+            )
+            .await?
+            .pop();
+        Ok(latest.is_some_and(|run| {
+            run.status == Status::Paused && run.pending.iter().all(|call| !call.is_question)
+        }))
     }
 
-    pub(super) async fn decide(self: &Arc<Self>, call: &str, decision: Decision) -> Result<Accepted, Refusal> {
+    pub(super) async fn decide(
+        self: &Arc<Self>,
+        call: &str,
+        decision: Decision,
+    ) -> Result<Accepted, Refusal> {
         let place = self.place()?;
-        let waiting = self.summary(call.split('-').next().unwrap_or(call)).await?.pending;
-        if decision.approved && decision.reason.is_none() && waiting.iter().any(|it| it.id == call && it.is_question) {
-            return Err(Kind::Usage.because("that is a question; give its answer as the `reason`").into());
+        let waiting = self
+            .summary(call.split('-').next().unwrap_or(call))
+            .await?
+            .pending;
+        if decision.approved
+            && decision.reason.is_none()
+            && waiting.iter().any(|it| it.id == call && it.is_question)
+        {
+            return Err(Kind::Usage
+                .because("that is a question; give its answer as the `reason`")
+                .into());
         }
-        let run = Waiting::claim(&self.store, call).await?.decide(Some(&self.runner), decision).await?;
+        let run = Waiting::claim(&self.store, call)
+            .await?
+            .decide(Some(&self.runner), decision)
+            .await?;
         Ok(self.launch(run, None, place))
     }
 
@@ -217,20 +304,29 @@ impl Service {
 
         let task = self.runs.spawn(async move {
             let committed = run.committed();
-            let report = run.drive(Arc::new(Logging(watcher)), std::future::pending()).await;
+            let report = run
+                .drive(Arc::new(Logging(watcher)), std::future::pending())
+                .await;
             service.recovery.drive_ended(&run);
             drop(place);
 
             if let Some(failure) = run.store_failure().cloned() {
-                return service.after_store_failure(run, report, committed, failure).await;
+                return service
+                    .after_store_failure(run, report, committed, failure)
+                    .await;
             }
             log::failed_run(&report);
             otlp::export(&run.state);
             Ok(report)
         });
 
-        let report = task.map(|joined| joined.unwrap_or_else(|error| Err(Kind::Cancelled.because(error.to_string()))));
-        Accepted { run: id, report: report.boxed() }
+        let report = task.map(|joined| {
+            joined.unwrap_or_else(|error| Err(Kind::Cancelled.because(error.to_string())))
+        });
+        Accepted {
+            run: id,
+            report: report.boxed(),
+        }
     }
 
     pub(super) fn team(&self) -> String {
@@ -238,17 +334,26 @@ impl Service {
     }
 
     pub(super) fn note_name(&self, kind: &str, parts: &[&str]) -> String {
-        format!("{kind} {}", text::digest([&[&*self.team()], parts].concat(), 26))
+        format!(
+            "{kind} {}",
+            text::digest([&[&*self.team()], parts].concat(), 26)
+        )
     }
 
     /// A store may hold other teams' runs, which are not this service's to show.
     pub(super) async fn summary(&self, run: &str) -> Result<Summary, Refusal> {
         let found = self.store.runs(Filter::Run(run.into()), 1).await?.pop();
-        found.filter(|summary| summary.team == self.team()).ok_or(Refusal::NotFound)
+        found
+            .filter(|summary| summary.team == self.team())
+            .ok_or(Refusal::NotFound)
     }
 
     pub(super) async fn state(&self, run: &str) -> Result<State, Refusal> {
-        Ok(State::of(self.store.entries_through(&self.summary(run).await?).await?))
+        Ok(State::of(
+            self.store
+                .entries_through(&self.summary(run).await?)
+                .await?,
+        ))
     }
 
     /// Takes no more runs. Those that do not end in time are left in the store, for the next server to take up.

@@ -136,7 +136,8 @@ pub enum Filter {
 
 impl Summary {
     fn state(&self) -> i64 {
-        i64::from(self.status == Status::Running) * UNFINISHED + i64::from(!self.pending.is_empty()) * WAITING
+        i64::from(self.status == Status::Running) * UNFINISHED
+            + i64::from(!self.pending.is_empty()) * WAITING
     }
 
     pub fn subject(&self) -> String {
@@ -146,7 +147,10 @@ impl Summary {
     /// The run with all that came before it in its session, and after.
     pub fn chain(&self) -> Filter {
         match &self.session {
-            Some(name) => Filter::Session { team: self.team.clone(), name: name.clone() },
+            Some(name) => Filter::Session {
+                team: self.team.clone(),
+                name: name.clone(),
+            },
             None => Filter::Run(self.run.clone()),
         }
     }
@@ -161,11 +165,17 @@ impl dyn Store + '_ {
     /// Each call that waits for a person, oldest first, with its run and session.
     pub async fn waiting(&self) -> Stored<Vec<Value>> {
         let runs = self.runs(Filter::Waiting, usize::MAX).await?;
-        let calls = runs.iter().rev().flat_map(|run| run.pending.iter().map(move |call| (run, call)));
+        let calls = runs
+            .iter()
+            .rev()
+            .flat_map(|run| run.pending.iter().map(move |call| (run, call)));
         let described = |(run, call): (&Summary, &Pending)| {
             let mut call = json!(call);
-            for (field, value) in [("run", json!(run.run)), ("session", json!(run.session)), ("team", json!(run.team))]
-            {
+            for (field, value) in [
+                ("run", json!(run.run)),
+                ("session", json!(run.session)),
+                ("team", json!(run.team)),
+            ] {
                 call[field] = value;
             }
             call
@@ -176,21 +186,29 @@ impl dyn Store + '_ {
     /// A run that has not stopped and has no owner was interrupted.
     pub async fn status(&self, run: &Summary) -> Stored<&'static str> {
         let is_orphan = run.status == Status::Running && !self.is_claimed(&run.subject()).await?;
-        Ok(if is_orphan { "interrupted" } else { run.status.name() })
+        Ok(if is_orphan {
+            "interrupted"
+        } else {
+            run.status.name()
+        })
     }
 
     /// The run's journal, after those of the runs before it in its session.
     pub async fn entries_through(&self, run: &Summary) -> Stored<Vec<Entry>> {
         let mut entries = self.entries(run.chain()).await?;
-        let is_later = |entry: &Entry| matches!(&entry.1, Event::Started(start) if start.run > run.run);
+        let is_later =
+            |entry: &Entry| matches!(&entry.1, Event::Started(start) if start.run > run.run);
         entries.truncate(entries.iter().position(is_later).unwrap_or(entries.len()));
         Ok(entries)
     }
 
     pub async fn run(&self, id: &str) -> Stored<Summary> {
         let found = self.runs(Filter::Run(id.into()), 1).await?.pop();
-        found
-            .ok_or_else(|| Kind::Usage.because(format!("this store has no run `{id}`; `crumb-agents runs` lists them")))
+        found.ok_or_else(|| {
+            Kind::Usage.because(format!(
+                "this store has no run `{id}`; `crumb-agents runs` lists them"
+            ))
+        })
     }
 }
 
@@ -205,7 +223,9 @@ pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
         Some(path) => Arc::new(Sqlite::open(path.as_ref())?),
         None => {
             let folder = os::state_folder().map_err(|error| {
-                Kind::Store.because(format!("{error}; name a store with --store, or use --no-store"))
+                Kind::Store.because(format!(
+                    "{error}; name a store with --store, or use --no-store"
+                ))
             })?;
             Arc::new(Sqlite::open(&folder.join("store.db"))?)
         }
@@ -214,12 +234,17 @@ pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
 
 /// The ids under which the notes of `runs` are kept.
 fn note_owners(runs: &[String]) -> Vec<&str> {
-    let mut owners: Vec<_> = runs.iter().flat_map(|run| [run, run.get(..ID_LENGTH).unwrap_or(run)]).collect();
+    let mut owners: Vec<_> = runs
+        .iter()
+        .flat_map(|run| [run, run.get(..ID_LENGTH).unwrap_or(run)])
+        .collect();
     owners.sort_unstable();
     owners.dedup();
     owners
 }
 
 fn parse_lines(lines: &str, entries: &mut Vec<Entry>) -> serde_json::Result<()> {
-    lines.lines().try_for_each(|line| serde_json::from_str(line).map(|entry| entries.push(entry)))
+    lines
+        .lines()
+        .try_for_each(|line| serde_json::from_str(line).map(|entry| entries.push(entry)))
 }

@@ -82,10 +82,19 @@ impl Action {
             ActionKind::Http(http) => format!("{} {}", http.method, http.url.source()),
             ActionKind::A2a(agent) => agent.url.source().into(),
             ActionKind::Python { function, .. } => function.clone(),
-            ActionKind::Process(Process { program: Program::Shell(_), .. }) => "sh".into(),
-            ActionKind::Process(Process { program: Program::Command(words), .. }) => {
-                words.iter().take(2).map(Template::source).collect::<Vec<_>>().join(" ")
-            }
+            ActionKind::Process(Process {
+                program: Program::Shell(_),
+                ..
+            }) => "sh".into(),
+            ActionKind::Process(Process {
+                program: Program::Command(words),
+                ..
+            }) => words
+                .iter()
+                .take(2)
+                .map(Template::source)
+                .collect::<Vec<_>>()
+                .join(" "),
         }
     }
 }

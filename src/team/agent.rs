@@ -6,8 +6,8 @@ use regex::Regex;
 use wildmatch::WildMatch;
 
 use super::{
-    Action, Condition, FixedStep, Model, ModelSettings, Permissions, Schema, ServerId, Signature, Template, Tool,
-    ValueTemplate,
+    Action, Condition, FixedStep, Model, ModelSettings, Permissions, Schema, ServerId, Signature,
+    Template, Tool, ValueTemplate,
 };
 use crate::yaml::Span;
 
@@ -45,8 +45,15 @@ impl Agent {
 
     /// The tools that its hooks and its `tool_use_behavior` single out.
     pub fn named_tools(&self) -> impl Iterator<Item = &Mention> {
-        let final_tools = if let StopAt::Tools(tools) = &self.stop_at { tools.as_slice() } else { &[] };
-        self.checks.hooks().flat_map(|hook| &hook.tools).chain(final_tools)
+        let final_tools = if let StopAt::Tools(tools) = &self.stop_at {
+            tools.as_slice()
+        } else {
+            &[]
+        };
+        self.checks
+            .hooks()
+            .flat_map(|hook| &hook.tools)
+            .chain(final_tools)
     }
 }
 
@@ -54,7 +61,11 @@ pub enum Instructions {
     /// Paragraphs, in order.
     Text(Vec<Template>),
     /// One of a server's prompts.
-    Prompt { server: ServerId, name: String, args: ValueTemplate },
+    Prompt {
+        server: ServerId,
+        name: String,
+        args: ValueTemplate,
+    },
 }
 
 pub struct ServerUse {
@@ -122,7 +133,15 @@ impl Checks {
     }
 
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
-        [&self.before_tool, &self.after_tool, &self.before_finish, &self.on_pause, &self.on_end].into_iter().flatten()
+        [
+            &self.before_tool,
+            &self.after_tool,
+            &self.before_finish,
+            &self.on_pause,
+            &self.on_end,
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 

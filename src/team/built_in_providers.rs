@@ -96,7 +96,10 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         default_url: Some("https://api.openai.com/v1"),
         url_variables: &[("OPENAI_BASE_URL", UrlForm::BaseUrl)],
         key_variables: &[("OPENAI_API_KEY", KeyHeader::Usual)],
-        header_variables: &[("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")],
+        header_variables: &[
+            ("OpenAI-Organization", "OPENAI_ORG_ID"),
+            ("OpenAI-Project", "OPENAI_PROJECT_ID"),
+        ],
         price_list: Some("openai"),
         model_prefixes: Some(&["gpt-", "chatgpt-", "codex-", "ft:", "o1", "o3", "o4"]),
         quirks: OPENAI,
@@ -106,10 +109,16 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         api: Api::Anthropic,
         default_url: Some("https://api.anthropic.com"),
         url_variables: &[("ANTHROPIC_BASE_URL", UrlForm::BaseUrl)],
-        key_variables: &[("ANTHROPIC_API_KEY", KeyHeader::Usual), ("ANTHROPIC_AUTH_TOKEN", KeyHeader::Bearer)],
+        key_variables: &[
+            ("ANTHROPIC_API_KEY", KeyHeader::Usual),
+            ("ANTHROPIC_AUTH_TOKEN", KeyHeader::Bearer),
+        ],
         price_list: Some("anthropic"),
         model_prefixes: Some(&["claude-"]),
-        quirks: Quirks { formats: Formats::Native, ..COMPATIBLE },
+        quirks: Quirks {
+            formats: Formats::Native,
+            ..COMPATIBLE
+        },
         ..CHAT
     },
     BuiltIn {
@@ -128,16 +137,29 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         name: "gemini",
         default_url: Some("https://generativelanguage.googleapis.com/v1beta/openai"),
         url_variables: &[("GEMINI_BASE_URL", UrlForm::BaseUrl)],
-        key_variables: &[("GEMINI_API_KEY", KeyHeader::Usual), ("GOOGLE_API_KEY", KeyHeader::Usual)],
+        key_variables: &[
+            ("GEMINI_API_KEY", KeyHeader::Usual),
+            ("GOOGLE_API_KEY", KeyHeader::Usual),
+        ],
         price_list: Some("google"),
-        quirks: Quirks { needs_signature: true, ..COMPATIBLE },
+        quirks: Quirks {
+            needs_signature: true,
+            ..COMPATIBLE
+        },
         ..CHAT
     },
     BuiltIn {
         name: "ollama",
         default_url: Some("http://127.0.0.1:11434/v1"),
-        url_variables: &[("OLLAMA_BASE_URL", UrlForm::BaseUrl), ("OLLAMA_HOST", UrlForm::OllamaHost)],
-        quirks: Quirks { reasoning_field: Some("reasoning"), truncates_prompts: true, ..COMPATIBLE },
+        url_variables: &[
+            ("OLLAMA_BASE_URL", UrlForm::BaseUrl),
+            ("OLLAMA_HOST", UrlForm::OllamaHost),
+        ],
+        quirks: Quirks {
+            reasoning_field: Some("reasoning"),
+            truncates_prompts: true,
+            ..COMPATIBLE
+        },
         ..CHAT
     },
     BuiltIn {
@@ -152,7 +174,11 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         url_variables: &[("OPENROUTER_BASE_URL", UrlForm::BaseUrl)],
         key_variables: &[("OPENROUTER_API_KEY", KeyHeader::Usual)],
         price_list: Some("openrouter"),
-        quirks: Quirks { pdf_part: Some(PdfPart::File), cache_marks_for: Some("anthropic/"), ..COMPATIBLE },
+        quirks: Quirks {
+            pdf_part: Some(PdfPart::File),
+            cache_marks_for: Some("anthropic/"),
+            ..COMPATIBLE
+        },
         ..CHAT
     },
     BuiltIn {
@@ -161,7 +187,11 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         url_variables: &[("GROQ_BASE_URL", UrlForm::BaseUrl)],
         key_variables: &[("GROQ_API_KEY", KeyHeader::Usual)],
         price_list: Some("groq"),
-        quirks: Quirks { reasoning_field: None, formats: Formats::InWords, ..COMPATIBLE },
+        quirks: Quirks {
+            reasoning_field: None,
+            formats: Formats::InWords,
+            ..COMPATIBLE
+        },
         ..CHAT
     },
     BuiltIn {
@@ -170,7 +200,12 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         url_variables: &[("DEEPSEEK_BASE_URL", UrlForm::BaseUrl)],
         key_variables: &[("DEEPSEEK_API_KEY", KeyHeader::Usual)],
         price_list: Some("deepseek"),
-        quirks: Quirks { needs_reasoning: true, takes_forced_calls: false, formats: Formats::JsonMode, ..COMPATIBLE },
+        quirks: Quirks {
+            needs_reasoning: true,
+            takes_forced_calls: false,
+            formats: Formats::JsonMode,
+            ..COMPATIBLE
+        },
         ..CHAT
     },
     BuiltIn {

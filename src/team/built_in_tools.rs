@@ -20,7 +20,11 @@ pub enum BuiltInTool {
 type Parameter = (&'static str, &'static str, &'static str);
 
 const PATH: Parameter = ("path", "string", "Relative to the workspace.");
-const FOLDER: Parameter = ("path?", "string", "Where to search. Default: the whole workspace.");
+const FOLDER: Parameter = (
+    "path?",
+    "string",
+    "Where to search. Default: the whole workspace.",
+);
 
 /// In the order of [`BuiltInTool`].
 const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
@@ -52,7 +56,11 @@ const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
         "Replace one piece of a file.",
         &[
             PATH,
-            ("old_string", "string", "Exact text that the file holds once."),
+            (
+                "old_string",
+                "string",
+                "Exact text that the file holds once.",
+            ),
             ("new_string", "string", "What takes its place."),
             ("replace_all?", "boolean", "Replace it everywhere."),
         ],
@@ -61,7 +69,10 @@ const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
         BuiltInTool::Glob,
         "glob",
         "List files by name.",
-        &[("pattern", "string", "For example *.py or src/**/*.rs"), FOLDER],
+        &[
+            ("pattern", "string", "For example *.py or src/**/*.rs"),
+            FOLDER,
+        ],
     ),
     (
         BuiltInTool::Grep,
@@ -78,7 +89,10 @@ const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
         BuiltInTool::Shell,
         "shell",
         "Run a command with /bin/sh in the workspace. Gives its output.",
-        &[("command", "string", "The command."), ("timeout?", "integer", "Seconds. Default 120, at most 600.")],
+        &[
+            ("command", "string", "The command."),
+            ("timeout?", "integer", "Seconds. Default 120, at most 600."),
+        ],
     ),
     (
         BuiltInTool::WebFetch,
@@ -94,7 +108,9 @@ impl BuiltInTool {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        ALL.iter().find(|(_, known, ..)| *known == name).map(|(tool, ..)| *tool)
+        ALL.iter()
+            .find(|(_, known, ..)| *known == name)
+            .map(|(tool, ..)| *tool)
     }
 
     /// Whether it only looks.
@@ -105,11 +121,23 @@ impl BuiltInTool {
     pub(super) fn signature(self) -> Signature {
         let (_, name, description, parameters) = ALL[self as usize];
         let property = |(name, kind, description): &Parameter| {
-            (name.trim_end_matches('?').into(), json!({"type": kind, "description": description}))
+            (
+                name.trim_end_matches('?').into(),
+                json!({"type": kind, "description": description}),
+            )
         };
-        let required = parameters.iter().filter(|(name, ..)| !name.ends_with('?')).map(|(name, ..)| name.to_string());
-        let parameters =
-            Schema::of_properties(parameters.iter().map(property).collect::<Map<_, _>>(), required.collect());
-        Signature { name: name.into(), description: description.into(), parameters }
+        let required = parameters
+            .iter()
+            .filter(|(name, ..)| !name.ends_with('?'))
+            .map(|(name, ..)| name.to_string());
+        let parameters = Schema::of_properties(
+            parameters.iter().map(property).collect::<Map<_, _>>(),
+            required.collect(),
+        );
+        Signature {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+        }
     }
 }

@@ -18,9 +18,15 @@ static CONDITIONS: LazyLock<Environment> = LazyLock::new(|| {
 fn sum(items: Vec<Value>) -> Result<f64, Error> {
     let present: Vec<_> = items.iter().filter(|item| !item.is_undefined()).collect();
     if present.is_empty() && !items.is_empty() {
-        return Err(Error::new(ErrorKind::UndefinedError, "nothing in the sum has that attribute"));
+        return Err(Error::new(
+            ErrorKind::UndefinedError,
+            "nothing in the sum has that attribute",
+        ));
     }
-    present.into_iter().map(|item| f64::try_from(item.clone())).sum()
+    present
+        .into_iter()
+        .map(|item| f64::try_from(item.clone()))
+        .sum()
 }
 
 /// A Jinja expression that is true or false.
@@ -36,7 +42,11 @@ pub struct Condition {
 impl Condition {
     pub fn new(source: &str) -> Result<Self, String> {
         let source = source.trim();
-        let bare = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(source).trim();
+        let bare = source
+            .strip_prefix("{{")
+            .and_then(|rest| rest.strip_suffix("}}"))
+            .unwrap_or(source)
+            .trim();
         super::expression::check(bare)?;
         let compile = |source: &str| CONDITIONS.compile_expression_owned(source.to_owned());
         let expression = compile(bare).map_err(|error| explain(&error, bare))?;
@@ -44,21 +54,31 @@ impl Condition {
             source: bare.into(),
             reads_calls: expression.undeclared_variables(false).contains("calls"),
             expression: expression.into(),
-            ordered: ordered_operands(bare).filter_map(|operand| compile(operand).ok()).collect(),
+            ordered: ordered_operands(bare)
+                .filter_map(|operand| compile(operand).ok())
+                .collect(),
         })
     }
 
     pub fn names(&self) -> HashSet<String> {
-        self.expression.undeclared_variables(true).into_iter().filter(|name| !is_function(name)).collect()
+        self.expression
+            .undeclared_variables(true)
+            .into_iter()
+            .filter(|name| !is_function(name))
+            .collect()
     }
 
     /// The attributes of `calls` that it names in quotes, each with the text that it must equal, if any.
     pub fn quoted_attributes(&self) -> Vec<(&str, Option<&str>)> {
         let parts: Vec<_> = self.source.split(['\'', '"']).collect();
         let introduces = |code: &str| {
-            ["selectattr(", "rejectattr(", "attribute="].iter().any(|it| code.replace(' ', "").ends_with(it))
+            ["selectattr(", "rejectattr(", "attribute="]
+                .iter()
+                .any(|it| code.replace(' ', "").ends_with(it))
         };
-        let named = (1..parts.len()).step_by(2).filter(|&at| self.reads_calls && introduces(parts[at - 1]));
+        let named = (1..parts.len())
+            .step_by(2)
+            .filter(|&at| self.reads_calls && introduces(parts[at - 1]));
         let compared = |at: usize| match parts.get(at + 2..at + 5)? {
             ["eq" | "equalto" | "==", comma, text] if comma.trim() == "," => Some(*text),
             _ => None,
@@ -68,14 +88,24 @@ impl Condition {
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         let context = scope.context(&[]);
-        let mut operands = self.ordered.iter().filter_map(|operand| operand.eval(context.clone()).ok());
-        if let Some(text) = operands
-            .find(|value| value.is_none() || value.as_str().is_some_and(|text| text.trim().parse::<f64>().is_ok()))
-        {
-            return Err(format!("it compares {text:?}, which is not a number; give it the type `integer` or `number`"));
+        let mut operands = self
+            .ordered
+            .iter()
+            .filter_map(|operand| operand.eval(context.clone()).ok());
+        if let Some(text) = operands.find(|value| {
+            value.is_none()
+                || value
+                    .as_str()
+                    .is_some_and(|text| text.trim().parse::<f64>().is_ok())
+        }) {
+            return Err(format!(
+                "it compares {text:?}, which is not a number; give it the type `integer` or `number`"
+            ));
         }
         let value = self.expression.eval(context);
-        value.and_then(|value| defined(&value).map(|()| value.is_true())).map_err(|error| explain(&error, &self.source))
+        value
+            .and_then(|value| defined(&value).map(|()| value.is_true()))
+            .map_err(|error| explain(&error, &self.source))
     }
 }
 
@@ -84,10 +114,11 @@ fn ordered_operands(source: &str) -> impl Iterator<Item = &str> {
     source.match_indices(['<', '>']).flat_map(move |(at, _)| {
         let left = source[..at].trim_end().rsplit(ends_operand).next();
         let after = source[at + 1..].trim_start_matches('=').trim_start();
-        let right = after
-            .split(ends_operand)
-            .next()
-            .filter(|operand| !after[operand.len()..].trim_start().starts_with(['|', '(', '[']));
+        let right = after.split(ends_operand).next().filter(|operand| {
+            !after[operand.len()..]
+                .trim_start()
+                .starts_with(['|', '(', '['])
+        });
         left.into_iter().chain(right)
     })
 }

@@ -62,14 +62,21 @@ impl Definition {
     /// What its sessions and runs are stored under.
     pub fn id(&self) -> String {
         let named = self.options.team_id.as_ref().or(self.written_id.as_ref());
-        named.cloned().unwrap_or_else(|| self.path.display().to_string())
+        named
+            .cloned()
+            .unwrap_or_else(|| self.path.display().to_string())
     }
 
     pub fn new(path: &Path, mut options: Options) -> Result<Self, Failure> {
-        let locate = |path: &Path| path.canonicalize().map_err(|error| unreadable(path, &error));
+        let locate = |path: &Path| {
+            path.canonicalize()
+                .map_err(|error| unreadable(path, &error))
+        };
         options.script = options.script.as_deref().map(locate).transpose()?;
         options.workspace = options.workspace.as_deref().map(locate).transpose()?;
-        let inherited = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
+        let inherited = INHERITED
+            .iter()
+            .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
         Ok(Self {
             path: locate(path)?,
             options,
@@ -85,7 +92,9 @@ impl Definition {
     pub fn from_yaml(yaml: &str, options: Options) -> Result<Self, Failure> {
         let mut definition = Self::new(Path::new("."), options)?;
         definition.path.push("team.yaml");
-        definition.files.insert(definition.path.clone(), yaml.into());
+        definition
+            .files
+            .insert(definition.path.clone(), yaml.into());
         Ok(definition)
     }
 
@@ -104,8 +113,18 @@ impl Definition {
             workspace: self.options.workspace.map(moved),
             ..self.options
         };
-        let files = self.files.into_iter().map(|(path, text)| (moved(path), text)).collect();
-        Self { path: new_path.to_owned(), options, workspace: moved(self.workspace), files, ..self }
+        let files = self
+            .files
+            .into_iter()
+            .map(|(path, text)| (moved(path), text))
+            .collect();
+        Self {
+            path: new_path.to_owned(),
+            options,
+            workspace: moved(self.workspace),
+            files,
+            ..self
+        }
     }
 
     /// A file as it was when this definition first read it.
@@ -113,7 +132,10 @@ impl Definition {
         if !self.files.contains_key(path) {
             self.files.insert(path.to_owned(), text::read_file(path)?);
         }
-        Ok(Arc::new(Source { path: path.to_owned(), text: self.files[path].clone() }))
+        Ok(Arc::new(Source {
+            path: path.to_owned(),
+            text: self.files[path].clone(),
+        }))
     }
 
     /// Like [`read`](Self::read), for a file that the command line names.
@@ -126,7 +148,9 @@ impl Definition {
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&Path, &str)> {
-        self.files.iter().map(|(path, text)| (path.as_path(), text.as_str()))
+        self.files
+            .iter()
+            .map(|(path, text)| (path.as_path(), text.as_str()))
     }
 }
 

@@ -17,7 +17,9 @@ pub struct EnvFile {
 
 /// The nearest `.env` at or above `folder`, inside its repository, unless it is another user's.
 pub fn nearest(folder: &Path) -> Option<PathBuf> {
-    let folder = folder.ancestors().find(|folder| folder.join(".env").is_file() || folder.join(".git").exists())?;
+    let folder = folder
+        .ancestors()
+        .find(|folder| folder.join(".env").is_file() || folder.join(".git").exists())?;
     let file = folder.join(".env");
     (file.is_file() && crate::os::is_trusted(&file)).then_some(file)
 }
@@ -25,8 +27,10 @@ pub fn nearest(folder: &Path) -> Option<PathBuf> {
 impl EnvFile {
     pub fn read(path: &Path) -> Result<Self, Failure> {
         let contents = text::read_file(path).map_err(|error| {
-            Kind::Definition
-                .because(format!("cannot read {}: {error}\nFix it, or skip it with --no-env.", text::shown(path)))
+            Kind::Definition.because(format!(
+                "cannot read {}: {error}\nFix it, or skip it with --no-env.",
+                text::shown(path)
+            ))
         })?;
         Ok(Self::parse(&contents, |name| std::env::var(name).ok()))
     }
@@ -34,13 +38,17 @@ impl EnvFile {
     fn parse(contents: &str, real_value: impl Fn(&str) -> Option<String>) -> Self {
         let mut file = Self::default();
         let mut rest = contents.trim_start();
-        let mut line = 1 + contents[..contents.len() - rest.len()].matches('\n').count();
+        let mut line = 1 + contents[..contents.len() - rest.len()]
+            .matches('\n')
+            .count();
 
         while !rest.is_empty() {
             let start = rest;
             match statement(&mut rest) {
                 Ok(Some((name, value))) => {
-                    let value = expand(&value, |name| real_value(name).or_else(|| file.values.get(name).cloned()));
+                    let value = expand(&value, |name| {
+                        real_value(name).or_else(|| file.values.get(name).cloned())
+                    });
                     file.values.insert(name.into(), value);
                 }
                 Ok(None) => {}
@@ -59,7 +67,10 @@ struct Malformed;
 
 /// Reads `NAME=value` from the start of `rest`. None for a comment. A name alone has an empty value.
 fn statement<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, String)>, Malformed> {
-    if let Some(after) = rest.strip_prefix("export").filter(|after| after.starts_with(is_blank)) {
+    if let Some(after) = rest
+        .strip_prefix("export")
+        .filter(|after| after.starts_with(is_blank))
+    {
         *rest = after.trim_start_matches(is_blank);
     }
     if rest.starts_with('#') {
@@ -86,7 +97,10 @@ fn statement<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, String)>, Malfor
 fn name<'a>(rest: &mut &'a str) -> Result<&'a str, Malformed> {
     let (name, after) = match rest.strip_prefix('\'') {
         Some(quoted) => quoted.split_once('\'').ok_or(Malformed)?,
-        None => rest.split_at(rest.find(|c: char| c == '=' || c == '#' || c.is_whitespace()).unwrap_or(rest.len())),
+        None => rest.split_at(
+            rest.find(|c: char| c == '=' || c == '#' || c.is_whitespace())
+                .unwrap_or(rest.len()),
+        ),
     };
     if name.is_empty() {
         return Err(Malformed);
@@ -105,14 +119,24 @@ fn value(rest: &mut &str) -> Result<String, Malformed> {
 
     // A `#` begins a comment only after a space.
     let line = take_until(rest, |c| c == '\n');
-    let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with(char::is_whitespace));
+    let comment = line
+        .match_indices('#')
+        .find(|&(at, _)| line[..at].ends_with(char::is_whitespace));
     Ok(comment.map_or(line, |(at, _)| &line[..at]).trim().into())
 }
 
 /// It may span lines. A backslash that begins no escape stays, as in a Windows path.
 fn quoted_value(rest: &mut &str) -> Result<String, Malformed> {
-    const CONTROLS: [(char, char); 8] =
-        [('"', '"'), ('a', '\x07'), ('b', '\x08'), ('f', '\x0c'), ('n', '\n'), ('r', '\r'), ('t', '\t'), ('v', '\x0b')];
+    const CONTROLS: [(char, char); 8] = [
+        ('"', '"'),
+        ('a', '\x07'),
+        ('b', '\x08'),
+        ('f', '\x0c'),
+        ('n', '\n'),
+        ('r', '\r'),
+        ('t', '\t'),
+        ('v', '\x0b'),
+    ];
 
     let mut characters = rest.chars();
     let quote = characters.next().ok_or(Malformed)?;
@@ -122,7 +146,10 @@ fn quoted_value(rest: &mut &str) -> Result<String, Malformed> {
         match characters.next().ok_or(Malformed)? {
             '\\' => {
                 let escaped = characters.next().ok_or(Malformed)?;
-                match CONTROLS.iter().find(|(letter, _)| quote == '"' && *letter == escaped) {
+                match CONTROLS
+                    .iter()
+                    .find(|(letter, _)| quote == '"' && *letter == escaped)
+                {
                     Some((_, control)) => value.push(*control),
                     None if escaped == '\\' || escaped == '\'' => value.push(escaped),
                     None => value.extend(['\\', escaped]),
@@ -194,6 +221,9 @@ mod tests {
         let file = EnvFile::parse("\nA=1\nsome words\n\nB=\"open\nC=3", |_| None);
 
         assert_eq!(file.skipped_lines, [3, 5]);
-        assert_eq!(file.values, [("A".into(), "1".into()), ("C".into(), "3".into())].into());
+        assert_eq!(
+            file.values,
+            [("A".into(), "1".into()), ("C".into(), "3".into())].into()
+        );
     }
 }

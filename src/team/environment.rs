@@ -25,13 +25,18 @@ impl Environment {
 
         let mut values = in_file.clone();
         let real = std::env::vars_os();
-        values.extend(real.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))));
+        values.extend(real.filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        }));
         Ok(Self { values, in_file })
     }
 
     /// An empty variable counts as unset, as an unset secret in CI is empty.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.values.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.values
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub fn all(&self) -> &HashMap<String, String> {
@@ -40,7 +45,11 @@ impl Environment {
 
     /// Every value that a program could come across, also by reading the `.env` file itself.
     pub(super) fn all_with_hidden(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.values.iter().chain(self.in_file.iter().filter(|(name, value)| self.values[*name] != **value))
+        self.values.iter().chain(
+            self.in_file
+                .iter()
+                .filter(|(name, value)| self.values[*name] != **value),
+        )
     }
 }
 
@@ -84,10 +93,16 @@ impl Role {
     /// The role of a variable in the HTTP header of this name.
     pub fn in_header(name: &str) -> Self {
         let name = name.to_ascii_lowercase();
-        let is_credential = ["auth", "api-key", "apikey", "token", "secret", "password", "cookie"]
-            .iter()
-            .any(|word| name.contains(word));
-        if is_credential { Self::Credential } else { Self::Header }
+        let is_credential = [
+            "auth", "api-key", "apikey", "token", "secret", "password", "cookie",
+        ]
+        .iter()
+        .any(|word| name.contains(word));
+        if is_credential {
+            Self::Credential
+        } else {
+            Self::Header
+        }
     }
 }
 

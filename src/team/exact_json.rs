@@ -8,7 +8,10 @@ pub fn check_exact(text: &str, parsed: &Value) -> Result<(), String> {
         return Ok(());
     }
 
-    match number_literals(text).into_iter().find(|literal| !is_exact(literal)) {
+    match number_literals(text)
+        .into_iter()
+        .find(|literal| !is_exact(literal))
+    {
         Some(literal) => Err(format!(
             "the number {} has too many digits to be passed exactly; use fewer digits, or a field that takes a string",
             crate::text::excerpt(literal, 60)
@@ -38,7 +41,10 @@ fn number_literals(json: &str) -> Vec<&str> {
             b'\\' => at += 1,
             b'"' => in_string = !in_string,
             b'-' | b'0'..=b'9' if !in_string => {
-                let length = bytes[at..].iter().take_while(|byte| b"+-.eE0123456789".contains(byte)).count();
+                let length = bytes[at..]
+                    .iter()
+                    .take_while(|byte| b"+-.eE0123456789".contains(byte))
+                    .count();
                 literals.push(&json[at..at + length]);
                 at += length - 1;
             }
@@ -55,13 +61,18 @@ fn is_exact(literal: &str) -> bool {
     }
 
     // A float is written back in its shortest form, so it is exact if that form has the same digits.
-    let written_back = literal.parse::<f64>().map(|float| Value::from(float).to_string());
+    let written_back = literal
+        .parse::<f64>()
+        .map(|float| Value::from(float).to_string());
     written_back.is_ok_and(|float| significant_digits(&float) == significant_digits(literal))
 }
 
 fn significant_digits(literal: &str) -> String {
     let mantissa = literal.split(['e', 'E']).next().unwrap_or(literal);
-    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+    mantissa
+        .replace(['-', '.'], "")
+        .trim_matches('0')
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -75,13 +86,25 @@ mod tests {
 
     #[test]
     fn a_number_is_kept_exactly_or_refused() {
-        for exact in ["18446744073709551615", "-9223372036854775808", "0.1", "1.50", "1e3", "-0.0", "19.99"] {
+        for exact in [
+            "18446744073709551615",
+            "-9223372036854775808",
+            "0.1",
+            "1.50",
+            "1e3",
+            "-0.0",
+            "19.99",
+        ] {
             assert!(parse_exact(&format!("[0.5, {exact}]")).is_ok(), "{exact}");
         }
 
-        for rounded in
-            ["25000000000000000001", "25000000000000000000", "9007199254740993.0", "0.1234567890123456789", "1e-400"]
-        {
+        for rounded in [
+            "25000000000000000001",
+            "25000000000000000000",
+            "9007199254740993.0",
+            "0.1234567890123456789",
+            "1e-400",
+        ] {
             let parsed = parse_exact(&format!(r#"{{"a\"": [{rounded}]}}"#));
             assert!(parsed.is_err_and(|why| why.contains(rounded)), "{rounded}");
         }

@@ -20,7 +20,13 @@ pub(super) fn check_all(template: &str) -> Result<(), String> {
         let skip_past = |end: &str| after.split_once(end).map_or("", |(_, rest)| rest);
         rest = match after.chars().next() {
             Some('#') => skip_past("#}"),
-            Some('%') if after.trim_start_matches(['%', '-', '+', ' ']).starts_with("raw") => skip_past("endraw"),
+            Some('%')
+                if after
+                    .trim_start_matches(['%', '-', '+', ' '])
+                    .starts_with("raw") =>
+            {
+                skip_past("endraw")
+            }
             Some('%') => check_until(&after[1..], "%}")?,
             Some('{') => check_until(&after[1..], "}}")?,
             _ => after,
@@ -57,10 +63,23 @@ fn check_until<'a>(source: &'a str, end: &str) -> Result<&'a str, String> {
 
 /// Jinja itself looks a filter up only when it gets there.
 fn check_filter(code: &str) -> Result<(), String> {
-    let name = code.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or("");
-    let tried = || TEMPLATES.compile_expression_owned(format!("none | {name}")).and_then(|filter| filter.eval(()));
-    if !COMMON_FILTERS.contains(&name) && tried().is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
-        return Err(format!("there is no filter `{name}`; {}", text::suggest(name, COMMON_FILTERS)));
+    let name = code
+        .trim_start()
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .next()
+        .unwrap_or("");
+    let tried = || {
+        TEMPLATES
+            .compile_expression_owned(format!("none | {name}"))
+            .and_then(|filter| filter.eval(()))
+    };
+    if !COMMON_FILTERS.contains(&name)
+        && tried().is_err_and(|error| error.kind() == ErrorKind::UnknownFilter)
+    {
+        return Err(format!(
+            "there is no filter `{name}`; {}",
+            text::suggest(name, COMMON_FILTERS)
+        ));
     }
     Ok(())
 }

@@ -101,36 +101,65 @@ impl Team {
         let found = self.find(node.text()).ok();
         if found.is_none() {
             let help = text::suggest(node.text(), self.agents.iter().map(|agent| &agent.name));
-            problems.add(&node.span, format!("the team has no agent `{}`", node.text()), help);
+            problems.add(
+                &node.span,
+                format!("the team has no agent `{}`", node.text()),
+                help,
+            );
         }
         found
     }
 
     /// The tools that its files define, by name or in place. One that agents share comes more than once.
     pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> + Clone {
-        self.tools.iter().chain(self.agents.iter().flat_map(|agent| &agent.tools))
+        self.tools
+            .iter()
+            .chain(self.agents.iter().flat_map(|agent| &agent.tools))
     }
 
     /// The guardrails and hooks of the team, and of each agent.
     pub fn all_checks(&self) -> impl Iterator<Item = &Checks> {
-        self.agents.iter().map(|agent| &agent.checks).chain([&self.checks])
+        self.agents
+            .iter()
+            .map(|agent| &agent.checks)
+            .chain([&self.checks])
     }
 
     pub fn approvals_depend_on_calls(&self) -> bool {
-        let of_servers = self.servers.iter().flat_map(|server| &server.approval.named).map(|(_, approval)| approval);
-        let mut all = self.all_tools().map(|tool| &tool.approval).chain(of_servers);
+        let of_servers = self
+            .servers
+            .iter()
+            .flat_map(|server| &server.approval.named)
+            .map(|(_, approval)| approval);
+        let mut all = self
+            .all_tools()
+            .map(|tool| &tool.approval)
+            .chain(of_servers);
         all.any(|approval| matches!(approval, Approval::When(condition) if condition.reads_calls))
     }
 
     /// Whether a tool or a handoff is offered, or not, by the calls that came before.
     pub fn offers_depend_on_calls(&self) -> bool {
-        let of_handoffs = self.agents.iter().flat_map(|agent| &agent.handoffs).map(|handoff| &handoff.when);
-        self.all_tools().map(|tool| &tool.when).chain(of_handoffs).flatten().any(|when| when.reads_calls)
+        let of_handoffs = self
+            .agents
+            .iter()
+            .flat_map(|agent| &agent.handoffs)
+            .map(|handoff| &handoff.when);
+        self.all_tools()
+            .map(|tool| &tool.when)
+            .chain(of_handoffs)
+            .flatten()
+            .any(|when| when.reads_calls)
     }
 
     /// The team's file name without its extension.
     pub fn name(&self) -> String {
-        self.definition.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        self.definition
+            .path
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// What other programs are told that it does.

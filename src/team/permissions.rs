@@ -86,7 +86,14 @@ impl Rule {
     /// Reads `tool` or `tool(pattern)`.
     pub fn parse(written: &str) -> Result<Self, String> {
         let (tool, pattern) = match written.trim().split_once('(') {
-            Some((tool, rest)) => (tool.trim(), Some(rest.strip_suffix(')').ok_or("its `(` is never closed")?.trim())),
+            Some((tool, rest)) => (
+                tool.trim(),
+                Some(
+                    rest.strip_suffix(')')
+                        .ok_or("its `(` is never closed")?
+                        .trim(),
+                ),
+            ),
             None => (written.trim(), None),
         };
         let pattern = pattern.map(|pattern| match BuiltInTool::named(tool) {
@@ -102,14 +109,20 @@ impl Rule {
                 "only the built-in tools take a pattern; for `{tool}`, use `needs_approval` with a condition"
             )),
         });
-        Ok(Self { written: written.into(), tool: tool.into(), pattern: pattern.transpose()? })
+        Ok(Self {
+            written: written.into(),
+            tool: tool.into(),
+            pattern: pattern.transpose()?,
+        })
     }
 
     /// A rule on one tool that reads covers all that read, and likewise for writing.
     fn is_about(&self, subject: Subject) -> bool {
         use BuiltInTool::{EditFile, Glob, Grep, ReadFile, Shell, WebFetch, WriteFile};
         match (subject, BuiltInTool::named(&self.tool)) {
-            (Subject::Tool(name), _) => self.pattern.is_none() && WildMatch::new(&self.tool).matches(name),
+            (Subject::Tool(name), _) => {
+                self.pattern.is_none() && WildMatch::new(&self.tool).matches(name)
+            }
             (Subject::Read(_), Some(ReadFile | Glob | Grep)) => self.pattern.is_some(),
             (Subject::Write(_), Some(WriteFile | EditFile))
             | (Subject::Command(_), Some(Shell))
@@ -134,7 +147,11 @@ impl Rule {
                         // A space inside a word must not pass for the space between two.
                         command_fits(
                             pattern,
-                            &words.iter().map(|word| word.replace(' ', "\u{a0}")).collect::<Vec<_>>().join(" "),
+                            &words
+                                .iter()
+                                .map(|word| word.replace(' ', "\u{a0}"))
+                                .collect::<Vec<_>>()
+                                .join(" "),
                         ) || *pattern == words.join(" ") && self.written.contains(command.trim())
                     })
                 }
@@ -154,11 +171,17 @@ pub fn glob(pattern: &str) -> Result<GlobMatcher, String> {
 
 fn path_pattern(pattern: &str) -> Result<Pattern, String> {
     if pattern.starts_with(['/', '~']) || pattern.split('/').any(|part| part == "..") {
-        return Err("a path in a rule is relative to the workspace, which no tool can leave".into());
+        return Err(
+            "a path in a rule is relative to the workspace, which no tool can leave".into(),
+        );
     }
     let path = pattern.trim_start_matches("./").trim_end_matches('/');
     // As in .gitignore, a bare name matches at any depth.
-    let path = if pattern.trim_end_matches('/').contains('/') { path.to_owned() } else { format!("**/{path}") };
+    let path = if pattern.trim_end_matches('/').contains('/') {
+        path.to_owned()
+    } else {
+        format!("**/{path}")
+    };
     let name = path.rsplit('/').next().unwrap_or_default();
     Ok(Pattern::Path(
         [glob(&path)?, glob(&format!("{path}/**"))?],
@@ -171,7 +194,9 @@ fn site_pattern(pattern: &str) -> Pattern {
         .trim_start_matches("domain:")
         .split_once("://")
         .map_or(pattern.trim_start_matches("domain:"), |(_, rest)| rest);
-    let (host, rest) = bare.find('/').map_or((bare, "*"), |slash| bare.split_at(slash));
+    let (host, rest) = bare
+        .find('/')
+        .map_or((bare, "*"), |slash| bare.split_at(slash));
     Pattern::Site(host.to_lowercase(), rest.into())
 }
 
@@ -196,20 +221,32 @@ impl Permissions {
 
     /// What the `deny` and `ask` rules say, if anything.
     pub fn objection(&self, subject: Subject) -> Option<Verdict> {
-        let first =
-            |rules: &[Arc<Rule>]| rules.iter().find(|rule| rule.covers(subject, true)).map(|rule| rule.written.clone());
-        let denial = first(&self.deny).map(|rule| Verdict::Deny(format!("the rule `{rule}` forbids it")));
-        denial.or_else(|| first(&self.ask).map(|rule| Verdict::Ask(format!("the rule `{rule}` asks for approval"))))
+        let first = |rules: &[Arc<Rule>]| {
+            rules
+                .iter()
+                .find(|rule| rule.covers(subject, true))
+                .map(|rule| rule.written.clone())
+        };
+        let denial =
+            first(&self.deny).map(|rule| Verdict::Deny(format!("the rule `{rule}` forbids it")));
+        denial.or_else(|| {
+            first(&self.ask)
+                .map(|rule| Verdict::Ask(format!("the rule `{rule}` asks for approval")))
+        })
     }
 
     /// Deny rules, then ask rules, then allow rules, then the mode.
     pub fn decide(&self, subject: Subject) -> Verdict {
         let is_obscure = matches!(subject, Subject::Command(line) if hides_its_program(line))
-            && self.deny.iter().chain(&self.ask).any(|rule| rule.is_about(subject));
+            && self
+                .deny
+                .iter()
+                .chain(&self.ask)
+                .any(|rule| rule.is_about(subject));
         let by_mode = match (subject, self.mode.unwrap_or_default()) {
-            (Subject::Tool(_) | Subject::Read(_), _) | (_, Mode::AllowAll) | (Subject::Write(_), Mode::AcceptEdits) => {
-                Verdict::Allow
-            }
+            (Subject::Tool(_) | Subject::Read(_), _)
+            | (_, Mode::AllowAll)
+            | (Subject::Write(_), Mode::AcceptEdits) => Verdict::Allow,
             _ if self.allow.iter().any(|rule| rule.covers(subject, false)) => Verdict::Allow,
             (_, Mode::ReadOnly) => Verdict::Deny("this run is read-only".into()),
             _ => Verdict::Ask("no rule allows it".into()),
@@ -217,7 +254,9 @@ impl Permissions {
         match (self.objection(subject), by_mode) {
             (Some(Verdict::Ask(_)), denied @ Verdict::Deny(_)) => denied,
             (Some(objection), _) => objection,
-            (None, Verdict::Allow) if is_obscure => Verdict::Ask("the rules cannot tell which program it runs".into()),
+            (None, Verdict::Allow) if is_obscure => {
+                Verdict::Ask("the rules cannot tell which program it runs".into())
+            }
             (None, verdict) => verdict,
         }
     }
@@ -226,12 +265,15 @@ impl Permissions {
     pub fn singles_out(&self, subject: Subject) -> bool {
         let is_exact = |rule: &Rule| match &rule.pattern {
             Some(Pattern::Path([glob, _], is_spelled_out)) => {
-                *is_spelled_out && matches!(subject, Subject::Read(path) | Subject::Write(path) if glob.is_match(path))
+                *is_spelled_out
+                    && matches!(subject, Subject::Read(path) | Subject::Write(path) if glob.is_match(path))
             }
             Some(Pattern::Site(host, _)) => !host.contains(['*', '?']),
             _ => false,
         };
-        self.allow.iter().any(|rule| rule.covers(subject, false) && is_exact(rule))
+        self.allow
+            .iter()
+            .any(|rule| rule.covers(subject, false) && is_exact(rule))
     }
 }
 
@@ -246,13 +288,23 @@ mod tests {
         const PIECES: [&str; 22] = [
             " ", "a", "'", "\"", "\\", ";", "&", "|", "\n", "$(", ")", "`", ">", "<", "#", "$", "{", "}", "\r", " mkdir x ", "\t", "*",
         ];
-        let (rule, folder) = (Rule::parse("shell(true *)").unwrap(), tempfile::tempdir().unwrap());
+        let (rule, folder) = (
+            Rule::parse("shell(true *)").unwrap(),
+            tempfile::tempdir().unwrap(),
+        );
         let (mut random, mut allowed) = (fastrand::Rng::with_seed(9), 0);
         for _ in 0..3000 {
-            let command =
-                format!("true {}", (0..random.usize(..7)).filter_map(|_| random.choice(PIECES)).collect::<String>());
-            let _ = Rule::parse(&format!("{}({command})", random.choice(["shell", "grep", "web_fetch"]).unwrap()))
-                .map(|it| it.covers(Subject::Command(&command), true));
+            let command = format!(
+                "true {}",
+                (0..random.usize(..7))
+                    .filter_map(|_| random.choice(PIECES))
+                    .collect::<String>()
+            );
+            let _ = Rule::parse(&format!(
+                "{}({command})",
+                random.choice(["shell", "grep", "web_fetch"]).unwrap()
+            ))
+            .map(|it| it.covers(Subject::Command(&command), true));
             if rule.covers(Subject::Command(&command), false) {
                 let ran = std::process::Command::new("sh")
                     .args(["-xc", &command])
@@ -260,8 +312,15 @@ mod tests {
                     .current_dir(folder.path())
                     .output()
                     .unwrap();
-                assert_eq!(String::from_utf8_lossy(&ran.stderr).matches("RAN ").count(), 1, "{command:?}");
-                assert!(ran.status.success() && folder.path().read_dir().unwrap().next().is_none(), "{command:?}");
+                assert_eq!(
+                    String::from_utf8_lossy(&ran.stderr).matches("RAN ").count(),
+                    1,
+                    "{command:?}"
+                );
+                assert!(
+                    ran.status.success() && folder.path().read_dir().unwrap().next().is_none(),
+                    "{command:?}"
+                );
                 allowed += 1;
             }
         }

@@ -56,7 +56,11 @@ pub struct Pricing {
 
 impl Pricing {
     pub fn new(written: Option<Price>, key: Option<TableKey>) -> Self {
-        Self { written, key, entry: OnceLock::new() }
+        Self {
+            written,
+            key,
+            entry: OnceLock::new(),
+        }
     }
 
     /// Whether working out a cost would have to wait for the table.
@@ -100,7 +104,8 @@ impl Price {
         let write_surcharge = billed.cache_write as f64 * (CACHE_WRITE_FACTOR - 1.0)
             + billed.hour_cache_write as f64 * (HOUR_CACHE_WRITE_FACTOR - CACHE_WRITE_FACTOR);
 
-        let input = (uncached + write_surcharge) * self.input + billed.cache_read as f64 * self.cached;
+        let input =
+            (uncached + write_surcharge) * self.input + billed.cache_read as f64 * self.cached;
         (input + billed.output as f64 * self.output) / 1e6
     }
 }
@@ -108,23 +113,41 @@ impl Price {
 impl TableKey {
     fn look_up(&self) -> Option<TableEntry> {
         let table = Calculator::bundled();
-        let by_address = table.find_provider(None, Some(&self.base_url)).ok().flatten();
-        let provider_id = by_address.map(|provider| provider.id()).or(self.provider_id)?;
+        let by_address = table
+            .find_provider(None, Some(&self.base_url))
+            .ok()
+            .flatten();
+        let provider_id = by_address
+            .map(|provider| provider.id())
+            .or(self.provider_id)?;
 
         // Vertex puts the publisher before a model's name, and the table does not.
         let bare_name = self.model.rsplit('/').next().unwrap_or(&self.model);
         let no_usage = Usage::new();
-        let (model, found) = [self.model.as_str(), bare_name].into_iter().find_map(|model| {
-            let found = table.calculate(&PriceRequest::new(model, &no_usage).with_provider_id(provider_id));
-            Some((model, found.ok()?))
-        })?;
+        let (model, found) = [self.model.as_str(), bare_name]
+            .into_iter()
+            .find_map(|model| {
+                let found = table
+                    .calculate(&PriceRequest::new(model, &no_usage).with_provider_id(provider_id));
+                Some((model, found.ok()?))
+            })?;
 
         // A reseller such as Azure lists few models itself, and refers to their makers' entries.
-        let own_models = table.providers().filter(|provider| provider.id() == provider_id);
-        let mut models = own_models.chain(table.providers()).flat_map(|provider| provider.models());
-        let context_window = models.find(|listed| listed.id() == found.model_id)?.context_window();
+        let own_models = table
+            .providers()
+            .filter(|provider| provider.id() == provider_id);
+        let mut models = own_models
+            .chain(table.providers())
+            .flat_map(|provider| provider.models());
+        let context_window = models
+            .find(|listed| listed.id() == found.model_id)?
+            .context_window();
 
-        Some(TableEntry { provider_id: provider_id.into(), model: model.into(), context_window })
+        Some(TableEntry {
+            provider_id: provider_id.into(),
+            model: model.into(),
+            context_window,
+        })
     }
 }
 
@@ -143,6 +166,9 @@ impl TableEntry {
         }
 
         let request = PriceRequest::new(&self.model, &usage).with_provider_id(&self.provider_id);
-        Calculator::bundled().calculate(&request).ok().map(|price| price.total_price)
+        Calculator::bundled()
+            .calculate(&request)
+            .ok()
+            .map(|price| price.total_price)
     }
 }

@@ -24,7 +24,12 @@ impl Model {
     pub fn missing_provider(&self) -> Option<(String, String)> {
         let (name, provider) = (&self.name, self.likely_provider?);
         let message = format!("`{name}` names no provider, so it would be asked of `openai`");
-        Some((message, format!("write `{provider}/{name}`, or `openai/{name}` for a gateway at OPENAI_BASE_URL")))
+        Some((
+            message,
+            format!(
+                "write `{provider}/{name}`, or `openai/{name}` for a gateway at OPENAI_BASE_URL"
+            ),
+        ))
     }
 
     pub fn label(&self) -> String {
@@ -62,7 +67,10 @@ impl ApiKey {
     pub(super) fn fixed(value: &str, header: KeyHeader) -> Option<Self> {
         match value.trim() {
             "" => None,
-            value => Some(Self::Fixed { value: value.into(), header }),
+            value => Some(Self::Fixed {
+                value: value.into(),
+                header,
+            }),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{
-    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId, Team, ToolKind,
-    Variable,
+    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId,
+    Team, ToolKind, Variable,
 };
 use crate::failure::Failure;
 use crate::yaml::Problems;
@@ -19,7 +19,11 @@ pub struct Reach<'a> {
 impl Team {
     /// Without `models`, as under a script, no provider is needed.
     pub fn reach(&self, start: AgentId, models: bool) -> Reach<'_> {
-        let mut reach = Reach { team: self, agents: Vec::new(), owners: HashSet::from([Owner::Team]) };
+        let mut reach = Reach {
+            team: self,
+            agents: Vec::new(),
+            owners: HashSet::from([Owner::Team]),
+        };
         let mut waiting: Vec<AgentId> = judges(&self.checks).chain([start]).collect();
         while let Some(id) = waiting.pop() {
             if !reach.owners.insert(Owner::Agent(id)) {
@@ -27,11 +31,25 @@ impl Team {
             }
             let agent = &self[id];
             reach.agents.push(agent);
-            reach.owners.extend(agent.tools.iter().map(|tool| Owner::Tool(tool.name().into())));
+            reach.owners.extend(
+                agent
+                    .tools
+                    .iter()
+                    .map(|tool| Owner::Tool(tool.name().into())),
+            );
             reach.owners.extend(agent.all_servers().map(Owner::Server));
-            waiting.extend(agent.handoffs.iter().map(|handoff| handoff.to).chain(agent.nested()));
+            waiting.extend(
+                agent
+                    .handoffs
+                    .iter()
+                    .map(|handoff| handoff.to)
+                    .chain(agent.nested()),
+            );
             if models && agent.steps.is_empty() {
-                let providers = agent.models.iter().map(|model| Owner::Provider(model.provider.name.clone()));
+                let providers = agent
+                    .models
+                    .iter()
+                    .map(|model| Owner::Provider(model.provider.name.clone()));
                 let hosted = agent.tools.iter().filter_map(|tool| {
                     if let ToolKind::Hosted(hosted) = &tool.kind {
                         Some(Owner::Hosted(hosted.kind.clone()))
@@ -39,7 +57,9 @@ impl Team {
                         None
                     }
                 });
-                reach.owners.extend(providers.chain(hosted).chain([Owner::Models]));
+                reach
+                    .owners
+                    .extend(providers.chain(hosted).chain([Owner::Models]));
             }
         }
         reach
@@ -50,9 +70,16 @@ impl Agent {
     /// The servers behind its tools, its Python functions and its instructions.
     pub fn all_servers(&self) -> impl Iterator<Item = ServerId> {
         let workers = self.tools.iter().filter_map(|tool| Some(tool.python()?.0));
-        let prompt =
-            if let Some(Instructions::Prompt { server, .. }) = &self.instructions { Some(*server) } else { None };
-        self.servers.iter().map(|used| used.server).chain(workers).chain(prompt)
+        let prompt = if let Some(Instructions::Prompt { server, .. }) = &self.instructions {
+            Some(*server)
+        } else {
+            None
+        };
+        self.servers
+            .iter()
+            .map(|used| used.server)
+            .chain(workers)
+            .chain(prompt)
     }
 
     /// The agents that it runs in frames of their own.
@@ -61,15 +88,19 @@ impl Agent {
             ToolKind::Agent(nested) => Some(nested.agent),
             _ => None,
         });
-        as_tools.chain(judges(&self.checks)).chain(self.all_steps().filter_map(FixedStep::agent))
+        as_tools
+            .chain(judges(&self.checks))
+            .chain(self.all_steps().filter_map(FixedStep::agent))
     }
 }
 
 fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
-    checks.guardrails().filter_map(|guardrail| match guardrail.judge {
-        Judge::Agent(agent) => Some(agent),
-        _ => None,
-    })
+    checks
+        .guardrails()
+        .filter_map(|guardrail| match guardrail.judge {
+            Judge::Agent(agent) => Some(agent),
+            _ => None,
+        })
 }
 
 impl<'a> Reach<'a> {
@@ -82,7 +113,10 @@ impl<'a> Reach<'a> {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &'a Variable> {
-        self.team.variables.iter().filter(|variable| self.owners.contains(&variable.owner))
+        self.team
+            .variables
+            .iter()
+            .filter(|variable| self.owners.contains(&variable.owner))
     }
 
     /// A limit on cost would mean nothing with a model that has no price.
@@ -99,18 +133,28 @@ impl<'a> Reach<'a> {
                 "add `prices: {{{}: {{input: ..., output: ...}}}}`, in US dollars a million tokens",
                 model.label()
             );
-            problems.add(&model.span, format!("`max_cost` is set, and {} has no price", model.label()), help);
+            problems.add(
+                &model.span,
+                format!("`max_cost` is set, and {} has no price", model.label()),
+                help,
+            );
         }
         problems.or(())
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &'a Arc<Server>> {
-        self.team.servers.iter().filter(|server| self.owners.contains(&Owner::Server(server.id)))
+        self.team
+            .servers
+            .iter()
+            .filter(|server| self.owners.contains(&Owner::Server(server.id)))
     }
 
     /// None, if the run needs no provider.
     pub fn models(&self) -> impl Iterator<Item = &'a Arc<Model>> {
         let needed = self.owners.contains(&Owner::Models);
-        self.agents.iter().filter(move |agent| needed && agent.steps.is_empty()).flat_map(|agent| &agent.models)
+        self.agents
+            .iter()
+            .filter(move |agent| needed && agent.steps.is_empty())
+            .flat_map(|agent| &agent.models)
     }
 }

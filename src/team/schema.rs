@@ -34,8 +34,7 @@ impl Default for Schema {
 
 impl Schema {
     pub fn of_properties(properties: Map<String, Value>, required: Vec<String>) -> Self {
-        let json =
-            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        let json = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
         Self::new(json, true)
     }
 
@@ -45,7 +44,12 @@ impl Schema {
     }
 
     pub fn new(json: Value, closed: bool) -> Self {
-        Self(Arc::new(Inner { json, closed, validator: OnceLock::new(), strict: OnceLock::new() }))
+        Self(Arc::new(Inner {
+            json,
+            closed,
+            validator: OnceLock::new(),
+            strict: OnceLock::new(),
+        }))
     }
 
     pub fn json(&self) -> &Value {
@@ -62,7 +66,11 @@ impl Schema {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.json()["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str)
+        self.json()["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+            .map(String::as_str)
     }
 
     pub fn property(&self, name: &str) -> Option<&Value> {
@@ -88,7 +96,9 @@ impl Schema {
     pub fn validator(&self) -> Result<&Validator, &String> {
         self.0
             .validator
-            .get_or_init(|| jsonschema::validator_for(self.json()).map_err(|error| error.to_string()))
+            .get_or_init(|| {
+                jsonschema::validator_for(self.json()).map_err(|error| error.to_string())
+            })
             .as_ref()
     }
 
@@ -99,26 +109,38 @@ impl Schema {
 
     /// Fills in defaults, drops what does not belong and validates. The error names each bad field.
     pub fn accept(&self, mut value: Value, leniency: Leniency) -> Result<Value, String> {
-        let Some(fields) = value.as_object_mut() else { return Err("expected a JSON object".into()) };
+        let Some(fields) = value.as_object_mut() else {
+            return Err("expected a JSON object".into());
+        };
         if self.0.closed {
             fields.retain(|name, _| self.property(name).is_some());
         }
         if self.takes_nothing() {
             return Ok(value);
         }
-        Tidier { root: self.json(), leniency }.tidy(&mut value, self.json());
+        Tidier {
+            root: self.json(),
+            leniency,
+        }
+        .tidy(&mut value, self.json());
         // Only a server's schema can be unusable here, and that server checks its own arguments.
-        let Ok(validator) = self.validator() else { return Ok(value) };
+        let Ok(validator) = self.validator() else {
+            return Ok(value);
+        };
         if validator.is_valid(&value) {
             return Ok(value);
         }
-        let complaints = validator.iter_errors(&value).take(MAX_COMPLAINTS).map(|error| {
-            let complaint = crate::text::keep_ends(error.masked_with("the value").to_string(), 300);
-            match error.instance_path().as_str().trim_start_matches('/') {
-                "" => complaint,
-                field => format!("{field}: {complaint}"),
-            }
-        });
+        let complaints = validator
+            .iter_errors(&value)
+            .take(MAX_COMPLAINTS)
+            .map(|error| {
+                let complaint =
+                    crate::text::keep_ends(error.masked_with("the value").to_string(), 300);
+                match error.instance_path().as_str().trim_start_matches('/') {
+                    "" => complaint,
+                    field => format!("{field}: {complaint}"),
+                }
+            });
         Err(complaints.collect::<Vec<_>>().join("; "))
     }
 }
@@ -135,8 +157,13 @@ impl Tidier<'_> {
             Value::Object(fields) => {
                 for (name, property) in schema["properties"].as_object().into_iter().flatten() {
                     // A strict schema makes the model send null for a field that it leaves out.
-                    let required = schema["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name));
-                    if !required && fields.get(name).is_some_and(Value::is_null) && !allows(property, "null") {
+                    let required = schema["required"]
+                        .as_array()
+                        .is_some_and(|names| names.iter().any(|it| it == name));
+                    if !required
+                        && fields.get(name).is_some_and(Value::is_null)
+                        && !allows(property, "null")
+                    {
                         fields.shift_remove(name);
                     }
                     match (fields.get_mut(name), property.get("default")) {
@@ -148,8 +175,12 @@ impl Tidier<'_> {
                     }
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.tidy(item, &schema["items"])),
-            Value::String(text) if self.leniency == Leniency::Convert && !allows(schema, "string") => {
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.tidy(item, &schema["items"])),
+            Value::String(text)
+                if self.leniency == Leniency::Convert && !allows(schema, "string") =>
+            {
                 let fits = |parsed: &Value| match parsed {
                     Value::Number(_) => allows(schema, "number") || allows(schema, "integer"),
                     Value::Bool(_) => allows(schema, "boolean"),
@@ -165,7 +196,9 @@ impl Tidier<'_> {
                 }
             }
             Value::Number(number) if number.is_f64() && schema["type"] == "integer" => {
-                let whole = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 2f64.powi(53));
+                let whole = number
+                    .as_f64()
+                    .filter(|float| float.fract() == 0.0 && float.abs() < 2f64.powi(53));
                 *number = whole.map_or_else(|| number.clone(), |whole| (whole as i64).into());
             }
             _ => {}
@@ -175,7 +208,10 @@ impl Tidier<'_> {
 
 /// The schema that a `$ref` points to, or `schema` itself.
 fn resolve<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
-    schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?)).unwrap_or(schema)
+    schema["$ref"]
+        .as_str()
+        .and_then(|path| root.pointer(path.strip_prefix('#')?))
+        .unwrap_or(schema)
 }
 
 fn quote_integers(root: &Value, schema: &Value, value: &mut Value) -> bool {
@@ -195,7 +231,8 @@ fn quote_integers(root: &Value, schema: &Value, value: &mut Value) -> bool {
         }
         // A fraction is left alone, because `1.50` would lose its zero.
         Value::Number(number) if !number.is_f64() => {
-            changed = allows(schema, "string") && !allows(schema, "integer") && !allows(schema, "number");
+            changed =
+                allows(schema, "string") && !allows(schema, "integer") && !allows(schema, "number");
             if changed {
                 *value = number.to_string().into();
             }
@@ -209,5 +246,7 @@ fn allows(schema: &Value, kind: &str) -> bool {
     let listed = |key: &str| schema[key].as_array().into_iter().flatten();
     schema["type"] == kind
         || listed("type").any(|it| it == kind)
-        || listed("anyOf").chain(listed("oneOf")).any(|it| allows(it, kind))
+        || listed("anyOf")
+            .chain(listed("oneOf"))
+            .any(|it| allows(it, kind))
 }

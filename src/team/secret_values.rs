@@ -35,11 +35,23 @@ const KINDS_OF_KEY: [&str; 4] = ["API", "SECRET", "ACCESS", "PRIVATE"];
 /// A name with one of these words, or with one of the above before its end, may be a credential's or an identifier's.
 const DOUBTFUL_WORDS: [&str; 4] = ["KEY", "CREDENTIALS", "AUTH", "SALT"];
 /// A name that ends in one of these says something about a credential, and is none itself.
-const DESCRIBING_WORDS: [&str; 13] =
-    ["URL", "URI", "ENDPOINT", "HOST", "DOMAIN", "ID", "NAME", "USER", "EMAIL", "PATH", "FILE", "DIR", "SOCK"];
+const DESCRIBING_WORDS: [&str; 13] = [
+    "URL", "URI", "ENDPOINT", "HOST", "DOMAIN", "ID", "NAME", "USER", "EMAIL", "PATH", "FILE",
+    "DIR", "SOCK",
+];
 /// How the keys of some well-known services begin.
-pub const KEY_PREFIXES: [&str; 10] =
-    ["sk-", "sk_live_", "sk_test_", "gsk_", "xai-", "ghp_", "github_pat_", "xoxb-", "xoxp-", "AIza"];
+pub const KEY_PREFIXES: [&str; 10] = [
+    "sk-",
+    "sk_live_",
+    "sk_test_",
+    "gsk_",
+    "xai-",
+    "ghp_",
+    "github_pat_",
+    "xoxb-",
+    "xoxp-",
+    "AIza",
+];
 /// What people set for a server that takes no key.
 const PLACEHOLDERS: [&str; 4] = ["not-needed", "not_needed", "not-required", "lm-studio"];
 
@@ -57,7 +69,11 @@ impl Secret {
     }
 
     fn between(before: &str, value: &str, after: &'static str) -> Self {
-        Self { before: before.into(), value: value.into(), after }
+        Self {
+            before: before.into(),
+            value: value.into(),
+            after,
+        }
     }
 }
 
@@ -95,9 +111,17 @@ fn naming(name: &str) -> Naming {
     let last = words[words.len() - 1];
 
     // Some names have no separator, as in `PGPASSWORD`.
-    let ends_in = |word: &str| if word.len() > 4 { last.ends_with(word) } else { last == word };
+    let ends_in = |word: &str| {
+        if word.len() > 4 {
+            last.ends_with(word)
+        } else {
+            last == word
+        }
+    };
     let is_kind_of_key = matches!(words[..], [.., kind, "KEY"] if KINDS_OF_KEY.contains(&kind));
-    let has_telling_word = words.iter().any(|word| CREDENTIAL_WORDS.contains(word) || DOUBTFUL_WORDS.contains(word));
+    let has_telling_word = words
+        .iter()
+        .any(|word| CREDENTIAL_WORDS.contains(word) || DOUBTFUL_WORDS.contains(word));
 
     if is_kind_of_key || CREDENTIAL_WORDS.into_iter().any(ends_in) {
         Naming::Credential
@@ -115,11 +139,15 @@ pub(super) fn has_secret_name(name: &str) -> bool {
 fn by_name(name: &str, value: &str) -> Vec<Secret> {
     const SHORTEST_KNOWN_KEY: usize = 16;
 
-    let is_known_key = value.len() >= SHORTEST_KNOWN_KEY && KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
+    let is_known_key = value.len() >= SHORTEST_KNOWN_KEY
+        && KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
     match naming(name) {
         _ if is_known_key => vec![Secret::anywhere(value)],
         Naming::Credential => of_credential(name, value),
-        Naming::Doubtful if !value.contains("://") && (!value.contains(' ') || value.starts_with("-----BEGIN")) => {
+        Naming::Doubtful
+            if !value.contains("://")
+                && (!value.contains(' ') || value.starts_with("-----BEGIN")) =>
+        {
             unless_identifier(value).into_iter().collect()
         }
         Naming::Doubtful | Naming::Ordinary => Vec::new(),
@@ -128,19 +156,31 @@ fn by_name(name: &str, value: &str) -> Vec<Secret> {
 
 /// The credentials in a JSON object, such as a service account's.
 fn in_json(value: &str) -> Vec<Secret> {
-    let fields: Map<String, Value> =
-        if value.starts_with('{') { serde_json::from_str(value).unwrap_or_default() } else { Map::new() };
-    fields.iter().flat_map(|(name, value)| by_name(name, value.as_str().unwrap_or("").trim())).collect()
+    let fields: Map<String, Value> = if value.starts_with('{') {
+        serde_json::from_str(value).unwrap_or_default()
+    } else {
+        Map::new()
+    };
+    fields
+        .iter()
+        .flat_map(|(name, value)| by_name(name, value.as_str().unwrap_or("").trim()))
+        .collect()
 }
 
 /// A credential that is a plain word or a number, or is short, is redacted only where it is written as a credential.
 fn of_credential(name: &str, value: &str) -> Vec<Secret> {
-    let value = value.trim_start_matches("Bearer ").trim_start_matches("Basic ");
+    let value = value
+        .trim_start_matches("Bearer ")
+        .trim_start_matches("Basic ");
     if value.len() < MIN_PASSWORD_LENGTH || is_file(value) {
         return Vec::new();
     }
 
-    if value.len() >= MIN_SECRET_LENGTH && !is_word(value) && !is_number(value) && !PLACEHOLDERS.contains(&value) {
+    if value.len() >= MIN_SECRET_LENGTH
+        && !is_word(value)
+        && !is_number(value)
+        && !PLACEHOLDERS.contains(&value)
+    {
         return vec![Secret::anywhere(value)];
     }
     vec![
@@ -152,7 +192,10 @@ fn of_credential(name: &str, value: &str) -> Vec<Secret> {
 }
 
 fn unless_identifier(value: &str) -> Option<Secret> {
-    let is_secret = value.len() >= MIN_SECRET_LENGTH && !is_identifier(value) && !is_number(value) && !is_file(value);
+    let is_secret = value.len() >= MIN_SECRET_LENGTH
+        && !is_identifier(value)
+        && !is_number(value)
+        && !is_file(value);
     is_secret.then(|| Secret::anywhere(value))
 }
 
@@ -161,7 +204,10 @@ fn in_address(name: &str, value: &str) -> Vec<Secret> {
     let decoded = |written| percent_decode_str(written).decode_utf8_lossy();
     let mut secrets = Vec::new();
 
-    for (field, written) in value.split(['?', '&', ';', ',', ' ']).filter_map(|pair| pair.split_once('=')) {
+    for (field, written) in value
+        .split(['?', '&', ';', ',', ' '])
+        .filter_map(|pair| pair.split_once('='))
+    {
         secrets.extend(by_name(field, written));
         secrets.extend(by_name(field, &decoded(written)));
     }
@@ -174,7 +220,9 @@ fn in_address(name: &str, value: &str) -> Vec<Secret> {
             secrets.extend(of_credential(name, password));
             secrets.extend(of_credential(name, &decoded(password)));
         }
-        None if is_random(user_info) && !scheme.is_empty() => secrets.push(Secret::anywhere(user_info)),
+        None if is_random(user_info) && !scheme.is_empty() => {
+            secrets.push(Secret::anywhere(user_info))
+        }
         _ => {}
     }
 
@@ -183,7 +231,9 @@ fn in_address(name: &str, value: &str) -> Vec<Secret> {
     {
         let is_webhook = name.to_ascii_uppercase().contains("HOOK")
             || host.starts_with("hook")
-            || path.split('/').any(|part| part == "hooks" || part.starts_with("webhook"));
+            || path
+                .split('/')
+                .any(|part| part == "hooks" || part.starts_with("webhook"));
         secrets.extend(in_path(path.trim_end_matches('/'), is_webhook));
     }
     secrets
@@ -196,7 +246,11 @@ fn in_path(path: &str, is_webhook: bool) -> Vec<Secret> {
     let whole_path = Secret::between("/", path, "");
 
     if is_webhook && path.len() >= MIN_SECRET_LENGTH && !is_identifier(path) {
-        random_parts.into_iter().map(Secret::anywhere).chain([whole_path]).collect()
+        random_parts
+            .into_iter()
+            .map(Secret::anywhere)
+            .chain([whole_path])
+            .collect()
     } else if !random_parts.is_empty() {
         vec![whole_path]
     } else {
@@ -208,8 +262,11 @@ fn in_path(path: &str, is_webhook: bool) -> Vec<Secret> {
 fn is_random(text: &str) -> bool {
     const RANDOM_RUN: usize = 16;
 
-    text.split(|c: char| !c.is_ascii_alphanumeric())
-        .any(|run| run.len() >= RANDOM_RUN && run.contains(char::is_numeric) && run.contains(char::is_alphabetic))
+    text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
+        run.len() >= RANDOM_RUN
+            && run.contains(char::is_numeric)
+            && run.contains(char::is_alphabetic)
+    })
 }
 
 fn is_number(value: &str) -> bool {
@@ -222,14 +279,23 @@ fn is_file(value: &str) -> bool {
 
 /// Letters alone, as in `placeholder`, `PLATFORM` or `customerId`. A word such as `supersecret` is no one's data.
 fn is_word(text: &str) -> bool {
-    let capitals = text.chars().skip(1).filter(char::is_ascii_uppercase).count();
+    let capitals = text
+        .chars()
+        .skip(1)
+        .filter(char::is_ascii_uppercase)
+        .count();
     let has_plain_case = capitals <= 1 || !text.contains(char::is_lowercase);
 
     let lowercase = text.to_lowercase();
-    let announces_secret =
-        ["secret", "passw", "token"].iter().any(|it| lowercase.contains(it)) && lowercase != "password";
+    let announces_secret = ["secret", "passw", "token"]
+        .iter()
+        .any(|it| lowercase.contains(it))
+        && lowercase != "password";
 
-    text.chars().all(char::is_alphabetic) && text.chars().count() <= LONGEST_WORD && has_plain_case && !announces_secret
+    text.chars().all(char::is_alphabetic)
+        && text.chars().count() <= LONGEST_WORD
+        && has_plain_case
+        && !announces_secret
 }
 
 /// A few words with small numbers, as in `customer_id`, `PLAT-1234` or `2024-10-01`, or a path of such words.
@@ -263,8 +329,17 @@ mod tests {
         ] {
             assert_eq!(unless_identifier(value), None, "{value}");
         }
-        for value in ["abcDEF123/ghi+jkl==", "shop-secret-1234", "3f9a1c07e2b4", "correct-horse-battery-staple"] {
-            assert_eq!(unless_identifier(value), Some(Secret::anywhere(value)), "{value}");
+        for value in [
+            "abcDEF123/ghi+jkl==",
+            "shop-secret-1234",
+            "3f9a1c07e2b4",
+            "correct-horse-battery-staple",
+        ] {
+            assert_eq!(
+                unless_identifier(value),
+                Some(Secret::anywhere(value)),
+                "{value}"
+            );
         }
     }
 
@@ -283,11 +358,19 @@ mod tests {
         ] {
             assert_eq!(by_name(name, VALUE), [Secret::anywhere(VALUE)], "{name}");
         }
-        for name in ["OLDPWD", "AUTH_CLIENT_ID", "SECRET_NAME", "AUTHOR", "BYPASS"] {
+        for name in [
+            "OLDPWD",
+            "AUTH_CLIENT_ID",
+            "SECRET_NAME",
+            "AUTHOR",
+            "BYPASS",
+        ] {
             assert_eq!(by_name(name, VALUE), [], "{name}");
         }
         assert_eq!(
-            in_json(&format!(r#"{{"project": "shop-1234567", "private_key": "{VALUE}"}}"#)),
+            in_json(&format!(
+                r#"{{"project": "shop-1234567", "private_key": "{VALUE}"}}"#
+            )),
             [Secret::anywhere(VALUE)]
         );
     }
@@ -296,14 +379,26 @@ mod tests {
     fn credentials_are_found_inside_addresses() {
         for (address, secret) in [
             ("postgres://app:S3cr3t%40pass@db/shop", "S3cr3t@pass"),
-            ("jdbc:mysql://db/shop?user=app&password=S3cr3tPass", "S3cr3tPass"),
+            (
+                "jdbc:mysql://db/shop?user=app&password=S3cr3tPass",
+                "S3cr3tPass",
+            ),
             ("root:S3cr3tPass@tcp(db:3306)/shop", "S3cr3tPass"),
             ("x-team=a,authorization=Bearer%20S3cr3tPass", "S3cr3tPass"),
             ("Server=db;User Id=app;Password=S3cr3tPass;", "S3cr3tPass"),
-            ("https://3f9a1c07e2b44d6a@errors.example.com/7", "3f9a1c07e2b44d6a"),
-            ("https://hooks.example.com/services/T01/B02/q8Zr4LmN0pXw7Yt2", "q8Zr4LmN0pXw7Yt2"),
+            (
+                "https://3f9a1c07e2b44d6a@errors.example.com/7",
+                "3f9a1c07e2b44d6a",
+            ),
+            (
+                "https://hooks.example.com/services/T01/B02/q8Zr4LmN0pXw7Yt2",
+                "q8Zr4LmN0pXw7Yt2",
+            ),
         ] {
-            assert!(in_address("URL", address).contains(&Secret::anywhere(secret)), "{address}");
+            assert!(
+                in_address("URL", address).contains(&Secret::anywhere(secret)),
+                "{address}"
+            );
         }
 
         for address in [

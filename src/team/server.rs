@@ -74,6 +74,10 @@ pub struct PerTool<T> {
 
 impl<T: Clone> PerTool<T> {
     pub fn of(&self, tool: &str) -> T {
-        self.named.iter().find(|(mention, _)| mention.name == tool).map_or(&self.all, |(_, value)| value).clone()
+        self.named
+            .iter()
+            .find(|(mention, _)| mention.name == tool)
+            .map_or(&self.all, |(_, value)| value)
+            .clone()
     }
 }

@@ -7,7 +7,8 @@ pub(super) fn plain_words(command: &str) -> Option<Vec<String>> {
         match (quote, c) {
             (Some(open), c) if c == open => quote = None,
             (Some('\''), _) => {}
-            (_, '$' | '`' | '\\') | (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '{' | '}' | '#') => return None,
+            (_, '$' | '`' | '\\')
+            | (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '{' | '}' | '#') => return None,
             (None, '\'' | '"') => quote = Some(c),
             (None, c) if c.is_control() && c != '\t' => return None,
             _ => {}
@@ -27,7 +28,10 @@ pub(super) fn possible_commands(line: &str) -> impl Iterator<Item = String> {
     parts.into_iter().flat_map(|words| {
         (0..words.len()).flat_map(move |first| {
             let tail = words[first..words.len().min(first + MAX_WORDS)].join(" ");
-            [tail[words[first].rfind('/').map_or(0, |slash| slash + 1)..].to_owned(), tail]
+            [
+                tail[words[first].rfind('/').map_or(0, |slash| slash + 1)..].to_owned(),
+                tail,
+            ]
         })
     })
 }

@@ -14,10 +14,20 @@ pub struct FixedStep {
 
 pub enum StepKind {
     Agent(AgentId),
-    Action { action: Arc<Action>, idempotent: bool },
+    Action {
+        action: Arc<Action>,
+        idempotent: bool,
+    },
     Parallel(Vec<FixedStep>),
-    Repeat { steps: Vec<FixedStep>, until: Option<Condition>, max: u64 },
-    ForEach { items: ValueTemplate, step: Box<FixedStep> },
+    Repeat {
+        steps: Vec<FixedStep>,
+        until: Option<Condition>,
+        max: u64,
+    },
+    ForEach {
+        items: ValueTemplate,
+        step: Box<FixedStep>,
+    },
 }
 
 impl FixedStep {
@@ -28,11 +38,18 @@ impl FixedStep {
             StepKind::ForEach { step, .. } => std::slice::from_ref(&**step),
             StepKind::Agent(_) | StepKind::Action { .. } => &[],
         };
-        [self].into_iter().chain(inner.iter().flat_map(Self::all)).collect()
+        [self]
+            .into_iter()
+            .chain(inner.iter().flat_map(Self::all))
+            .collect()
     }
 
     pub fn agent(&self) -> Option<AgentId> {
-        if let StepKind::Agent(agent) = self.kind { Some(agent) } else { None }
+        if let StepKind::Agent(agent) = self.kind {
+            Some(agent)
+        } else {
+            None
+        }
     }
 }
 

@@ -14,17 +14,25 @@ use super::expression;
 /// Instructions that a template may execute, which ends a runaway loop.
 const FUEL: u64 = 5_000_000;
 const MAX_RENDERED: usize = 16 << 20;
-const URL_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const URL_PART: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 /// Templates may test an optional argument with `if`; the loader has checked the names.
-pub(super) static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| jinja(UndefinedBehavior::SemiStrict));
+pub(super) static TEMPLATES: LazyLock<Environment> =
+    LazyLock::new(|| jinja(UndefinedBehavior::SemiStrict));
 
 pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut jinja = Environment::new();
     jinja.set_undefined_behavior(undefined);
     jinja.set_fuel(Some(FUEL));
     jinja.set_debug(true);
-    if let Ok(syntax) = minijinja::syntax::SyntaxConfig::builder().keep_trailing_newline(true).build() {
+    if let Ok(syntax) = minijinja::syntax::SyntaxConfig::builder()
+        .keep_trailing_newline(true)
+        .build()
+    {
         jinja.set_syntax(syntax);
     }
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -32,7 +40,9 @@ pub(super) fn jinja(undefined: UndefinedBehavior) -> Environment<'static> {
         Err::<(), _>(Error::new(ErrorKind::InvalidOperation, why).with_source(Raised))
     });
     // The built-in filter escapes for HTML, which a model should not have to read.
-    jinja.add_filter("tojson", |value: minijinja::Value| defined(&value).map(|()| json_of(&value).to_string()));
+    jinja.add_filter("tojson", |value: minijinja::Value| {
+        defined(&value).map(|()| json_of(&value).to_string())
+    });
     jinja
 }
 
@@ -46,7 +56,11 @@ pub fn url_part(text: &str) -> String {
 struct Raised;
 
 pub(super) fn defined(value: &minijinja::Value) -> Result<(), Error> {
-    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(()) }
+    if value.is_undefined() {
+        Err(ErrorKind::UndefinedError.into())
+    } else {
+        Ok(())
+    }
 }
 
 fn json_of(value: &minijinja::Value) -> Value {
@@ -57,8 +71,14 @@ pub(super) fn explain(error: &Error, source: &str) -> String {
     if std::error::Error::source(error).is_some_and(|cause| cause.is::<Raised>()) {
         return error.detail().unwrap_or_default().to_owned();
     }
-    let what = error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()));
-    let place = error.range().and_then(|range| error.template_source()?.get(range)).unwrap_or(source);
+    let what = error.detail().map_or_else(
+        || error.kind().to_string(),
+        |detail| format!("{}: {detail}", error.kind()),
+    );
+    let place = error
+        .range()
+        .and_then(|range| error.template_source()?.get(range))
+        .unwrap_or(source);
     format!("{what}, in `{}`", crate::text::excerpt(place, 80))
 }
 
@@ -73,18 +93,27 @@ impl Scope {
 
     /// Adds each field of an object under its own name.
     pub fn with_fields(self, object: &Value) -> Self {
-        object.as_object().into_iter().flatten().fold(self, |scope, (name, value)| scope.with(name, value))
+        object
+            .as_object()
+            .into_iter()
+            .flatten()
+            .fold(self, |scope, (name, value)| scope.with(name, value))
     }
 
     pub fn with_value(mut self, name: &str, value: Option<&minijinja::Value>) -> Self {
-        self.0.extend(value.map(|value| (name.into(), value.clone())));
+        self.0
+            .extend(value.map(|value| (name.into(), value.clone())));
         self
     }
 
     pub(super) fn context(&self, settings: &[String]) -> minijinja::Value {
         let settings = settings.iter().enumerate();
-        let settings =
-            settings.map(|(at, value)| (setting_name(at).into(), minijinja::Value::from_safe_string(value.clone())));
+        let settings = settings.map(|(at, value)| {
+            (
+                setting_name(at).into(),
+                minijinja::Value::from_safe_string(value.clone()),
+            )
+        });
         minijinja::Value::from_pairs(self.0.clone().into_iter().chain(settings))
     }
 }
@@ -115,30 +144,55 @@ impl Template {
 
     pub fn fixed(text: impl Into<String>) -> Self {
         let text = text.into();
-        Self { source: text.clone(), form: Form::Fixed(text), settings: Vec::new() }
+        Self {
+            source: text.clone(),
+            form: Form::Fixed(text),
+            settings: Vec::new(),
+        }
     }
 
     /// Compiles `source`, given as literal `pieces` with the values of `settings` between them.
     /// In a URL, every value of the run is percent-encoded.
-    pub(super) fn new(source: &str, pieces: &[String], settings: Vec<String>, url: bool) -> Result<Self, String> {
+    pub(super) fn new(
+        source: &str,
+        pieces: &[String],
+        settings: Vec<String>,
+        url: bool,
+    ) -> Result<Self, String> {
         let join = |between: &dyn Fn(usize) -> String| -> String {
             let gaps = (0..settings.len()).map(between).chain([String::new()]);
-            pieces.iter().zip(gaps).map(|(piece, gap)| format!("{piece}{gap}")).collect()
+            pieces
+                .iter()
+                .zip(gaps)
+                .map(|(piece, gap)| format!("{piece}{gap}"))
+                .collect()
         };
         if !pieces.iter().any(|piece| Self::has_jinja(piece)) {
             let form = Form::Fixed(join(&|at| settings[at].clone()));
-            return Ok(Self { source: source.into(), form, settings: Vec::new() });
+            return Ok(Self {
+                source: source.into(),
+                form,
+                settings: Vec::new(),
+            });
         }
         let jinja = join(&|at| format!("{{{{ {} }}}}", setting_name(at)));
         expression::check_all(&jinja)?;
-        let inner = jinja.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
-        let form = match inner
-            .filter(|inner| !url && !inner.contains("{{") && !inner.starts_with('-') && !inner.ends_with('-'))
-        {
-            Some(inner) => TEMPLATES.compile_expression_owned(inner.to_owned()).map(|lone| Form::Lone(lone.into())),
+        let inner = jinja
+            .strip_prefix("{{")
+            .and_then(|rest| rest.strip_suffix("}}"));
+        let form = match inner.filter(|inner| {
+            !url && !inner.contains("{{") && !inner.starts_with('-') && !inner.ends_with('-')
+        }) {
+            Some(inner) => TEMPLATES
+                .compile_expression_owned(inner.to_owned())
+                .map(|lone| Form::Lone(lone.into())),
             None => text_form(jinja, url),
         };
-        Ok(Self { source: source.into(), form: form.map_err(|error| explain(&error, source))?, settings })
+        Ok(Self {
+            source: source.into(),
+            form: form.map_err(|error| explain(&error, source))?,
+            settings,
+        })
     }
 
     /// The text as written, with nothing expanded.
@@ -159,7 +213,10 @@ impl Template {
         let mut names = match &self.form {
             Form::Fixed(_) => return HashSet::new(),
             Form::Lone(expression) => expression.undeclared_variables(true),
-            Form::Text(jinja) => jinja.templates().flat_map(|(_, text)| text.undeclared_variables(true)).collect(),
+            Form::Text(jinja) => jinja
+                .templates()
+                .flat_map(|(_, text)| text.undeclared_variables(true))
+                .collect(),
         };
         names.retain(|name| !name.starts_with("_setting") && !is_function(name));
         names
@@ -167,33 +224,50 @@ impl Template {
 
     /// For a URL: whether a value that is steered stands before the path begins.
     pub(super) fn lets_values_choose_host(&self) -> bool {
-        let Form::Text(jinja) = &self.form else { return false };
-        let source = jinja.get_template("").map(|text| text.source().to_owned()).unwrap_or_default();
+        let Form::Text(jinja) = &self.form else {
+            return false;
+        };
+        let source = jinja
+            .get_template("")
+            .map(|text| text.source().to_owned())
+            .unwrap_or_default();
         let filled = self
             .settings
             .iter()
             .enumerate()
-            .fold(source, |url, (at, value)| url.replace(&format!("{{{{ {} }}}}", setting_name(at)), value));
+            .fold(source, |url, (at, value)| {
+                url.replace(&format!("{{{{ {} }}}}", setting_name(at)), value)
+            });
         let origin = filled
             .split_once("://")
             .map_or(filled.as_str(), |(_, rest)| rest)
             .split(['/', '?', '#'])
             .next()
             .unwrap_or("");
-        Self::new(origin, &[origin.into()], Vec::new(), true).map_or(true, |origin| origin.is_steered())
+        Self::new(origin, &[origin.into()], Vec::new(), true)
+            .map_or(true, |origin| origin.is_steered())
     }
 
     /// Whether it is just an optional argument that was left out.
     fn is_left_out(&self, scope: &Scope) -> bool {
-        let Form::Lone(expression) = &self.form else { return false };
-        let name = self.source.trim_matches(['{', '}', ' ']).strip_prefix("args.");
+        let Form::Lone(expression) = &self.form else {
+            return false;
+        };
+        let name = self
+            .source
+            .trim_matches(['{', '}', ' '])
+            .strip_prefix("args.");
         name.is_some_and(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'))
-            && expression.eval(scope.context(&[])).is_ok_and(|value| value.is_undefined())
+            && expression
+                .eval(scope.context(&[]))
+                .is_ok_and(|value| value.is_undefined())
     }
 
     /// Whether a model or a user has a say in its value.
     pub fn is_steered(&self) -> bool {
-        self.names().iter().any(|name| !["vars", "workspace", "data"].contains(&name.split('.').next().unwrap_or(name)))
+        self.names().iter().any(|name| {
+            !["vars", "workspace", "data"].contains(&name.split('.').next().unwrap_or(name))
+        })
     }
 
     pub fn value(&self, scope: &Scope) -> Result<Value, String> {
@@ -246,7 +320,10 @@ struct Bounded(Vec<u8>);
 impl std::io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_RENDERED {
-            return Err(std::io::Error::other(format!("the text passes the limit of {} MB", MAX_RENDERED >> 20)));
+            return Err(std::io::Error::other(format!(
+                "the text passes the limit of {} MB",
+                MAX_RENDERED >> 20
+            )));
         }
         self.0.write(bytes)
     }
@@ -271,9 +348,12 @@ impl ValueTemplate {
             Self::Text(template) => template.value(scope),
             Self::List(items) => items.iter().map(|item| item.value(scope)).collect(),
             Self::Map(entries) => {
-                let present =
-                    entries.iter().filter(|(_, value)| !matches!(value, Self::Text(text) if text.is_left_out(scope)));
-                present.map(|(key, value)| Ok((key, value.value(scope)?))).collect()
+                let present = entries.iter().filter(
+                    |(_, value)| !matches!(value, Self::Text(text) if text.is_left_out(scope)),
+                );
+                present
+                    .map(|(key, value)| Ok((key, value.value(scope)?)))
+                    .collect()
             }
         }
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Action, ActionKind, AgentId, BuiltInTool, Condition, Schema, ServerId, Template, ValueTemplate};
+use super::{
+    Action, ActionKind, AgentId, BuiltInTool, Condition, Schema, ServerId, Template, ValueTemplate,
+};
 use crate::yaml::Span;
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,7 +41,8 @@ pub struct Tool {
 impl Tool {
     /// A tool with every setting at its default.
     pub fn new(signature: Signature, span: Span, kind: ToolKind) -> Self {
-        let (bind, approval, when, retries, idempotent, on_error, infers_parameters) = Default::default();
+        let (bind, approval, when, retries, idempotent, on_error, infers_parameters) =
+            Default::default();
         Self {
             signature,
             span,
@@ -56,7 +59,11 @@ impl Tool {
     }
 
     pub fn action(&self) -> Option<&Arc<Action>> {
-        if let ToolKind::Action(action) = &self.kind { Some(action) } else { None }
+        if let ToolKind::Action(action) = &self.kind {
+            Some(action)
+        } else {
+            None
+        }
     }
 
     /// Whether a call reaches anything but a template, a model or the user.

@@ -6,13 +6,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::run::{AgentMessage, Ask, Call, Citation, Ending, HostedCall, Job, Reply, Usage, Work, is_default, view};
+use crate::run::{
+    AgentMessage, Ask, Call, Citation, Ending, HostedCall, Job, Reply, Usage, Work, is_default,
+    view,
+};
 use crate::team::fingerprint;
 use crate::team::{ActionKind, Server, Team, Transport};
 
 pub(super) fn present(value: Value) -> Value {
-    let Value::Object(mut fields) = value else { return value };
-    fields.retain(|_, field| !field.is_null() && *field != "" && *field != json!({}) && *field != json!([]));
+    let Value::Object(mut fields) = value else {
+        return value;
+    };
+    fields.retain(|_, field| {
+        !field.is_null() && *field != "" && *field != json!({}) && *field != json!([])
+    });
     fields.into()
 }
 
@@ -43,7 +50,9 @@ pub(super) fn messages(ask: &Ask) -> Vec<Value> {
 }
 
 fn drop_ids(message: &mut Value) {
-    let Some(fields) = message.as_object_mut() else { return };
+    let Some(fields) = message.as_object_mut() else {
+        return;
+    };
     fields.shift_remove("tool_call_id");
     for call in fields
         .get_mut("tool_calls")
@@ -58,9 +67,16 @@ fn drop_ids(message: &mut Value) {
 
 /// What is new since the frame's last request. The model's own reply is in the recording already.
 pub(super) fn request(ask: &Ask, brief: Value, earlier: &[Value], now: &[Value]) -> Value {
-    let kept = earlier.iter().zip(now).take_while(|(earlier, now)| earlier == now).count();
-    let is_own_reply =
-        kept == earlier.len() && kept > 0 && now.get(kept).is_some_and(|next| next["role"] == "assistant");
+    let kept = earlier
+        .iter()
+        .zip(now)
+        .take_while(|(earlier, now)| earlier == now)
+        .count();
+    let is_own_reply = kept == earlier.len()
+        && kept > 0
+        && now
+            .get(kept)
+            .is_some_and(|next| next["role"] == "assistant");
     let heard = &now[kept + usize::from(is_own_reply)..];
     present(
         json!({"agent": ask.brief.agent.name, "brief": brief, "history_cut_to": (kept < earlier.len()).then_some(kept), "heard": heard}),
@@ -70,22 +86,36 @@ pub(super) fn request(ask: &Ask, brief: Value, earlier: &[Value], now: &[Value])
 pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
     let mut input = (*job.input).clone();
     // Only a filter or an extractor gets messages, and only an extractor steps, which hold timings.
-    if job.id.outwards().any(|id| id.ends_with("/filter") || id.ends_with("/extractor"))
+    if job
+        .id
+        .outwards()
+        .any(|id| id.ends_with("/filter") || id.ends_with("/extractor"))
         && let Some(fields) = input.as_object_mut()
     {
         fields.shift_remove("steps");
-        fields.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten().for_each(drop_ids);
+        fields
+            .get_mut("messages")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .for_each(drop_ids);
     }
     let (action, sources) = match &job.work {
-        Work::Served { server, tool: name } | Work::Prompt { server, name } => {
-            (json!({"server": team.servers[server.0].name, "name": name}), Value::Null)
-        }
-        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => {
-            (json!({"tool": format!("{tool:?}"), "permissions": present(json!(policy))}), Value::Null)
-        }
+        Work::Served { server, tool: name } | Work::Prompt { server, name } => (
+            json!({"server": team.servers[server.0].name, "name": name}),
+            Value::Null,
+        ),
+        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => (
+            json!({"tool": format!("{tool:?}"), "permissions": present(json!(policy))}),
+            Value::Null,
+        ),
         Work::Action(action) => (
             action.written.clone(),
-            if let ActionKind::Process(process) = &action.kind { process.fingerprints() } else { Value::Null },
+            if let ActionKind::Process(process) = &action.kind {
+                process.fingerprints()
+            } else {
+                Value::Null
+            },
         ),
     };
     let worker = job
@@ -93,13 +123,18 @@ pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
         .map(|id| server(&team.servers[id.0])["sources"].take())
         .filter(|_| matches!(job.work, Work::Action(_)));
     let vars = action.to_string().contains("vars").then_some(vars);
-    present(json!({"action": action, "sources": worker.unwrap_or(sources), "input": input, "vars": vars}))
+    present(
+        json!({"action": action, "sources": worker.unwrap_or(sources), "input": input, "vars": vars}),
+    )
 }
 
 pub(super) fn server(server: &Server) -> Value {
     let (functions, sources) = match &server.transport {
         Transport::Stdio(process) => (None, process.fingerprints()),
-        Transport::Python(python) => (Some(&python.functions), json!({&server.name: fingerprint(&python.file)})),
+        Transport::Python(python) => (
+            Some(&python.functions),
+            json!({&server.name: fingerprint(&python.file)}),
+        ),
         Transport::Http(_) => (None, Value::Null),
     };
     present(json!({"server": server.written, "functions": functions, "sources": sources}))
@@ -138,10 +173,20 @@ struct SaidCall {
 
 impl From<&Reply> for Said {
     fn from(reply: &Reply) -> Self {
-        let Reply { message, ending, usage, context_window, hosted, citations, .. } = reply.clone();
+        let Reply {
+            message,
+            ending,
+            usage,
+            context_window,
+            hosted,
+            citations,
+            ..
+        } = reply.clone();
         let call = |call: &Call| SaidCall {
             call: call.name.clone(),
-            args: call.args().unwrap_or_else(|_| call.arguments.as_str().into()),
+            args: call
+                .args()
+                .unwrap_or_else(|_| call.arguments.as_str().into()),
         };
         let mut seen = std::collections::HashSet::new();
         let calls = message
@@ -150,7 +195,10 @@ impl From<&Reply> for Said {
             .filter(|it| it.id.is_empty() || seen.insert((&it.id, &it.name, &it.arguments)))
             .map(call)
             .collect();
-        let tokens = (usage.input_tokens + usage.estimated_tokens, usage.output_tokens);
+        let tokens = (
+            usage.input_tokens + usage.estimated_tokens,
+            usage.output_tokens,
+        );
         Self {
             say: message.text.clone(),
             calls,
@@ -167,10 +215,23 @@ impl From<&Reply> for Said {
 
 impl From<Said> for Reply {
     fn from(
-        Said { say, calls, ending, unfinished, hosted, citations, tokens, cost_usd, context_window }: Said,
+        Said {
+            say,
+            calls,
+            ending,
+            unfinished,
+            hosted,
+            citations,
+            tokens,
+            cost_usd,
+            context_window,
+        }: Said,
     ) -> Self {
-        let call =
-            |SaidCall { call, args }| Call { name: call, arguments: crate::team::as_text(args), ..Call::default() };
+        let call = |SaidCall { call, args }| Call {
+            name: call,
+            arguments: crate::team::as_text(args),
+            ..Call::default()
+        };
         let message = AgentMessage {
             model: "(recorded)".into(),
             text: say,
@@ -178,8 +239,21 @@ impl From<Said> for Reply {
             raw: None,
             unfinished,
         };
-        let usage =
-            Usage { requests: 1, input_tokens: tokens.0, output_tokens: tokens.1, cost_usd, ..Usage::default() };
-        Self { message: Arc::new(message), ending, usage, context_window, hosted, citations, ..Self::default() }
+        let usage = Usage {
+            requests: 1,
+            input_tokens: tokens.0,
+            output_tokens: tokens.1,
+            cost_usd,
+            ..Usage::default()
+        };
+        Self {
+            message: Arc::new(message),
+            ending,
+            usage,
+            context_window,
+            hosted,
+            citations,
+            ..Self::default()
+        }
     }
 }

@@ -7,7 +7,10 @@ use crate::yaml::shape::{Key, Record};
 pub static TESTS: Shape = Of(&Record {
     noun: "a test file",
     keys: &[
-        &[Key("team", Text, "The team file, relative to this one."), Key("cases", List(&Of(&CASE)), "The cases.")],
+        &[
+            Key("team", Text, "The team file, relative to this one."),
+            Key("cases", List(&Of(&CASE)), "The cases."),
+        ],
         &SETTING,
     ],
 });
@@ -15,21 +18,44 @@ pub static TESTS: Shape = Of(&Record {
 /// What a file sets for all of its cases, and a case for itself.
 static SETTING: [Key; 4] = [
     Key("vars", Named(&Any), "The run's vars."),
-    Key("mock", Named(&Any), "A result for each tool that must not run, or `{error: ...}`."),
-    Key("script", Named(&Any), "A script in place, or `{file:}`. Without one, a case uses its recording."),
-    Key("workspace", Text, "The folder that the team works in. Default: the team's own, or this file's."),
+    Key(
+        "mock",
+        Named(&Any),
+        "A result for each tool that must not run, or `{error: ...}`.",
+    ),
+    Key(
+        "script",
+        Named(&Any),
+        "A script in place, or `{file:}`. Without one, a case uses its recording.",
+    ),
+    Key(
+        "workspace",
+        Text,
+        "The folder that the team works in. Default: the team's own, or this file's.",
+    ),
 ];
 
 static CASE: Record = Record {
     noun: "a case",
     keys: &[
         &[
-            Key("name", Text, "What to call it. Its recording is kept under this name."),
+            Key(
+                "name",
+                Text,
+                "What to call it. Its recording is kept under this name.",
+            ),
             Key("agent", Text, "Who hears the first message."),
-            Key("real", Flag, "Lets tools that are behind an approval really run."),
+            Key(
+                "real",
+                Flag,
+                "Lets tools that are behind an approval really run.",
+            ),
             Key(
                 "turns",
-                List(&Of(&Record { noun: "a turn", keys: &[&TURN] })),
+                List(&Of(&Record {
+                    noun: "a turn",
+                    keys: &[&TURN],
+                })),
                 "Several messages, in one conversation.",
             ),
             Key("call", Text, "A tool to call with no model."),
@@ -41,9 +67,17 @@ static CASE: Record = Record {
 };
 
 static TURN: [Key; 4] = [
-    Key("user", Text, "The user's message. Without one, a turn continues the pause before it."),
+    Key(
+        "user",
+        Text,
+        "The user's message. Without one, a turn continues the pause before it.",
+    ),
     Key("approve", List(&Text), "Tools whose calls are approved."),
-    Key("reject", Either(&[Named(&Text), List(&Text)]), "Tools whose calls are rejected, or tool: reason."),
+    Key(
+        "reject",
+        Either(&[Named(&Text), List(&Text)]),
+        "Tools whose calls are rejected, or tool: reason.",
+    ),
     Key("expect", Of(&EXPECT), "What must be true afterwards."),
 ];
 
@@ -53,28 +87,76 @@ static EXPECT: Record = Record {
     noun: "the expectations",
     keys: &[&[
         Key("last_agent", Text, "The agent in charge at the end."),
-        Key("path", List(&Text), "Every agent that was in charge, in order."),
+        Key(
+            "path",
+            List(&Text),
+            "Every agent that was in charge, in order.",
+        ),
         Key(
             "status",
             Word(&["completed", "paused", "blocked", "limit", "failed"]),
             "Default `completed`, or `paused` with `pending`.",
         ),
         Key("pending", CALLS, "Exactly the calls that wait."),
-        Key("called", CALLS, "Tools that ran, each a name or name: some of its arguments."),
+        Key(
+            "called",
+            CALLS,
+            "Tools that ran, each a name or name: some of its arguments.",
+        ),
         Key("not_called", CALLS, "Tools that did not run."),
-        Key("called_in_order", CALLS, "Tools that ran in this order, whatever ran between them."),
-        Key("error_contains", List(&Text), "Text in a tool's error, or in the run's."),
-        Key("returned", Named(&Any), "Tool: text that a result holds, or fields of a JSON result."),
-        Key("offered", Named(&List(&Text)), "Agent: exactly the tools and handoffs of its last request."),
-        Key("saw", Named(&List(&Text)), "Agent: texts that reached its model."),
-        Key("not_saw", Named(&List(&Text)), "Agent: texts that never reached its model."),
+        Key(
+            "called_in_order",
+            CALLS,
+            "Tools that ran in this order, whatever ran between them.",
+        ),
+        Key(
+            "error_contains",
+            List(&Text),
+            "Text in a tool's error, or in the run's.",
+        ),
+        Key(
+            "returned",
+            Named(&Any),
+            "Tool: text that a result holds, or fields of a JSON result.",
+        ),
+        Key(
+            "offered",
+            Named(&List(&Text)),
+            "Agent: exactly the tools and handoffs of its last request.",
+        ),
+        Key(
+            "saw",
+            Named(&List(&Text)),
+            "Agent: texts that reached its model.",
+        ),
+        Key(
+            "not_saw",
+            Named(&List(&Text)),
+            "Agent: texts that never reached its model.",
+        ),
         Key("output_contains", List(&Text), "Texts in the answer."),
-        Key("output_not_contains", List(&Text), "Texts that are not in the answer."),
-        Key("output_matches", List(&Text), "Regular expressions that the answer matches."),
-        Key("output", Any, "The whole answer, or some fields of a structured one."),
+        Key(
+            "output_not_contains",
+            List(&Text),
+            "Texts that are not in the answer.",
+        ),
+        Key(
+            "output_matches",
+            List(&Text),
+            "Regular expressions that the answer matches.",
+        ),
+        Key(
+            "output",
+            Any,
+            "The whole answer, or some fields of a structured one.",
+        ),
         Key("max_requests", Count, "At most this many requests."),
         Key("max_total_tokens", Count, "At most this many tokens."),
-        Key("assert", List(&Text), "Conditions over the result object, `output` and `calls`."),
+        Key(
+            "assert",
+            List(&Text),
+            "Conditions over the result object, `output` and `calls`.",
+        ),
         Key("judge", Text, "A rubric that a model holds the answer to."),
     ]],
 };

@@ -71,15 +71,26 @@ fn test_files(path: &Path) -> Vec<PathBuf> {
     if !path.is_dir() {
         return vec![path.into()];
     }
-    let all =
-        ignore::WalkBuilder::new(path).sort_by_file_name(Ord::cmp).build().flatten().map(ignore::DirEntry::into_path);
-    all.filter(|file| [".test.yaml", ".test.yml"].iter().any(|ending| file.to_string_lossy().ends_with(ending)))
-        .collect()
+    let all = ignore::WalkBuilder::new(path)
+        .sort_by_file_name(Ord::cmp)
+        .build()
+        .flatten()
+        .map(ignore::DirEntry::into_path);
+    all.filter(|file| {
+        [".test.yaml", ".test.yml"]
+            .iter()
+            .any(|ending| file.to_string_lossy().ends_with(ending))
+    })
+    .collect()
 }
 
 async fn play_suite(suite: &Suite, settings: &Settings) -> Result<Vec<Verdict>, Failure> {
     let wanted = settings.filter.as_deref().unwrap_or("").to_lowercase();
-    let cases: Vec<_> = suite.cases.iter().filter(|case| case.name.to_lowercase().contains(&wanted)).collect();
+    let cases: Vec<_> = suite
+        .cases
+        .iter()
+        .filter(|case| case.name.to_lowercase().contains(&wanted))
+        .collect();
     let mode = if settings.live {
         Mode::Live
     } else if settings.record {
@@ -87,13 +98,23 @@ async fn play_suite(suite: &Suite, settings: &Settings) -> Result<Vec<Verdict>, 
     } else {
         Mode::Offline
     };
-    suite.runners.iter().for_each(|runner| runner.wait_out_rate_limits());
-    let plays = cases.iter().flat_map(|&case| std::iter::repeat_n(case, settings.repeat)).map(|case| {
-        let (case, recording, mode) = (case.clone(), suite.recording.clone(), mode.clone());
-        AbortOnDropHandle::new(tokio::spawn(async move { play::play(&case, &recording, &mode).await }))
-    });
-    let lost =
-        |error| Played { error: Some(Kind::Tool.because(format!("the case was lost: {error}"))), ..Played::default() };
+    suite
+        .runners
+        .iter()
+        .for_each(|runner| runner.wait_out_rate_limits());
+    let plays = cases
+        .iter()
+        .flat_map(|&case| std::iter::repeat_n(case, settings.repeat))
+        .map(|case| {
+            let (case, recording, mode) = (case.clone(), suite.recording.clone(), mode.clone());
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                play::play(&case, &recording, &mode).await
+            }))
+        });
+    let lost = |error| Played {
+        error: Some(Kind::Tool.because(format!("the case was lost: {error}"))),
+        ..Played::default()
+    };
     let mut plays = futures_util::stream::iter(plays)
         .buffered(settings.jobs)
         .map(|played| played.unwrap_or_else(lost))
@@ -112,11 +133,24 @@ async fn play_suite(suite: &Suite, settings: &Settings) -> Result<Vec<Verdict>, 
         // An outage must not replace a good recording.
         let is_sound = |play: &&mut Played| {
             play.error.is_none()
-                && !play.reports.iter().flat_map(|report| &report.error).any(|it| it.kind == Kind::Provider)
+                && !play
+                    .reports
+                    .iter()
+                    .flat_map(|report| &report.error)
+                    .any(|it| it.kind == Kind::Provider)
         };
-        if let Some(play) = verdict.plays.first_mut().filter(is_sound).filter(|play| !play.tape.is_empty()) {
+        if let Some(play) = verdict
+            .plays
+            .first_mut()
+            .filter(is_sound)
+            .filter(|play| !play.tape.is_empty())
+        {
             tapes.insert(case.name.clone(), std::mem::take(&mut play.tape));
-        } else if let Some(play) = verdict.plays.first_mut().filter(|play| !play.tape.is_empty() && play.passed()) {
+        } else if let Some(play) = verdict
+            .plays
+            .first_mut()
+            .filter(|play| !play.tape.is_empty() && play.passed())
+        {
             play.error = Some(
                 Kind::Provider
                     .because("the provider failed, so this case was not recorded; to test a failure, use a `script`"),
@@ -129,8 +163,13 @@ async fn play_suite(suite: &Suite, settings: &Settings) -> Result<Vec<Verdict>, 
     }
     if !tapes.is_empty() {
         let count = text::counted(tapes.len(), "case");
-        suite.recording.save(tapes, |name| suite.cases.iter().any(|case| case.name == name))?;
-        output::note(&text::printable(&format!("Recorded {count} in {}.", text::shown(&suite.recording.path))));
+        suite.recording.save(tapes, |name| {
+            suite.cases.iter().any(|case| case.name == name)
+        })?;
+        output::note(&text::printable(&format!(
+            "Recorded {count} in {}.",
+            text::shown(&suite.recording.path)
+        )));
     }
     Ok(verdicts)
 }

@@ -58,16 +58,31 @@ struct Play<'a> {
 
 pub(super) async fn play(case: &Case, recording: &Arc<Recording>, mode: &Mode) -> Played {
     let since = Instant::now();
-    let mut play = Play { case, mode, recording, log: Arc::default(), state: None, played: Played::default() };
+    let mut play = Play {
+        case,
+        mode,
+        recording,
+        log: Arc::default(),
+        state: None,
+        played: Played::default(),
+    };
     let (error, mut played, mut log) = (play.all_turns().await.err(), play.played, lock(&play.log));
     played.error = error.filter(|_| log.stale.is_none());
     if let Some((what, difference)) = log.stale.take() {
         let details = format!(
             "{what} is not what was recorded (- then, + now):\n{difference}\nIf the change is intended, record again with --record."
         );
-        played.misses = vec![Miss { span: case.span.clone(), what: "stale recording".into(), details }];
+        played.misses = vec![Miss {
+            span: case.span.clone(),
+            what: "stale recording".into(),
+            details,
+        }];
     }
-    Played { tape: in_order(std::mem::take(&mut log.tape)), time: since.elapsed(), ..played }
+    Played {
+        tape: in_order(std::mem::take(&mut log.tape)),
+        time: since.elapsed(),
+        ..played
+    }
 }
 
 /// By position, with numbers as numbers, so that finishing order never changes the file.
@@ -81,7 +96,11 @@ fn in_order(tape: Tape) -> Tape {
         }
     };
     exchanges.sort_by_cached_key(|(place, _)| {
-        place.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).flat_map(padded).collect::<Vec<_>>()
+        place
+            .as_bytes()
+            .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+            .flat_map(padded)
+            .collect::<Vec<_>>()
     });
     exchanges.into_iter().collect()
 }
@@ -92,38 +111,83 @@ impl Play<'_> {
             let asked_before = lock(&self.log).asked.len();
             let report = self.turn(index + 1, turn).await?;
             let is_last = index + 1 == self.case.turns.len();
-            let deciding = turn.expect.as_ref().or(self.case.overall.as_ref().filter(|_| is_last));
+            let deciding = turn
+                .expect
+                .as_ref()
+                .or(self.case.overall.as_ref().filter(|_| is_last));
             self.check_status(&report, deciding, &turn.span);
             if self.case.call.is_some() && !deciding.is_some_and(Expectations::expects_error) {
                 let failed = |error: &str| {
-                    Miss::new(&turn.span, "call", "a result; to expect an error, add `error_contains`", error)
+                    Miss::new(
+                        &turn.span,
+                        "call",
+                        "a result; to expect an error, add `error_contains`",
+                        error,
+                    )
                 };
                 self.played.misses.extend(own_error(&report).map(failed));
             }
             if let Some(expect) = &turn.expect {
-                self.check(expect, &report, asked_before, &format!("{} judge", index + 1)).await?;
+                self.check(
+                    expect,
+                    &report,
+                    asked_before,
+                    &format!("{} judge", index + 1),
+                )
+                .await?;
             }
             self.played.reports.push(report);
         }
-        if let (Some(expect), Some(all)) = (&self.case.overall, self.played.reports.iter().cloned().reduce(joined)) {
+        if let (Some(expect), Some(all)) = (
+            &self.case.overall,
+            self.played.reports.iter().cloned().reduce(joined),
+        ) {
             self.check(expect, &all, 0, "all judge").await?;
         }
         self.check_served_names().await
     }
 
     /// `own` is the world that needs no recording, if the case has one.
-    fn stage(&self, runner: &Arc<Runner>, scene: &str, own: Option<Box<dyn World>>) -> Result<Box<Stage>, Failure> {
+    fn stage(
+        &self,
+        runner: &Arc<Runner>,
+        scene: &str,
+        own: Option<Box<dyn World>>,
+    ) -> Result<Box<Stage>, Failure> {
         let live = || Box::new(Live::new(runner.clone()));
         let source = match (self.mode, own) {
-            (Mode::Import(worlds), _) if let Some(world) = lock(worlds).pop() => Source::Real { world, records: true },
-            (_, Some(world)) => Source::Real { world, records: false },
-            (Mode::Live, None) => Source::Real { world: live(), records: false },
-            (Mode::Record | Mode::Import(_), None) => Source::Real { world: live(), records: true },
+            (Mode::Import(worlds), _) if let Some(world) = lock(worlds).pop() => Source::Real {
+                world,
+                records: true,
+            },
+            (_, Some(world)) => Source::Real {
+                world,
+                records: false,
+            },
+            (Mode::Live, None) => Source::Real {
+                world: live(),
+                records: false,
+            },
+            (Mode::Record | Mode::Import(_), None) => Source::Real {
+                world: live(),
+                records: true,
+            },
             (Mode::Offline, None) => {
                 let help = "run `crumb-agents test --record` once, with a key; or give the case a `script`";
-                let missing = || Problem::new(&self.case.span, "this case needs a model, and has no recording", help);
+                let missing = || {
+                    Problem::new(
+                        &self.case.span,
+                        "this case needs a model, and has no recording",
+                        help,
+                    )
+                };
                 Source::Replay {
-                    tape: self.recording.cases.get(&self.case.name).ok_or_else(missing)?.clone(),
+                    tape: self
+                        .recording
+                        .cases
+                        .get(&self.case.name)
+                        .ok_or_else(missing)?
+                        .clone(),
                     recording: self.recording.clone(),
                 }
             }
@@ -138,30 +202,53 @@ impl Play<'_> {
     }
 
     fn scripted(&self) -> Option<Box<dyn World>> {
-        let script = self.case.script.clone().filter(|_| !matches!(self.mode, Mode::Live))?;
+        let script = self
+            .case
+            .script
+            .clone()
+            .filter(|_| !matches!(self.mode, Mode::Live))?;
         Some(Box::new(Live::scripted(self.case.runner.clone(), script)))
     }
 
     fn request(&self, message: &str) -> Request {
         let is_replay = matches!(self.mode, Mode::Offline) && self.case.script.is_none();
-        let limits = if is_replay { self.recording.limits_of(&self.case.name) } else { Limits::default() };
-        Request { vars: self.case.vars.clone(), rehearsal: Some(self.case.rehearsal.clone()), limits, ..message.into() }
+        let limits = if is_replay {
+            self.recording.limits_of(&self.case.name)
+        } else {
+            Limits::default()
+        };
+        Request {
+            vars: self.case.vars.clone(),
+            rehearsal: Some(self.case.rehearsal.clone()),
+            limits,
+            ..message.into()
+        }
     }
 
     async fn turn(&mut self, number: usize, turn: &Turn) -> Result<Report, Failure> {
         let (case, scene, earlier) = (self.case, number.to_string(), self.state.take());
-        let steps_before =
-            earlier.as_ref().filter(|state| state.status() == Status::Paused).map_or(0, |state| state.steps.len());
+        let steps_before = earlier
+            .as_ref()
+            .filter(|state| state.status() == Status::Paused)
+            .map_or(0, |state| state.steps.len());
         let mut run = match (&case.call, &case.direct, &turn.user) {
             (Some((tool, args)), Some(direct), _) => {
                 direct
-                    .start_in(self.stage(direct, &scene, Some(direct.calling(tool, args, None)))?, self.request(tool))
+                    .start_in(
+                        self.stage(direct, &scene, Some(direct.calling(tool, args, None)))?,
+                        self.request(tool),
+                    )
                     .await?
             }
             (_, _, Some(message)) => {
-                let request =
-                    Request { agent: case.agent.clone().filter(|_| number == 1), earlier, ..self.request(message) };
-                case.runner.start_in(self.stage(&case.runner, &scene, self.scripted())?, request).await?
+                let request = Request {
+                    agent: case.agent.clone().filter(|_| number == 1),
+                    earlier,
+                    ..self.request(message)
+                };
+                case.runner
+                    .start_in(self.stage(&case.runner, &scene, self.scripted())?, request)
+                    .await?
             }
             _ => case.runner.resume_in(
                 self.stage(&case.runner, &scene, self.scripted())?,
@@ -169,20 +256,32 @@ impl Play<'_> {
                 Limits::default(),
             )?,
         };
-        let staff = Arc::new(Staff(Mutex::new(turn.rulings.iter().map(|ruling| (ruling.clone(), false)).collect())));
+        let staff = Arc::new(Staff(Mutex::new(
+            turn.rulings
+                .iter()
+                .map(|ruling| (ruling.clone(), false))
+                .collect(),
+        )));
         let mut report = run.drive(staff.clone(), std::future::pending()).await;
         report.steps.drain(..steps_before.min(report.steps.len()));
         self.state = Some(run.state);
         if case.call.is_some() {
-            let own_result = report
-                .steps
-                .iter()
-                .find_map(|step| if let Detail::Tool { result, .. } = &step.detail { result.as_deref() } else { None });
+            let own_result = report.steps.iter().find_map(|step| {
+                if let Detail::Tool { result, .. } = &step.detail {
+                    result.as_deref()
+                } else {
+                    None
+                }
+            });
             report.final_output = own_result
                 .map(|result| serde_json::from_str(result).unwrap_or_else(|_| json!(result)))
                 .unwrap_or_default();
         }
-        if let Some(failure) = report.error.clone().filter(|_| report.status == Status::Invalid) {
+        if let Some(failure) = report
+            .error
+            .clone()
+            .filter(|_| report.status == Status::Invalid)
+        {
             return Err(failure);
         }
         for (Ruling { tool, approved, .. }, _) in lock(&staff.0).iter().filter(|(_, used)| !used) {
@@ -204,13 +303,24 @@ impl Play<'_> {
             && self.played.reports.len() + 1 < self.case.turns.len();
         let expected = expect.map_or(Status::Completed, |expect| expect.status);
         if !is_continued
-            && (report.status != expected || report.error.as_ref().is_some_and(|failure| failure.kind == Kind::Script))
+            && (report.status != expected
+                || report
+                    .error
+                    .as_ref()
+                    .is_some_and(|failure| failure.kind == Kind::Script))
         {
-            let waits = report
-                .pending
+            let waits = report.pending.iter().map(|call| {
+                format!(
+                    "{} waits for a decision; add it to `approve` or `reject`",
+                    call.tool
+                )
+            });
+            let why: Vec<_> = report
+                .error
                 .iter()
-                .map(|call| format!("{} waits for a decision; add it to `approve` or `reject`", call.tool));
-            let why: Vec<_> = report.error.iter().map(|failure| failure.message.clone()).chain(waits).collect();
+                .map(|failure| failure.message.clone())
+                .chain(waits)
+                .collect();
             let actual = format!("{}: {}", report.status.name(), why.join("; "));
             self.played.misses.push(Miss::new(
                 expect.map_or(turn, |expect| &expect.span),
@@ -228,13 +338,29 @@ impl Play<'_> {
         asked_before: usize,
         scene: &str,
     ) -> Result<(), Failure> {
-        self.played.misses.extend(expect.misses(report, &lock(&self.log).asked[asked_before..]));
-        self.played.routes.extend(expect.last_agent.clone().zip(report.last_agent.clone()));
-        let (Some((rubric, span)), Some(judge)) = (&expect.rubric, &self.case.direct) else { return Ok(()) };
-        let said: Vec<_> =
-            self.case.turns.iter().take(self.played.reports.len() + 1).filter_map(|turn| turn.user.as_ref()).collect();
-        let message = json!({"rubric": rubric, "user_messages": said, "answer": report.final_output}).to_string();
-        let request = Request { agent: Some(JUDGE.into()), ..self.request(&message) };
+        self.played
+            .misses
+            .extend(expect.misses(report, &lock(&self.log).asked[asked_before..]));
+        self.played
+            .routes
+            .extend(expect.last_agent.clone().zip(report.last_agent.clone()));
+        let (Some((rubric, span)), Some(judge)) = (&expect.rubric, &self.case.direct) else {
+            return Ok(());
+        };
+        let said: Vec<_> = self
+            .case
+            .turns
+            .iter()
+            .take(self.played.reports.len() + 1)
+            .filter_map(|turn| turn.user.as_ref())
+            .collect();
+        let message =
+            json!({"rubric": rubric, "user_messages": said, "answer": report.final_output})
+                .to_string();
+        let request = Request {
+            agent: Some(JUDGE.into()),
+            ..self.request(&message)
+        };
         let verdict = judge
             .start_in(self.stage(judge, scene, None)?, request)
             .await?
@@ -245,7 +371,12 @@ impl Play<'_> {
                 .error
                 .map(|failure| failure.message)
                 .or(verdict.final_output["reason"].as_str().map(Into::into));
-            self.played.misses.push(Miss::new(span, "judge", rubric, &reason.unwrap_or_default()));
+            self.played.misses.push(Miss::new(
+                span,
+                "judge",
+                rubric,
+                &reason.unwrap_or_default(),
+            ));
         }
         Ok(())
     }
@@ -253,30 +384,74 @@ impl Play<'_> {
     /// A misspelled name under `not_called` would pass for ever, so servers are asked for theirs.
     async fn check_served_names(&self) -> Result<(), Failure> {
         let (runner, mut known) = (&self.case.runner, Vec::new());
-        let used = |id| runner.team.agents.iter().flat_map(|agent| &agent.servers).any(|used| used.server == id);
-        for server in runner.team.servers.iter().filter(|server| !self.case.served.is_empty() && used(server.id)) {
-            let listing = match self.state.as_ref().and_then(|state| state.listing(&server.name)) {
+        let used = |id| {
+            runner
+                .team
+                .agents
+                .iter()
+                .flat_map(|agent| &agent.servers)
+                .any(|used| used.server == id)
+        };
+        for server in runner
+            .team
+            .servers
+            .iter()
+            .filter(|server| !self.case.served.is_empty() && used(server.id))
+        {
+            let listing = match self
+                .state
+                .as_ref()
+                .and_then(|state| state.listing(&server.name))
+            {
                 Some(listing) => listing.clone(),
                 None => {
                     self.stage(
                         runner,
                         "names",
-                        self.scripted().or(self.case.call.as_ref().map(|_| Box::new(Live::new(runner.clone())) as _)),
+                        self.scripted().or(self
+                            .case
+                            .call
+                            .as_ref()
+                            .map(|_| Box::new(Live::new(runner.clone())) as _)),
                     )?
                     .list(server.id)
                     .await?
                 }
             };
-            known.extend(listing.resolve(&runner.team, server)?.iter().flat_map(|tool| {
-                [tool.name().to_owned(), names::legal(&format!("{}__{}", server.name, tool.own_name()))]
-            }));
+            known.extend(
+                listing
+                    .resolve(&runner.team, server)?
+                    .iter()
+                    .flat_map(|tool| {
+                        [
+                            tool.name().to_owned(),
+                            names::legal(&format!("{}__{}", server.name, tool.own_name())),
+                        ]
+                    }),
+            );
         }
-        let Some(unknown) = self.case.served.iter().find(|tool| !known.contains(&tool.name)) else { return Ok(()) };
+        let Some(unknown) = self
+            .case
+            .served
+            .iter()
+            .find(|tool| !known.contains(&tool.name))
+        else {
+            return Ok(());
+        };
         let help = text::suggest(
             &unknown.name,
-            runner.team.all_tools().map(|tool| tool.name()).chain(known.iter().step_by(2).map(String::as_str)),
+            runner
+                .team
+                .all_tools()
+                .map(|tool| tool.name())
+                .chain(known.iter().step_by(2).map(String::as_str)),
         );
-        Err(Problem::new(&unknown.span, format!("the team has no tool `{}`", unknown.name), help).into())
+        Err(Problem::new(
+            &unknown.span,
+            format!("the team has no tool `{}`", unknown.name),
+            help,
+        )
+        .into())
     }
 }
 
@@ -289,7 +464,10 @@ fn joined(mut earlier: Report, mut later: Report) -> Report {
         later.usage.add(&earlier.usage);
         later.path = earlier.path;
     }
-    Report { steps: earlier.steps, ..later }
+    Report {
+        steps: earlier.steps,
+        ..later
+    }
 }
 
 /// A turn's `approve` and `reject`, each with whether it has been used.

@@ -36,10 +36,20 @@ impl Verdict {
 
     /// The first play that failed, with its trace.
     fn explanation(&self) -> String {
-        let Some(play) = self.plays.iter().find(|play| !play.passed()) else { return String::new() };
-        let indented = |lines: &str| lines.lines().map(|line| format!("  {line}\n")).collect::<String>();
-        let mut all: String =
-            play.error.iter().map(|failure| format!("{}\n", text::printable(&failure.message))).collect();
+        let Some(play) = self.plays.iter().find(|play| !play.passed()) else {
+            return String::new();
+        };
+        let indented = |lines: &str| {
+            lines
+                .lines()
+                .map(|line| format!("  {line}\n"))
+                .collect::<String>()
+        };
+        let mut all: String = play
+            .error
+            .iter()
+            .map(|failure| format!("{}\n", text::printable(&failure.message)))
+            .collect();
         for miss in &play.misses {
             all += &format!(
                 "{} {}\n{}",
@@ -49,9 +59,16 @@ impl Verdict {
             );
         }
         for (index, report) in play.reports.iter().enumerate() {
-            let steps: Vec<_> =
-                report.steps.iter().map(|step| render::step_line(step, output::width().saturating_sub(8))).collect();
-            all += &format!("{}\n{}", paint(DIM, format!("steps of turn {}", index + 1)), indented(&steps.join("\n")));
+            let steps: Vec<_> = report
+                .steps
+                .iter()
+                .map(|step| render::step_line(step, output::width().saturating_sub(8)))
+                .collect();
+            all += &format!(
+                "{}\n{}",
+                paint(DIM, format!("steps of turn {}", index + 1)),
+                indented(&steps.join("\n"))
+            );
         }
         indented(&indented(&all))
     }
@@ -75,7 +92,11 @@ impl Verdict {
     }
 
     fn json(&self) -> Value {
-        let play = self.plays.iter().find(|play| !play.passed()).or(self.plays.first());
+        let play = self
+            .plays
+            .iter()
+            .find(|play| !play.passed())
+            .or(self.plays.first());
         let misses = play
             .iter()
             .flat_map(|play| &play.misses)
@@ -96,10 +117,13 @@ impl Verdict {
             } else {
                 NonSuccessKind::Failure
             });
-            status.set_message(text::excerpt(&explanation, 200)).set_description(explanation);
+            status
+                .set_message(text::excerpt(&explanation, 200))
+                .set_description(explanation);
         }
         let mut case = TestCase::new(self.case.name.as_str(), status);
-        case.set_classname(text::shown(&self.file)).set_time(self.plays.iter().map(|play| play.time).sum());
+        case.set_classname(text::shown(&self.file))
+            .set_time(self.plays.iter().map(|play| play.time).sum());
         case
     }
 }
@@ -123,41 +147,77 @@ impl Results {
             let team = &case.runner.team;
             let unreached = teams.entry(&team.definition.path).or_insert_with(|| {
                 let handoffs = team.agents.iter().flat_map(|agent| {
-                    agent.handoffs.iter().map(|handoff| format!("{} → {}", agent.name, team[handoff.to].name))
+                    agent
+                        .handoffs
+                        .iter()
+                        .map(|handoff| format!("{} → {}", agent.name, team[handoff.to].name))
                 });
-                handoffs.chain(team.all_tools().map(|tool| tool.name().to_owned())).collect::<BTreeSet<_>>()
+                handoffs
+                    .chain(team.all_tools().map(|tool| tool.name().to_owned()))
+                    .collect::<BTreeSet<_>>()
             });
-            for step in plays.iter().flat_map(|play| &play.reports).flat_map(|report| &report.steps) {
+            for step in plays
+                .iter()
+                .flat_map(|play| &play.reports)
+                .flat_map(|report| &report.steps)
+            {
                 match &step.detail {
-                    Detail::Handoff { to, .. } => unreached.remove(&format!("{} → {to}", step.agent)),
+                    Detail::Handoff { to, .. } => {
+                        unreached.remove(&format!("{} → {to}", step.agent))
+                    }
                     Detail::Tool { name, .. } => unreached.remove(name),
                     _ => false,
                 };
             }
         }
-        teams.into_iter().map(|(team, unreached)| (text::shown(team), unreached)).collect()
+        teams
+            .into_iter()
+            .map(|(team, unreached)| (text::shown(team), unreached))
+            .collect()
     }
 
     /// How often each agent answered where each was expected.
     fn routes(&self) -> Vec<(&str, &str, usize)> {
         let mut counts = BTreeMap::<_, usize>::new();
-        for (expected, actual) in self.0.iter().flat_map(|verdict| &verdict.plays).flat_map(|play| &play.routes) {
-            *counts.entry((expected.as_str(), actual.as_str())).or_default() += 1;
+        for (expected, actual) in self
+            .0
+            .iter()
+            .flat_map(|verdict| &verdict.plays)
+            .flat_map(|play| &play.routes)
+        {
+            *counts
+                .entry((expected.as_str(), actual.as_str()))
+                .or_default() += 1;
         }
-        counts.into_iter().map(|((expected, actual), count)| (expected, actual, count)).collect()
+        counts
+            .into_iter()
+            .map(|((expected, actual), count)| (expected, actual, count))
+            .collect()
     }
 
     pub fn print_summary(&self, with_routes: bool) {
         if with_routes {
-            let rows = self
-                .routes()
-                .into_iter()
-                .map(|(expected, actual, count)| [expected.into(), actual.into(), count.to_string()]);
-            output::line(&format!("\n{}", render::table(["EXPECTED", "ANSWERED", "TIMES"], rows)));
+            let rows = self.routes().into_iter().map(|(expected, actual, count)| {
+                [expected.into(), actual.into(), count.to_string()]
+            });
+            output::line(&format!(
+                "\n{}",
+                render::table(["EXPECTED", "ANSWERED", "TIMES"], rows)
+            ));
         }
         output::line("");
-        for (team, unreached) in self.unreached().into_iter().filter(|(_, unreached)| !unreached.is_empty()) {
-            output::line(&paint(DIM, format!("No case reached, in {team}: {}", Vec::from_iter(unreached).join(", "))));
+        for (team, unreached) in self
+            .unreached()
+            .into_iter()
+            .filter(|(_, unreached)| !unreached.is_empty())
+        {
+            output::line(&paint(
+                DIM,
+                format!(
+                    "No case reached, in {team}: {}",
+                    Vec::from_iter(unreached).join(", ")
+                ),
+            ));
         }
         let failed = self.failed();
         output::line(&paint(

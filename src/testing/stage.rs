@@ -41,8 +41,14 @@ pub(super) struct Log {
 }
 
 pub(super) enum Source {
-    Real { world: Box<dyn World>, records: bool },
-    Replay { recording: Arc<Recording>, tape: Arc<Tape> },
+    Real {
+        world: Box<dyn World>,
+        records: bool,
+    },
+    Replay {
+        recording: Arc<Recording>,
+        tape: Arc<Tape>,
+    },
 }
 
 pub(super) struct Stage {
@@ -60,16 +66,31 @@ impl Stage {
         let mut json = value.to_string();
         let folders = [
             (&*runner.team.workspace, "<workspace>"),
-            (runner.team.definition.path.parent().unwrap_or(&runner.team.workspace), "<team folder>"),
+            (
+                runner
+                    .team
+                    .definition
+                    .path
+                    .parent()
+                    .unwrap_or(&runner.team.workspace),
+                "<team folder>",
+            ),
         ];
         let mut changed = false;
-        for (folder, name) in folders.iter().filter(|(folder, _)| folder.components().count() > 2) {
+        for (folder, name) in folders
+            .iter()
+            .filter(|(folder, _)| folder.components().count() > 2)
+        {
             let folder = json!(folder).to_string();
             if json.contains(folder.trim_matches('"')) {
                 (json, changed) = (json.replace(folder.trim_matches('"'), name), true);
             }
         }
-        match runner.secrets.redact_json(&json).or(changed.then_some(json)) {
+        match runner
+            .secrets
+            .redact_json(&json)
+            .or(changed.then_some(json))
+        {
             Some(json) => serde_json::from_str(&json).unwrap_or_default(),
             None => value,
         }
@@ -83,46 +104,67 @@ impl Stage {
         real: impl FnOnce(&mut dyn World) -> BoxFuture<'static, T>,
         written: fn(&T) -> W,
     ) -> Option<BoxFuture<'static, T>> {
-        if let Source::Real { world, records: false } = &mut self.source {
+        if let Source::Real {
+            world,
+            records: false,
+        } = &mut self.source
+        {
             return Some(real(&mut **world));
         }
-        let (place, asked) = (format!("{} {place}", self.scene), Self::portable(&self.runner, asked(self)));
+        let (place, asked) = (
+            format!("{} {place}", self.scene),
+            Self::portable(&self.runner, asked(self)),
+        );
         match &mut self.source {
             Source::Real { world, .. } => {
                 let (log, runner) = (self.log.clone(), self.runner.clone());
-                let note =
-                    move |got: &T| {
-                        drop(lock(&log).tape.insert(
+                let note = move |got: &T| {
+                    drop(lock(&log).tape.insert(
                             place,
                             json!({"asked": asked, "got": Self::portable(&runner, json!(written(got)))}),
                         ))
-                    };
+                };
                 Some(real(&mut **world).inspect(note).boxed())
             }
-            Source::Replay { recording, tape } => match recorded::<W>(recording, tape.get(&place), &asked) {
-                Ok(got) => Some(std::future::ready(got.into()).boxed()),
-                Err(difference) => {
-                    lock(&self.log).stale.get_or_insert((what.into(), difference));
-                    None
+            Source::Replay { recording, tape } => {
+                match recorded::<W>(recording, tape.get(&place), &asked) {
+                    Ok(got) => Some(std::future::ready(got.into()).boxed()),
+                    Err(difference) => {
+                        lock(&self.log)
+                            .stale
+                            .get_or_insert((what.into(), difference));
+                        None
+                    }
                 }
-            },
+            }
         }
     }
 }
 
-fn recorded<W: DeserializeOwned>(recording: &Recording, exchange: Option<&Value>, asked: &Value) -> Result<W, String> {
+fn recorded<W: DeserializeOwned>(
+    recording: &Recording,
+    exchange: Option<&Value>,
+    asked: &Value,
+) -> Result<W, String> {
     let exchange = exchange.ok_or("the recording has nothing at this point")?;
     let mut then = exchange["asked"].clone();
-    if let Some(brief) = then["brief"].as_str().and_then(|name| recording.briefs.get(name)) {
+    if let Some(brief) = then["brief"]
+        .as_str()
+        .and_then(|name| recording.briefs.get(name))
+    {
         then["brief"] = brief.clone();
     }
-    if let Some(fields) = then.as_object_mut().filter(|_| asked.get(GIVEN_MODEL).is_none()) {
+    if let Some(fields) = then
+        .as_object_mut()
+        .filter(|_| asked.get(GIVEN_MODEL).is_none())
+    {
         fields.shift_remove(GIVEN_MODEL);
     }
     if then != *asked {
         return Err(recording::difference(&then, asked));
     }
-    W::deserialize(&exchange["got"]).map_err(|error| format!("the recording is damaged here: {error}"))
+    W::deserialize(&exchange["got"])
+        .map_err(|error| format!("the recording is damaged here: {error}"))
 }
 
 /// A result, with its success unwrapped so that the file reads well.
@@ -155,15 +197,30 @@ fn strings(value: &Value, all: &mut String) {
 }
 
 impl World for Stage {
-    fn ask(&mut self, ask: &Ask, state: &State, sink: Sink) -> BoxFuture<'static, Result<Reply, Fault>> {
-        let (messages, agent, mut text) =
-            (exchange::messages(ask), &ask.brief.agent.name, format!("{}\n", ask.brief.instructions));
-        messages.iter().for_each(|message| strings(message, &mut text));
+    fn ask(
+        &mut self,
+        ask: &Ask,
+        state: &State,
+        sink: Sink,
+    ) -> BoxFuture<'static, Result<Reply, Fault>> {
+        let (messages, agent, mut text) = (
+            exchange::messages(ask),
+            &ask.brief.agent.name,
+            format!("{}\n", ask.brief.instructions),
+        );
+        messages
+            .iter()
+            .for_each(|message| strings(message, &mut text));
         let earlier = {
             let mut log = lock(&self.log);
             log.asked.push(Asked {
                 agent: agent.clone(),
-                tools: ask.brief.offers.iter().map(|offer| offer.name.to_string()).collect(),
+                tools: ask
+                    .brief
+                    .offers
+                    .iter()
+                    .map(|offer| offer.name.to_string())
+                    .collect(),
                 text,
             });
             // A child's frame has the same id in every run, but is a new conversation.
@@ -172,23 +229,38 @@ impl World for Stage {
             } else {
                 ask.frame.part(&self.scene)
             };
-            log.conversations.insert(frame, messages.clone()).unwrap_or_default()
+            log.conversations
+                .insert(frame, messages.clone())
+                .unwrap_or_default()
         };
         let tries = state.steps.iter().filter(|step| step.id == ask.id).count();
-        let place = if tries == 0 { ask.id.clone() } else { ask.id.nth("try", tries) };
+        let place = if tries == 0 {
+            ask.id.clone()
+        } else {
+            ask.id.nth("try", tries)
+        };
         let asked = |stage: &Self| {
             let mut request = exchange::request(ask, exchange::brief(ask), &earlier, &messages);
-            if let Some(model) =
-                stage.runner.team.definition.options.model.as_ref().filter(|model| request["brief"]["model"] != **model)
+            if let Some(model) = stage
+                .runner
+                .team
+                .definition
+                .options
+                .model
+                .as_ref()
+                .filter(|model| request["brief"]["model"] != **model)
             {
                 request[GIVEN_MODEL] = json!(model);
             }
             request
         };
         let written = |reply: &Result<Reply, Fault>| {
-            reply
-                .as_ref()
-                .map_or_else(|fault| Got::Failed { failed: fault.clone() }, |reply| Got::Answered(Said::from(reply)))
+            reply.as_ref().map_or_else(
+                |fault| Got::Failed {
+                    failed: fault.clone(),
+                },
+                |reply| Got::Answered(Said::from(reply)),
+            )
         };
         let reply = self.exchange(
             (place.as_str(), &format!("the request of {agent}")),
@@ -196,7 +268,14 @@ impl World for Stage {
             |world| world.ask(ask, state, sink),
             written,
         );
-        reply.unwrap_or_else(|| std::future::ready(Err(Fault { failure: stale(), requests: 0, remedy: None })).boxed())
+        reply.unwrap_or_else(|| {
+            std::future::ready(Err(Fault {
+                failure: stale(),
+                requests: 0,
+                remedy: None,
+            }))
+            .boxed()
+        })
     }
 
     fn perform(&mut self, job: Job, attendant: Arc<dyn Attendant>) -> BoxFuture<'static, Outcome> {
@@ -213,7 +292,9 @@ impl World for Stage {
     fn list(&mut self, id: ServerId) -> BoxFuture<'static, Result<Arc<Listing>, Failure>> {
         let server = self.runner.team.servers[id.0].clone();
         let written = |listed: &Result<Arc<Listing>, Failure>| {
-            listed.clone().map_or_else(|failed| Got::Failed { failed }, Got::Answered)
+            listed
+                .clone()
+                .map_or_else(|failed| Got::Failed { failed }, Got::Answered)
         };
         let listing = self.exchange(
             (&format!("server {}", server.name), &server.noun()),

@@ -66,21 +66,38 @@ pub(super) struct Names<'a> {
 
 impl Names<'_> {
     pub fn agent(&mut self, name: &Node) -> String {
-        self.team.named(name, self.problems).map(|agent| self.team[agent].name.clone()).unwrap_or_default()
+        self.team
+            .named(name, self.problems)
+            .map(|agent| self.team[agent].name.clone())
+            .unwrap_or_default()
     }
 
     /// A misspelled argument under `not_called` would pass for ever.
     pub fn check_arguments(&mut self, tool: &str, args: &Node) {
-        let tools: Vec<_> = self.team.all_tools().filter(|known| known.name() == tool).collect();
-        if tools.is_empty() || tools.iter().any(|tool| tool.infers_parameters || !tool.signature.parameters.is_closed())
+        let tools: Vec<_> = self
+            .team
+            .all_tools()
+            .filter(|known| known.name() == tool)
+            .collect();
+        if tools.is_empty()
+            || tools
+                .iter()
+                .any(|tool| tool.infers_parameters || !tool.signature.parameters.is_closed())
         {
             return;
         }
-        let known = tools
-            .iter()
-            .flat_map(|tool| tool.signature.parameters.names().chain(tool.bind.iter().map(|(name, _)| name.as_str())));
+        let known = tools.iter().flat_map(|tool| {
+            tool.signature
+                .parameters
+                .names()
+                .chain(tool.bind.iter().map(|(name, _)| name.as_str()))
+        });
         let known: Vec<_> = known.collect();
-        for (name, _) in args.entries().iter().filter(|(name, _)| !known.contains(&name.text())) {
+        for (name, _) in args
+            .entries()
+            .iter()
+            .filter(|(name, _)| !known.contains(&name.text()))
+        {
             self.problems.add(
                 &name.span,
                 format!("`{tool}` has no argument `{}`", name.text()),
@@ -90,9 +107,16 @@ impl Names<'_> {
     }
 
     pub fn tool(&mut self, name: &Node) -> Mention {
-        let mention = Mention { name: name.text().into(), span: name.span.clone() };
-        let handoffs =
-            self.team.agents.iter().flat_map(|agent| &agent.handoffs).map(|handoff| handoff.signature.name.as_str());
+        let mention = Mention {
+            name: name.text().into(),
+            span: name.span.clone(),
+        };
+        let handoffs = self
+            .team
+            .agents
+            .iter()
+            .flat_map(|agent| &agent.handoffs)
+            .map(|handoff| handoff.signature.name.as_str());
         let steps = self
             .team
             .agents
@@ -100,9 +124,19 @@ impl Names<'_> {
             .flat_map(Agent::all_steps)
             .filter(|step| matches!(step.kind, StepKind::Action { .. }));
         let steps: Vec<_> = steps.map(|step| step.name.as_str()).collect();
-        let known = self.team.all_tools().map(|tool| tool.name()).chain(handoffs).chain(steps.iter().copied());
+        let known = self
+            .team
+            .all_tools()
+            .map(|tool| tool.name())
+            .chain(handoffs)
+            .chain(steps.iter().copied());
         if !known.clone().any(|known| known == mention.name) {
-            match self.team.agents.iter().any(|agent| !agent.servers.is_empty()) {
+            match self
+                .team
+                .agents
+                .iter()
+                .any(|agent| !agent.servers.is_empty())
+            {
                 true => self.served.push(mention.clone()),
                 false => self.problems.add(
                     &name.span,
@@ -124,20 +158,42 @@ struct Loader<'a> {
 }
 
 pub(super) fn source(path: &Path) -> Result<Arc<Source>, Failure> {
-    let read = path.canonicalize().and_then(|path| Ok(Source { text: text::read_file(&path)?, path }));
-    read.map(Arc::new).map_err(|error| Kind::Definition.because(format!("cannot read {}: {error}", text::shown(path))))
+    let read = path.canonicalize().and_then(|path| {
+        Ok(Source {
+            text: text::read_file(&path)?,
+            path,
+        })
+    });
+    read.map(Arc::new).map_err(|error| {
+        Kind::Definition.because(format!("cannot read {}: {error}", text::shown(path)))
+    })
 }
 
 impl Suite {
     pub fn load(source: &Arc<Source>, options: &Options) -> Result<Self, Failure> {
         let mut problems = Problems::default();
-        let Some(root) = yaml::parse(source, &mut problems) else { return Err(problems.into()) };
-        TESTS.check(&root, &mut problems);
-        let Some(team) = root.get("team").filter(|_| !root.items_of("cases").is_empty()) else {
-            problems.add(&root.span, "a test file needs `team` and at least one of `cases`", "add what is missing");
+        let Some(root) = yaml::parse(source, &mut problems) else {
             return Err(problems.into());
         };
-        let mut loader = Loader { root: &root, options, problems, runners: HashMap::new(), scripts: HashMap::new() };
+        TESTS.check(&root, &mut problems);
+        let Some(team) = root
+            .get("team")
+            .filter(|_| !root.items_of("cases").is_empty())
+        else {
+            problems.add(
+                &root.span,
+                "a test file needs `team` and at least one of `cases`",
+                "add what is missing",
+            );
+            return Err(problems.into());
+        };
+        let mut loader = Loader {
+            root: &root,
+            options,
+            problems,
+            runners: HashMap::new(),
+            scripts: HashMap::new(),
+        };
         let (mut cases, mut names) = (Vec::new(), HashSet::new());
         for node in root.items_of("cases") {
             let case = loader.case(node, &team.path())?;
@@ -166,34 +222,77 @@ impl Loader<'_> {
         case.get(key).or(self.root.get(key)).cloned()
     }
 
-    fn runner(&mut self, team: &Path, case: &Node, direct_calls: bool) -> Result<Arc<Runner>, Failure> {
-        let key = (team.to_owned(), self.setting(case, "workspace").map(|folder| folder.path()), direct_calls);
+    fn runner(
+        &mut self,
+        team: &Path,
+        case: &Node,
+        direct_calls: bool,
+    ) -> Result<Arc<Runner>, Failure> {
+        let key = (
+            team.to_owned(),
+            self.setting(case, "workspace").map(|folder| folder.path()),
+            direct_calls,
+        );
         if !self.runners.contains_key(&key) {
-            let mut definition =
-                Definition::new(team, Options { direct_calls, workspace: key.1.clone(), ..self.options.clone() })?;
+            let mut definition = Definition::new(
+                team,
+                Options {
+                    direct_calls,
+                    workspace: key.1.clone(),
+                    ..self.options.clone()
+                },
+            )?;
             definition.workspace = self.root.span.folder().into();
-            self.runners.insert(key.clone(), Runner::new(definition, None)?);
+            self.runners
+                .insert(key.clone(), Runner::new(definition, None)?);
         }
         Ok(self.runners[&key].clone())
     }
 
     fn case(&mut self, node: &Node, team: &Path) -> Result<Case, Failure> {
         let runner = self.runner(team, node, false)?;
-        let script = self.setting(node, "script").map(|script| self.script(&script, &runner.team)).transpose()?;
+        let script = self
+            .setting(node, "script")
+            .map(|script| self.script(&script, &runner.team))
+            .transpose()?;
         let layered = |key| self.root.entries_of(key).iter().chain(node.entries_of(key));
-        let names = &mut Names { team: &runner.team, problems: &mut self.problems, served: Vec::new() };
-        let mocks = layered("mock").map(|(tool, result)| (mocked(tool, names), mock(result))).collect();
-        let several = node.get("turns").is_some();
-        let turns: Vec<_> = if several { node.items_of("turns") } else { std::slice::from_ref(node) }
-            .iter()
-            .map(|it| turn(it, names))
+        let names = &mut Names {
+            team: &runner.team,
+            problems: &mut self.problems,
+            served: Vec::new(),
+        };
+        let mocks = layered("mock")
+            .map(|(tool, result)| (mocked(tool, names), mock(result)))
             .collect();
-        let overall = node.get("expect").filter(|_| several).map(|expect| Expectations::read(expect, names));
-        let call = node
-            .get("call")
-            .map(|tool| (names.tool(tool).name, node.get("args").map_or(Map::new().into(), Node::json)));
-        let (agent, served) = (node.get("agent").map(|agent| names.agent(agent)), std::mem::take(&mut names.served));
-        let expectations = || turns.iter().filter_map(|turn| turn.expect.as_ref()).chain(&overall);
+        let several = node.get("turns").is_some();
+        let turns: Vec<_> = if several {
+            node.items_of("turns")
+        } else {
+            std::slice::from_ref(node)
+        }
+        .iter()
+        .map(|it| turn(it, names))
+        .collect();
+        let overall = node
+            .get("expect")
+            .filter(|_| several)
+            .map(|expect| Expectations::read(expect, names));
+        let call = node.get("call").map(|tool| {
+            (
+                names.tool(tool).name,
+                node.get("args").map_or(Map::new().into(), Node::json),
+            )
+        });
+        let (agent, served) = (
+            node.get("agent").map(|agent| names.agent(agent)),
+            std::mem::take(&mut names.served),
+        );
+        let expectations = || {
+            turns
+                .iter()
+                .filter_map(|turn| turn.expect.as_ref())
+                .chain(&overall)
+        };
         if expectations().all(Expectations::is_empty) {
             self.problems.add(
                 &node.span,
@@ -202,15 +301,30 @@ impl Loader<'_> {
             );
         }
         self.check_opening(node, turns.first().is_some_and(|turn| turn.user.is_some()));
-        let vars = layered("vars").map(|(name, value)| (name.text().to_owned(), as_written(value))).collect();
+        let vars = layered("vars")
+            .map(|(name, value)| (name.text().to_owned(), as_written(value)))
+            .collect();
         let is_direct = call.is_some() || expectations().any(|expect| expect.rubric.is_some());
-        let untitled =
-            || turns.first().and_then(|turn| turn.user.clone()).or(node.string_of("call")).unwrap_or_default();
+        let untitled = || {
+            turns
+                .first()
+                .and_then(|turn| turn.user.clone())
+                .or(node.string_of("call"))
+                .unwrap_or_default()
+        };
         Ok(Case {
-            name: node.string_of("name").unwrap_or_else(|| text::excerpt(&untitled(), 80)),
+            name: node
+                .string_of("name")
+                .unwrap_or_else(|| text::excerpt(&untitled(), 80)),
             span: node.span.clone(),
-            direct: is_direct.then(|| self.runner(team, node, true)).transpose()?,
-            rehearsal: Rehearsal { mocks, real: node.is_set("real") }.into(),
+            direct: is_direct
+                .then(|| self.runner(team, node, true))
+                .transpose()?,
+            rehearsal: Rehearsal {
+                mocks,
+                real: node.is_set("real"),
+            }
+            .into(),
             runner,
             agent,
             vars,
@@ -223,7 +337,10 @@ impl Loader<'_> {
     }
 
     fn check_opening(&mut self, case: &Node, has_message: bool) {
-        let openings = ["user", "turns", "call"].iter().filter(|key| case.get(key).is_some()).count();
+        let openings = ["user", "turns", "call"]
+            .iter()
+            .filter(|key| case.get(key).is_some())
+            .count();
         if openings != 1 || (!has_message && case.get("call").is_none()) {
             self.problems.add(
                 &case.span,
@@ -231,26 +348,38 @@ impl Loader<'_> {
                 "give it `user`, or `call`, or `turns` of which the first has `user`",
             );
         }
-        for (key, _) in
-            ["approve", "reject"].iter().filter_map(|key| case.entry(key)).filter(|_| case.get("turns").is_some())
+        for (key, _) in ["approve", "reject"]
+            .iter()
+            .filter_map(|key| case.entry(key))
+            .filter(|_| case.get("turns").is_some())
         {
-            self.problems.add(&key.span, "a decision belongs to one turn", "move it there");
+            self.problems
+                .add(&key.span, "a decision belongs to one turn", "move it there");
         }
     }
 
     fn script(&mut self, node: &Node, team: &Team) -> Result<Arc<Script>, Failure> {
-        let Some(file) = node.get("file").filter(|file| file.is_scalar()).map(Node::path) else {
+        let Some(file) = node
+            .get("file")
+            .filter(|file| file.is_scalar())
+            .map(Node::path)
+        else {
             return Ok(Script::read(node, team, &mut self.problems).into());
         };
         if !self.scripts.contains_key(&file) {
-            self.scripts.insert(file.clone(), Script::load(&source(&file)?, team)?.into());
+            self.scripts
+                .insert(file.clone(), Script::load(&source(&file)?, team)?.into());
         }
         Ok(self.scripts[&file].clone())
     }
 }
 
 fn mocked(tool: &Node, names: &mut Names) -> String {
-    if names.team.all_tools().any(|known| known.name() == tool.text() && matches!(known.kind, ToolKind::Hosted(_))) {
+    if names
+        .team
+        .all_tools()
+        .any(|known| known.name() == tool.text() && matches!(known.kind, ToolKind::Hosted(_)))
+    {
         names.problems.add(
             &tool.span,
             "a hosted tool runs inside the model's reply",
@@ -269,15 +398,32 @@ fn mock(result: &Node) -> Result<String, String> {
 }
 
 fn turn(node: &Node, names: &mut Names) -> Turn {
-    let approvals = node.items_of("approve").iter().map(|tool| (tool, true, None));
-    let with_reasons =
-        node.entries_of("reject").iter().map(|(tool, reason)| (tool, false, Some(reason.text().to_owned())));
-    let rejections = node.items_of("reject").iter().filter(|tool| tool.is_scalar()).map(|tool| (tool, false, None));
+    let approvals = node
+        .items_of("approve")
+        .iter()
+        .map(|tool| (tool, true, None));
+    let with_reasons = node
+        .entries_of("reject")
+        .iter()
+        .map(|(tool, reason)| (tool, false, Some(reason.text().to_owned())));
+    let rejections = node
+        .items_of("reject")
+        .iter()
+        .filter(|tool| tool.is_scalar())
+        .map(|tool| (tool, false, None));
     let rulings = approvals.chain(with_reasons).chain(rejections);
     Turn {
         span: node.span.clone(),
         user: node.string_of("user"),
-        rulings: rulings.map(|(tool, approved, reason)| Ruling { tool: names.tool(tool), approved, reason }).collect(),
-        expect: node.get("expect").map(|expect| Expectations::read(expect, names)),
+        rulings: rulings
+            .map(|(tool, approved, reason)| Ruling {
+                tool: names.tool(tool),
+                approved,
+                reason,
+            })
+            .collect(),
+        expect: node
+            .get("expect")
+            .map(|expect| Expectations::read(expect, names)),
     }
 }

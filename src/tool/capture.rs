@@ -16,11 +16,20 @@ pub(super) struct Capture {
 
 impl Capture {
     pub fn both_ends(limit: usize) -> Self {
-        Self { head_limit: limit / 2, ..Self::end(limit - limit / 2) }
+        Self {
+            head_limit: limit / 2,
+            ..Self::end(limit - limit / 2)
+        }
     }
 
     pub fn end(limit: usize) -> Self {
-        Self { head: Vec::new(), head_limit: 0, tail: VecDeque::new(), tail_limit: limit, cut: 0 }
+        Self {
+            head: Vec::new(),
+            head_limit: 0,
+            tail: VecDeque::new(),
+            tail_limit: limit,
+            cut: 0,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -33,8 +42,14 @@ impl Capture {
     }
 
     pub async fn read(&mut self, source: Option<impl AsyncRead + Unpin>) {
-        let (Some(mut source), mut buffer) = (source, Vec::with_capacity(16 << 10)) else { return };
-        while source.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
+        let (Some(mut source), mut buffer) = (source, Vec::with_capacity(16 << 10)) else {
+            return;
+        };
+        while source
+            .read_buf(&mut buffer)
+            .await
+            .is_ok_and(|count| count > 0)
+        {
             self.push(&buffer);
             buffer.clear();
         }
@@ -47,7 +62,11 @@ impl Capture {
         let mut text = match (self.cut, head) {
             (0, _) => String::from_utf8_lossy(&bytes).into_owned(),
             (_, []) => format!("…{}", String::from_utf8_lossy(tail)),
-            (cut, _) => text::around_cut(&String::from_utf8_lossy(head), cut, &String::from_utf8_lossy(tail)),
+            (cut, _) => text::around_cut(
+                &String::from_utf8_lossy(head),
+                cut,
+                &String::from_utf8_lossy(tail),
+            ),
         };
         text.truncate(text.trim_end_matches(['\r', '\n']).len());
         text

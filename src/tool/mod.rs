@@ -46,21 +46,32 @@ pub struct Tools {
 
 impl Tools {
     pub(crate) fn new(team: Arc<Team>, net: Arc<Net>, store: Option<PathBuf>) -> Self {
-        let servers =
-            team.servers.iter().map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone())));
-        Self { servers: servers.collect(), team, net, store, workspace: OnceLock::new() }
+        let servers = team
+            .servers
+            .iter()
+            .map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone())));
+        Self {
+            servers: servers.collect(),
+            team,
+            net,
+            store,
+            workspace: OnceLock::new(),
+        }
     }
 
     fn workspace(&self) -> &Arc<Workspace> {
-        self.workspace.get_or_init(|| Workspace::of(&self.team, self.store.as_deref()).into())
+        self.workspace
+            .get_or_init(|| Workspace::of(&self.team, self.store.as_deref()).into())
     }
 
     /// The environment entry by which the job's processes can be found after a crash.
     pub fn mark(&self, job: &Job) -> String {
         match (&job.work, job.server()) {
-            (Work::Assess(..) | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _), _) => {
-                String::new()
-            }
+            (
+                Work::Assess(..)
+                | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _),
+                _,
+            ) => String::new(),
             (_, Some(server)) => self.servers[server.0].mark().into(),
             (_, None) => process::mark(job),
         }
@@ -71,23 +82,36 @@ impl Tools {
         match (&job.replaces, job.attempt) {
             (Some(mark), _) => process::outlive(mark, timeout).await,
             (None, 0) => {}
-            (None, retry) => tokio::time::sleep(LONGEST_RETRY.min(FIRST_RETRY * (1 << (retry - 1).min(8)))).await,
+            (None, retry) => {
+                tokio::time::sleep(LONGEST_RETRY.min(FIRST_RETRY * (1 << (retry - 1).min(8)))).await
+            }
         }
         match &job.work {
             Work::Served { server, tool: name } | Work::Prompt { server, name } => {
                 self.servers[server.0].request(name, job, attendant).await
             }
-            Work::Assess(tool, policy) => built_in::assess(*tool, Call::new(self.workspace(), policy, job)).await,
+            Work::Assess(tool, policy) => {
+                built_in::assess(*tool, Call::new(self.workspace(), policy, job)).await
+            }
             Work::BuiltIn(tool, policy) => {
-                Box::pin(built_in::run(*tool, Call::new(self.workspace(), policy, job), job)).await
+                Box::pin(built_in::run(
+                    *tool,
+                    Call::new(self.workspace(), policy, job),
+                    job,
+                ))
+                .await
             }
             Work::Action(action) => match &action.kind {
                 ActionKind::Template(template) => job.render(template),
-                ActionKind::Process(process) => process::run(process, timeout, job, &self.team.definition).await,
+                ActionKind::Process(process) => {
+                    process::run(process, timeout, job, &self.team.definition).await
+                }
                 ActionKind::Http(http) => http::run(http, timeout, job, &self.net).await,
                 ActionKind::A2a(agent) => Box::pin(a2a::run(agent, timeout, job, &self.net)).await,
                 ActionKind::Python { worker, function } => {
-                    self.servers[worker.0].request(function, job, attendant).await
+                    self.servers[worker.0]
+                        .request(function, job, attendant)
+                        .await
                 }
             },
         }
@@ -113,5 +137,8 @@ impl Tools {
 }
 
 fn timed_out(limit: Duration) -> Outcome {
-    Outcome::Unknown(format!("it timed out after {}", humantime::format_duration(limit)))
+    Outcome::Unknown(format!(
+        "it timed out after {}",
+        humantime::format_duration(limit)
+    ))
 }

@@ -35,16 +35,29 @@ pub(super) struct Tree {
 
 impl Tree {
     pub fn spawn(mut command: Command, mark: &str) -> Result<Self, String> {
-        command.envs(mark.split_once('=')).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .envs(mark.split_once('='))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         os::in_own_group(&mut command);
         let child = command.spawn().map_err(|error| {
             let command = command.as_std();
             match command.get_current_dir().filter(|folder| !folder.is_dir()) {
-                Some(folder) => format!("its working folder {} does not exist", text::shown(folder)),
-                None => format!("cannot start `{}`: {error}", text::shown(Path::new(command.get_program()))),
+                Some(folder) => {
+                    format!("its working folder {} does not exist", text::shown(folder))
+                }
+                None => format!(
+                    "cannot start `{}`: {error}",
+                    text::shown(Path::new(command.get_program()))
+                ),
             }
         })?;
-        Ok(Self { leader: child.id(), own_mark: mark.starts_with(KEY_VARIABLE).then(|| mark.to_owned()), child })
+        Ok(Self {
+            leader: child.id(),
+            own_mark: mark.starts_with(KEY_VARIABLE).then(|| mark.to_owned()),
+            child,
+        })
     }
 }
 
@@ -52,7 +65,10 @@ impl Drop for Tree {
     fn drop(&mut self) {
         if let Some(leader) = self.leader {
             os::kill_group(leader);
-            self.own_mark.iter().flat_map(|mark| os::processes_with(mark)).for_each(os::kill_process);
+            self.own_mark
+                .iter()
+                .flat_map(|mark| os::processes_with(mark))
+                .for_each(os::kill_process);
         }
     }
 }
@@ -72,8 +88,15 @@ pub(super) async fn outlive(mark: &str, patience: Duration) {
     }
 }
 
-pub(super) async fn run(process: &Process, timeout: Duration, job: &Job, definition: &Definition) -> Outcome {
-    match command(process, &job.scope, &job.input, definition).and_then(|command| Tree::spawn(command, &mark(job))) {
+pub(super) async fn run(
+    process: &Process,
+    timeout: Duration,
+    job: &Job,
+    definition: &Definition,
+) -> Outcome {
+    match command(process, &job.scope, &job.input, definition)
+        .and_then(|command| Tree::spawn(command, &mark(job)))
+    {
         Ok(tree) => finish(tree, timeout, job).await,
         Err(why) => Outcome::Rejected(why),
     }
@@ -81,20 +104,32 @@ pub(super) async fn run(process: &Process, timeout: Duration, job: &Job, definit
 
 /// Gives the program its input, and waits for its end.
 pub(super) async fn finish(mut tree: Tree, timeout: Duration, job: &Job) -> Outcome {
-    let (mut stdout, mut stderr) = (Capture::both_ends(job.max_output), Capture::end(STDERR_KEPT));
+    let (mut stdout, mut stderr) = (
+        Capture::both_ends(job.max_output),
+        Capture::end(STDERR_KEPT),
+    );
     let input = format!("{}\n", job.input);
-    let Ok(status) = tokio::time::timeout(timeout, converse(&mut tree.child, &input, &mut stdout, &mut stderr)).await
+    let Ok(status) = tokio::time::timeout(
+        timeout,
+        converse(&mut tree.child, &input, &mut stdout, &mut stderr),
+    )
+    .await
     else {
         return super::timed_out(timeout);
     };
     // What it left running on purpose may stay.
     tree.leader = None;
-    let said = || [stderr.text(), stdout.text()].into_iter().find(|text| !text.trim().is_empty());
+    let said = || {
+        [stderr.text(), stdout.text()]
+            .into_iter()
+            .find(|text| !text.trim().is_empty())
+    };
     match status.map(|status| (status.code(), status)) {
         Ok((Some(0), _)) => Outcome::Done(Output::new(Fate::Succeeded, stdout.text())),
-        Ok((Some(code), _)) => Outcome::Failed(
-            said().map_or_else(|| format!("exit code {code}"), |said| format!("{said} (exit code {code})")),
-        ),
+        Ok((Some(code), _)) => Outcome::Failed(said().map_or_else(
+            || format!("exit code {code}"),
+            |said| format!("{said} (exit code {code})"),
+        )),
         Ok((None, status)) => Outcome::Unknown(format!("it was ended by {status}")),
         Err(error) => Outcome::Unknown(format!("its end could not be observed: {error}")),
     }
@@ -112,7 +147,8 @@ async fn converse(
         let _ = stdin?.write_all(input.as_bytes()).await;
         Some(())
     };
-    let mut pipes = std::pin::pin!(async { tokio::join!(feed, stdout.read(out), stderr.read(err)) });
+    let mut pipes =
+        std::pin::pin!(async { tokio::join!(feed, stdout.read(out), stderr.read(err)) });
     tokio::select! {
         _ = &mut pipes => child.wait().await,
         status = child.wait() => {
@@ -132,13 +168,16 @@ pub(super) fn command(
         Program::Command(words) => {
             let words = arguments(words, scope)?;
             let (program, rest) = words.split_first().ok_or("the command is empty")?;
-            let mut command = base_command(&locate(program, &process.surroundings.folder)?, definition);
+            let mut command =
+                base_command(&locate(program, &process.surroundings.folder)?, definition);
             command.args(rest);
             command
         }
         Program::Shell(script) => {
             let mut command = base_command(Path::new(os::SHELL), definition);
-            command.args(["-c", script]).envs(argument_variables(input, script)?);
+            command
+                .args(["-c", script])
+                .envs(argument_variables(input, script)?);
             command
         }
     };
@@ -146,11 +185,19 @@ pub(super) fn command(
     Ok(command)
 }
 
-pub(super) fn situate(command: &mut Command, surroundings: &Surroundings, scope: &Scope) -> Result<(), String> {
+pub(super) fn situate(
+    command: &mut Command,
+    surroundings: &Surroundings,
+    scope: &Scope,
+) -> Result<(), String> {
     for (name, value) in &surroundings.env {
         command.env(name, value.text(scope)?);
     }
-    let cwd = surroundings.cwd.as_ref().map(|cwd| cwd.text(scope)).transpose()?;
+    let cwd = surroundings
+        .cwd
+        .as_ref()
+        .map(|cwd| cwd.text(scope))
+        .transpose()?;
     command.current_dir(surroundings.folder.join(cwd.unwrap_or_default()));
     Ok(())
 }
@@ -163,7 +210,8 @@ pub(super) fn base_command(program: &Path, definition: &Definition) -> Command {
 
 fn locate(program: &str, folder: &Path) -> Result<PathBuf, String> {
     match program {
-        "crumb-agents" => std::env::current_exe().map_err(|error| format!("cannot find the running program: {error}")),
+        "crumb-agents" => std::env::current_exe()
+            .map_err(|error| format!("cannot find the running program: {error}")),
         path if path.contains('/') => Ok(folder.join(path)),
         name => Ok(name.into()),
     }
@@ -194,10 +242,17 @@ fn arguments(words: &[Template], scope: &Scope) -> Result<Vec<String>, String> {
 
 /// `$ARG_NAME` for each field of the input, and for each of its `args`.
 fn argument_variables(input: &Value, script: &str) -> Result<Vec<(String, String)>, String> {
-    let fields = [&input["args"], input].into_iter().filter_map(Value::as_object).flatten();
+    let fields = [&input["args"], input]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flatten();
     let mut variables = Vec::new();
     for (name, value) in fields.filter(|(_, value)| !value.is_null()) {
-        let variable = format!("ARG_{}", name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let variable = format!(
+            "ARG_{}",
+            name.to_uppercase()
+                .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        );
         let value = as_text(value.clone());
         if value.len() < MAX_VARIABLE && !value.contains('\0') {
             variables.push((variable, value));

@@ -11,7 +11,10 @@ impl Shape {
         let root = self.describe(&mut records);
         let mut definitions = Map::new();
         while let Some(record) = records.get(definitions.len()).copied() {
-            definitions.insert(name(record, definitions.len()), record.describe(&mut records));
+            definitions.insert(
+                name(record, definitions.len()),
+                record.describe(&mut records),
+            );
         }
         json!({"$schema": "http://json-schema.org/draft-07/schema#", "allOf": [root], "definitions": definitions})
     }
@@ -47,13 +50,19 @@ impl Shape {
 }
 
 fn name(record: &Record, index: usize) -> String {
-    format!("{}-{index}", record.noun.rsplit(' ').next().unwrap_or_default())
+    format!(
+        "{}-{index}",
+        record.noun.rsplit(' ').next().unwrap_or_default()
+    )
 }
 
 impl Record {
     fn describe(&self, records: &mut Vec<&'static Record>) -> Value {
         let property = |Key(name, shape, purpose): &Key| {
-            (name.to_string(), json!({"description": purpose, "allOf": [shape.describe(records)]}))
+            (
+                name.to_string(),
+                json!({"description": purpose, "allOf": [shape.describe(records)]}),
+            )
         };
         let properties: Map<_, _> = self.keys().map(property).collect();
         json!({"type": ["object", "null"], "properties": properties, "patternProperties": {"^x-": {}}, "additionalProperties": false})

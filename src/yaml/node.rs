@@ -36,7 +36,12 @@ impl Span {
 
 impl std::fmt::Display for Span {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}:{}", crate::text::shown(&self.source.path), self.line())
+        write!(
+            out,
+            "{}:{}",
+            crate::text::shown(&self.source.path),
+            self.line()
+        )
     }
 }
 
@@ -91,20 +96,34 @@ impl Node {
     /// What follows the `#`, if one space after this unquoted text a comment begins.
     pub fn comment_after(&self) -> Option<&str> {
         self.plain()?;
-        self.span.source.text[self.span.range.end..].strip_prefix(" #")?.lines().next()
+        self.span.source.text[self.span.range.end..]
+            .strip_prefix(" #")?
+            .lines()
+            .next()
     }
 
     pub fn flag(&self) -> Option<bool> {
-        let is = |words: [&str; 3]| words.iter().any(|word| word.eq_ignore_ascii_case(self.text()));
+        let is = |words: [&str; 3]| {
+            words
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(self.text()))
+        };
         (is(["true", "yes", "on"]).then_some(true)).or(is(["false", "no", "off"]).then_some(false))
     }
 
     pub fn count(&self) -> Option<u64> {
-        self.text().replace('_', "").parse().ok().filter(|count| *count <= MAX_COUNT)
+        self.text()
+            .replace('_', "")
+            .parse()
+            .ok()
+            .filter(|count| *count <= MAX_COUNT)
     }
 
     pub fn number(&self) -> Option<f64> {
-        self.text().parse().ok().filter(|number: &f64| number.is_finite())
+        self.text()
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite())
     }
 
     pub fn duration(&self) -> Option<Duration> {
@@ -137,12 +156,18 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.entry(key).map(|(_, value)| value).filter(|value| !value.is_null())
+        self.entry(key)
+            .map(|(_, value)| value)
+            .filter(|value| !value.is_null())
     }
 
     /// The value of `key` in a mapping, or the node itself where it is the short form.
     pub fn short_for(&self, key: &str) -> Option<&Node> {
-        if self.is_map() { self.get(key) } else { Some(self) }
+        if self.is_map() {
+            self.get(key)
+        } else {
+            Some(self)
+        }
     }
 
     pub fn items_of(&self, key: &str) -> &[Node] {
@@ -169,12 +194,17 @@ impl Node {
     pub fn json(&self) -> Value {
         match &self.form {
             Form::List(items) => items.iter().map(Node::json).collect(),
-            Form::Map(entries) => entries.iter().map(|(key, value)| (key.text(), value.json())).collect(),
+            Form::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| (key.text(), value.json()))
+                .collect(),
             Form::Scalar { .. } if self.is_null() => Value::Null,
             Form::Scalar { text, .. } => match self.plain() {
                 Some("true" | "True" | "TRUE") => true.into(),
                 Some("false" | "False" | "FALSE") => false.into(),
-                plain => plain.and_then(exact_number).unwrap_or_else(|| text.as_ref().into()),
+                plain => plain
+                    .and_then(exact_number)
+                    .unwrap_or_else(|| text.as_ref().into()),
             },
         }
     }

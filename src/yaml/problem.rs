@@ -19,7 +19,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(span: &Span, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { span: span.clone(), message: message.into(), help: help.into() }
+        Self {
+            span: span.clone(),
+            message: message.into(),
+            help: help.into(),
+        }
     }
 
     pub fn as_error(&self) -> String {
@@ -32,11 +36,16 @@ impl Problem {
 
     fn render(&self, level: Level<'_>) -> String {
         let Span { source, range } = &self.span;
-        let line_start = source.text[..range.start].rfind('\n').map_or(0, |end| end + 1);
+        let line_start = source.text[..range.start]
+            .rfind('\n')
+            .map_or(0, |end| end + 1);
         let line = source.text[line_start..].lines().next().unwrap_or("");
-        let marked = (range.start - line_start).min(line.len())..(range.end - line_start).min(line.len());
+        let marked =
+            (range.start - line_start).min(line.len())..(range.end - line_start).min(line.len());
         let path = text::shown(&source.path);
-        let snippet = Snippet::source(line).line_start(self.span.line()).path(&path);
+        let snippet = Snippet::source(line)
+            .line_start(self.span.line())
+            .path(&path);
         let report = level
             .primary_title(&self.message)
             .element(snippet.annotation(AnnotationKind::Primary.span(marked)))
@@ -56,7 +65,8 @@ impl Problems {
     /// Keeps the first problem at each place: later ones follow from it.
     pub fn push(&mut self, problem: Problem) {
         let same_place = |known: &Problem| {
-            known.span.range == problem.span.range && known.span.source.path == problem.span.source.path
+            known.span.range == problem.span.range
+                && known.span.source.path == problem.span.source.path
         };
         if self.0.len() <= MAX_SHOWN && !self.0.iter().any(same_place) {
             self.0.push(problem);
@@ -68,14 +78,21 @@ impl Problems {
         if self.0.is_empty() {
             return Ok(value);
         }
-        self.0.sort_by_cached_key(|problem| (problem.span.source.path.clone(), problem.span.range.start));
+        self.0.sort_by_cached_key(|problem| {
+            (problem.span.source.path.clone(), problem.span.range.start)
+        });
         Err(self.into())
     }
 }
 
 impl fmt::Display for Problems {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut shown: Vec<_> = self.0.iter().take(MAX_SHOWN).map(Problem::as_error).collect();
+        let mut shown: Vec<_> = self
+            .0
+            .iter()
+            .take(MAX_SHOWN)
+            .map(Problem::as_error)
+            .collect();
         if self.0.len() > MAX_SHOWN {
             shown.push("There are more errors; fix these first.".into());
         }

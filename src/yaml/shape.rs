@@ -36,22 +36,37 @@ impl Record {
     }
 
     fn check(&self, node: &Node, problems: &mut Problems) {
-        for (key, value) in node.entries().iter().filter(|(key, _)| !key.text().starts_with("x-")) {
+        for (key, value) in node
+            .entries()
+            .iter()
+            .filter(|(key, _)| !key.text().starts_with("x-"))
+        {
             let name = key.text();
             match self.keys().find(|known| known.0 == name) {
                 Some(Key(_, shape, _)) if value.is_null() && !shape.may_be_empty() => {
-                    problems.add(&key.span, format!("`{name}` has no value"), format!("give it {}", shape.noun()));
+                    problems.add(
+                        &key.span,
+                        format!("`{name}` has no value"),
+                        format!("give it {}", shape.noun()),
+                    );
                 }
                 Some(Key(_, shape, _)) => shape.check(value, problems),
                 None => {
-                    let help = if value.is_null() && key.span.source.text[..key.span.range.start].ends_with(", ") {
-                        "inside `{ }` a comma ends the value; put quotes around the whole sentence".into()
+                    let help = if value.is_null()
+                        && key.span.source.text[..key.span.range.start].ends_with(", ")
+                    {
+                        "inside `{ }` a comma ends the value; put quotes around the whole sentence"
+                            .into()
                     } else if name.contains('\u{a0}') {
                         super::parse::NO_BREAK_SPACE.into()
                     } else {
                         text::suggest(name, self.keys().map(|known| known.0))
                     };
-                    problems.add(&key.span, format!("unknown key `{name}` in {}", self.noun), help);
+                    problems.add(
+                        &key.span,
+                        format!("unknown key `{name}` in {}", self.noun),
+                        help,
+                    );
                 }
             }
         }
@@ -63,17 +78,29 @@ impl Shape {
     pub fn check(&self, node: &Node, problems: &mut Problems) {
         match self {
             _ if node.is_null() && self.may_be_empty() => {}
-            Self::List(item) => node.items().iter().for_each(|node| item.check(node, problems)),
+            Self::List(item) => node
+                .items()
+                .iter()
+                .for_each(|node| item.check(node, problems)),
             Self::Named(value) if node.is_map() => {
-                let entries = node.entries().iter().filter(|(key, _)| !key.text().starts_with("x-"));
+                let entries = node
+                    .entries()
+                    .iter()
+                    .filter(|(key, _)| !key.text().starts_with("x-"));
                 entries.for_each(|(_, node)| value.check(node, problems));
             }
             Self::Record(record) if node.is_map() => record.check(node, problems),
-            Self::Either(shapes) if let Some(shape) = shapes.iter().find(|shape| shape.takes(node)) => {
+            Self::Either(shapes)
+                if let Some(shape) = shapes.iter().find(|shape| shape.takes(node)) =>
+            {
                 shape.check(node, problems);
             }
             _ if self.takes(node) => {}
-            _ => problems.add(&node.span, format!("expected {}", self.noun()), self.help(node)),
+            _ => problems.add(
+                &node.span,
+                format!("expected {}", self.noun()),
+                self.help(node),
+            ),
         }
     }
 
@@ -93,7 +120,10 @@ impl Shape {
     }
 
     fn may_be_empty(&self) -> bool {
-        matches!(self, Self::Any | Self::List(_) | Self::Named(_) | Self::Record(_))
+        matches!(
+            self,
+            Self::Any | Self::List(_) | Self::Named(_) | Self::Record(_)
+        )
     }
 
     fn noun(&self) -> String {
@@ -108,17 +138,29 @@ impl Shape {
             Self::List(_) => "a list".into(),
             Self::Named(_) => "a mapping of names".into(),
             Self::Record(record) => format!("{} (a mapping)", record.noun),
-            Self::Either(shapes) => shapes.iter().map(Self::noun).collect::<Vec<_>>().join(", or "),
+            Self::Either(shapes) => shapes
+                .iter()
+                .map(Self::noun)
+                .collect::<Vec<_>>()
+                .join(", or "),
         }
     }
 
     fn help(&self, node: &Node) -> String {
         match self {
-            Self::Text => "if it is a sentence with `: ` or brackets in it, put quotes around it".into(),
+            Self::Text => {
+                "if it is a sentence with `: ` or brackets in it, put quotes around it".into()
+            }
             Self::Duration => "write it with its unit, as `90s` or `5m`".into(),
             Self::Word(words) => text::suggest(node.text(), *words),
-            Self::Named(_) => "write `name:` on a line of its own, with no dash, and indent what belongs to it".into(),
-            Self::Record(record) => format!("its keys are {}", text::quoted_list(record.keys().map(|key| key.0))),
+            Self::Named(_) => {
+                "write `name:` on a line of its own, with no dash, and indent what belongs to it"
+                    .into()
+            }
+            Self::Record(record) => format!(
+                "its keys are {}",
+                text::quoted_list(record.keys().map(|key| key.0))
+            ),
             Self::Either([first, ..]) => first.help(node),
             _ => format!("found `{}`", text::excerpt(node.text(), 40)),
         }

@@ -12,7 +12,10 @@ fn echoing() -> Project {
 fn answers(ran: &Ran) -> Value {
     let mut lines = ran.lines();
     lines.sort_by_key(|line| line["line"].as_u64());
-    lines.iter().map(|line| json!([line["id"], line["final_output"]])).collect()
+    lines
+        .iter()
+        .map(|line| json!([line["id"], line["final_output"]]))
+        .collect()
 }
 
 #[test]
@@ -35,19 +38,34 @@ fn rows_are_read_as_people_save_them() {
 #[test]
 fn a_bad_row_is_reported_with_its_line_and_the_rest_run() {
     for (rows, line, cause) in [
-        ("{\"message\": \"a\"}\nnot json\n{\"message\": \"b\"}", 2, "not one JSON object"),
+        (
+            "{\"message\": \"a\"}\nnot json\n{\"message\": \"b\"}",
+            2,
+            "not one JSON object",
+        ),
         (
             "{\"message\": \"a\"}\n{\"message\": \"b\"}\n{\"message\": \"c\", \"custmer_id\": \"1\"}",
             3,
             "did you mean `customer_id`?",
         ),
-        ("message\na\n\nwell, well\nb", 4, "more cells than the header"),
-        ("message\na\n\"Big\" box\nb", 3, "goes on after its closing quote"),
+        (
+            "message\na\n\nwell, well\nb",
+            4,
+            "more cells than the header",
+        ),
+        (
+            "message\na\n\"Big\" box\nb",
+            3,
+            "goes on after its closing quote",
+        ),
     ] {
         let project = echoing();
         project.write("rows.txt", rows);
-        let ran =
-            project.cli(&["batch", "team.yaml", "rows.txt"]).exits(2).tells(&format!("rows.txt:{line}:")).tells(cause);
+        let ran = project
+            .cli(&["batch", "team.yaml", "rows.txt"])
+            .exits(2)
+            .tells(&format!("rows.txt:{line}:"))
+            .tells(cause);
         assert_eq!((ran.lines().len(), project.requests().len()), (3, 2));
     }
 }
@@ -55,24 +73,32 @@ fn a_bad_row_is_reported_with_its_line_and_the_rest_run() {
 #[test]
 fn duplicate_ids_stop_the_batch_before_it_spends_anything() {
     let project = echoing().file("rows.csv", "id,message\n1,a\n2,b\n1,c");
-    project.cli(&["batch", "team.yaml", "rows.csv"]).exits(2).tells("lines 2 and 4 have the same id");
+    project
+        .cli(&["batch", "team.yaml", "rows.csv"])
+        .exits(2)
+        .tells("lines 2 and 4 have the same id");
     assert!(project.requests().is_empty());
 }
 
 #[test]
 fn an_interrupted_batch_is_resumed_or_run_again_only_when_asked() {
     for how in ["KILL", "INT"] {
-        let project =
-            echoing().file("rows.csv", "message\na\nb\nc").replies([say("first"), say("never").after(60_000)]);
-        let batch =
-            |flags: &[&str]| project.spawn(&[&["batch", "team.yaml", "rows.csv", "--jobs", "1"], flags].concat());
+        let project = echoing()
+            .file("rows.csv", "message\na\nb\nc")
+            .replies([say("first"), say("never").after(60_000)]);
+        let batch = |flags: &[&str]| {
+            project.spawn(&[&["batch", "team.yaml", "rows.csv", "--jobs", "1"], flags].concat())
+        };
         let child = batch(&[]);
         wait_until("the second row is asked", || project.requests().len() == 2);
         signal(&child, how);
         project.finish(child);
         project.finish(batch(&[])).exits(2).tells("--resume");
         let resumed = project.finish(batch(&["--resume"])).ok();
-        assert_eq!(answers(&resumed), json!([[null, "first"], [null, "b for none"], [null, "c for none"]]));
+        assert_eq!(
+            answers(&resumed),
+            json!([[null, "first"], [null, "b for none"], [null, "c for none"]])
+        );
         assert_eq!(project.requests().len(), 4);
         project.finish(batch(&[])).ok();
         assert_eq!(project.requests().len(), 7);
@@ -83,19 +109,33 @@ fn an_interrupted_batch_is_resumed_or_run_again_only_when_asked() {
 fn rate_limits_slow_the_rows_and_fail_none() {
     let seen = AtomicUsize::new(0);
     let project = echoing().answering(move |_| {
-        if seen.fetch_add(1, Ordering::Relaxed) < 60 { status(429, "slow down") } else { say("Hi.") }
+        if seen.fetch_add(1, Ordering::Relaxed) < 60 {
+            status(429, "slow down")
+        } else {
+            say("Hi.")
+        }
     });
-    let ran =
-        project.piped(&["batch", "team.yaml", "-", "--jobs", "10"], format!("message\n{}", "hi\n".repeat(12))).ok();
+    let ran = project
+        .piped(
+            &["batch", "team.yaml", "-", "--jobs", "10"],
+            format!("message\n{}", "hi\n".repeat(12)),
+        )
+        .ok();
     assert_eq!(ran.lines().len(), 12);
 }
 
 #[test]
 fn long_ids_keep_every_digit() {
-    let rows = ["3", "4"].map(|last| format!("{{\"id\": 1234567890123456789012{last}, \"message\": \"hi\"}}\n"));
-    let project = Project::new("agents: {A: {}}").file("rows.jsonl", &rows.concat()).answering(|_| say("Hi."));
+    let rows = ["3", "4"]
+        .map(|last| format!("{{\"id\": 1234567890123456789012{last}, \"message\": \"hi\"}}\n"));
+    let project = Project::new("agents: {A: {}}")
+        .file("rows.jsonl", &rows.concat())
+        .answering(|_| say("Hi."));
     assert_eq!(
-        project.cli(&["batch", "team.yaml", "rows.jsonl", "-j1"]).ok().lines()[1]["id"],
+        project
+            .cli(&["batch", "team.yaml", "rows.jsonl", "-j1"])
+            .ok()
+            .lines()[1]["id"],
         "12345678901234567890124"
     );
 }
@@ -103,34 +143,77 @@ fn long_ids_keep_every_digit() {
 #[test]
 fn a_file_that_hides_or_garbles_rows_is_refused_before_any_runs() {
     for (rows, cause) in [
-        (&b"message\r\na\r\n\r\n\"open\r\nc"[..], "a quote on line 4 never closes"),
-        (b"id,message\n1,a\n2,\"Best cake\n3,the 6\" one\n4,d", "a quote on line 3 closes in the middle"),
-        (b"id,message\nT1,a\nT2,\"Best cake\nT3,make it 6\"\nT4,d", "a quote on line 3 takes in the next row"),
-        (b"id,message\na,\"Best cake\nb,make it 6\"", "a quote on line 2 takes in the next row"),
-        (b"message,amount\n\"Best cake,5\nmake it 6\",12.5", "a quote on line 2 takes in the next row"),
+        (
+            &b"message\r\na\r\n\r\n\"open\r\nc"[..],
+            "a quote on line 4 never closes",
+        ),
+        (
+            b"id,message\n1,a\n2,\"Best cake\n3,the 6\" one\n4,d",
+            "a quote on line 3 closes in the middle",
+        ),
+        (
+            b"id,message\nT1,a\nT2,\"Best cake\nT3,make it 6\"\nT4,d",
+            "a quote on line 3 takes in the next row",
+        ),
+        (
+            b"id,message\na,\"Best cake\nb,make it 6\"",
+            "a quote on line 2 takes in the next row",
+        ),
+        (
+            b"message,amount\n\"Best cake,5\nmake it 6\",12.5",
+            "a quote on line 2 takes in the next row",
+        ),
         (b"message\na\ncaf\xe9", "line 3 is not UTF-8"),
-        (b"{\"message\": \"a\"}\n{\"message\": \"caf\xe9\"}", "line 2 is not UTF-8"),
+        (
+            b"{\"message\": \"a\"}\n{\"message\": \"caf\xe9\"}",
+            "line 2 is not UTF-8",
+        ),
     ] {
         let project = echoing();
-        project.piped(&["batch", "team.yaml", "-"], rows).exits(2).tells(cause);
+        project
+            .piped(&["batch", "team.yaml", "-"], rows)
+            .exits(2)
+            .tells(cause);
         assert!(project.requests().is_empty());
     }
 
     let letter = "id,message\n1,\"Hello\nThanks, \"\"M\"\"\"\n2,a 6\" cake";
     let ran = echoing().piped(&["batch", "team.yaml", "-"], letter).ok();
-    assert_eq!(answers(&ran), json!([["1", "Hello\nThanks, \"M\" for none"], ["2", "a 6\" cake for none"]]));
+    assert_eq!(
+        answers(&ran),
+        json!([
+            ["1", "Hello\nThanks, \"M\" for none"],
+            ["2", "a 6\" cake for none"]
+        ])
+    );
 }
 
 #[test]
 fn a_number_that_can_be_read_in_two_ways_is_refused() {
-    let project =
-        Project::new("{vars: {amount: number}, agents: {A: {steps: {name: s, template: '{{ vars.amount }}'}}}}");
+    let project = Project::new(
+        "{vars: {amount: number}, agents: {A: {steps: {name: s, template: '{{ vars.amount }}'}}}}",
+    );
     let rows = "message;amount\na;1.200\nb;1,200\nc;12,5\nd;1.200,5\ne;0.125\nf;1200";
 
-    let ran = project.piped(&["batch", "team.yaml", "-"], rows).exits(2).tells("`1.200` under `amount`");
-    let amounts: Vec<_> =
-        each(&answers(&ran)).iter().map(|answer| answer[1].as_str().map(|it| it.parse().unwrap())).collect();
-    assert_eq!(amounts, [None, None, Some(12.5), Some(1200.5), Some(0.125), Some(1200.0)]);
+    let ran = project
+        .piped(&["batch", "team.yaml", "-"], rows)
+        .exits(2)
+        .tells("`1.200` under `amount`");
+    let amounts: Vec<_> = each(&answers(&ran))
+        .iter()
+        .map(|answer| answer[1].as_str().map(|it| it.parse().unwrap()))
+        .collect();
+    assert_eq!(
+        amounts,
+        [
+            None,
+            None,
+            Some(12.5),
+            Some(1200.5),
+            Some(0.125),
+            Some(1200.0)
+        ]
+    );
 }
 
 fn payer() -> Project {
@@ -150,12 +233,18 @@ fn resume_runs_only_the_failed_mended_and_new_rows_in_any_order() {
     let project = payer().file("rows.csv", "message\na\nb\nc\nwell, d");
     let failed = || status(400, "No quota.");
     let project = project.replies([call("pay", json!({"who": "a"})), failed(), failed()]);
-    batch(&project, &[]).exits(1).tells("--resume tries only the rows that failed");
+    batch(&project, &[])
+        .exits(1)
+        .tells("--resume tries only the rows that failed");
 
     project.write("rows.csv", "message\nA\nb\nc\nd");
-    batch(&project, &["--resume"]).exits(2).tells("line 2 may repeat it");
+    batch(&project, &["--resume"])
+        .exits(2)
+        .tells("line 2 may repeat it");
     project.write("rows.csv", "message\nc\nB\na\nd\ne");
-    batch(&project, &[]).exits(2).tells("2 rows of this file ran before");
+    batch(&project, &[])
+        .exits(2)
+        .tells("2 rows of this file ran before");
 
     for _ in 0..2 {
         assert_eq!(batch(&project, &["--resume"]).ok().lines().len(), 5);
@@ -166,14 +255,25 @@ fn resume_runs_only_the_failed_mended_and_new_rows_in_any_order() {
 #[test]
 fn rows_that_had_effects_run_again_only_when_asked_wherever_their_file_is() {
     let project = payer().file("rows.csv", "message\na\nb");
-    project.write("team.yaml", format!("id: desk\n{}", project.read("team.yaml")));
+    project.write(
+        "team.yaml",
+        format!("id: desk\n{}", project.read("team.yaml")),
+    );
     let first_row = batch(&project, &[]).ok().lines()[0]["run"].clone();
 
     project.write("moved/team.yaml", project.read("team.yaml"));
     project.write("moved/rows.csv", "message\nc\nb");
-    project.cli(&["runs", "delete", first_row.as_str().unwrap()]).ok();
-    project.cli(&["batch", "moved/team.yaml", "moved/rows.csv"]).exits(2).tells("--again");
-    project.piped(&["batch", "team.yaml", "-"], project.read("rows.csv")).exits(2).tells("--again");
+    project
+        .cli(&["runs", "delete", first_row.as_str().unwrap()])
+        .ok();
+    project
+        .cli(&["batch", "moved/team.yaml", "moved/rows.csv"])
+        .exits(2)
+        .tells("--again");
+    project
+        .piped(&["batch", "team.yaml", "-"], project.read("rows.csv"))
+        .exits(2)
+        .tells("--again");
 
     project.write("rows.csv", "message\nx");
     batch(&project, &[]).ok();
@@ -183,7 +283,9 @@ fn rows_that_had_effects_run_again_only_when_asked_wherever_their_file_is() {
 
 #[test]
 fn a_row_that_failed_before_it_did_anything_is_retried_with_the_mended_team() {
-    let project = payer().file("rows.csv", "message\na").replies([status(400, "Not this model.")]);
+    let project = payer()
+        .file("rows.csv", "message\na")
+        .replies([status(400, "Not this model.")]);
     batch(&project, &["--model", "openai/wrong"]).exits(1);
 
     for _ in 0..2 {
@@ -195,12 +297,15 @@ fn a_row_that_failed_before_it_did_anything_is_retried_with_the_mended_team() {
 
 #[test]
 fn an_interrupted_batch_lets_its_running_tools_finish() {
-    let project =
-        Project::new("agents: {A: {steps: {name: pay, sh: 'echo debit >> ledger; sleep 1; echo credit >> ledger'}}}");
+    let project = Project::new(
+        "agents: {A: {steps: {name: pay, sh: 'echo debit >> ledger; sleep 1; echo credit >> ledger'}}}",
+    );
     let project = project.file("rows.csv", "message\na");
 
     let child = project.spawn(&["batch", "team.yaml", "rows.csv"]);
-    wait_until("the tool runs", || !project.read_if_any("ledger").is_empty());
+    wait_until("the tool runs", || {
+        !project.read_if_any("ledger").is_empty()
+    });
     signal(&child, "INT");
     project.finish(child).exits(130);
 

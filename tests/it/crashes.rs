@@ -4,11 +4,16 @@ use crate::support::*;
 
 /// A run that is killed while its tool waits for the file `go`.
 fn killed_mid_tool(options: &str) -> (Project, String) {
-    let script = "echo begin >> log; until test -e go; do sleep 0.01; done; sleep 0.2; echo end >> log";
-    let project = Project::new(&format!("agents: {{A: {{tools: {{name: pay, sh: '{script}', {options}}}}}}}"))
-        .replies([call("pay", json!({}))]);
+    let script =
+        "echo begin >> log; until test -e go; do sleep 0.01; done; sleep 0.2; echo end >> log";
+    let project = Project::new(&format!(
+        "agents: {{A: {{tools: {{name: pay, sh: '{script}', {options}}}}}}}"
+    ))
+    .replies([call("pay", json!({}))]);
     let mut child = project.spawn(&["run", "team.yaml", "hi", "--session", "s"]);
-    wait_until("the tool begins", || project.read_if_any("log") == "begin\n");
+    wait_until("the tool begins", || {
+        project.read_if_any("log") == "begin\n"
+    });
     child.kill().unwrap();
     child.wait().unwrap();
     project.write("go", "");
@@ -19,10 +24,18 @@ fn killed_mid_tool(options: &str) -> (Project, String) {
 #[test]
 fn an_interrupted_tool_runs_again_only_if_approved_and_never_beside_itself() {
     let (project, run) = killed_mid_tool("");
-    let paused = project.cli(&["resume", &run, "--json"]).exits(4).tells("outcome is unknown");
+    let paused = project
+        .cli(&["resume", &run, "--json"])
+        .exits(4)
+        .tells("outcome is unknown");
     project.server.queue([say("Paid.")]);
-    project.cli(&["approve", &paused.text("/pending/0/id")]).ok();
-    assert_eq!((project.read("log").as_str(), project.requests().len()), ("begin\nend\nbegin\nend\n", 2));
+    project
+        .cli(&["approve", &paused.text("/pending/0/id")])
+        .ok();
+    assert_eq!(
+        (project.read("log").as_str(), project.requests().len()),
+        ("begin\nend\nbegin\nend\n", 2)
+    );
 }
 
 #[test]
@@ -37,7 +50,10 @@ fn an_idempotent_tool_simply_runs_again() {
 fn a_new_message_closes_open_calls_and_a_repeat_needs_approval() {
     let (project, run) = killed_mid_tool("");
     project.server.queue([call("pay", json!({}))]);
-    project.run_with(&["--session", "s"]).exits(4).tells("the same call was made earlier");
+    project
+        .run_with(&["--session", "s"])
+        .exits(4)
+        .tells("the same call was made earlier");
     assert_has(&project.results()[0], "may or may not have taken effect");
     project.cli(&["resume", &run]).exits(2).tells("has gone on");
 }
@@ -54,11 +70,14 @@ fn a_timeout_is_not_retried_and_a_repeat_needs_approval() {
 #[test]
 fn random_kills_never_double_an_entry_or_lose_a_session() {
     let kills: u32 = std::env::var("CRUMB_KILLS").map_or(15, |kills| kills.parse().unwrap());
-    let team =
-        "agents: {A: {tools: {name: pay, parameters: {entry: string}, sh: sleep 0.003; echo $ARG_ENTRY >> ledger}}}";
+    let team = "agents: {A: {tools: {name: pay, parameters: {entry: string}, sh: sleep 0.003; echo $ARG_ENTRY >> ledger}}}";
     let project = Project::new(team).answering(|request| match request.results_this_turn() {
         4 => say("Paid."),
-        n => call("pay", json!({"entry": format!("{}/{n}", request.user_messages().last().unwrap())})).after(2),
+        n => call(
+            "pay",
+            json!({"entry": format!("{}/{n}", request.user_messages().last().unwrap())}),
+        )
+        .after(2),
     });
     let (mut random, mut killed, mut heard) = (fastrand::Rng::with_seed(3), 0, Vec::new());
     for round in (0..).map(|round: u32| format!("m{round}")) {
@@ -76,9 +95,17 @@ fn random_kills_never_double_an_entry_or_lose_a_session() {
             }
             assert_eq!(ran.ok().text("/final_output"), "Paid.");
             heard.push(round);
-            let shown = project.cli(&["sessions", "show", &session, "--json"]).json();
-            let users = each(&shown["messages"]).iter().filter(|message| message["role"] == "user");
-            assert!(users.map(|message| &message["content"]).eq(&heard[(heard.len() - 1) / 10 * 10..]));
+            let shown = project
+                .cli(&["sessions", "show", &session, "--json"])
+                .json();
+            let users = each(&shown["messages"])
+                .iter()
+                .filter(|message| message["role"] == "user");
+            assert!(
+                users
+                    .map(|message| &message["content"])
+                    .eq(&heard[(heard.len() - 1) / 10 * 10..])
+            );
         } else {
             assert_lacks(project.read("ledger"), &format!("{round}/"));
         }
@@ -88,7 +115,14 @@ fn random_kills_never_double_an_entry_or_lose_a_session() {
     }
     let ledger = project.read("ledger");
     assert!(!heard.is_empty() && !ledger.is_empty());
-    assert_eq!(ledger.lines().collect::<std::collections::HashSet<_>>().len(), ledger.lines().count(), "{ledger}");
+    assert_eq!(
+        ledger
+            .lines()
+            .collect::<std::collections::HashSet<_>>()
+            .len(),
+        ledger.lines().count(),
+        "{ledger}"
+    );
 }
 
 #[test]
@@ -114,11 +148,10 @@ fn work_in_doubt_is_not_repeated_through_a_handoff_a_server_or_a_child() {
 
 #[test]
 fn a_repeat_of_a_call_in_doubt_needs_approval_however_it_is_written() {
-    let tool =
-        "{name: pay, parameters: {amount: number, note: {type: string, optional: true}}, sh: sleep 9, timeout: 50ms}";
+    let tool = "{name: pay, parameters: {amount: number, note: {type: string, optional: true}}, sh: sleep 9, timeout: 50ms}";
     let repeat = call("pay", json!({"amount": 5.0, "note": "again"}));
 
-    let project =
-        Project::new(&format!("agents: {{A: {{tools: {tool}}}}}")).replies([call("pay", json!({"amount": 5})), repeat]);
+    let project = Project::new(&format!("agents: {{A: {{tools: {tool}}}}}"))
+        .replies([call("pay", json!({"amount": 5})), repeat]);
     project.run().exits(4).tells("its outcome is unknown");
 }

@@ -8,32 +8,61 @@ fn a_blocked_message_reaches_no_model_now_or_later() {
           - {name: cards, pattern: '\b\d{16}\b', message: No card numbers.}
         agents: {A: {}}";
     let project = Project::new(team).replies([say("Hi.")]);
-    let blocked = project.say("card 4111111111111111", &["--session", "s"]).exits(5).tells("No card numbers.");
-    assert_eq!((blocked.text("/status").as_str(), blocked.text("/error/kind").as_str()), ("blocked", "guardrail"));
+    let blocked = project
+        .say("card 4111111111111111", &["--session", "s"])
+        .exits(5)
+        .tells("No card numbers.");
+    assert_eq!(
+        (
+            blocked.text("/status").as_str(),
+            blocked.text("/error/kind").as_str()
+        ),
+        ("blocked", "guardrail")
+    );
     project.say("hello", &["--session", "s"]).ok();
     assert_eq!(project.requests()[0].user_messages(), ["hello"]);
-    assert_lacks(project.read("seen") + &project.cli(&["runs"]).stdout, "4111");
+    assert_lacks(
+        project.read("seen") + &project.cli(&["runs"]).stdout,
+        "4111",
+    );
 }
 
 #[test]
 fn an_agent_can_be_the_guardrail() {
     let team = "agents: {A: {instructions: Help., input_guardrails: {agent: Scope}}, Scope: {instructions: Judge.}}";
     for wire in WIRES {
-        let verdicts = [say(r#"{"tripwire": true, "reason": "homework"}"#), say(r#"{"tripwire": false}"#), say("Hi.")];
-        let project = Project::on(wire, team).replies(verdicts).answering(|_| say("no idea"));
+        let verdicts = [
+            say(r#"{"tripwire": true, "reason": "homework"}"#),
+            say(r#"{"tripwire": false}"#),
+            say("Hi."),
+        ];
+        let project = Project::on(wire, team)
+            .replies(verdicts)
+            .answering(|_| say("no idea"));
         project.run().exits(5).tells("homework");
         project.run().ok();
         project.run().exits(5).tells("gave no verdict");
-        assert_eq!(project.requests().iter().filter(|request| request.instructions() == "Help.").count(), 1);
+        assert_eq!(
+            project
+                .requests()
+                .iter()
+                .filter(|request| request.instructions() == "Help.")
+                .count(),
+            1
+        );
     }
 }
 
 #[test]
 fn a_guardrail_that_fails_or_hangs_blocks() {
-    for guardrail in
-        ["{command: no-such-program}", "{sh: sleep 60, timeout: 100ms}", "{template: \"{{ fail('no') }}\"}"]
-    {
-        Project::new(&format!("agents: {{A: {{input_guardrails: {guardrail}}}}}")).run().exits(5);
+    for guardrail in [
+        "{command: no-such-program}",
+        "{sh: sleep 60, timeout: 100ms}",
+        "{template: \"{{ fail('no') }}\"}",
+    ] {
+        Project::new(&format!("agents: {{A: {{input_guardrails: {guardrail}}}}}"))
+            .run()
+            .exits(5);
     }
 }
 
@@ -42,7 +71,9 @@ fn a_blocked_answer_is_never_shown() {
     let team = "{output_guardrails: {pattern: FORBIDDEN}, agents: {A: {tool_use_behavior: stop_on_first_tool, tools: {name: t, template: 'ab{{ \"forbidden\" | upper }}'}}}}";
     for reply in [say("ab is FORBIDDEN"), say("ab first").and("t", json!({}))] {
         let project = Project::new(team).replies([reply, say("Fine.")]);
-        let ran = project.cli(&["run", "team.yaml", "hi", "--events", "--session", "s"]).exits(5);
+        let ran = project
+            .cli(&["run", "team.yaml", "hi", "--events", "--session", "s"])
+            .exits(5);
         let shown = [
             ran.stdout,
             ran.stderr,
@@ -59,15 +90,31 @@ fn a_blocked_answer_is_never_shown() {
 
 #[test]
 fn an_answer_is_judged_as_text_and_is_not_quoted_in_the_reason() {
-    let structured = r"agents: {A: {output_schema: {reply: string}, output_guardrails: {pattern: '\b\d{4}\b'}}}";
-    Project::new(structured).replies([say(r#"{"reply": "Code:\n1234"}"#)]).run().exits(5);
-    let project = Project::new("agents: {A: {output_guardrails: {sh: 'echo \"found: $ARG_TEXT\"; exit 1'}}}");
-    assert_lacks(project.replies([say("The recipe is two eggs.")]).run().exits(5).tells("found: …").stdout, "eggs");
+    let structured =
+        r"agents: {A: {output_schema: {reply: string}, output_guardrails: {pattern: '\b\d{4}\b'}}}";
+    Project::new(structured)
+        .replies([say(r#"{"reply": "Code:\n1234"}"#)])
+        .run()
+        .exits(5);
+    let project =
+        Project::new("agents: {A: {output_guardrails: {sh: 'echo \"found: $ARG_TEXT\"; exit 1'}}}");
+    assert_lacks(
+        project
+            .replies([say("The recipe is two eggs.")])
+            .run()
+            .exits(5)
+            .tells("found: …")
+            .stdout,
+        "eggs",
+    );
 }
 
 #[test]
 fn an_action_that_says_no_in_another_spelling_trips() {
     for verdict in ["False", r#"{"tripwire": "true"}"#] {
-        Project::new("{input_guardrails: {sh: cat verdict}, agents: {A: {}}}").file("verdict", verdict).run().exits(5);
+        Project::new("{input_guardrails: {sh: cat verdict}, agents: {A: {}}}")
+            .file("verdict", verdict)
+            .run()
+            .exits(5);
     }
 }

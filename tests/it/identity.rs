@@ -6,16 +6,26 @@ const TEAM: &str = "agents: {A: {tools: {name: pay, command: [sh, pay.sh], needs
 
 /// The team is in `v1`, and has a call that waits in the session `maya`.
 fn paused(id: &str) -> (Project, String) {
-    let project =
-        Project::new("").file("v1/team.yaml", &format!("{id}\n{TEAM}")).file("v1/pay.sh", "echo paid >> ../ledger");
-    let project = project.replies([call("pay", json!({}))]).answering(|_| say("Done."));
+    let project = Project::new("")
+        .file("v1/team.yaml", &format!("{id}\n{TEAM}"))
+        .file("v1/pay.sh", "echo paid >> ../ledger");
+    let project = project
+        .replies([call("pay", json!({}))])
+        .answering(|_| say("Done."));
 
     let call = say_to(&project, "v1").exits(4).text("/pending/0/id");
     (project, call)
 }
 
 fn say_to(project: &Project, folder: &str) -> Ran {
-    project.cli(&["run", &format!("{folder}/team.yaml"), "hi", "--session", "maya", "--json"])
+    project.cli(&[
+        "run",
+        &format!("{folder}/team.yaml"),
+        "hi",
+        "--session",
+        "maya",
+        "--json",
+    ])
 }
 
 fn move_folder(project: &Project) {
@@ -27,13 +37,24 @@ fn a_team_with_an_id_keeps_its_session_and_its_approvals_when_it_moves() {
     let (project, call) = paused("id: desk");
     move_folder(&project);
 
-    project.cli(&["approve", &call]).exits(2).tells("Nothing was decided").tells("--team");
-    project.cli(&["approve", &call, "--team", "v2/team.yaml"]).ok();
+    project
+        .cli(&["approve", &call])
+        .exits(2)
+        .tells("Nothing was decided")
+        .tells("--team");
+    project
+        .cli(&["approve", &call, "--team", "v2/team.yaml"])
+        .ok();
     assert_eq!(project.read("ledger"), "paid\n");
 
     say_to(&project, "v2").ok();
-    assert_eq!(project.requests().last().unwrap().user_messages(), ["hi", "hi"]);
-    project.cli(&["sessions", "show", "maya", "--team", "v2/team.yaml"]).ok();
+    assert_eq!(
+        project.requests().last().unwrap().user_messages(),
+        ["hi", "hi"]
+    );
+    project
+        .cli(&["sessions", "show", "maya", "--team", "v2/team.yaml"])
+        .ok();
 }
 
 #[test]
@@ -42,11 +63,24 @@ fn a_team_with_no_id_is_refused_once_it_has_moved_and_the_advice_works() {
     move_folder(&project);
 
     let refusal = say_to(&project, "v2").exits(2).text("/error/message");
-    project
-        .write("v2/team.yaml", format!("{}\n{TEAM}", refusal.split('`').find(|part| part.starts_with("id:")).unwrap()));
+    project.write(
+        "v2/team.yaml",
+        format!(
+            "{}\n{TEAM}",
+            refusal
+                .split('`')
+                .find(|part| part.starts_with("id:"))
+                .unwrap()
+        ),
+    );
 
     let server = project.serve("v2/team.yaml", &[]);
-    let approved = server.ask_as("staff", &format!("/v1/approvals/{call}"), &[], &json!({"decision": "approve"}));
+    let approved = server.ask_as(
+        "staff",
+        &format!("/v1/approvals/{call}"),
+        &[],
+        &json!({"decision": "approve"}),
+    );
     assert_eq!(approved.1["status"], "completed");
     assert_eq!(project.read("ledger"), "paid\n");
 }
@@ -57,20 +91,41 @@ fn a_new_id_does_not_silently_leave_a_session_behind() {
     project.write("v1/team.yaml", format!("id: desk\n{TEAM}"));
 
     say_to(&project, "v1").exits(2).tells("To begin afresh");
-    project.cli(&["run", "v1/team.yaml", "hi", "--session", "maya", "--team-id", "desk"]).ok();
+    project
+        .cli(&[
+            "run",
+            "v1/team.yaml",
+            "hi",
+            "--session",
+            "maya",
+            "--team-id",
+            "desk",
+        ])
+        .ok();
     say_to(&project, "v1").ok();
 }
 
 #[test]
 fn a_server_with_the_default_store_refuses_a_moved_team_and_not_another_team() {
-    let project = Project::new("agents: {Other: {}}").file("v1/team.yaml", "agents: {A: {}}").env("CRUMB_STORE", "");
+    let project = Project::new("agents: {Other: {}}")
+        .file("v1/team.yaml", "agents: {A: {}}")
+        .env("CRUMB_STORE", "");
     let project = project.answering(|_| say("Hi."));
     project.serve("v1/team.yaml", &[]).run("hi", "maya");
     move_folder(&project);
 
-    project.cli(&["serve", "v2/team.yaml", "--listen", "0"]).exits(2).tells("v1/team.yaml");
-    project.cli(&["mcp", "v2/team.yaml"]).exits(2).tells("v1/team.yaml");
-    assert_eq!(project.serve("team.yaml", &[]).run("hi", "maya")["status"], "completed");
+    project
+        .cli(&["serve", "v2/team.yaml", "--listen", "0"])
+        .exits(2)
+        .tells("v1/team.yaml");
+    project
+        .cli(&["mcp", "v2/team.yaml"])
+        .exits(2)
+        .tells("v1/team.yaml");
+    assert_eq!(
+        project.serve("team.yaml", &[]).run("hi", "maya")["status"],
+        "completed"
+    );
 }
 
 #[test]
@@ -79,9 +134,15 @@ fn an_approval_is_not_spent_on_a_program_that_has_changed_or_is_gone() {
     let original = project.read("v1/pay.sh");
 
     project.write("v1/pay.sh", "echo twice >> ../ledger");
-    project.cli(&["approve", &call]).exits(2).tells("has changed");
+    project
+        .cli(&["approve", &call])
+        .exits(2)
+        .tells("has changed");
     std::fs::remove_file(project.path("v1/pay.sh")).unwrap();
-    project.cli(&["approve", &call]).exits(2).tells("does not exist");
+    project
+        .cli(&["approve", &call])
+        .exits(2)
+        .tells("does not exist");
 
     project.write("v1/pay.sh", original);
     project.cli(&["approve", &call]).ok();
@@ -112,8 +173,12 @@ fn init_gives_each_team_its_own_id() {
 
 #[test]
 fn a_file_that_a_tool_only_writes_to_is_not_its_program() {
-    let project = Project::new("agents: {A: {tools: {name: pay, sh: 'echo paid >> ./ledger', needs_approval: true}}}");
-    let project = project.file("ledger", "").replies([call("pay", json!({})), say("Done.")]);
+    let project = Project::new(
+        "agents: {A: {tools: {name: pay, sh: 'echo paid >> ./ledger', needs_approval: true}}}",
+    );
+    let project = project
+        .file("ledger", "")
+        .replies([call("pay", json!({})), say("Done.")]);
     let call = project.run().exits(4).text("/pending/0/id");
 
     project.write("ledger", "another payment\n");

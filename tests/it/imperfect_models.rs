@@ -18,14 +18,22 @@ fn credit() -> Reply {
 
 /// The text that a terminal or an event stream was shown while the run went on.
 fn streamed(project: &Project) -> String {
-    let events = project.cli(&["run", "team.yaml", "hi", "--events"]).ok().lines();
-    events.iter().filter(|event| event["type"] == "text").filter_map(|event| event["text"].as_str()).collect()
+    let events = project
+        .cli(&["run", "team.yaml", "hi", "--events"])
+        .ok()
+        .lines();
+    events
+        .iter()
+        .filter(|event| event["type"] == "text")
+        .filter_map(|event| event["text"].as_str())
+        .collect()
 }
 
 #[test]
 fn thinking_is_neither_shown_nor_the_answer() {
     for wire in WIRES {
-        let project = Project::on(wire, DESK).answering(|_| say("<think>They sound cross.</think>\n\nSorry."));
+        let project = Project::on(wire, DESK)
+            .answering(|_| say("<think>They sound cross.</think>\n\nSorry."));
 
         assert_eq!(streamed(&project), "Sorry.");
         assert_eq!(project.run().ok().text("/final_output"), "Sorry.");
@@ -34,9 +42,12 @@ fn thinking_is_neither_shown_nor_the_answer() {
 
 #[test]
 fn thinking_breaks_neither_a_schema_nor_a_verdict() {
-    let team = "input_guardrails: {agent: Scope}\nagents: {A: {output_schema: {n: integer}}, Scope: {}}";
-    let project = Project::on(Wire::Chat, team)
-        .replies([say(r#"<think>{"tripwire": true}?</think>{"tripwire": false}"#), say("Hm.\n</think>\n{\"n\": 1}")]);
+    let team =
+        "input_guardrails: {agent: Scope}\nagents: {A: {output_schema: {n: integer}}, Scope: {}}";
+    let project = Project::on(Wire::Chat, team).replies([
+        say(r#"<think>{"tripwire": true}?</think>{"tripwire": false}"#),
+        say("Hm.\n</think>\n{\"n\": 1}"),
+    ]);
 
     assert_eq!(project.run().ok().json()["final_output"], json!({"n": 1}));
 }
@@ -44,7 +55,10 @@ fn thinking_breaks_neither_a_schema_nor_a_verdict() {
 #[test]
 fn a_call_written_as_text_is_sent_back_unseen_and_never_run() {
     let written = r#"{"name": "credit", "arguments": {"order": "A7", "amount": 9}}"#;
-    for text in [written.to_owned(), format!("<tool_call>\n{written}\n</tool_call>")] {
+    for text in [
+        written.to_owned(),
+        format!("<tool_call>\n{written}\n</tool_call>"),
+    ] {
         let project = Project::on(Wire::Chat, DESK).replies([say(&text), credit(), say("Done.")]);
 
         assert_eq!(streamed(&project), "Done.");
@@ -56,7 +70,10 @@ fn a_call_written_as_text_is_sent_back_unseen_and_never_run() {
 fn a_model_that_only_writes_calls_as_text_fails_the_run() {
     let project = Project::new(DESK).answering(|_| say("transfer_to_refunds()"));
 
-    let ran = project.run().exits(1).tells("kept writing a tool call as text");
+    let ran = project
+        .run()
+        .exits(1)
+        .tells("kept writing a tool call as text");
     assert_eq!(ran.text("/error/kind"), "model_behavior");
     assert_eq!(project.requests().len(), 3);
 }
@@ -101,19 +118,29 @@ fn a_near_miss_of_a_handoff_never_ends_the_run() {
     assert_eq!(project.run().ok().text("/last_agent"), "Refunds");
 
     for uncertain in ["refund", "refunds_agent", "refnuds"] {
-        let project = Project::new(DESK).replies([transfer(uncertain), transfer("refunds"), say("Hi.")]);
+        let project =
+            Project::new(DESK).replies([transfer(uncertain), transfer("refunds"), say("Hi.")]);
         assert_eq!(project.run().ok().text("/last_agent"), "Refunds");
         assert_has(&project.results()[0], "`transfer_to_refunds`");
     }
 
     for unwired in ["legal", "shipping"] {
-        Project::new(DESK).replies([transfer(unwired)]).run().exits(1).tells("a handoff that it does not have");
+        Project::new(DESK)
+            .replies([transfer(unwired)])
+            .run()
+            .exits(1)
+            .tells("a handoff that it does not have");
     }
 }
 
 #[test]
 fn a_number_is_passed_exactly_or_refused() {
-    let with = |amount: &str| call("credit", json!(format!(r#"{{"order": "A7", "amount": {amount}}}"#)));
+    let with = |amount: &str| {
+        call(
+            "credit",
+            json!(format!(r#"{{"order": "A7", "amount": {amount}}}"#)),
+        )
+    };
     let project = Project::new(DESK).replies([
         with("25000000000000000001"),
         with("\"25000000000000000001\""),
@@ -130,19 +157,37 @@ fn a_number_is_passed_exactly_or_refused() {
 #[test]
 fn a_repeated_call_is_stopped_and_its_tool_is_left_out_once() {
     let reordered = call("credit", json!(r#"{"amount":5, "order":"A7"}"#));
-    let project = Project::new(DESK).replies([credit(), reordered, credit(), credit(), transfer("desk"), say("Done.")]);
+    let project = Project::new(DESK).replies([
+        credit(),
+        reordered,
+        credit(),
+        credit(),
+        transfer("desk"),
+        say("Done."),
+    ]);
 
     project.run().ok();
     assert_eq!(project.read("ran").lines().count(), 3);
     assert_has(&project.results()[3], "was not run");
-    assert_has(&project.requests()[4].user_messages()[1], "with what you know: hello");
+    assert_has(
+        &project.requests()[4].user_messages()[1],
+        "with what you know: hello",
+    );
     let is_offered = |request: &Request| request.tool_names().contains(&"credit".into());
-    assert_eq!(project.requests().iter().map(is_offered).collect::<Vec<_>>(), [true, true, true, true, false, true]);
+    assert_eq!(
+        project
+            .requests()
+            .iter()
+            .map(is_offered)
+            .collect::<Vec<_>>(),
+        [true, true, true, true, false, true]
+    );
 }
 
 #[test]
 fn a_model_that_never_gives_up_cannot_run_the_call_again() {
-    let project = Project::new(&format!("{DESK}\n    limits: {{max_repeats: 0}}")).answering(|_| credit());
+    let project =
+        Project::new(&format!("{DESK}\n    limits: {{max_repeats: 0}}")).answering(|_| credit());
 
     project.run().exits(6);
     assert_eq!(project.read("ran"), "A7 5\n");
@@ -150,8 +195,15 @@ fn a_model_that_never_gives_up_cannot_run_the_call_again() {
 
 #[test]
 fn polling_whose_result_changes_is_no_loop() {
-    let project = Project::new("agents: {A: {tools: {name: poll, sh: 'echo x >> ran; wc -l < ran'}}}")
-        .answering(|request| if request.results().len() < 6 { call("poll", json!({})) } else { say("Ready.") });
+    let project =
+        Project::new("agents: {A: {tools: {name: poll, sh: 'echo x >> ran; wc -l < ran'}}}")
+            .answering(|request| {
+                if request.results().len() < 6 {
+                    call("poll", json!({}))
+                } else {
+                    say("Ready.")
+                }
+            });
 
     project.run().ok();
     assert_eq!(project.read("ran").lines().count(), 6);
@@ -159,8 +211,13 @@ fn polling_whose_result_changes_is_no_loop() {
 
 #[test]
 fn a_new_message_may_ask_for_the_same_call_again() {
-    let project =
-        Project::new(DESK).answering(|request| if request.results_this_turn() == 0 { credit() } else { say("Done.") });
+    let project = Project::new(DESK).answering(|request| {
+        if request.results_this_turn() == 0 {
+            credit()
+        } else {
+            say("Done.")
+        }
+    });
 
     for _ in 0..4 {
         project.run_with(&["--session", "s"]).ok();
@@ -171,27 +228,55 @@ fn a_new_message_may_ask_for_the_same_call_again() {
 #[test]
 fn one_empty_reply_is_asked_again_and_resume_asks_anew() {
     for wire in WIRES {
-        let project =
-            Project::on(wire, DESK).replies([credit(), say(""), say("Done."), say(" "), say(""), say("Back.")]);
+        let project = Project::on(wire, DESK).replies([
+            credit(),
+            say(""),
+            say("Done."),
+            say(" "),
+            say(""),
+            say("Back."),
+        ]);
 
         assert_eq!(project.run().ok().text("/final_output"), "Done.");
         assert_eq!(project.read("ran"), "A7 5\n");
 
-        let failed = project.run().exits(1).tells("empty answer").tells("crumb-agents resume");
-        assert_eq!(project.cli(&["resume", &failed.text("/run")]).ok().stdout, "Back.\n");
+        let failed = project
+            .run()
+            .exits(1)
+            .tells("empty answer")
+            .tells("crumb-agents resume");
+        assert_eq!(
+            project.cli(&["resume", &failed.text("/run")]).ok().stdout,
+            "Back.\n"
+        );
     }
 }
 
 #[test]
 fn words_beside_a_call_are_in_the_steps_unless_a_guardrail_has_a_say() {
-    let replies = || [say("We shut at nine.").and("transfer_to_refunds", json!({})), say("Sorry.")];
+    let replies = || {
+        [
+            say("We shut at nine.").and("transfer_to_refunds", json!({})),
+            say("Sorry."),
+        ]
+    };
 
-    let ran = Project::new(DESK).replies(replies()).run().ok().tells("We shut at nine.");
-    let words: Vec<_> = ran.steps("model").iter().map(|step| step["said"].clone()).collect();
+    let ran = Project::new(DESK)
+        .replies(replies())
+        .run()
+        .ok()
+        .tells("We shut at nine.");
+    let words: Vec<_> = ran
+        .steps("model")
+        .iter()
+        .map(|step| step["said"].clone())
+        .collect();
     assert_eq!(words, [json!("We shut at nine."), Value::Null]);
 
-    let guarded =
-        Project::new(&format!("{DESK}\n    output_guardrails: {{pattern: nine}}")).replies(replies()).run().ok();
+    let guarded = Project::new(&format!("{DESK}\n    output_guardrails: {{pattern: nine}}"))
+        .replies(replies())
+        .run()
+        .ok();
     assert_lacks(guarded.stdout + &guarded.stderr, "nine");
 }
 
@@ -199,9 +284,23 @@ fn words_beside_a_call_are_in_the_steps_unless_a_guardrail_has_a_say() {
 fn what_was_repaired_or_stopped_replays() {
     let slip = || call("Credit", json!({"order": 7, "amount": 5}));
     let project = Project::new(DESK)
-        .file("a.test.yaml", "{team: team.yaml, cases: {name: a, user: hi, expect: {output: Done.}}}")
-        .replies([say(""), say("credit()"), slip(), slip(), slip(), slip(), say("<think>Hm.</think>Done.")]);
+        .file(
+            "a.test.yaml",
+            "{team: team.yaml, cases: {name: a, user: hi, expect: {output: Done.}}}",
+        )
+        .replies([
+            say(""),
+            say("credit()"),
+            slip(),
+            slip(),
+            slip(),
+            slip(),
+            say("<think>Hm.</think>Done."),
+        ]);
 
     project.cli(&["test", "a.test.yaml", "--record"]).ok();
-    project.cli(&["test", "a.test.yaml"]).ok().prints("1 passed");
+    project
+        .cli(&["test", "a.test.yaml"])
+        .ok()
+        .prints("1 passed");
 }

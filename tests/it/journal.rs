@@ -10,25 +10,47 @@ fn to_the_end(project: &Project, mut ran: Ran) -> Value {
         ran = project.cli(&["approve", &ran.text("/pending/0/id"), "--json"]);
     }
     let result = ran.json();
-    let mut tools: Vec<_> =
-        ran.steps("tool").iter().map(|step| json!([step["id"], step["name"], step["result"]]).to_string()).collect();
+    let mut tools: Vec<_> = ran
+        .steps("tool")
+        .iter()
+        .map(|step| json!([step["id"], step["name"], step["result"]]).to_string())
+        .collect();
     tools.sort();
-    json!([result["status"], result["path"], result["final_output"], result["usage"], tools])
+    json!([
+        result["status"],
+        result["path"],
+        result["final_output"],
+        result["usage"],
+        tools
+    ])
 }
 
 /// The tools must append their idempotency key to `ledger`.
 fn resumes_the_same_from_every_cut(project: &Project) {
     let expected = to_the_end(project, project.run());
     assert_eq!(expected[0], "completed");
-    let (run, requests) = (project.latest_run()["run"].as_str().unwrap().to_owned(), project.requests().len());
+    let (run, requests) = (
+        project.latest_run()["run"].as_str().unwrap().to_owned(),
+        project.requests().len(),
+    );
     let keys: HashSet<_> = project.read("ledger").lines().map(String::from).collect();
     let store = || rusqlite::Connection::open(project.path("store.db")).unwrap();
-    let journal: String =
-        store().query_row("SELECT group_concat(lines, '' ORDER BY after) FROM journal", [], |row| row.get(0)).unwrap();
+    let journal: String = store()
+        .query_row(
+            "SELECT group_concat(lines, '' ORDER BY after) FROM journal",
+            [],
+            |row| row.get(0),
+        )
+        .unwrap();
     let lines: Vec<_> = journal.split_inclusive('\n').collect();
     for cut in 1..lines.len() {
         store().execute("DELETE FROM journal", []).unwrap();
-        store().execute("INSERT INTO journal VALUES (?, 0, ?)", [&run, &lines[..cut].concat()]).unwrap();
+        store()
+            .execute(
+                "INSERT INTO journal VALUES (?, 0, ?)",
+                [&run, &lines[..cut].concat()],
+            )
+            .unwrap();
         project.write("ledger", "");
         let before = project.requests().len();
         assert_eq!(
@@ -38,18 +60,34 @@ fn resumes_the_same_from_every_cut(project: &Project) {
             lines[cut - 1]
         );
 
-        let events = || lines[..cut].iter().map(|line| serde_json::from_str::<Value>(line).unwrap()[1].clone());
-        let finished: Vec<_> = events().filter_map(|event| event.get("finished").map(|it| it["id"].clone())).collect();
+        let events = || {
+            lines[..cut]
+                .iter()
+                .map(|line| serde_json::from_str::<Value>(line).unwrap()[1].clone())
+        };
+        let finished: Vec<_> = events()
+            .filter_map(|event| event.get("finished").map(|it| it["id"].clone()))
+            .collect();
         let finished = events().filter(|event| finished.contains(&event["began"]["id"]));
         let finished: HashSet<_> = finished
-            .map(|event| event["began"]["mark"].as_str().unwrap().split_once('=').unwrap().1.to_owned())
+            .map(|event| {
+                event["began"]["mark"]
+                    .as_str()
+                    .unwrap()
+                    .split_once('=')
+                    .unwrap()
+                    .1
+                    .to_owned()
+            })
             .collect();
         let mut ran_again: Vec<_> = project.read("ledger").lines().map(String::from).collect();
         let mut unfinished: Vec<_> = keys.difference(&finished).cloned().collect();
         ran_again.sort();
         unfinished.sort();
         assert_eq!(ran_again, unfinished, "cut after {}", lines[cut - 1]);
-        let replied = events().filter(|event| event.get("replied").is_some()).count();
+        let replied = events()
+            .filter(|event| event.get("replied").is_some())
+            .count();
         assert_eq!(project.requests().len() - before, requests - replied);
     }
 }
@@ -105,13 +143,22 @@ fn random_teams() {
                 handoffs.join(", ")
             );
         }
-        resumes_the_same_from_every_cut(&Project::on(WIRES[seed as usize % WIRES.len()], &team).answering(
-            move |request| {
-                let mut random = fastrand::Rng::with_seed(seed * 100 + request.items().len() as u64);
-                let pick =
-                    |reply: Reply, _| reply.and(&random.choice(request.tool_names()).unwrap(), json!({"input": "Go."}));
-                if request.results_this_turn() < 2 { (0..2).fold(say(""), pick) } else { say("Done.") }
-            },
-        ));
+        resumes_the_same_from_every_cut(
+            &Project::on(WIRES[seed as usize % WIRES.len()], &team).answering(move |request| {
+                let mut random =
+                    fastrand::Rng::with_seed(seed * 100 + request.items().len() as u64);
+                let pick = |reply: Reply, _| {
+                    reply.and(
+                        &random.choice(request.tool_names()).unwrap(),
+                        json!({"input": "Go."}),
+                    )
+                };
+                if request.results_this_turn() < 2 {
+                    (0..2).fold(say(""), pick)
+                } else {
+                    say("Done.")
+                }
+            }),
+        );
     }
 }

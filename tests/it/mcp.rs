@@ -8,7 +8,9 @@ const MENU: &str = "
 
 /// The server notes its process id, then becomes the real one.
 fn team(agents: &str, settings: &str) -> Project {
-    let server = format!("{{command: [sh, -c, 'echo $$ >> pids; exec \"$0\" mcp menu.yaml', '{BINARY}'], {settings}}}");
+    let server = format!(
+        "{{command: [sh, -c, 'echo $$ >> pids; exec \"$0\" mcp menu.yaml', '{BINARY}'], {settings}}}"
+    );
     Project::new(&format!(
         "agents: {agents}\nmcp_servers: {{menu: {server}, other: {{command: [crumb-agents, mcp, menu.yaml]}}}}"
     ))
@@ -18,10 +20,15 @@ fn team(agents: &str, settings: &str) -> Project {
 #[test]
 fn a_servers_tools_are_offered_bound_and_called() {
     let project = team("{A: {mcp_servers: menu}}", "bind: {customer: C7}");
-    let project = project
-        .replies([call("price", json!({"item": "tea", "customer": "C1"})).and("broken", json!({})), say("Done.")]);
+    let project = project.replies([
+        call("price", json!({"item": "tea", "customer": "C1"})).and("broken", json!({})),
+        say("Done."),
+    ]);
     project.run().ok();
-    assert_eq!(project.requests()[0].tools()[0]["parameters"]["required"], json!(["item"]));
+    assert_eq!(
+        project.requests()[0].tools()[0]["parameters"]["required"],
+        json!(["item"])
+    );
     assert_eq!(project.results(), ["tea for C7", "Error: out of stock"]);
     assert!(!is_alive(&project.read("pids")));
 }
@@ -33,18 +40,31 @@ fn a_server_starts_only_if_the_run_can_reach_it_and_before_it_is_needed() {
     project.run().ok();
     assert!(!project.has("pids"));
     let child = project.spawn(&["run", "team.yaml", "hi", "--agent", "C", "--json"]);
-    wait_until("the server starts during the first request", || project.read_if_any("pids").ends_with('\n'));
+    wait_until("the server starts during the first request", || {
+        project.read_if_any("pids").ends_with('\n')
+    });
     signal(&child, "INT");
-    assert_eq!(project.finish(child).exits(130).text("/status"), "cancelled");
-    wait_until("the server is gone", || !is_alive(&project.read_if_any("pids")));
+    assert_eq!(
+        project.finish(child).exits(130).text("/status"),
+        "cancelled"
+    );
+    wait_until("the server is gone", || {
+        !is_alive(&project.read_if_any("pids"))
+    });
 }
 
 #[test]
 fn allow_lists_narrow_and_clashes_are_renamed() {
-    let project =
-        team("{A: {mcp_servers: [menu, {name: other, tools: [price]}]}}", "tools: [price, key]").replies([say("Hi.")]);
+    let project = team(
+        "{A: {mcp_servers: [menu, {name: other, tools: [price]}]}}",
+        "tools: [price, key]",
+    )
+    .replies([say("Hi.")]);
     project.run().ok();
-    assert_eq!(project.requests()[0].tool_names(), ["menu__price", "key", "other__price"]);
+    assert_eq!(
+        project.requests()[0].tool_names(),
+        ["menu__price", "key", "other__price"]
+    );
 }
 
 #[test]
@@ -54,14 +74,17 @@ fn a_setting_that_matches_nothing_is_an_error() {
         ("bind: {custmer: x}", "did you mean `customer`?"),
         ("tools: [nope]", "has no tool `nope`"),
     ] {
-        team("{A: {mcp_servers: menu}}", setting).run().exits(2).tells(cause);
+        team("{A: {mcp_servers: menu}}", setting)
+            .run()
+            .exits(2)
+            .tells(cause);
     }
 }
 
 #[test]
 fn a_servers_tool_can_need_approval_and_gets_the_idempotency_key() {
-    let project =
-        team("{A: {mcp_servers: menu}}", "needs_approval: [key]").replies([call("key", json!({})), say("Done.")]);
+    let project = team("{A: {mcp_servers: menu}}", "needs_approval: [key]")
+        .replies([call("key", json!({})), say("Done.")]);
     let call = project.run().exits(4).text("/pending/0/id");
     assert!(!project.has("keys"));
     project.cli(&["approve", &call]).ok();
@@ -73,5 +96,9 @@ fn a_server_that_cannot_start_shows_its_stderr() {
     let project = Project::new(
         "{agents: {A: {mcp_servers: s}}, mcp_servers: {s: {command: [sh, -c, 'echo no licence >&2; exit 7']}}}",
     );
-    project.run().exits(1).tells("the MCP server `s` could not start").tells("no licence");
+    project
+        .run()
+        .exits(1)
+        .tells("the MCP server `s` could not start")
+        .tells("no licence");
 }

@@ -3,21 +3,38 @@
 use crate::support::*;
 
 fn check(team: &str) -> Ran {
-    Project::new(team).file("prompts/desk.md", "Be brief.").cli(&["check", "team.yaml", "--strict"])
+    Project::new(team)
+        .file("prompts/desk.md", "Be brief.")
+        .cli(&["check", "team.yaml", "--strict"])
 }
 
 #[test]
 fn what_is_always_a_mistake_does_not_load() {
     for (team, cause) in [
-        ("agents:\n  A:\n    instructions: Orders look like #W123. Never refund.", "start of a comment"),
-        ("agents:\n  A:\n    instructions:\n      - Post it in #support at once.", "start of a comment"),
-        ("agents: {A: {instructions: prompts/desk.md}}", "{file: prompts/desk.md}"),
-        ("agents: {A: {instructions: [Be brief., missing.txt]}}", "{file: missing.txt}"),
+        (
+            "agents:\n  A:\n    instructions: Orders look like #W123. Never refund.",
+            "start of a comment",
+        ),
+        (
+            "agents:\n  A:\n    instructions:\n      - Post it in #support at once.",
+            "start of a comment",
+        ),
+        (
+            "agents: {A: {instructions: prompts/desk.md}}",
+            "{file: prompts/desk.md}",
+        ),
+        (
+            "agents: {A: {instructions: [Be brief., missing.txt]}}",
+            "{file: missing.txt}",
+        ),
         (
             "{vars: {who: string}, agents: {A: {instructions: {file: '{{ vars.who }}.md', optional: true}}}}",
             "a path cannot hold",
         ),
-        ("agents: {A: {instructions: {file: '${WHO}.md', optional: true}}}", "a path cannot hold"),
+        (
+            "agents: {A: {instructions: {file: '${WHO}.md', optional: true}}}",
+            "a path cannot hold",
+        ),
         (
             "{input_guardrails: {agent: B}, agents: {A: {}, B: {output_schema: {is_relevant: boolean}}}}",
             "no boolean `tripwire`",
@@ -35,14 +52,31 @@ fn what_is_always_a_mistake_does_not_load() {
 #[test]
 fn what_is_likely_a_mistake_fails_a_strict_check() {
     for (agent, rule) in [
-        ("instructions: Ask for the order # and the date.", "cut_by_comment"),
-        ("tools: {name: t, description: T., command: [no-such-program]}", "missing_program(no-such-program)"),
-        ("tools: {name: t, description: T., command: [./credit]}", "missing_program(./credit)"),
-        ("tools: {name: t, description: T., sh: ./credit \"$ARG_X\"}", "missing_program(./credit)"),
-        ("hooks: {on_end: {command: [sh, notify.sh]}}", "missing_program(notify.sh)"),
+        (
+            "instructions: Ask for the order # and the date.",
+            "cut_by_comment",
+        ),
+        (
+            "tools: {name: t, description: T., command: [no-such-program]}",
+            "missing_program(no-such-program)",
+        ),
+        (
+            "tools: {name: t, description: T., command: [./credit]}",
+            "missing_program(./credit)",
+        ),
+        (
+            "tools: {name: t, description: T., sh: ./credit \"$ARG_X\"}",
+            "missing_program(./credit)",
+        ),
+        (
+            "hooks: {on_end: {command: [sh, notify.sh]}}",
+            "missing_program(notify.sh)",
+        ),
         ("model: claude-sonnet-4-5", "model_without_provider"),
     ] {
-        check(&format!("agents:\n  A:\n    {agent}")).exits(2).tells(rule);
+        check(&format!("agents:\n  A:\n    {agent}"))
+            .exits(2)
+            .tells(rule);
     }
 }
 
@@ -67,16 +101,31 @@ fn another_providers_model_is_not_sent_to_openai_but_may_go_to_a_gateway() {
     let team = "agents: {A: {model: claude-sonnet-4-5}}";
     Project::new(team).replies([say("Hi.")]).run().ok();
     // With no key, no request can be made if this check should fail.
-    Project::new(team).env("OPENAI_BASE_URL", "").run().exits(2).tells("write `anthropic/claude-sonnet-4-5`");
+    Project::new(team)
+        .env("OPENAI_BASE_URL", "")
+        .run()
+        .exits(2)
+        .tells("write `anthropic/claude-sonnet-4-5`");
 }
 
 #[test]
 fn a_hosted_tool_that_a_rule_names_is_not_offered() {
-    for (permissions, offered) in [("{}", 1), ("{deny: [web_search]}", 0), ("{ask: ['web_*']}", 0)] {
-        let team = format!("{{permissions: {permissions}, agents: {{A: {{tools: [{{hosted: web_search}}]}}}}}}");
+    for (permissions, offered) in [
+        ("{}", 1),
+        ("{deny: [web_search]}", 0),
+        ("{ask: ['web_*']}", 0),
+    ] {
+        let team = format!(
+            "{{permissions: {permissions}, agents: {{A: {{tools: [{{hosted: web_search}}]}}}}}}"
+        );
         let project = Project::new(&team).replies([say("Hi.")]);
 
         project.run().ok();
-        assert_eq!(project.requests()[0].body["tools"].as_array().map_or(0, Vec::len), offered);
+        assert_eq!(
+            project.requests()[0].body["tools"]
+                .as_array()
+                .map_or(0, Vec::len),
+            offered
+        );
     }
 }

@@ -8,10 +8,22 @@ use crate::support::*;
 fn a_store_of_format_1_opens_whole() {
     let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref());
     let runs = project.cli(&["runs", "--json"]).ok().json();
-    assert_eq!(each(&runs).iter().map(|run| &run["status"]).collect::<Vec<_>>(), ["paused", "completed"]);
-    project.cli(&["trace", runs[1]["run"].as_str().unwrap(), "--html"]).ok().prints("A jar of pickle");
+    assert_eq!(
+        each(&runs)
+            .iter()
+            .map(|run| &run["status"])
+            .collect::<Vec<_>>(),
+        ["paused", "completed"]
+    );
+    project
+        .cli(&["trace", runs[1]["run"].as_str().unwrap(), "--html"])
+        .ok()
+        .prints("A jar of pickle");
     let call = project.cli(&["approvals", "--json"]).json()[0]["id"].clone();
-    project.cli(&["approve", call.as_str().unwrap()]).ok().prints("Credited.");
+    project
+        .cli(&["approve", call.as_str().unwrap()])
+        .ok()
+        .prints("Credited.");
 }
 
 #[test]
@@ -21,37 +33,65 @@ fn the_keys_and_the_interrupted_batch_of_a_store_of_format_1_still_hold() {
         UPDATE notes SET value = run || ' ' || value WHERE key NOT LIKE 'exchange %';
         DROP INDEX notes_of_runs; ALTER TABLE notes DROP COLUMN run; PRAGMA user_version = 1";
 
-    let project = Project::new("agents: {A: {}}").file("rows.csv", "message\na").answering(|_| say("Hi."));
-    let keyed =
-        || project.serve("team.yaml", &[]).post("/v1/runs", &["Idempotency-Key: k"], json!({"message": "hi"})).1;
+    let project = Project::new("agents: {A: {}}")
+        .file("rows.csv", "message\na")
+        .answering(|_| say("Hi."));
+    let keyed = || {
+        project
+            .serve("team.yaml", &[])
+            .post(
+                "/v1/runs",
+                &["Idempotency-Key: k"],
+                json!({"message": "hi"}),
+            )
+            .1
+    };
     let first = keyed();
     project.cli(&["batch", "team.yaml", "rows.csv"]).ok();
     project.database().execute_batch(TO_FORMAT_1).unwrap();
 
     assert_eq!(keyed(), first);
-    project.cli(&["batch", "team.yaml", "rows.csv"]).exits(2).tells("was interrupted");
-    project.cli(&["batch", "team.yaml", "rows.csv", "--resume"]).ok();
+    project
+        .cli(&["batch", "team.yaml", "rows.csv"])
+        .exits(2)
+        .tells("was interrupted");
+    project
+        .cli(&["batch", "team.yaml", "rows.csv", "--resume"])
+        .ok();
     assert_eq!(project.requests().len(), 2);
 }
 
 #[test]
 fn a_recording_of_format_1_replays() {
     let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref());
-    project.cli(&["test", "desk.test.yaml"]).ok().prints("1 passed");
+    project
+        .cli(&["test", "desk.test.yaml"])
+        .ok()
+        .prints("1 passed");
 }
 
 /// Today these replies would be repaired, sent back or stopped, and the conversation would go another way.
 #[test]
 fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_is_recorded() {
-    let project = Project::new("").copy_in(repository("tests/fixtures/format-1").as_ref()).replies([say("Hi.")]);
-    project.cli(&["test", "slips.test.yaml"]).ok().prints("2 passed");
+    let project = Project::new("")
+        .copy_in(repository("tests/fixtures/format-1").as_ref())
+        .replies([say("Hi.")]);
+    project
+        .cli(&["test", "slips.test.yaml"])
+        .ok()
+        .prints("2 passed");
 
     project.write(
         "slips.test.yaml",
         project.read("slips.test.yaml") + "  - {name: new, user: Hi, expect: {output: Hi.}}\n",
     );
-    project.cli(&["test", "slips.test.yaml", "--record", "-k", "new"]).ok();
-    project.cli(&["test", "slips.test.yaml"]).ok().prints("3 passed");
+    project
+        .cli(&["test", "slips.test.yaml", "--record", "-k", "new"])
+        .ok();
+    project
+        .cli(&["test", "slips.test.yaml"])
+        .ok()
+        .prints("3 passed");
 }
 
 const LAYERS: [&[&str]; 9] = [
@@ -69,22 +109,41 @@ const LAYERS: [&[&str]; 9] = [
 #[test]
 fn imports_point_down_and_unix_stays_in_one_place() {
     let layer = |module: &str| LAYERS.iter().position(|layer| layer.contains(&module));
-    let (source, import) = (repository("src"), regex::Regex::new(r"crate::(\{[^;]*\}|\w+)").unwrap());
+    let (source, import) = (
+        repository("src"),
+        regex::Regex::new(r"crate::(\{[^;]*\}|\w+)").unwrap(),
+    );
     let unix = regex::Regex::new(r"\b(nix|unix|landlock)::").unwrap();
-    for file in ignore::Walk::new(&source).flatten().filter(|file| file.path().extension().is_some_and(|it| it == "rs"))
+    for file in ignore::Walk::new(&source)
+        .flatten()
+        .filter(|file| file.path().extension().is_some_and(|it| it == "rs"))
     {
-        let top = file.path().strip_prefix(&source).unwrap().iter().next().unwrap();
-        let (module, code) =
-            (Path::new(top).file_stem().unwrap().to_str().unwrap(), std::fs::read_to_string(file.path()).unwrap());
+        let top = file
+            .path()
+            .strip_prefix(&source)
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap();
+        let (module, code) = (
+            Path::new(top).file_stem().unwrap().to_str().unwrap(),
+            std::fs::read_to_string(file.path()).unwrap(),
+        );
         if ["lib", "main"].contains(&module) {
             continue;
         }
         let (own, place) = (layer(module).unwrap(), file.path().display());
         for used in import.captures_iter(&code) {
-            for name in used[1].split(|c: char| !c.is_alphanumeric()).filter(|name| layer(name).is_some()) {
+            for name in used[1]
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|name| layer(name).is_some())
+            {
                 assert!(layer(name).unwrap() >= own, "{place} imports {name}");
             }
         }
-        assert!(module == "os" || !unix.is_match(&code), "{place} depends on Unix");
+        assert!(
+            module == "os" || !unix.is_match(&code),
+            "{place} depends on Unix"
+        );
     }
 }

@@ -14,9 +14,16 @@ fn no_key_is_stored_or_shown_even_when_it_is_echoed() {
             say(&format!("It is {KEY}, sk-")),
             status(401, &echo),
         ];
-        let project = Project::on(wire, team).env("OPENAI_API_KEY", KEY).env("SHOP_TOKEN", TOKEN).replies(replies);
+        let project = Project::on(wire, team)
+            .env("OPENAI_API_KEY", KEY)
+            .env("SHOP_TOKEN", TOKEN)
+            .replies(replies);
         let first = project.cli(&["run", "team.yaml", KEY, "--events"]).ok();
-        let streamed: String = first.lines().iter().filter_map(|event| event["text"].as_str()).collect();
+        let streamed: String = first
+            .lines()
+            .iter()
+            .filter_map(|event| event["text"].as_str())
+            .collect();
         assert_eq!(streamed, "Incorrect key: [redacted]It is [redacted], sk-");
         let second = project.run().exits(1).tells("[redacted]");
         let everything = [
@@ -36,19 +43,28 @@ fn no_key_is_stored_or_shown_even_when_it_is_echoed() {
 #[test]
 fn a_password_that_is_also_a_name_breaks_nothing() {
     let team = "agents: {postgres: {tools: {name: postgres_query, sh: echo $P, env: {P: '${PGPASSWORD}'}}}}";
-    let project =
-        Project::new(team).env("PGPASSWORD", "postgres").replies([call("postgres_query", json!({})), say("Done.")]);
-    assert_eq!(project.run_with(&["--session", "postgres"]).ok().text("/last_agent"), "postgres");
+    let project = Project::new(team)
+        .env("PGPASSWORD", "postgres")
+        .replies([call("postgres_query", json!({})), say("Done.")]);
+    assert_eq!(
+        project
+            .run_with(&["--session", "postgres"])
+            .ok()
+            .text("/last_agent"),
+        "postgres"
+    );
     assert_eq!(project.results(), ["postgres"]);
 }
 
 #[test]
 fn a_key_that_is_echoed_from_a_url_is_redacted() {
     let url = listen(axum::Router::new().fallback(async |uri: axum::http::Uri| uri.to_string()));
-    let team =
-        format!("agents: {{A: {{tools: [{{name: t, http: {{url: '{url}', query: {{key: '${{SHOP_KEY}}'}}}}}}]}}}}");
-    let project =
-        Project::new(&team).env("SHOP_KEY", "abcDEF123/ghi+jkl==").replies([call("t", json!({})), say("Done.")]);
+    let team = format!(
+        "agents: {{A: {{tools: [{{name: t, http: {{url: '{url}', query: {{key: '${{SHOP_KEY}}'}}}}}}]}}}}"
+    );
+    let project = Project::new(&team)
+        .env("SHOP_KEY", "abcDEF123/ghi+jkl==")
+        .replies([call("t", json!({})), say("Done.")]);
     project.run().ok();
     assert_has(&project.results()[0], "key=[redacted]");
 }
@@ -56,9 +72,14 @@ fn a_key_that_is_echoed_from_a_url_is_redacted() {
 #[test]
 fn a_key_that_a_command_printed_is_a_secret_too() {
     let team = "{providers: {openai: {api_key_command: cat key}}, agents: {A: {tools: {name: t, sh: cat key}}}}";
-    let project = Project::new(team).file("key", KEY).replies([call("t", json!({})), say(&format!("It is {KEY}."))]);
+    let project = Project::new(team)
+        .file("key", KEY)
+        .replies([call("t", json!({})), say(&format!("It is {KEY}."))]);
 
-    assert_eq!(project.run().ok().text("/final_output"), "It is [redacted].");
+    assert_eq!(
+        project.run().ok().text("/final_output"),
+        "It is [redacted]."
+    );
     assert_eq!(project.results(), ["[redacted]"]);
     assert_lacks(project.stored_text(), KEY);
 }
@@ -69,8 +90,10 @@ fn ordinary_words_reach_a_tool_as_they_are() {
     let text = "PLATFORM-123 <input placeholder> created_at [redacted]";
     let project = Project::new(&format!("agents: {{A: {{tools: {tool}}}}}"))
         .replies([call("t", json!({"text": text})), say("Done.")]);
-    let project =
-        project.env("JIRA_PROJECT_KEY", "PLATFORM").env("OTHER_API_KEY", "placeholder").env("SORT_KEY", "created_at");
+    let project = project
+        .env("JIRA_PROJECT_KEY", "PLATFORM")
+        .env("OTHER_API_KEY", "placeholder")
+        .env("SORT_KEY", "created_at");
 
     project.say(text, &[]).ok();
     assert_eq!(project.read("ran").trim(), text);
@@ -79,32 +102,55 @@ fn ordinary_words_reach_a_tool_as_they_are() {
 #[test]
 fn credentials_inside_addresses_reach_neither_the_model_nor_the_store() {
     for (name, value, secret) in [
-        ("DATABASE_URL", "postgres://app:S3cr3tPassw0rd@db/shop", "S3cr3t"),
-        ("DATABASE_URL", "postgres://app:sunshine@db/shop", "sunshine"),
-        ("SLACK_WEBHOOK", "https://chat.example.com/services/T01/B02/q8Zr4LmN0pXw7Yt2", "q8Zr4LmN"),
+        (
+            "DATABASE_URL",
+            "postgres://app:S3cr3tPassw0rd@db/shop",
+            "S3cr3t",
+        ),
+        (
+            "DATABASE_URL",
+            "postgres://app:sunshine@db/shop",
+            "sunshine",
+        ),
+        (
+            "SLACK_WEBHOOK",
+            "https://chat.example.com/services/T01/B02/q8Zr4LmN0pXw7Yt2",
+            "q8Zr4LmN",
+        ),
         ("PGPASSWORD", "sunshine", "sunshine"),
     ] {
         // The team does not name the variable: its tool reads the file itself.
-        let project =
-            Project::new("agents: {A: {tools: {name: t, sh: cat .env}}}").file(".env", &format!("{name}={value}"));
+        let project = Project::new("agents: {A: {tools: {name: t, sh: cat .env}}}")
+            .file(".env", &format!("{name}={value}"));
         let project = project.replies([call("t", json!({})), say("Done.")]);
 
         let ran = project.run().ok();
         assert_has(&project.results()[0], "[redacted]");
-        assert_lacks([ran.stdout, ran.stderr, project.stored_text()].concat(), secret);
+        assert_lacks(
+            [ran.stdout, ran.stderr, project.stored_text()].concat(),
+            secret,
+        );
     }
 }
 
 #[test]
 fn a_file_that_holds_a_secret_is_not_written_back_without_it() {
     let original = format!("port: 80\nkey: {KEY}\n");
-    let project = Project::new("{permissions: {mode: accept_edits}, agents: {A: {tools: [read_file, write_file]}}}");
-    let project = project.env("SHOP_TOKEN", KEY).file("app.conf", &original).replies([
-        call("read_file", json!({"path": "app.conf"})),
-        say("I have read it."),
-        call("write_file", json!({"path": "app.conf", "content": "port: 81\nkey: [redacted]\n"})),
-        say("Sorry."),
-    ]);
+    let project = Project::new(
+        "{permissions: {mode: accept_edits}, agents: {A: {tools: [read_file, write_file]}}}",
+    );
+    let project = project
+        .env("SHOP_TOKEN", KEY)
+        .file("app.conf", &original)
+        .replies([
+            call("read_file", json!({"path": "app.conf"})),
+            say("I have read it."),
+            call(
+                "write_file",
+                json!({"path": "app.conf", "content": "port: 81\nkey: [redacted]\n"}),
+            ),
+            say("Sorry."),
+        ]);
 
     project.run_with(&["--session", "s"]).ok();
     project.run_with(&["--session", "s"]).ok();

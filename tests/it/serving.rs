@@ -5,11 +5,17 @@ use crate::support::*;
 const CHAT: &str = "/v1/chat/completions";
 
 fn payer(tool: &str) -> Project {
-    Project::new(&format!("agents: {{A: {{tools: {{name: pay, parameters: {{amount: integer}}, {tool}}}}}}}"))
-        .answering(|request| {
-            let last = request.history().last().unwrap().clone();
-            if last["role"] == "user" { call("pay", json!({"amount": 150})) } else { say("Paid.") }
-        })
+    Project::new(&format!(
+        "agents: {{A: {{tools: {{name: pay, parameters: {{amount: integer}}, {tool}}}}}}}"
+    ))
+    .answering(|request| {
+        let last = request.history().last().unwrap().clone();
+        if last["role"] == "user" {
+            call("pay", json!({"amount": 150}))
+        } else {
+            say("Paid.")
+        }
+    })
 }
 
 #[test]
@@ -20,10 +26,15 @@ fn a_retry_of_the_openai_client_joins_its_run_and_a_new_request_does_not() {
         let body = json!({"messages": [{"role": "user", "content": "Pay."}], "metadata": metadata});
 
         let given_up = server.send("caller", CHAT, &["x-stainless-retry-count: 0"], &body);
-        wait_until("the tool runs", || !project.read_if_any("ledger").is_empty());
+        wait_until("the tool runs", || {
+            !project.read_if_any("ledger").is_empty()
+        });
         drop(given_up);
         for retry in ["x-stainless-retry-count: 1", "x-stainless-retry-count: 2"] {
-            assert_eq!(server.post(CHAT, &[retry], body.clone()).1["choices"][0]["message"]["content"], "Paid.");
+            assert_eq!(
+                server.post(CHAT, &[retry], body.clone()).1["choices"][0]["message"]["content"],
+                "Paid."
+            );
         }
         assert_eq!(project.read("ledger"), "paid\n");
 
@@ -37,9 +48,19 @@ fn a_retry_whose_first_attempt_did_not_run_is_not_taken_for_an_older_request() {
     let project = payer("sh: echo paid >> ledger");
     let server = project.serve("team.yaml", &["--max-runs", "1"]);
     let body = |user: &str, metadata: Value| json!({"messages": [{"role": "user", "content": "Pay."}], "user": user, "metadata": metadata});
-    let send =
-        |count: u8, body: &Value| server.post(CHAT, &[&format!("x-stainless-retry-count: {count}")], body.clone());
-    let run_of = |count, body: &Value| send(count, body).1["crumb"]["run"].as_str().unwrap().to_owned();
+    let send = |count: u8, body: &Value| {
+        server.post(
+            CHAT,
+            &[&format!("x-stainless-retry-count: {count}")],
+            body.clone(),
+        )
+    };
+    let run_of = |count, body: &Value| {
+        send(count, body).1["crumb"]["run"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
 
     let (alice, bob) = (body("alice", json!({})), body("bob", json!({})));
     assert_ne!(run_of(0, &alice), run_of(1, &bob));
@@ -54,7 +75,9 @@ fn a_retry_whose_first_attempt_did_not_run_is_not_taken_for_an_older_request() {
     project.server.queue([say("Slow.").after(1500)]);
     std::thread::scope(|scope| {
         scope.spawn(|| server.run("hi", "other"));
-        wait_until("the only place is taken", || project.requests().len() > asked);
+        wait_until("the only place is taken", || {
+            project.requests().len() > asked
+        });
         assert_eq!(send(0, &alice).0, 429);
     });
     assert_ne!(first, run_of(1, &alice));
@@ -62,15 +85,31 @@ fn a_retry_whose_first_attempt_did_not_run_is_not_taken_for_an_older_request() {
 
 #[test]
 fn with_no_session_a_cap_over_calls_asks_a_person_and_the_pause_holds_the_next_message_back() {
-    let project =
-        payer(r#"sh: echo paid >> ledger, needs_approval: "calls | map(attribute='args.amount') | sum > 200""#);
+    let project = payer(
+        r#"sh: echo paid >> ledger, needs_approval: "calls | map(attribute='args.amount') | sum > 200""#,
+    );
     let server = project.serve("team.yaml", &[]);
     let mut conversation = Vec::new();
 
-    assert_eq!(server.chat(&mut conversation, "Pay.").1["crumb"]["status"], "completed");
-    assert_eq!(server.chat(&mut conversation, "More.").1["crumb"]["status"], "paused");
+    assert_eq!(
+        server.chat(&mut conversation, "Pay.").1["crumb"]["status"],
+        "completed"
+    );
+    assert_eq!(
+        server.chat(&mut conversation, "More.").1["crumb"]["status"],
+        "paused"
+    );
     assert_eq!(server.chat(&mut conversation, "Hello?").0, 409);
-    assert_eq!(server.post(CHAT, &[], json!({"messages": conversation[..1], "metadata": {"session_id": "z"}})).0, 400);
+    assert_eq!(
+        server
+            .post(
+                CHAT,
+                &[],
+                json!({"messages": conversation[..1], "metadata": {"session_id": "z"}})
+            )
+            .0,
+        400
+    );
     assert_eq!(project.read("ledger"), "paid\n");
 }
 
@@ -89,7 +128,10 @@ fn with_no_session_a_tool_that_depends_on_earlier_calls_is_refused() {
 #[test]
 fn with_no_session_an_answered_question_stops_waiting() {
     let project = Project::new("agents: {A: {tools: [ask_user]}}");
-    let project = project.replies([call("ask_user", json!({"question": "Which order?"})), say("Thanks.")]);
+    let project = project.replies([
+        call("ask_user", json!({"question": "Which order?"})),
+        say("Thanks."),
+    ]);
     let server = project.serve("team.yaml", &[]);
     let mut conversation = Vec::new();
 
@@ -111,7 +153,10 @@ fn no_endpoint_tells_a_caller_what_a_tool_a_guardrail_or_a_provider_said() {
     let streamed_chat = json!({"messages": chat["messages"], "stream": true});
     let a2a = json!({"message": {"messageId": "1", "parts": [{"text": "Pay."}]}});
     let mcp = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "team", "arguments": {"message": "Pay."}}});
-    let mcp_headers = ["Accept: application/json, text/event-stream", "Content-Type: application/json"];
+    let mcp_headers = [
+        "Accept: application/json, text/event-stream",
+        "Content-Type: application/json",
+    ];
 
     for project in projects {
         let server = project.serve("team.yaml", &[]);
@@ -129,13 +174,27 @@ fn no_endpoint_tells_a_caller_what_a_tool_a_guardrail_or_a_provider_said() {
             assert_lacks(answer, "db-prod");
         }
 
-        assert_has(server.ask_as("staff", "/v1/runs", &[], &json!({"message": "Pay."})).1.to_string(), "db-prod");
+        assert_has(
+            server
+                .ask_as("staff", "/v1/runs", &[], &json!({"message": "Pay."}))
+                .1
+                .to_string(),
+            "db-prod",
+        );
         wait_until("the operator is told", || server.log().contains("db-prod"));
     }
 
-    for (guardrail, words) in [("", "The request was blocked by a guardrail."), (", message: Not that.", "Not that.")] {
-        let project = Project::new(&format!("{{input_guardrails: {{{failing}{guardrail}}}, agents: {{A: {{}}}}}}"));
-        let answer = project.serve("team.yaml", &[]).post(CHAT, &[], chat.clone()).1;
+    for (guardrail, words) in [
+        ("", "The request was blocked by a guardrail."),
+        (", message: Not that.", "Not that."),
+    ] {
+        let project = Project::new(&format!(
+            "{{input_guardrails: {{{failing}{guardrail}}}, agents: {{A: {{}}}}}}"
+        ));
+        let answer = project
+            .serve("team.yaml", &[])
+            .post(CHAT, &[], chat.clone())
+            .1;
         assert_eq!(answer["choices"][0]["message"]["content"], words);
         assert_lacks(answer.to_string(), "db-prod");
     }
@@ -149,10 +208,18 @@ fn keys_and_notes_are_deleted_with_their_runs_while_the_server_runs() {
     server.post(CHAT, &["Idempotency-Key: k"], body.clone());
     server.post(CHAT, &["x-stainless-retry-count: 0"], body);
 
-    let notes =
-        || project.database().query_row("SELECT count(*) FROM notes WHERE run <> ''", [], |row| row.get::<_, u32>(0));
+    let notes = || {
+        project
+            .database()
+            .query_row("SELECT count(*) FROM notes WHERE run <> ''", [], |row| {
+                row.get::<_, u32>(0)
+            })
+    };
     assert_eq!(notes().unwrap(), 3);
-    project.cli(&["runs", "prune", "--older-than", "0s"]).ok().tells("Deleted 2 runs.");
+    project
+        .cli(&["runs", "prune", "--older-than", "0s"])
+        .ok()
+        .tells("Deleted 2 runs.");
     assert_eq!(notes().unwrap(), 0);
     assert_lacks(project.stored_text(), "recipe");
     assert_eq!(server.run("hi", "maya")["status"], "completed");
@@ -177,12 +244,14 @@ const SERVER: &str = r#"
     done"#;
 
 fn with_mcp_server() -> Project {
-    Project::new("{agents: {A: {mcp_servers: [s]}}, mcp_servers: {s: {command: [sh, s.sh], timeout: 2s}}}")
-        .file("s.sh", SERVER)
-        .answering(|request| match request.results().last() {
-            Some(result) => say(result),
-            None => call("q", json!({"what": request.user_messages()[0]})),
-        })
+    Project::new(
+        "{agents: {A: {mcp_servers: [s]}}, mcp_servers: {s: {command: [sh, s.sh], timeout: 2s}}}",
+    )
+    .file("s.sh", SERVER)
+    .answering(|request| match request.results().last() {
+        Some(result) => say(result),
+        None => call("q", json!({"what": request.user_messages()[0]})),
+    })
 }
 
 #[test]
@@ -191,16 +260,27 @@ fn a_hung_server_is_started_again_and_one_slow_call_does_not_restart_it() {
     let server = project.serve("team.yaml", &[]);
 
     for (trouble, starts) in [("slow", 1), ("hang", 2)] {
-        assert_has(server.run(trouble, trouble)["final_output"].to_string(), "timed out");
-        assert_eq!(server.run("ok", &format!("after {trouble}"))["final_output"], "fine");
+        assert_has(
+            server.run(trouble, trouble)["final_output"].to_string(),
+            "timed out",
+        );
+        assert_eq!(
+            server.run("ok", &format!("after {trouble}"))["final_output"],
+            "fine"
+        );
         assert_eq!(project.read("starts").lines().count(), starts);
     }
 }
 
 #[test]
 fn runs_that_wait_for_one_start_of_a_server_share_its_failure() {
-    let project = with_mcp_server().file("hang_at_start", "").file("rows.csv", "message\na\nb\nc\nd");
-    project.cli(&["batch", "team.yaml", "rows.csv"]).exits(1).tells("did not answer within 2s");
+    let project = with_mcp_server()
+        .file("hang_at_start", "")
+        .file("rows.csv", "message\na\nb\nc\nd");
+    project
+        .cli(&["batch", "team.yaml", "rows.csv"])
+        .exits(1)
+        .tells("did not answer within 2s");
     assert_eq!(project.read("starts"), "started\n");
 }
 
@@ -213,5 +293,7 @@ fn a_shared_servers_log_goes_to_the_operator_and_not_to_another_customers_sessio
     let crashed = server.run("die", "ben");
     assert_has(crashed["final_output"].to_string(), "did not answer");
     assert_lacks(project.requests().last().unwrap().body.to_string(), "asha");
-    wait_until("the operator is told", || server.log().contains("asha@example.com"));
+    wait_until("the operator is told", || {
+        server.log().contains("asha@example.com")
+    });
 }

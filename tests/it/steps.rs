@@ -8,8 +8,13 @@ fn flow(agents: &str) -> Project {
         "agents:\n  {agents}\n  A: {{instructions: A}}\n  B: {{instructions: B}}\n  Critic: {{instructions: C, output_schema: {{ok: boolean, parts: {{type: array, items: string}}}}}}"
     );
     Project::new(&team).answering(|request| {
-        match (request.instructions().as_str(), request.user_messages().pop().unwrap()) {
-            ("C", message) => say(&json!({"ok": message.contains("ok"), "parts": ["x", "y"]}).to_string()),
+        match (
+            request.instructions().as_str(),
+            request.user_messages().pop().unwrap(),
+        ) {
+            ("C", message) => {
+                say(&json!({"ok": message.contains("ok"), "parts": ["x", "y"]}).to_string())
+            }
             (name, message) => say(&format!("{name}({message})")),
         }
     })
@@ -19,17 +24,30 @@ fn flow(agents: &str) -> Project {
 fn each_form_passes_its_output_on() {
     for (steps, output) in [
         ("[A, B]", json!("B(A(hello))")),
-        ("[{sh: 'echo \"<$ARG_INPUT>\"'}, parallel: [A, B]]", json!({"A": "A(<hello>)", "B": "B(<hello>)"})),
-        ("[parallel: [A, {agent: B, input: b}], template: '{{ input }} {{ outputs.B }}']", json!("hello B(b)")),
+        (
+            "[{sh: 'echo \"<$ARG_INPUT>\"'}, parallel: [A, B]]",
+            json!({"A": "A(<hello>)", "B": "B(<hello>)"}),
+        ),
+        (
+            "[parallel: [A, {agent: B, input: b}], template: '{{ input }} {{ outputs.B }}']",
+            json!("hello B(b)"),
+        ),
         ("[{repeat: [A], max: 2}]", json!("A(A(hello))")),
         (
             "[{repeat: [A, Critic], until: output.ok, max: 3}, {for_each: outputs.Critic.parts, agent: B}]",
             json!(["B(x)", "B(y)"]),
         ),
-        ("[{for_each: [1, 2], template: '{{ item * 2 }}'}]", json!(["2", "4"])),
+        (
+            "[{for_each: [1, 2], template: '{{ item * 2 }}'}]",
+            json!(["2", "4"]),
+        ),
     ] {
         let result = flow(&format!("Flow: {{steps: {steps}}}")).run().ok().json();
-        assert_eq!((&result["final_output"], &result["last_agent"]), (&output, &json!("Flow")), "{steps}");
+        assert_eq!(
+            (&result["final_output"], &result["last_agent"]),
+            (&output, &json!("Flow")),
+            "{steps}"
+        );
     }
 }
 
@@ -39,19 +57,35 @@ fn a_failed_step_or_an_unmet_until_ends_the_run() {
         .run()
         .exits(6)
         .tells("reached its max (2)");
-    flow("Flow: {steps: [{name: build, sh: exit 2}, A]}").run().exits(1).tells("the step `build` failed");
-    flow("Flow: {steps: [A], tools: shell}").run().exits(2).tells("does not apply to `steps`");
+    flow("Flow: {steps: [{name: build, sh: exit 2}, A]}")
+        .run()
+        .exits(1)
+        .tells("the step `build` failed");
+    flow("Flow: {steps: [A], tools: shell}")
+        .run()
+        .exits(2)
+        .tells("does not apply to `steps`");
     let project = flow("Flow: {steps: [A, B]}").replies([say("First."), status(401, "no")]);
-    project.cli(&["resume", &project.run().exits(1).text("/run")]).ok().prints("B(First.)");
+    project
+        .cli(&["resume", &project.run().exits(1).text("/run")])
+        .ok()
+        .prints("B(First.)");
 }
 
 #[test]
 fn an_agent_with_steps_takes_a_handoff_or_is_a_tool() {
     let project = flow("Desk: {tools: [as_tool: Flow], handoffs: Flow}\n  Flow: {steps: [A]}");
-    project.server.queue([call("flow", json!({"input": "x"})), say("Inner."), transfer("flow")]);
+    project.server.queue([
+        call("flow", json!({"input": "x"})),
+        say("Inner."),
+        transfer("flow"),
+    ]);
     let ran = project.run().ok();
     assert_eq!(
-        (ran.text("/final_output").as_str(), project.requests()[2].results()),
+        (
+            ran.text("/final_output").as_str(),
+            project.requests()[2].results()
+        ),
         ("A(hello)", vec!["Inner.".into()])
     );
 }
@@ -59,10 +93,18 @@ fn an_agent_with_steps_takes_a_handoff_or_is_a_tool() {
 #[test]
 fn a_run_killed_in_a_parallel_step_keeps_its_finished_branches() {
     let project = flow("Flow: {steps: {parallel: [A, {name: log, sh: echo x >> log}, B]}}");
-    project.server.answer_with(|request| say("Early.").after(if request.instructions() == "B" { 60_000 } else { 0 }));
+    project.server.answer_with(|request| {
+        say("Early.").after(if request.instructions() == "B" {
+            60_000
+        } else {
+            0
+        })
+    });
     let mut child = project.spawn(&["run", "team.yaml", "hi"]);
     wait_until("two branches are in the journal", || {
-        ["\"closed\"", "\"returned_unchanged\""].iter().all(|event| project.stored_text().contains(event))
+        ["\"closed\"", "\"returned_unchanged\""]
+            .iter()
+            .all(|event| project.stored_text().contains(event))
     });
     wait_until("they are committed", || {
         project.cli(&["trace"]).stdout.contains("A  model")
@@ -71,9 +113,18 @@ fn a_run_killed_in_a_parallel_step_keeps_its_finished_branches() {
     child.kill().unwrap();
     child.wait().unwrap();
     project.server.answer_with(|_| say("Late."));
-    let resumed = project.cli(&["resume", project.latest_run()["run"].as_str().unwrap(), "--json"]).ok();
+    let resumed = project
+        .cli(&[
+            "resume",
+            project.latest_run()["run"].as_str().unwrap(),
+            "--json",
+        ])
+        .ok();
     assert_eq!(
-        (&resumed.json()["final_output"], project.read("log").as_str()),
+        (
+            &resumed.json()["final_output"],
+            project.read("log").as_str()
+        ),
         (&json!({"A": "Early.", "log": "", "B": "Late."}), "x\n")
     );
 }
@@ -81,8 +132,13 @@ fn a_run_killed_in_a_parallel_step_keeps_its_finished_branches() {
 #[test]
 fn a_router_that_must_hand_off_cannot_answer() {
     for wire in WIRES {
-        let project = Project::on(wire, "agents: {R: {must_hand_off: true, handoffs: B}, B: {}}");
-        let project = project.replies([say("I can help."), transfer("b"), say("Hi.")]).answering(|_| say("No."));
+        let project = Project::on(
+            wire,
+            "agents: {R: {must_hand_off: true, handoffs: B}, B: {}}",
+        );
+        let project = project
+            .replies([say("I can help."), transfer("b"), say("Hi.")])
+            .answering(|_| say("No."));
         assert_eq!(project.run().ok().text("/last_agent"), "B");
         project.run().exits(1).tells("must hand off");
     }

@@ -42,11 +42,18 @@ impl Wire for Anthropic {
     fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
         let (settings, cached) = (&brief.agent.settings, json!({"type": "ephemeral"}));
         let effort = settings.reasoning_effort.as_deref();
-        let format = brief.output.and_then(|schema| strict::for_anthropic(schema.json()));
+        let format = brief
+            .output
+            .and_then(|schema| strict::for_anthropic(schema.json()));
         let instructions = request::instructions(model, brief, format.is_some());
         let output = request::fields([
             ("effort", effort.filter(|&effort| effort != "none").into()),
-            ("format", format.map(|schema| json!({"type": "json_schema", "schema": schema})).into()),
+            (
+                "format",
+                format
+                    .map(|schema| json!({"type": "json_schema", "schema": schema}))
+                    .into(),
+            ),
         ]);
         // One mark lets conversations share the instructions, and the other follows this conversation.
         let system = json!([{"type": "text", "text": instructions, "cache_control": cached}]);
@@ -68,7 +75,9 @@ impl Wire for Anthropic {
     }
 
     fn carried_over(&self, raw: &[Value]) -> Option<(&'static str, Value)> {
-        raw.last().filter(|item| item["type"] == CONTAINER).map(|container| ("container", container["id"].clone()))
+        raw.last()
+            .filter(|item| item["type"] == CONTAINER)
+            .map(|container| ("container", container["id"].clone()))
     }
 
     fn tools(&self, _: &Model, brief: &Brief, out: &mut JsonList) {
@@ -88,7 +97,10 @@ impl Wire for Anthropic {
     fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String> {
         let mut push = |role: &str, content: Vec<Value>| {
             if !content.is_empty() {
-                out.push(&request::fields([("role", role.into()), ("content", content.into())]));
+                out.push(&request::fields([
+                    ("role", role.into()),
+                    ("content", content.into()),
+                ]));
             }
         };
         match message {
@@ -96,7 +108,8 @@ impl Wire for Anthropic {
             Message::Agent(said) => {
                 push("assistant", assistant_blocks(to, said));
                 let results = said.results().map(|(call, output)| {
-                    let content = Some(blocks(&output.text, &output.images)).filter(|content| !content.is_empty());
+                    let content = Some(blocks(&output.text, &output.images))
+                        .filter(|content| !content.is_empty());
                     let result = request::fields([
                         ("type", "tool_result".into()),
                         ("tool_use_id", to.call_id(said, call).into()),
@@ -157,19 +170,25 @@ fn blocks(text: &str, files: &[Attachment]) -> Vec<Value> {
         let source = json!({"type": "base64", "media_type": file.media_type, "data": file.base64});
         json!({"type": if file.is_image() { "image" } else { "document" }, "source": source})
     });
-    files.chain((!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))).collect()
+    files
+        .chain((!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})))
+        .collect()
 }
 
 fn assistant_blocks(to: &Recipient, said: &AgentMessage) -> Vec<Value> {
     let mut calls = said.calls.iter().map(|call: &Call| {
         json!({"type": "tool_use", "id": to.call_id(said, call), "name": call.replayable_name(), "input": call.args().unwrap_or(json!({}))})
     });
-    let Some(raw) = to.raw(said) else { return blocks(&said.text, &[]).into_iter().chain(calls).collect() };
-    let replayed = raw.iter().filter_map(|block| match block["type"].as_str()? {
-        "tool_use" => calls.next(),
-        "text" if block["text"].as_str()?.trim().is_empty() => None,
-        CONTAINER => None,
-        _ => Some(block.clone()),
-    });
+    let Some(raw) = to.raw(said) else {
+        return blocks(&said.text, &[]).into_iter().chain(calls).collect();
+    };
+    let replayed = raw
+        .iter()
+        .filter_map(|block| match block["type"].as_str()? {
+            "tool_use" => calls.next(),
+            "text" if block["text"].as_str()?.trim().is_empty() => None,
+            CONTAINER => None,
+            _ => Some(block.clone()),
+        });
     replayed.collect()
 }

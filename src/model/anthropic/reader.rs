@@ -48,11 +48,17 @@ pub(super) struct AnthropicReader {
 
 impl Reader for AnthropicReader {
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble> {
-        let event: Event = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
+        let event: Event =
+            serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
         match &*event.kind {
-            _ if !event.error.is_null() => return Err(Trouble::in_stream(&json!({"error": event.error}))),
+            _ if !event.error.is_null() => {
+                return Err(Trouble::in_stream(&json!({"error": event.error})));
+            }
             "message_start" => self.note_usage(&event.message["usage"]),
-            "content_block_start" => drop(self.blocks.insert(event.index, (event.content_block.into(), String::new()))),
+            "content_block_start" => drop(
+                self.blocks
+                    .insert(event.index, (event.content_block.into(), String::new())),
+            ),
             "content_block_delta" => self.extend_block(event.index, event.delta, on_text),
             "message_delta" => {
                 self.note_usage(&event.usage);
@@ -64,41 +70,80 @@ impl Reader for AnthropicReader {
             "ping" => return Ok(Received::KeepAlive),
             _ => {}
         }
-        Ok(if self.ending.is_some() { Received::End } else { Received::Part })
+        Ok(if self.ending.is_some() {
+            Received::End
+        } else {
+            Received::Part
+        })
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {
-        let Self { blocks, usage, end, ending: Some(ending) } = *self else { return None };
-        let mut reply = Reply { ending, usage: usage_of(&usage.into()), ..Reply::default() };
-        let mut message =
-            AgentMessage { unfinished: end.stop_reason.as_deref() == Some("pause_turn"), ..AgentMessage::default() };
+        let Self {
+            blocks,
+            usage,
+            end,
+            ending: Some(ending),
+        } = *self
+        else {
+            return None;
+        };
+        let mut reply = Reply {
+            ending,
+            usage: usage_of(&usage.into()),
+            ..Reply::default()
+        };
+        let mut message = AgentMessage {
+            unfinished: end.stop_reason.as_deref() == Some("pause_turn"),
+            ..AgentMessage::default()
+        };
         let mut items = Vec::new();
         for (mut block, input) in blocks.into_values() {
             read_block(&mut block, input, &mut message, &mut reply);
             items.push(block);
         }
-        items.extend(end.container.get("id").map(|id| json!({"type": super::CONTAINER, "id": id})));
+        items.extend(
+            end.container
+                .get("id")
+                .map(|id| json!({"type": super::CONTAINER, "id": id})),
+        );
         // A reply that was cut off may end in a block with no signature, or a search with no result.
         let is_plain = |block: &Value| block["type"] == "tool_use" || block["type"] == "text";
         if reply.ending == Ending::Complete && (message.unfinished || !items.iter().all(is_plain)) {
-            message.raw = Some(Raw { origin: String::new(), items });
+            message.raw = Some(Raw {
+                origin: String::new(),
+                items,
+            });
         }
-        Some(Reply { message: message.into(), ..reply })
+        Some(Reply {
+            message: message.into(),
+            ..reply
+        })
     }
 }
 
 impl AnthropicReader {
     /// Counts are totals so far, and a later event may leave some out.
     fn note_usage(&mut self, usage: &Value) {
-        let present = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null());
-        self.usage.extend(present.map(|(name, count)| (name.clone(), count.clone())));
+        let present = usage
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, count)| !count.is_null());
+        self.usage
+            .extend(present.map(|(name, count)| (name.clone(), count.clone())));
     }
 
     fn extend_block(&mut self, index: u64, delta: Delta, on_text: &dyn Fn(&str)) {
-        let Some((block, input)) = self.blocks.get_mut(&index) else { return };
+        let Some((block, input)) = self.blocks.get_mut(&index) else {
+            return;
+        };
         delta.text.iter().for_each(|text| on_text(text));
         input.extend(delta.partial_json);
-        for (field, more) in [("text", delta.text), ("thinking", delta.thinking), ("signature", delta.signature)] {
+        for (field, more) in [
+            ("text", delta.text),
+            ("thinking", delta.thinking),
+            ("signature", delta.signature),
+        ] {
             match (more, block.get_mut(field)) {
                 (Some(more), Some(Value::String(so_far))) => so_far.push_str(&more),
                 (Some(more), _) => block[field] = more.into(),
@@ -119,10 +164,14 @@ fn ending_of(end: &Delta) -> Result<Ending, Trouble> {
         Some("max_tokens") => Ok(Ending::CutOff("max_tokens".into())),
         Some("model_context_window_exceeded") => Err(Trouble::out_of_context()),
         Some("refusal") => {
-            let explanation = end.stop_details["explanation"].as_str().unwrap_or("it gave no reason");
+            let explanation = end.stop_details["explanation"]
+                .as_str()
+                .unwrap_or("it gave no reason");
             Ok(Ending::Refused(explanation.into()))
         }
-        reason => Err(Trouble::interrupted(reason.unwrap_or("no reason was given"))),
+        reason => Err(Trouble::interrupted(
+            reason.unwrap_or("no reason was given"),
+        )),
     }
 }
 
@@ -130,11 +179,16 @@ fn read_block(block: &mut Value, input: String, message: &mut AgentMessage, repl
     match string(&block["type"]).as_str() {
         "text" => {
             message.text += block["text"].as_str().unwrap_or_default();
-            reply.citations.extend(list(&block["citations"]).iter().filter_map(Citation::of));
+            reply
+                .citations
+                .extend(list(&block["citations"]).iter().filter_map(Citation::of));
         }
         "tool_use" => {
-            let arguments =
-                if input.is_empty() && block["input"].is_object() { block["input"].to_string() } else { input };
+            let arguments = if input.is_empty() && block["input"].is_object() {
+                block["input"].to_string()
+            } else {
+                input
+            };
             message.calls.push(Call {
                 id: string(&block["id"]),
                 name: string(&block["name"]),
@@ -158,9 +212,16 @@ fn read_block(block: &mut Value, input: String, message: &mut AgentMessage, repl
         kind if kind.ends_with("_tool_result") => {
             if let Some(call) = reply.hosted.iter_mut().find(|call| call.result.is_empty()) {
                 let content = &block["content"];
-                let said = ["stdout", "error_code", "url"].iter().find_map(|field| content[field].as_str());
-                let found =
-                    || list(content).iter().filter_map(|page| page["url"].as_str()).collect::<Vec<_>>().join(" ");
+                let said = ["stdout", "error_code", "url"]
+                    .iter()
+                    .find_map(|field| content[field].as_str());
+                let found = || {
+                    list(content)
+                        .iter()
+                        .filter_map(|page| page["url"].as_str())
+                        .collect::<Vec<_>>()
+                        .join(" ")
+                };
                 call.result = Some(said.map_or_else(found, String::from))
                     .filter(|result| !result.is_empty())
                     .unwrap_or("completed".into());
@@ -171,10 +232,14 @@ fn read_block(block: &mut Value, input: String, message: &mut AgentMessage, repl
 }
 
 fn usage_of(usage: &Value) -> Usage {
-    let (cached_tokens, cache_write_tokens) =
-        (count(&usage["cache_read_input_tokens"]), count(&usage["cache_creation_input_tokens"]));
+    let (cached_tokens, cache_write_tokens) = (
+        count(&usage["cache_read_input_tokens"]),
+        count(&usage["cache_creation_input_tokens"]),
+    );
     Usage {
-        input_tokens: count(&usage["input_tokens"]).saturating_add(cached_tokens).saturating_add(cache_write_tokens),
+        input_tokens: count(&usage["input_tokens"])
+            .saturating_add(cached_tokens)
+            .saturating_add(cache_write_tokens),
         output_tokens: count(&usage["output_tokens"]),
         cached_tokens,
         reasoning_tokens: count(&usage["output_tokens_details"]["thinking_tokens"]),

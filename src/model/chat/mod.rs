@@ -22,7 +22,11 @@ struct Said<'a> {
 
 impl<'a> Said<'a> {
     fn by(role: &'static str, content: &'a str) -> Self {
-        Self { role, tool_call_id: None, content }
+        Self {
+            role,
+            tool_call_id: None,
+            content,
+        }
     }
 }
 
@@ -33,7 +37,8 @@ struct Tool<'a> {
 }
 
 fn has_tools(model: &Model, brief: &Brief) -> bool {
-    !brief.offers.is_empty() && (!brief.reformatting || model.provider.quirks.formats == Formats::Native)
+    !brief.offers.is_empty()
+        && (!brief.reformatting || model.provider.quirks.formats == Formats::Native)
 }
 
 impl Wire for Chat {
@@ -46,49 +51,75 @@ impl Wire for Chat {
     }
 
     fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
-        let (settings, quirks, has_tools) = (&brief.agent.settings, &model.provider.quirks, has_tools(model, brief));
-        let tool_choice = request::tool_choice(model, brief).filter(|_| has_tools).map(|choice| match choice {
-            ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": name}}),
-            other => other.word().into(),
-        });
+        let (settings, quirks, has_tools) = (
+            &brief.agent.settings,
+            &model.provider.quirks,
+            has_tools(model, brief),
+        );
+        let tool_choice = request::tool_choice(model, brief)
+            .filter(|_| has_tools)
+            .map(|choice| match choice {
+                ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": name}}),
+                other => other.word().into(),
+            });
         let format = match quirks.formats {
             Formats::WithoutTools | Formats::JsonMode if has_tools => None,
             Formats::InWords => None,
             Formats::JsonMode => brief.output.map(|_| json!({"type": "json_object"})),
-            Formats::Native | Formats::WithoutTools => {
-                request::output_format(brief).map(|it| json!({"type": "json_schema", "json_schema": it}))
-            }
+            Formats::Native | Formats::WithoutTools => request::output_format(brief)
+                .map(|it| json!({"type": "json_schema", "json_schema": it})),
         };
         request::fields([
             ("model", model.name.as_str().into()),
             ("stream", true.into()),
-            ("stream_options", quirks.stream_options.then(|| json!({"include_usage": true})).into()),
+            (
+                "stream_options",
+                quirks
+                    .stream_options
+                    .then(|| json!({"include_usage": true}))
+                    .into(),
+            ),
             ("temperature", settings.temperature.into()),
             ("top_p", settings.top_p.into()),
             (quirks.max_tokens, settings.max_tokens.into()),
-            ("reasoning_effort", settings.reasoning_effort.as_deref().into()),
+            (
+                "reasoning_effort",
+                settings.reasoning_effort.as_deref().into(),
+            ),
             ("tool_choice", tool_choice.into()),
-            ("parallel_tool_calls", settings.parallel_tool_calls.filter(|_| has_tools).into()),
+            (
+                "parallel_tool_calls",
+                settings.parallel_tool_calls.filter(|_| has_tools).into(),
+            ),
             ("response_format", format.into()),
         ])
     }
 
     fn tools(&self, model: &Model, brief: &Brief, out: &mut JsonList) {
         for offer in brief.offers.iter().filter(|_| has_tools(model, brief)) {
-            out.push(&Tool { function: Function::new(offer, model.provider.quirks.strict_tools) });
+            out.push(&Tool {
+                function: Function::new(offer, model.provider.quirks.strict_tools),
+            });
         }
     }
 
     fn with_cache_mark(&self, model: &Model, item: &[u8]) -> Option<Value> {
-        if !model.name.starts_with(model.provider.quirks.cache_marks_for?) {
+        if !model
+            .name
+            .starts_with(model.provider.quirks.cache_marks_for?)
+        {
             return None;
         }
 
         let mut message: Value = serde_json::from_slice(item).ok()?;
-        if let Some(text) = message["content"].as_str().filter(|text| !text.trim().is_empty()) {
+        if let Some(text) = message["content"]
+            .as_str()
+            .filter(|text| !text.trim().is_empty())
+        {
             message["content"] = json!([{"type": "text", "text": text}]);
         }
-        message["content"].as_array_mut()?.last_mut()?["cache_control"] = json!({"type": "ephemeral"});
+        message["content"].as_array_mut()?.last_mut()?["cache_control"] =
+            json!({"type": "ephemeral"});
         Some(message)
     }
 
@@ -115,9 +146,17 @@ impl Wire for Chat {
                 if said.images().next().is_some() {
                     out.push(&assistant_message(
                         to,
-                        &AgentMessage { text: "Noted.".into(), ..AgentMessage::default() },
+                        &AgentMessage {
+                            text: "Noted.".into(),
+                            ..AgentMessage::default()
+                        },
                     ));
-                    user_message(to, "The images that the tools returned:", said.images(), out)?;
+                    user_message(
+                        to,
+                        "The images that the tools returned:",
+                        said.images(),
+                        out,
+                    )?;
                 }
                 Ok(())
             }
@@ -136,11 +175,15 @@ fn user_message<'a>(
     out: &mut JsonList,
 ) -> Result<(), String> {
     let part = |file: &Attachment| match to.model.provider.quirks.pdf_part {
-        _ if file.is_image() => Ok(json!({"type": "image_url", "image_url": {"url": data_url(file)}})),
-        Some(PdfPart::File) => {
-            Ok(json!({"type": "file", "file": {"filename": file.name, "file_data": data_url(file)}}))
+        _ if file.is_image() => {
+            Ok(json!({"type": "image_url", "image_url": {"url": data_url(file)}}))
         }
-        Some(PdfPart::DocumentUrl) => Ok(json!({"type": "document_url", "document_url": data_url(file)})),
+        Some(PdfPart::File) => Ok(
+            json!({"type": "file", "file": {"filename": file.name, "file_data": data_url(file)}}),
+        ),
+        Some(PdfPart::DocumentUrl) => {
+            Ok(json!({"type": "document_url", "document_url": data_url(file)}))
+        }
         None => Err(format!(
             "cannot be sent {}: its API takes no PDF files. Attach the text, or use another provider",
             file.name
@@ -161,8 +204,7 @@ fn user_message<'a>(
 fn assistant_message(to: &Recipient, said: &AgentMessage) -> Value {
     let quirks = &to.model.provider.quirks;
     let raw = to.raw(said).and_then(<[_]>::first).unwrap_or(&Value::Null);
-    let mut message =
-        json!({"role": "assistant", "content": (!said.text.is_empty() || said.calls.is_empty()).then_some(&said.text)});
+    let mut message = json!({"role": "assistant", "content": (!said.text.is_empty() || said.calls.is_empty()).then_some(&said.text)});
     if !raw["reasoning_details"].is_null() {
         message["reasoning_details"] = raw["reasoning_details"].clone();
     }
@@ -170,7 +212,9 @@ fn assistant_message(to: &Recipient, said: &AgentMessage) -> Value {
     // Reasoning matters only beside calls, unless the provider demands it everywhere.
     if let Some(field) = quirks.reasoning_field {
         match raw[field].as_str() {
-            Some(reasoning) if quirks.needs_reasoning || !said.calls.is_empty() => message[field] = reasoning.into(),
+            Some(reasoning) if quirks.needs_reasoning || !said.calls.is_empty() => {
+                message[field] = reasoning.into()
+            }
             None if quirks.needs_reasoning => message[field] = "".into(),
             _ => {}
         }
@@ -180,11 +224,14 @@ fn assistant_message(to: &Recipient, said: &AgentMessage) -> Value {
     }
 
     let calls = said.calls.iter().enumerate().map(|(index, call)| {
-        let function = json!({"name": call.replayable_name(), "arguments": call.replayable_arguments()});
-        let mut call = json!({"id": to.call_id(said, call), "type": "function", "function": function});
+        let function =
+            json!({"name": call.replayable_name(), "arguments": call.replayable_arguments()});
+        let mut call =
+            json!({"id": to.call_id(said, call), "type": "function", "function": function});
         match &raw["extra_content"][index] {
             Value::Null if index == 0 && quirks.needs_signature => {
-                call["extra_content"] = json!({"google": {"thought_signature": "skip_thought_signature_validator"}});
+                call["extra_content"] =
+                    json!({"google": {"thought_signature": "skip_thought_signature_validator"}});
             }
             Value::Null => {}
             extra => call["extra_content"] = extra.clone(),

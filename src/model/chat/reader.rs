@@ -87,12 +87,21 @@ impl Reader for ChatReader {
             self.done = true;
             return Ok(Received::End);
         }
-        let chunk: Chunk = serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
-        let choice = chunk.choices.into_iter().flatten().next().unwrap_or_default();
+        let chunk: Chunk =
+            serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
+        let choice = chunk
+            .choices
+            .into_iter()
+            .flatten()
+            .next()
+            .unwrap_or_default();
         if let Some(error) = chunk.error.or(choice.error) {
             return Err(Trouble::in_stream(&json!({"error": error})));
         }
-        let usages = [chunk.usage.as_deref(), chunk.x_groq.as_ref().and_then(|groq| groq.get("usage"))];
+        let usages = [
+            chunk.usage.as_deref(),
+            chunk.x_groq.as_ref().and_then(|groq| groq.get("usage")),
+        ];
         if let Some(usage) = usages.into_iter().flatten().find(|usage| usage.is_object()) {
             self.usage = usage_of(usage);
         }
@@ -101,11 +110,19 @@ impl Reader for ChatReader {
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
             let ending = ending_of(&reason)?;
             // A gateway may follow the model's own reason with a plain `stop`.
-            if self.ending.as_ref().is_none_or(|earlier| *earlier == Ending::Complete) {
+            if self
+                .ending
+                .as_ref()
+                .is_none_or(|earlier| *earlier == Ending::Complete)
+            {
                 self.ending = Some(ending);
             }
         }
-        Ok(if has_content { Received::Part } else { Received::KeepAlive })
+        Ok(if has_content {
+            Received::Part
+        } else {
+            Received::KeepAlive
+        })
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {
@@ -115,19 +132,42 @@ impl Reader for ChatReader {
             _ if !self.refusal.is_empty() => Ending::Refused(self.refusal),
             ending => ending.unwrap_or(Ending::Complete),
         };
-        let (calls, extras): (Vec<_>, Vec<_>) =
-            self.calls.into_iter().map(|open| (open.call, open.extra_content)).unzip();
+        let (calls, extras): (Vec<_>, Vec<_>) = self
+            .calls
+            .into_iter()
+            .map(|open| (open.call, open.extra_content))
+            .unzip();
         let opaque = request::fields([
             ("reasoning_content", self.reasoning_content.into()),
             (
                 "reasoning",
-                (!self.reasoning.is_empty() && self.reasoning_details.is_empty()).then_some(self.reasoning).into(),
+                (!self.reasoning.is_empty() && self.reasoning_details.is_empty())
+                    .then_some(self.reasoning)
+                    .into(),
             ),
-            ("reasoning_details", Some(self.reasoning_details).filter(|details| !details.is_empty()).into()),
-            ("extra_content", Some(extras).filter(|extras| !extras.iter().all(Value::is_null)).into()),
+            (
+                "reasoning_details",
+                Some(self.reasoning_details)
+                    .filter(|details| !details.is_empty())
+                    .into(),
+            ),
+            (
+                "extra_content",
+                Some(extras)
+                    .filter(|extras| !extras.iter().all(Value::is_null))
+                    .into(),
+            ),
         ]);
-        let raw = (!opaque.is_empty()).then(|| Raw { origin: String::new(), items: vec![opaque.into()] });
-        let message = AgentMessage { text: self.text, calls, raw, ..AgentMessage::default() };
+        let raw = (!opaque.is_empty()).then(|| Raw {
+            origin: String::new(),
+            items: vec![opaque.into()],
+        });
+        let message = AgentMessage {
+            text: self.text,
+            calls,
+            raw,
+            ..AgentMessage::default()
+        };
         Some(Reply {
             message: message.into(),
             ending,
@@ -158,7 +198,9 @@ impl ChatReader {
         }
 
         if let Some(more) = delta.reasoning_content {
-            self.reasoning_content.get_or_insert_default().push_str(&more);
+            self.reasoning_content
+                .get_or_insert_default()
+                .push_str(&more);
             has_content |= !more.is_empty();
         }
         if let Some(more) = delta.reasoning.map(words) {
@@ -181,8 +223,11 @@ impl ChatReader {
     fn reasoning_detail(&mut self, piece: Value) {
         // Encrypted data comes whole, and a signature ends its block.
         let is_continued = |block: &&mut Value| {
-            let is_signed = block["signature"].as_str().is_some_and(|signature| !signature.is_empty());
-            let begins_another = is_signed && piece["text"].as_str().is_some_and(|text| !text.is_empty());
+            let is_signed = block["signature"]
+                .as_str()
+                .is_some_and(|signature| !signature.is_empty());
+            let begins_another =
+                is_signed && piece["text"].as_str().is_some_and(|text| !text.is_empty());
             piece["data"].is_null() && !begins_another
         };
         let block = self
@@ -194,7 +239,9 @@ impl ChatReader {
             (Some(Value::Object(block)), Value::Object(piece)) => {
                 for (field, more) in piece {
                     match (block.get_mut(&field), more) {
-                        (Some(Value::String(text)), Value::String(more)) if field == "text" || field == "summary" => {
+                        (Some(Value::String(text)), Value::String(more))
+                            if field == "text" || field == "summary" =>
+                        {
                             text.push_str(&more);
                         }
                         (Some(_), more) if more.is_null() || more == "" => {}
@@ -211,15 +258,24 @@ impl ChatReader {
     fn call_delta(&mut self, delta: CallDelta) {
         let FunctionDelta { name, arguments } = delta.function.unwrap_or_default();
         let (id, name) = (delta.id.unwrap_or_default(), name.unwrap_or_default());
-        let arguments = if arguments.is_null() { String::new() } else { as_text(arguments) };
-        let position = self.continued_call(delta.index, &id, &name, &arguments).unwrap_or_else(|| {
-            self.calls.push(OpenCall {
-                index: delta.index,
-                call: Call { id, ..Call::default() },
-                extra_content: Value::Null,
+        let arguments = if arguments.is_null() {
+            String::new()
+        } else {
+            as_text(arguments)
+        };
+        let position = self
+            .continued_call(delta.index, &id, &name, &arguments)
+            .unwrap_or_else(|| {
+                self.calls.push(OpenCall {
+                    index: delta.index,
+                    call: Call {
+                        id,
+                        ..Call::default()
+                    },
+                    extra_content: Value::Null,
+                });
+                self.calls.len() - 1
             });
-            self.calls.len() - 1
-        });
         let open = &mut self.calls[position];
         if open.call.name != name {
             open.call.name.push_str(&name);
@@ -231,16 +287,27 @@ impl ChatReader {
     }
 
     /// Which call a piece belongs to. Nothing, if it opens a new one.
-    fn continued_call(&self, index: Option<u64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
+    fn continued_call(
+        &self,
+        index: Option<u64>,
+        id: &str,
+        name: &str,
+        arguments: &str,
+    ) -> Option<usize> {
         let same_index = |open: &OpenCall| index.is_none() || open.index == index;
-        let position =
-            match self.calls.iter().rposition(|open| same_index(open) && (id.is_empty() || open.call.id == id)) {
-                None if id.is_empty() && name.is_empty() => self.calls.len().checked_sub(1)?,
-                found => found?,
-            };
+        let position = match self
+            .calls
+            .iter()
+            .rposition(|open| same_index(open) && (id.is_empty() || open.call.id == id))
+        {
+            None if id.is_empty() && name.is_empty() => self.calls.len().checked_sub(1)?,
+            found => found?,
+        };
         let call = &self.calls[position].call;
-        let is_whole =
-            || call.arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        let is_whole = || {
+            call.arguments.trim_end().ends_with('}')
+                && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok()
+        };
         let only_repeats_name = name == call.name && arguments.is_empty() && !id.is_empty();
         (name.is_empty() || only_repeats_name || !is_whole()).then_some(position)
     }
@@ -249,11 +316,16 @@ impl ChatReader {
 /// Only a reason that is known to mean a proper end completes a reply.
 fn ending_of(finish_reason: &str) -> Result<Ending, Trouble> {
     // Gemini adds its own reason after a colon.
-    let reason = finish_reason.split(':').next().unwrap_or_default().trim().to_lowercase();
+    let reason = finish_reason
+        .split(':')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase();
 
     match reason.as_str() {
-        "stop" | "tool_calls" | "tool_call" | "function_call" | "tool_use" | "end_turn" | "stop_sequence" | "eos"
-        | "eos_token" | "complete" | "completed" => Ok(Ending::Complete),
+        "stop" | "tool_calls" | "tool_call" | "function_call" | "tool_use" | "end_turn"
+        | "stop_sequence" | "eos" | "eos_token" | "complete" | "completed" => Ok(Ending::Complete),
         "length" | "model_length" | "max_tokens" | "model_context_window_exceeded" => {
             Ok(Ending::CutOff("it reached the token limit".into()))
         }
@@ -264,25 +336,33 @@ fn ending_of(finish_reason: &str) -> Result<Ending, Trouble> {
         | "safety"
         | "sensitive"
         | "recitation"
-        | "prohibited_content" => {
-            Ok(Ending::Refused(format!("the provider's content filter stopped it ({finish_reason})")))
-        }
+        | "prohibited_content" => Ok(Ending::Refused(format!(
+            "the provider's content filter stopped it ({finish_reason})"
+        ))),
         _ => Err(Trouble::interrupted(finish_reason)),
     }
 }
 
 /// Mistral's reasoning models send a list of parts in place of a string.
 fn words(content: &RawValue) -> Cow<'_, str> {
-    serde_json::from_str(content.get()).map(Cow::Borrowed).unwrap_or_else(|_| {
-        match serde_json::from_str(content.get()).unwrap_or_default() {
-            Value::String(text) => text.into(),
-            parts => list(&parts).iter().filter_map(|part| part["text"].as_str()).collect(),
-        }
-    })
+    serde_json::from_str(content.get())
+        .map(Cow::Borrowed)
+        .unwrap_or_else(
+            |_| match serde_json::from_str(content.get()).unwrap_or_default() {
+                Value::String(text) => text.into(),
+                parts => list(&parts)
+                    .iter()
+                    .filter_map(|part| part["text"].as_str())
+                    .collect(),
+            },
+        )
 }
 
 fn usage_of(usage: &Value) -> Usage {
-    let (input_tokens, written) = (count(&usage["prompt_tokens"]), count(&usage["completion_tokens"]));
+    let (input_tokens, written) = (
+        count(&usage["prompt_tokens"]),
+        count(&usage["completion_tokens"]),
+    );
     // Gemini counts its thinking in the total alone.
     let output_tokens = written.max(count(&usage["total_tokens"]).saturating_sub(input_tokens));
     Usage {
@@ -290,7 +370,8 @@ fn usage_of(usage: &Value) -> Usage {
         output_tokens,
         cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"])
             .max(count(&usage["prompt_cache_hit_tokens"])),
-        reasoning_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"]).max(output_tokens - written),
+        reasoning_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"])
+            .max(output_tokens - written),
         cache_write_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
         cost_usd: usage["cost"].as_f64(),
         ..Usage::default()

@@ -47,9 +47,16 @@ impl<'a> Content<'a> {
         }
         let files = files.iter().map(|file| match file.is_image() {
             true => json!({"type": "input_image", "image_url": data_url(file), "detail": "auto"}),
-            false => json!({"type": "input_file", "filename": file.name, "file_data": data_url(file)}),
+            false => {
+                json!({"type": "input_file", "filename": file.name, "file_data": data_url(file)})
+            }
         });
-        Self::Parts([json!({"type": "input_text", "text": text})].into_iter().chain(files).collect())
+        Self::Parts(
+            [json!({"type": "input_text", "text": text})]
+                .into_iter()
+                .chain(files)
+                .collect(),
+        )
     }
 }
 
@@ -84,25 +91,48 @@ impl Wire for Responses {
             json!({"format": format})
         });
         let instructions = request::instructions(model, brief, format.is_some());
-        let results = brief.offers.iter().filter_map(|offer| match offer.target.hosted()?.kind.as_str() {
-            "web_search" => Some("web_search_call.action.sources"),
-            "file_search" => Some("file_search_call.results"),
-            "code_interpreter" => Some("code_interpreter_call.outputs"),
-            _ => None,
-        });
-        let include: Vec<_> = ["reasoning.encrypted_content"].into_iter().chain(results).collect();
+        let results =
+            brief
+                .offers
+                .iter()
+                .filter_map(|offer| match offer.target.hosted()?.kind.as_str() {
+                    "web_search" => Some("web_search_call.action.sources"),
+                    "file_search" => Some("file_search_call.results"),
+                    "code_interpreter" => Some("code_interpreter_call.outputs"),
+                    _ => None,
+                });
+        let include: Vec<_> = ["reasoning.encrypted_content"]
+            .into_iter()
+            .chain(results)
+            .collect();
         request::fields([
             ("model", model.name.as_str().into()),
             ("stream", true.into()),
             ("store", false.into()),
             ("include", include.into()),
-            ("instructions", Some(&*instructions).filter(|text| !text.is_empty()).into()),
+            (
+                "instructions",
+                Some(&*instructions).filter(|text| !text.is_empty()).into(),
+            ),
             ("temperature", settings.temperature.into()),
             ("top_p", settings.top_p.into()),
-            ("max_output_tokens", settings.max_tokens.map(|most| most.max(16)).into()),
-            ("reasoning", settings.reasoning_effort.as_ref().map(|effort| json!({"effort": effort})).into()),
+            (
+                "max_output_tokens",
+                settings.max_tokens.map(|most| most.max(16)).into(),
+            ),
+            (
+                "reasoning",
+                settings
+                    .reasoning_effort
+                    .as_ref()
+                    .map(|effort| json!({"effort": effort}))
+                    .into(),
+            ),
             ("tool_choice", tool_choice.into()),
-            ("parallel_tool_calls", settings.parallel_tool_calls.filter(|_| has_tools).into()),
+            (
+                "parallel_tool_calls",
+                settings.parallel_tool_calls.filter(|_| has_tools).into(),
+            ),
             ("text", format.into()),
         ])
     }
@@ -116,7 +146,9 @@ impl Wire for Responses {
                         .chain(hosted.options.clone())
                         .collect::<Map<_, _>>(),
                 ),
-                None => out.push(&Tool { function: Function::new(offer, true) }),
+                None => out.push(&Tool {
+                    function: Function::new(offer, true),
+                }),
             }
         }
     }
@@ -124,7 +156,10 @@ impl Wire for Responses {
     fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String> {
         let said = match message {
             Message::User(user) => {
-                out.push(&Said { role: "user", content: Content::of(&user.text, &user.attachments) });
+                out.push(&Said {
+                    role: "user",
+                    content: Content::of(&user.text, &user.attachments),
+                });
                 return Ok(());
             }
             Message::Agent(said) => said,
@@ -133,9 +168,14 @@ impl Wire for Responses {
             Some(items) => own_items(to, said, items, out),
             None => {
                 if !said.text.is_empty() {
-                    out.push(&Said { role: "assistant", content: Content::Text(&said.text) });
+                    out.push(&Said {
+                        role: "assistant",
+                        content: Content::Text(&said.text),
+                    });
                 }
-                said.calls.iter().for_each(|call| out.push(&function_call(to, said, call)));
+                said.calls
+                    .iter()
+                    .for_each(|call| out.push(&function_call(to, said, call)));
             }
         }
         for (call, output) in said.results() {
@@ -161,7 +201,9 @@ fn own_items(to: &Recipient, said: &AgentMessage, items: &[Value], out: &mut Jso
     for item in items {
         match item["type"].as_str() {
             Some("function_call") => {
-                let Some(mut call) = calls.next().map(|call| function_call(to, said, call)) else { continue };
+                let Some(mut call) = calls.next().map(|call| function_call(to, said, call)) else {
+                    continue;
+                };
                 if item["id"].is_string() {
                     call["id"] = item["id"].clone();
                 }

@@ -31,12 +31,15 @@ enum Parcel {
 static EXPORTER: OnceLock<Option<mpsc::Sender<Parcel>>> = OnceLock::new();
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty())
+    std::env::var(format!("OTEL_{name}"))
+        .ok()
+        .filter(|value| !value.is_empty())
 }
 
 /// The setting for traces, or else the one for all signals.
 fn setting(name: &str) -> Option<String> {
-    variable(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
+    variable(&format!("EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
 }
 
 fn timeout() -> Option<Duration> {
@@ -44,7 +47,11 @@ fn timeout() -> Option<Duration> {
 }
 
 fn pairs(list: Option<String>) -> Vec<(String, String)> {
-    let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let decoded = |text: &str| {
+        percent_decode_str(text.trim())
+            .decode_utf8_lossy()
+            .into_owned()
+    };
     list.iter()
         .flat_map(|list| list.split(','))
         .filter_map(|pair| pair.split_once('='))
@@ -55,7 +62,9 @@ fn pairs(list: Option<String>) -> Vec<(String, String)> {
 /// Queues a run that has stopped.
 pub fn export(state: &State) {
     if let Some(exporter) = EXPORTER.get_or_init(start) {
-        let capture = variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT").unwrap_or_default().to_lowercase();
+        let capture = variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+            .unwrap_or_default()
+            .to_lowercase();
         let _ = exporter.try_send(Parcel::Spans(spans::spans(
             state,
             runner::now(),
@@ -65,10 +74,20 @@ pub fn export(state: &State) {
 }
 
 pub async fn flush() {
-    let Some(Some(exporter)) = EXPORTER.get() else { return };
+    let Some(Some(exporter)) = EXPORTER.get() else {
+        return;
+    };
     let (flushed, confirmation) = oneshot::channel();
-    let sent = async { (exporter.send(Parcel::Flush(flushed)).await, confirmation.await) };
-    if tokio::time::timeout(timeout().unwrap_or(LAST_WAIT), sent).await.is_err() {
+    let sent = async {
+        (
+            exporter.send(Parcel::Flush(flushed)).await,
+            confirmation.await,
+        )
+    };
+    if tokio::time::timeout(timeout().unwrap_or(LAST_WAIT), sent)
+        .await
+        .is_err()
+    {
         output::warning(
             "the OpenTelemetry collector did not answer in time; OTEL_EXPORTER_OTLP_TIMEOUT gives it longer",
         );
@@ -78,15 +97,26 @@ pub async fn flush() {
 fn start() -> Option<mpsc::Sender<Parcel>> {
     let is_off = variable("SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"))
         || variable("TRACES_EXPORTER").is_some_and(|it| !it.contains("otlp"));
-    let general = || variable("EXPORTER_OTLP_ENDPOINT").map(|base| format!("{}/v1/traces", base.trim_end_matches('/')));
-    let endpoint = variable("EXPORTER_OTLP_TRACES_ENDPOINT").or_else(general).filter(|_| !is_off)?;
+    let general = || {
+        variable("EXPORTER_OTLP_ENDPOINT")
+            .map(|base| format!("{}/v1/traces", base.trim_end_matches('/')))
+    };
+    let endpoint = variable("EXPORTER_OTLP_TRACES_ENDPOINT")
+        .or_else(general)
+        .filter(|_| !is_off)?;
     let (exporter, mut queue) = mpsc::channel(QUEUE);
     tokio::spawn(async move {
         let (net, mut parcels, mut has_warned) = (Net::default(), Vec::new(), false);
         while queue.recv_many(&mut parcels, BATCH).await > 0 {
             let spans: Vec<_> = parcels
                 .iter_mut()
-                .filter_map(|it| if let Parcel::Spans(spans) = it { Some(std::mem::take(spans)) } else { None })
+                .filter_map(|it| {
+                    if let Parcel::Spans(spans) = it {
+                        Some(std::mem::take(spans))
+                    } else {
+                        None
+                    }
+                })
                 .flatten()
                 .collect();
             if !spans.is_empty()
@@ -106,8 +136,9 @@ fn start() -> Option<mpsc::Sender<Parcel>> {
 }
 
 async fn send(net: &Net, endpoint: &str, spans: Vec<Value>) -> Result<(), String> {
-    let named =
-        [("service.name".into(), "crumb-agents".into())].into_iter().chain(pairs(variable("RESOURCE_ATTRIBUTES")));
+    let named = [("service.name".into(), "crumb-agents".into())]
+        .into_iter()
+        .chain(pairs(variable("RESOURCE_ATTRIBUTES")));
     let resource: Map<_, _> = named
         .chain(variable("SERVICE_NAME").map(|name| ("service.name".into(), name)))
         .map(|(key, value)| (key, value.into()))
@@ -123,13 +154,22 @@ async fn send(net: &Net, endpoint: &str, spans: Vec<Value>) -> Result<(), String
                 .encode_to_vec(),
         ),
         Some(other) => {
-            return Err(format!("the protocol `{other}` is not supported; use `http/protobuf` or `http/json`"));
+            return Err(format!(
+                "the protocol `{other}` is not supported; use `http/protobuf` or `http/json`"
+            ));
         }
     };
     let url = net::url(endpoint)?;
-    let post =
-        net.client(&url)?.post(url).headers(net::headers(&pairs(setting("HEADERS")))?).header("content-type", kind);
-    let response = post.body(body).timeout(timeout().unwrap_or(DEFAULT_TIMEOUT)).send().await;
+    let post = net
+        .client(&url)?
+        .post(url)
+        .headers(net::headers(&pairs(setting("HEADERS")))?)
+        .header("content-type", kind);
+    let response = post
+        .body(body)
+        .timeout(timeout().unwrap_or(DEFAULT_TIMEOUT))
+        .send()
+        .await;
     response
         .and_then(reqwest::Response::error_for_status)
         .map(drop)

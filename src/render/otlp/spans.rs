@@ -14,7 +14,11 @@ const CLIENT: u8 = 3;
 const ERROR: u8 = 2;
 
 fn id(run: &str, place: &str, bytes: usize) -> String {
-    Sha256::digest(format!("{run} {place}")).iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(format!("{run} {place}"))
+        .iter()
+        .take(bytes)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub(super) fn attributes(fields: &Value) -> Value {
@@ -24,8 +28,14 @@ pub(super) fn attributes(fields: &Value) -> Value {
         Value::Number(number) => json!({"intValue": number.to_string()}),
         other => json!({"stringValue": as_text(other.clone())}),
     };
-    let present = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    present.map(|(key, value)| json!({"key": key, "value": typed(value)})).collect()
+    let present = fields
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null());
+    present
+        .map(|(key, value)| json!({"key": key, "value": typed(value)}))
+        .collect()
 }
 
 struct Span {
@@ -44,12 +54,25 @@ pub(super) fn spans(state: &State, now: u64, with_text: bool) -> Vec<Value> {
     let root = format!("run {since_step} {since}");
     let mut spans = IndexMap::from([(root.clone(), run_span(state, with_text))]);
     let mut calls = HashMap::new();
-    for (index, step) in
-        state.steps.iter().enumerate().filter(|(index, step)| *index >= since_step || step.at + step.ms > since)
+    for (index, step) in state
+        .steps
+        .iter()
+        .enumerate()
+        .filter(|(index, step)| *index >= since_step || step.at + step.ms > since)
     {
-        let outer = step.id.outwards().skip(1).find_map(|outer| calls.get(outer)).unwrap_or(&root).clone();
-        let (agent, times) = (format!("{outer} {} {}", step.depth, step.agent), (step.at, step.at + step.ms));
-        let fields = json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": step.agent});
+        let outer = step
+            .id
+            .outwards()
+            .skip(1)
+            .find_map(|outer| calls.get(outer))
+            .unwrap_or(&root)
+            .clone();
+        let (agent, times) = (
+            format!("{outer} {} {}", step.depth, step.agent),
+            (step.at, step.at + step.ms),
+        );
+        let fields =
+            json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": step.agent});
         let span = spans.entry(agent.clone()).or_insert(Span {
             name: format!("invoke_agent {}", step.agent),
             kind: INTERNAL,
@@ -62,9 +85,19 @@ pub(super) fn spans(state: &State, now: u64, with_text: bool) -> Vec<Value> {
         if matches!(step.detail, Detail::Tool { .. }) {
             calls.insert(step.id.as_str(), format!("{root} {index}"));
         }
-        spans.insert(format!("{root} {index}"), Span { name, kind, parent: Some(agent), times, fields });
+        spans.insert(
+            format!("{root} {index}"),
+            Span {
+                name,
+                kind,
+                parent: Some(agent),
+                times,
+                fields,
+            },
+        );
     }
-    let nanoseconds = |worked: u64| format!("{}000000", (now + worked).saturating_sub(state.worked));
+    let nanoseconds =
+        |worked: u64| format!("{}000000", (now + worked).saturating_sub(state.worked));
     let written = spans.into_iter().map(|(place, Span { name, kind, parent, times, mut fields })| {
         fields["gen_ai.conversation.id"] = json!(state.start.session);
         json!({
@@ -77,7 +110,12 @@ pub(super) fn spans(state: &State, now: u64, with_text: bool) -> Vec<Value> {
 }
 
 fn run_span(state: &State, with_text: bool) -> Span {
-    let team = state.start.team.file_stem().unwrap_or_default().to_string_lossy();
+    let team = state
+        .start
+        .team
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy();
     let messages = |role: &str, text: String| json!([{"role": role, "parts": [{"type": "text", "content": text}]}]);
     let fields = json!({
         "gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": team, "crumb.run": state.start.run, "crumb.status": state.status(),
@@ -97,9 +135,11 @@ fn run_span(state: &State, with_text: bool) -> Span {
 fn describe(step: &Step, with_text: bool) -> (String, u8, Value) {
     let chat = |label: &str, mut fields: Value| {
         let (provider, model) = label.split_once('/').unwrap_or((label, label));
-        for (key, value) in
-            [("gen_ai.operation.name", "chat"), ("gen_ai.provider.name", provider), ("gen_ai.request.model", model)]
-        {
+        for (key, value) in [
+            ("gen_ai.operation.name", "chat"),
+            ("gen_ai.provider.name", provider),
+            ("gen_ai.request.model", model),
+        ] {
             fields[key] = value.into();
         }
         (format!("chat {model}"), CLIENT, fields)
@@ -113,7 +153,13 @@ fn describe(step: &Step, with_text: bool) -> (String, u8, Value) {
             }),
         ),
         Detail::Fault { model, .. } => chat(model, json!({"error.type": "provider"})),
-        Detail::Tool { name, args, result, error, hosted } => (
+        Detail::Tool {
+            name,
+            args,
+            result,
+            error,
+            hosted,
+        } => (
             format!("execute_tool {name}"),
             INTERNAL,
             json!({
@@ -122,13 +168,21 @@ fn describe(step: &Step, with_text: bool) -> (String, u8, Value) {
                 "gen_ai.tool.call.arguments": with_text.then_some(args), "gen_ai.tool.call.result": with_text.then_some(result),
             }),
         ),
-        Detail::Handoff { to, .. } => (format!("handoff {to}"), INTERNAL, json!({"crumb.handoff.to": to})),
-        Detail::Guardrail { name, tripped, .. } => {
-            (format!("guardrail {name}"), INTERNAL, json!({"crumb.guardrail.tripped": tripped}))
-        }
-        Detail::Approval { name, approved, .. } => {
-            (format!("approval {name}"), INTERNAL, json!({"crumb.approved": approved}))
-        }
+        Detail::Handoff { to, .. } => (
+            format!("handoff {to}"),
+            INTERNAL,
+            json!({"crumb.handoff.to": to}),
+        ),
+        Detail::Guardrail { name, tripped, .. } => (
+            format!("guardrail {name}"),
+            INTERNAL,
+            json!({"crumb.guardrail.tripped": tripped}),
+        ),
+        Detail::Approval { name, approved, .. } => (
+            format!("approval {name}"),
+            INTERNAL,
+            json!({"crumb.approved": approved}),
+        ),
         Detail::Correction { .. } => ("correction".into(), INTERNAL, json!({})),
     }
 }

@@ -20,18 +20,30 @@ const MANY: usize = 24;
 pub(super) fn draw(team: &Team, steps: &[Step]) -> Value {
     let took_part: HashSet<_> = steps.iter().map(|step| step.agent.as_str()).collect();
     let used = taken(steps);
-    let first = steps.iter().find(|step| step.depth == 0).and_then(|step| team.find(&step.agent).ok());
-    let (mut waiting, mut places) = (VecDeque::from([(team.start, 0)]), HashMap::<AgentId, (usize, usize)>::new());
+    let first = steps
+        .iter()
+        .find(|step| step.depth == 0)
+        .and_then(|step| team.find(&step.agent).ok());
+    let (mut waiting, mut places) = (
+        VecDeque::from([(team.start, 0)]),
+        HashMap::<AgentId, (usize, usize)>::new(),
+    );
     let (mut heights, mut boxes, mut links) = (Vec::<usize>::new(), Vec::new(), Vec::new());
-    while let Some((id, column)) =
-        waiting.pop_front().or_else(|| first.filter(|first| !places.contains_key(first)).map(|first| (first, 0)))
-    {
+    while let Some((id, column)) = waiting.pop_front().or_else(|| {
+        first
+            .filter(|first| !places.contains_key(first))
+            .map(|first| (first, 0))
+    }) {
         if places.contains_key(&id) {
             continue;
         }
         let (agent, edges) = (&team[id], graph::edges(team, &team[id]));
         heights.resize(heights.len().max(column + 1), 2);
-        let (x, y, is_on) = (2 + column * (WIDTH + GAP_X), heights[column], took_part.contains(agent.name.as_str()));
+        let (x, y, is_on) = (
+            2 + column * (WIDTH + GAP_X),
+            heights[column],
+            took_part.contains(agent.name.as_str()),
+        );
         let tool = |(row, edge): (usize, &graph::Edge)| {
             let label = if edge.link == Link::Function {
                 edge.label.into()
@@ -40,7 +52,12 @@ pub(super) fn draw(team: &Team, steps: &[Step]) -> Value {
             };
             json!({"label": text::excerpt(&label, 25), "y": y + TITLE + 6 + row * TOOL, "on": used.contains(&(agent.name.as_str(), edge.label))})
         };
-        let tools: Vec<_> = edges.iter().filter(|edge| edge.agent.is_none()).enumerate().map(tool).collect();
+        let tools: Vec<_> = edges
+            .iter()
+            .filter(|edge| edge.agent.is_none())
+            .enumerate()
+            .map(tool)
+            .collect();
         let height = TITLE + tools.len() * TOOL;
         boxes.push(json!({"name": text::excerpt(&agent.name, 20), "x": x, "y": y, "height": height, "tools": tools, "on": is_on}));
         heights[column] += height + GAP_Y;
@@ -56,13 +73,21 @@ pub(super) fn draw(team: &Team, steps: &[Step]) -> Value {
     }
     let arrow = |&(from, link, to): &(AgentId, Link, AgentId)| {
         let ((x1, y1), (x2, y2)) = (places[&from], places[&to]);
-        let (start, path) = (x1 + WIDTH, |start: usize, a: usize, b: usize, end: usize| {
-            format!("M{start} {y1} C{a} {y1} {b} {y2} {end} {y2}")
-        });
+        let (start, path) = (
+            x1 + WIDTH,
+            |start: usize, a: usize, b: usize, end: usize| {
+                format!("M{start} {y1} C{a} {y1} {b} {y2} {end} {y2}")
+            },
+        );
         let path = if x2 > x1 {
             path(start, start + GAP_X / 2, x2 - GAP_X / 2, x2 - 2)
         } else {
-            path(start, start + GAP_X / 2, x2 + WIDTH + GAP_X / 2, x2 + WIDTH + 2)
+            path(
+                start,
+                start + GAP_X / 2,
+                x2 + WIDTH + GAP_X / 2,
+                x2 + WIDTH + 2,
+            )
         };
         json!({"path": path, "handoff": link == Link::Handoff, "on": used.contains(&(team[from].name.as_str(), team[to].name.as_str()))})
     };
@@ -75,9 +100,14 @@ fn taken(steps: &[Step]) -> HashSet<(&str, &str)> {
     let (mut taken, mut in_charge) = (HashSet::new(), Vec::<&str>::new());
     for step in steps {
         in_charge.resize(step.depth as usize, "");
-        taken.extend(in_charge.last().map(|&parent| (parent, step.agent.as_str())));
+        taken.extend(
+            in_charge
+                .last()
+                .map(|&parent| (parent, step.agent.as_str())),
+        );
         in_charge.push(&step.agent);
-        if let Detail::Tool { name: target, .. } | Detail::Handoff { to: target, .. } = &step.detail {
+        if let Detail::Tool { name: target, .. } | Detail::Handoff { to: target, .. } = &step.detail
+        {
             taken.insert((step.agent.as_str(), target.as_str()));
         }
     }

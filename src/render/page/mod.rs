@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::steps::{Line, line_of};
 use super::{duration, usage_line};
-use crate::run::{Detail, Entry, Message, PastRequest, State, Step, last_run_at, past_requests, timestamp, view};
+use crate::run::{
+    Detail, Entry, Message, PastRequest, State, Step, last_run_at, past_requests, timestamp, view,
+};
 use crate::team::{Team, as_text};
 use crate::text;
 
@@ -20,7 +22,10 @@ const PAGE: &str = include_str!("page.html");
 /// `entries` end with the run's own. Without `team`, the page has no graph and no requests.
 pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
     let state = State::of(entries[last_run_at(entries)..].iter().cloned());
-    let (report, mut requests) = (state.report(), team.map(|team| requests(team, entries)).unwrap_or_default());
+    let (report, mut requests) = (
+        state.report(),
+        team.map(|team| requests(team, entries)).unwrap_or_default(),
+    );
     let mut lanes = IndexMap::<_, Vec<_>>::new();
     let share = |ms: u64| format!("{:.2}", ms as f64 * 100.0 / state.worked.max(1) as f64);
     let steps = report.steps.iter().enumerate().map(|(index, step)| {
@@ -48,20 +53,34 @@ pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
 }
 
 fn pretty(value: &Value) -> String {
-    value.as_str().map_or_else(|| format!("{value:#}"), Into::into)
+    value
+        .as_str()
+        .map_or_else(|| format!("{value:#}"), Into::into)
 }
 
 /// A step's labelled texts, in full.
 pub fn parts(step: &Step) -> Vec<(String, String)> {
     let fields = match &step.detail {
         Detail::Tool { args, result, .. } => {
-            vec![("Arguments", pretty(args)), ("Result", result.as_deref().unwrap_or("It has not returned.").into())]
+            vec![
+                ("Arguments", pretty(args)),
+                (
+                    "Result",
+                    result.as_deref().unwrap_or("It has not returned.").into(),
+                ),
+            ]
         }
         Detail::Handoff { args, name, .. } => vec![("Call", format!("{name} {args}"))],
-        Detail::Approval { args, .. } => vec![("Arguments", pretty(args)), ("Decision", line_of(step, 0).detail)],
+        Detail::Approval { args, .. } => vec![
+            ("Arguments", pretty(args)),
+            ("Decision", line_of(step, 0).detail),
+        ],
         _ => vec![("Details", line_of(step, 0).detail)],
     };
-    fields.into_iter().map(|(label, text)| (label.into(), text)).collect()
+    fields
+        .into_iter()
+        .map(|(label, text)| (label.into(), text))
+        .collect()
 }
 
 /// For each request, what was new in it. Everything before stands in the steps above.
@@ -69,21 +88,47 @@ fn requests(team: &Team, entries: &[Entry]) -> HashMap<usize, Vec<(String, Strin
     let (mut all, mut frames) = (HashMap::new(), HashMap::new());
     past_requests(team, entries, |request| {
         let ask = request.ask;
-        let tools: Vec<_> = ask.brief.offers.iter().map(|offer| offer.name.to_string()).collect();
-        let now = ((ask.brief.instructions.to_string(), tools), (ask.edition, ask.view.len()));
+        let tools: Vec<_> = ask
+            .brief
+            .offers
+            .iter()
+            .map(|offer| offer.name.to_string())
+            .collect();
+        let now = (
+            (ask.brief.instructions.to_string(), tools),
+            (ask.edition, ask.view.len()),
+        );
         let before = frames.insert(ask.frame.clone(), now.clone());
-        let known =
-            before.as_ref().filter(|(_, (edition, _))| *edition == ask.edition).map_or(0, |(_, (_, length))| *length);
-        all.insert(request.step, request_parts(&request, before.is_none_or(|(brief, _)| brief != now.0), known));
+        let known = before
+            .as_ref()
+            .filter(|(_, (edition, _))| *edition == ask.edition)
+            .map_or(0, |(_, (_, length))| *length);
+        all.insert(
+            request.step,
+            request_parts(
+                &request,
+                before.is_none_or(|(brief, _)| brief != now.0),
+                known,
+            ),
+        );
     });
     all
 }
 
 /// What a model was sent, leaving out the first `known` messages, and what it said.
-pub fn request_parts(request: &PastRequest, with_brief: bool, known: usize) -> Vec<(String, String)> {
+pub fn request_parts(
+    request: &PastRequest,
+    with_brief: bool,
+    known: usize,
+) -> Vec<(String, String)> {
     let (brief, mut parts) = (&request.ask.brief, Vec::new());
-    let transcript =
-        |messages: &[Message]| view::to_json(messages).iter().map(super::message_text).collect::<Vec<_>>().join("\n");
+    let transcript = |messages: &[Message]| {
+        view::to_json(messages)
+            .iter()
+            .map(super::message_text)
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     if with_brief {
         let tools = brief.offers.iter().map(|offer| {
             format!(
@@ -97,16 +142,28 @@ pub fn request_parts(request: &PastRequest, with_brief: bool, known: usize) -> V
             ("Instructions".into(), brief.instructions.to_string()),
             ("Tools".into(), tools.collect::<Vec<_>>().join("\n")),
         ]);
-        parts.extend(brief.output.map(|schema| ("Output schema".into(), as_text(schema.json().clone()))));
+        parts.extend(
+            brief
+                .output
+                .map(|schema| ("Output schema".into(), as_text(schema.json().clone()))),
+        );
     }
     let heard = if known == 0 {
         "Conversation".into()
     } else {
-        format!("Conversation, after the {} sent before", text::counted(known, "message"))
+        format!(
+            "Conversation, after the {} sent before",
+            text::counted(known, "message")
+        )
     };
     parts.push((heard, transcript(&request.ask.view[known..])));
-    let said = request.reply.map(|reply| transcript(&[Message::Agent(reply.message.clone())]));
-    parts.push(("Reply".into(), said.unwrap_or("None, or none that passed the output guardrails.".into())));
+    let said = request
+        .reply
+        .map(|reply| transcript(&[Message::Agent(reply.message.clone())]));
+    parts.push((
+        "Reply".into(),
+        said.unwrap_or("None, or none that passed the output guardrails.".into()),
+    ));
     parts.retain(|(_, text)| !text.is_empty());
     parts
 }

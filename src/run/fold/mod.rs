@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use super::state::{Attempt, CallRecord};
 use super::{
-    AgentMessage, Detail, Ending, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State, Step, UserMessage,
+    AgentMessage, Detail, Ending, Entry, Event, Fate, Frame, Id, Message, Outcome, Start, State,
+    Step, UserMessage,
 };
 use crate::failure::Kind;
 use crate::team::as_text;
@@ -28,7 +29,8 @@ impl State {
             Event::Started(start) => self.begin_run(start),
             Event::Resumed { limits } => {
                 self.limits = limits.over(self.limits);
-                if matches!(&self.stopped, Some(Some(failure)) if failure.kind == Kind::ModelBehavior) {
+                if matches!(&self.stopped, Some(Some(failure)) if failure.kind == Kind::ModelBehavior)
+                {
                     self.discard_unused_replies();
                 }
                 (self.stopped, self.taken_up_at) = (None, (self.steps.len(), worked));
@@ -43,9 +45,18 @@ impl State {
                 }
             }
             Event::Listed { server, listing } => drop(self.listings.insert(server, listing)),
-            Event::Opened { frame, agent, message, inherits } => {
+            Event::Opened {
+                frame,
+                agent,
+                message,
+                inherits,
+            } => {
                 let (_, parent) = self.frame_of(&frame)?;
-                let mut child = if inherits { parent.carried_on() } else { Frame::default() };
+                let mut child = if inherits {
+                    parent.carried_on()
+                } else {
+                    Frame::default()
+                };
                 child.depth = parent.depth + 1;
                 child.path = vec![agent];
                 child.message = Some(UserMessage::from(message).into());
@@ -53,51 +64,115 @@ impl State {
             }
             Event::Judged { id, name, reason } => {
                 self.verdicts.insert(id.clone(), reason.clone());
-                return self.add_step(id, 0, Detail::Guardrail { name, tripped: reason.is_some(), reason });
+                return self.add_step(
+                    id,
+                    0,
+                    Detail::Guardrail {
+                        name,
+                        tripped: reason.is_some(),
+                        reason,
+                    },
+                );
             }
             Event::Admitted { frame } => {
                 let frame = self.frames.get_mut(&frame)?;
                 frame.view.extend(frame.message.take().map(Message::User));
             }
-            Event::Replied { id, reply, ms, hidden, shows_words } => {
+            Event::Replied {
+                id,
+                reply,
+                ms,
+                hidden,
+                shows_words,
+            } => {
                 return self.replied(id, reply, ms, hidden, shows_words);
             }
-            Event::Summarised { id, reply, ms, messages } => return self.summarised(id, &reply, ms, messages),
-            Event::Faulted { id, model, fault, ms } => return self.faulted(id, model, fault, ms),
-            Event::Corrected { frame: id, message, bad_format } => {
+            Event::Summarised {
+                id,
+                reply,
+                ms,
+                messages,
+            } => return self.summarised(id, &reply, ms, messages),
+            Event::Faulted {
+                id,
+                model,
+                fault,
+                ms,
+            } => return self.faulted(id, model, fault, ms),
+            Event::Corrected {
+                frame: id,
+                message,
+                bad_format,
+            } => {
                 let frame = self.frames.get_mut(&id)?;
                 frame.accept_answer();
                 frame.format_corrections += u64::from(bad_format);
-                let correction = UserMessage { text: message.clone(), from_runner: true, ..UserMessage::default() };
+                let correction = UserMessage {
+                    text: message.clone(),
+                    from_runner: true,
+                    ..UserMessage::default()
+                };
                 frame.view.push(Message::User(correction.into()));
                 return self.add_step(id, 0, Detail::Correction { message });
             }
-            Event::Called { id, tool, args, gate } => {
+            Event::Called {
+                id,
+                tool,
+                args,
+                gate,
+            } => {
                 let waits = gate.is_some();
                 self.call_index.insert(id.clone(), self.calls.len());
-                self.calls.push(CallRecord { tool, args, gate, began: false, fate: None, step: None });
+                self.calls.push(CallRecord {
+                    tool,
+                    args,
+                    gate,
+                    began: false,
+                    fate: None,
+                    step: None,
+                });
                 return if waits { None } else { self.begin_step(&id) };
             }
-            Event::Asked { id, pending, programs } => {
-                self.pending_programs.extend(programs.map(|programs| (id.clone(), programs)));
+            Event::Asked {
+                id,
+                pending,
+                programs,
+            } => {
+                self.pending_programs
+                    .extend(programs.map(|programs| (id.clone(), programs)));
                 self.pending.insert(id, pending);
             }
             Event::Decided { id, decision } => return self.decided(id, decision),
             Event::Began { id, mark } => {
                 let call = self.call_around(&id);
-                self.attempts.insert(id, Attempt { mark, outcome: None });
+                self.attempts.insert(
+                    id,
+                    Attempt {
+                        mark,
+                        outcome: None,
+                    },
+                );
                 return self.call_began(call?);
             }
             Event::Finished { id, outcome } => self.attempts.get_mut(&id)?.outcome = Some(outcome),
             Event::Returned { id, index, output } => return self.returned(id, index, output),
             Event::ReturnedUnchanged { id, index, attempt } => {
-                let Some(Outcome::Done(output)) = self.attempts.get(&attempt)?.outcome.clone() else { return None };
+                let Some(Outcome::Done(output)) = self.attempts.get(&attempt)?.outcome.clone()
+                else {
+                    return None;
+                };
                 return self.returned(id, index, output);
             }
             Event::Redacted => self.may_hold_redactions = true,
-            Event::HandedOff { frame: id, to, view } => {
+            Event::HandedOff {
+                frame: id,
+                to,
+                view,
+            } => {
                 let said = &self.frames.get(&id)?.turn.as_ref()?.message;
-                let (call, _) = said.results().find(|(_, output)| output.fate == Fate::Transferred)?;
+                let (call, _) = said
+                    .results()
+                    .find(|(_, output)| output.fate == Fate::Transferred)?;
                 let detail = Detail::Handoff {
                     to: to.clone(),
                     name: call.name.clone(),
@@ -121,7 +196,11 @@ impl State {
                     (Ok(_), Some(_)) => frame.accept_answer(),
                     // Fixed steps have no reply of their own.
                     (Ok(answer), None) => frame.view.push(Message::Agent(
-                        AgentMessage { text: as_text(answer.clone()), ..Default::default() }.into(),
+                        AgentMessage {
+                            text: as_text(answer.clone()),
+                            ..Default::default()
+                        }
+                        .into(),
                     )),
                     (Err(_), _) => {}
                 }
@@ -144,7 +223,12 @@ impl State {
         let mut root = self.frames.remove(&Id::root()).unwrap_or_default();
         root.restore_whole_view();
         if start.replaces_last && root.message.is_none() {
-            root.view.truncate(root.view.iter().rposition(|message| message.as_user().is_some()).unwrap_or(0));
+            root.view.truncate(
+                root.view
+                    .iter()
+                    .rposition(|message| message.as_user().is_some())
+                    .unwrap_or(0),
+            );
             root.last_prompt = None;
         }
         root.view.extend(start.history.iter().cloned());
@@ -161,7 +245,9 @@ impl State {
         };
         *self = Self {
             limits: start.limits,
-            may_hold_redactions: self.may_hold_redactions || start.lacks_earlier_calls || !start.marks_redactions,
+            may_hold_redactions: self.may_hold_redactions
+                || start.lacks_earlier_calls
+                || !start.marks_redactions,
             start,
             frames: [(Id::root(), root)].into(),
             scripted: take(&mut self.scripted),
@@ -172,21 +258,34 @@ impl State {
     }
 
     fn frame_mut(&mut self, id: &Id) -> Option<&mut Frame> {
-        let frame = id.outwards().find(|outer| self.frames.contains_key(*outer))?;
+        let frame = id
+            .outwards()
+            .find(|outer| self.frames.contains_key(*outer))?;
         self.frames.get_mut(frame)
     }
 
     fn add_step(&mut self, id: Id, ms: u64, detail: Detail) -> Option<usize> {
         let (_, frame) = self.frame_of(&id)?;
         let (agent, depth) = (frame.agent().to_owned(), frame.depth);
-        self.steps.push(Step { detail, agent, depth, at: self.worked.saturating_sub(ms), ms, id });
+        self.steps.push(Step {
+            detail,
+            agent,
+            depth,
+            at: self.worked.saturating_sub(ms),
+            ms,
+            id,
+        });
         Some(self.steps.len() - 1)
     }
 }
 
 impl Frame {
     fn carried_on(&self) -> Self {
-        Self { view: self.view.clone(), call_ids: self.call_ids.clone(), ..Self::default() }
+        Self {
+            view: self.view.clone(),
+            call_ids: self.call_ids.clone(),
+            ..Self::default()
+        }
     }
 
     /// An answer joins the conversation only here, so one that is blocked never does.

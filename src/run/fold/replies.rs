@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::failure::Kind;
 use crate::run::state::Turn;
 use crate::run::{
-    AgentMessage, Detail, Ending, Fault, Frame, HostedCall, Id, Message, PromptSize, Remedy, Reply, State, Usage, view,
+    AgentMessage, Detail, Ending, Fault, Frame, HostedCall, Id, Message, PromptSize, Remedy, Reply,
+    State, Usage, view,
 };
 use crate::text;
 
@@ -23,20 +24,41 @@ impl State {
         hidden: Vec<String>,
         shows_words: bool,
     ) -> Option<usize> {
-        let Reply { mut message, ending, usage, context_window, hosted, citations, files, scripted, .. } = reply;
+        let Reply {
+            mut message,
+            ending,
+            usage,
+            context_window,
+            hosted,
+            citations,
+            files,
+            scripted,
+            ..
+        } = reply;
         self.count(&id, &usage);
 
         let words = message.text.trim();
-        let is_beside_calls = !words.is_empty() && !message.calls.is_empty() && ending == Ending::Complete;
+        let is_beside_calls =
+            !words.is_empty() && !message.calls.is_empty() && ending == Ending::Complete;
         let said = (shows_words && is_beside_calls).then(|| words.to_owned());
         let mut step = self.add_step(
             id.clone(),
             ms,
-            Detail::Model { model: message.model.clone(), usage, scripted: scripted.is_some(), said },
+            Detail::Model {
+                model: message.model.clone(),
+                usage,
+                scripted: scripted.is_some(),
+                said,
+            },
         );
         for (index, HostedCall { name, args, result }) in hosted.into_iter().enumerate() {
-            let detail =
-                Detail::Tool { name, args: args.into(), result: Some(result.into()), error: None, hosted: true };
+            let detail = Detail::Tool {
+                name,
+                args: args.into(),
+                result: Some(result.into()),
+                error: None,
+                hosted: true,
+            };
             step = self.add_step(id.nth("hosted", index), 0, detail);
         }
         for citation in citations {
@@ -61,7 +83,11 @@ impl State {
         });
 
         let is_unusable = matches!(ending, Ending::Empty | Ending::CallAsText);
-        frame.unusable_replies = if is_unusable { frame.unusable_replies + 1 } else { 0 };
+        frame.unusable_replies = if is_unusable {
+            frame.unusable_replies + 1
+        } else {
+            0
+        };
 
         frame.is_refused = matches!(ending, Ending::Refused(_));
         if !frame.is_refused {
@@ -69,7 +95,13 @@ impl State {
             frame.whole_view = None;
         } else if frame.try_smaller_view() {
             frame.turn = None;
-            return self.add_step(id, 0, Detail::Correction { message: DROPPED_REFUSED_INPUT.into() });
+            return self.add_step(
+                id,
+                0,
+                Detail::Correction {
+                    message: DROPPED_REFUSED_INPUT.into(),
+                },
+            );
         }
 
         if !message.calls.is_empty() {
@@ -80,46 +112,99 @@ impl State {
             frame.view.push(Message::Agent(message));
             frame.turn = None;
         } else {
-            frame.turn = Some(Turn { id, message, ending, hidden });
+            frame.turn = Some(Turn {
+                id,
+                message,
+                ending,
+                hidden,
+            });
         }
         step
     }
 
-    pub(super) fn summarised(&mut self, id: Id, reply: &Reply, ms: u64, messages: usize) -> Option<usize> {
+    pub(super) fn summarised(
+        &mut self,
+        id: Id,
+        reply: &Reply,
+        ms: u64,
+        messages: usize,
+    ) -> Option<usize> {
         let AgentMessage { model, text, .. } = &*reply.message;
         self.count(&id, &reply.usage);
         if text.trim().is_empty() || matches!(reply.ending, Ending::Refused(_)) {
-            let failure =
-                Kind::Provider.because(format!("{model} gave no summary of a conversation that is too long for it"));
-            return self.faulted(id, model.clone(), Fault { failure, requests: 0, remedy: None }, ms);
+            let failure = Kind::Provider.because(format!(
+                "{model} gave no summary of a conversation that is too long for it"
+            ));
+            return self.faulted(
+                id,
+                model.clone(),
+                Fault {
+                    failure,
+                    requests: 0,
+                    remedy: None,
+                },
+                ms,
+            );
         }
         let frame = self.frame_mut(&id)?;
-        frame.faults.retain(|(_, fault)| fault.remedy != Some(Remedy::Shorten));
+        frame
+            .faults
+            .retain(|(_, fault)| fault.remedy != Some(Remedy::Shorten));
         frame.whole_view = None;
         frame.context_tokens = 0;
         frame.replace_view(view::summarised(&frame.view, messages, text));
         self.add_step(
             id,
             ms,
-            Detail::Summary { model: model.clone(), usage: reply.usage, messages, summary: text.clone() },
+            Detail::Summary {
+                model: model.clone(),
+                usage: reply.usage,
+                messages,
+                summary: text.clone(),
+            },
         )
     }
 
-    pub(super) fn faulted(&mut self, id: Id, model: String, fault: Fault, ms: u64) -> Option<usize> {
-        self.count(&id, &Usage { requests: fault.requests, ..Usage::default() });
-        let step =
-            self.add_step(id.clone(), ms, Detail::Fault { model: model.clone(), error: fault.failure.message.clone() });
+    pub(super) fn faulted(
+        &mut self,
+        id: Id,
+        model: String,
+        fault: Fault,
+        ms: u64,
+    ) -> Option<usize> {
+        self.count(
+            &id,
+            &Usage {
+                requests: fault.requests,
+                ..Usage::default()
+            },
+        );
+        let step = self.add_step(
+            id.clone(),
+            ms,
+            Detail::Fault {
+                model: model.clone(),
+                error: fault.failure.message.clone(),
+            },
+        );
 
         let frame = self.frame_mut(&id)?;
         if matches!(fault.remedy, Some(Remedy::Shorten | Remedy::DropRefused)) {
             frame.is_refused = true;
             if frame.try_smaller_view() {
-                return self.add_step(id, 0, Detail::Correction { message: DROPPED_REFUSED_INPUT.into() });
+                return self.add_step(
+                    id,
+                    0,
+                    Detail::Correction {
+                        message: DROPPED_REFUSED_INPUT.into(),
+                    },
+                );
             }
         }
 
         frame.overflows += u32::from(fault.remedy == Some(Remedy::Shorten));
-        let has_reasoning = |message: &Message| matches!(message, Message::Agent(said) if said.raw.is_some());
+        let has_reasoning =
+            |message: &Message| matches!(message, Message::Agent(said) if said.raw.is_some());
         if fault.remedy == Some(Remedy::DropReasoning) && frame.view.iter().any(has_reasoning) {
             frame.replace_view(frame.view.iter().map(view::portable).collect());
         } else {
@@ -133,10 +218,15 @@ impl State {
         let is_unused = |turn: &Turn| {
             let mut begun = self.call_index.keys().chain(self.attempts.keys());
             let has_result = turn.message.calls.iter().any(|call| call.result.is_some());
-            turn.message.calls.is_empty() || (!has_result && !begun.any(|id| id.is_inside(&turn.id)))
+            turn.message.calls.is_empty()
+                || (!has_result && !begun.any(|id| id.is_inside(&turn.id)))
         };
 
-        for frame in self.frames.values_mut().filter(|frame| frame.result.is_none()) {
+        for frame in self
+            .frames
+            .values_mut()
+            .filter(|frame| frame.result.is_none())
+        {
             if frame.turn.as_ref().is_some_and(is_unused) {
                 frame.turn = None;
                 frame.unusable_replies = 0;
@@ -170,7 +260,10 @@ impl Frame {
         if !self.holds_refused_input {
             return false;
         }
-        let Some(smaller) = view::without_suspects(&self.view).into_iter().nth(self.smaller_views_tried) else {
+        let Some(smaller) = view::without_suspects(&self.view)
+            .into_iter()
+            .nth(self.smaller_views_tried)
+        else {
             return false;
         };
 
@@ -192,7 +285,8 @@ impl Frame {
         let (calls, mut seen) = (&mut message.calls, std::collections::HashSet::new());
         if let written @ 2.. = calls.len() {
             calls.retain(|call| {
-                call.id.is_empty() || seen.insert((call.id.clone(), call.name.clone(), call.arguments.clone()))
+                call.id.is_empty()
+                    || seen.insert((call.id.clone(), call.name.clone(), call.arguments.clone()))
             });
             // Raw items are matched to calls by position.
             message.raw.take_if(|_| calls.len() < written);
@@ -200,7 +294,9 @@ impl Frame {
         for call in calls {
             let is_legal = |id: &str| {
                 (1..=MAX_CALL_ID).contains(&id.len())
-                    && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+                    && id
+                        .chars()
+                        .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
             };
             while !is_legal(&call.id) || !self.call_ids.insert(call.id.clone()) {
                 call.id = text::digest([&call.id, &self.call_ids.len().to_string()], 9);

@@ -10,7 +10,8 @@ use crate::run::state::Turn;
 use crate::run::{Event, Fate, Id};
 use crate::team::{Approval, BuiltInTool, Leniency, Tool, ToolKind, Verdict};
 
-pub(super) const REPEATS_UNKNOWN: &str = "the same call was made earlier, and its outcome is unknown";
+pub(super) const REPEATS_UNKNOWN: &str =
+    "the same call was made earlier, and its outcome is unknown";
 
 /// A call as conditions see it in `calls`.
 #[derive(Serialize)]
@@ -28,9 +29,9 @@ impl<'a> Seen<'a> {
 /// A model that repeats a call may write a number in another way, or add an optional argument.
 fn is_same_call(earlier: &Value, now: &Value) -> bool {
     match (earlier, now) {
-        (Value::Object(earlier), Value::Object(now)) => {
-            earlier.iter().all(|(name, value)| now.get(name).is_none_or(|now| is_same_call(value, now)))
-        }
+        (Value::Object(earlier), Value::Object(now)) => earlier
+            .iter()
+            .all(|(name, value)| now.get(name).is_none_or(|now| is_same_call(value, now))),
         (Value::Number(earlier), Value::Number(now)) if earlier.is_f64() || now.is_f64() => {
             earlier.as_f64() == now.as_f64()
         }
@@ -46,8 +47,17 @@ pub(super) enum Refusal {
 
 impl<'a> Planner<'a> {
     /// Records the call with its final arguments, or says why it will not run.
-    pub(super) fn admit(&mut self, call: &ToolCall<'a>, turn: &Turn, offers: &[Offer<'a>]) -> Flow<Refusal> {
-        let args = match call.written.args().and_then(|args| self.prepare(call.tool, args)) {
+    pub(super) fn admit(
+        &mut self,
+        call: &ToolCall<'a>,
+        turn: &Turn,
+        offers: &[Offer<'a>],
+    ) -> Flow<Refusal> {
+        let args = match call
+            .written
+            .args()
+            .and_then(|args| self.prepare(call.tool, args))
+        {
             Ok(args) => args,
             Err(why) => return Ok(Refusal::BadArguments(why)),
         };
@@ -71,7 +81,12 @@ impl<'a> Planner<'a> {
             .reduce(|hook, rule| format!("{hook}\n{rule}"))
             .or_else(|| self.repeats_uncertain_call(call, &args))
             .or_else(|| self.needs_approval(call, &args, turn, offers));
-        self.record(Event::Called { id: call.id.clone(), tool: call.written.name.clone(), args: args.into(), gate })
+        self.record(Event::Called {
+            id: call.id.clone(),
+            tool: call.written.name.clone(),
+            args: args.into(),
+            gate,
+        })
     }
 
     /// Validates what the model may set, then adds what it may not.
@@ -85,20 +100,33 @@ impl<'a> Planner<'a> {
             .accept(args, Leniency::Convert)
             .map_err(|why| format!("invalid arguments: {why}"))?;
         for (name, value) in &tool.bind {
-            args[name] =
-                value.value(&self.scope()).map_err(|why| format!("the bound argument `{name}` has no value: {why}"))?;
+            args[name] = value
+                .value(&self.scope())
+                .map_err(|why| format!("the bound argument `{name}` has no value: {why}"))?;
         }
         Ok(args)
     }
 
     fn repeats_uncertain_call(&self, call: &ToolCall, args: &Value) -> Option<String> {
-        let mut uncertain = self.state.uncertain.iter().map(|&index| &self.state.calls[index]);
+        let mut uncertain = self
+            .state
+            .uncertain
+            .iter()
+            .map(|&index| &self.state.calls[index]);
         (!call.tool.idempotent
-            && uncertain.any(|earlier| earlier.tool == call.written.name && is_same_call(&earlier.args, args)))
+            && uncertain.any(|earlier| {
+                earlier.tool == call.written.name && is_same_call(&earlier.args, args)
+            }))
         .then(|| REPEATS_UNKNOWN.into())
     }
 
-    fn needs_approval(&self, call: &ToolCall, args: &Value, turn: &Turn, offers: &[Offer]) -> Option<String> {
+    fn needs_approval(
+        &self,
+        call: &ToolCall,
+        args: &Value,
+        turn: &Turn,
+        offers: &[Offer],
+    ) -> Option<String> {
         let condition = match &call.tool.approval {
             Approval::Never => return None,
             Approval::Always => return Some("this tool always needs approval".into()),
@@ -112,12 +140,21 @@ impl<'a> Planner<'a> {
 
         let mut scope = self.scope().with("args", args);
         if condition.reads_calls {
-            let earlier = self.state.calls.iter().filter(|earlier| earlier.fate != Some(Fate::Refused));
+            let earlier = self
+                .state
+                .calls
+                .iter()
+                .filter(|earlier| earlier.fate != Some(Fate::Refused));
             let siblings = self.unrecorded_siblings(call, turn, offers);
             let calls = earlier.map(|earlier| Seen::of(&earlier.tool, &earlier.args));
             let calls = calls.chain(self.recorded_in_this_pass().map(|(_, seen)| seen));
             let calls = calls.chain(siblings.iter().map(|(tool, args)| Seen::of(tool, args)));
-            scope = scope.with("calls", &calls.chain([Seen::of(&call.written.name, args)]).collect::<Vec<_>>());
+            scope = scope.with(
+                "calls",
+                &calls
+                    .chain([Seen::of(&call.written.name, args)])
+                    .collect::<Vec<_>>(),
+            );
         }
         match condition.holds(&scope) {
             Ok(holds) => holds.then(|| format!("needs approval when {}", condition.source)),
@@ -127,21 +164,38 @@ impl<'a> Planner<'a> {
 
     fn recorded_in_this_pass(&self) -> impl Iterator<Item = (&Id, Seen<'_>)> {
         self.effects.iter().filter_map(|effect| match effect {
-            Effect::Record(Event::Called { id, tool, args, .. }) => Some((id, Seen::of(tool, args))),
+            Effect::Record(Event::Called { id, tool, args, .. }) => {
+                Some((id, Seen::of(tool, args)))
+            }
             _ => None,
         })
     }
 
-    fn unrecorded_siblings<'t>(&self, call: &ToolCall, turn: &'t Turn, offers: &[Offer]) -> Vec<(&'t str, Value)> {
-        let siblings = turn.message.calls.iter().enumerate().filter(|(index, sibling)| {
-            let id = turn.id.nth("c", index);
-            let is_recorded =
-                self.state.call(&id).is_some() || self.recorded_in_this_pass().any(|(other, _)| *other == id);
-            id != call.id && sibling.result.is_none() && !is_recorded
-        });
+    fn unrecorded_siblings<'t>(
+        &self,
+        call: &ToolCall,
+        turn: &'t Turn,
+        offers: &[Offer],
+    ) -> Vec<(&'t str, Value)> {
+        let siblings = turn
+            .message
+            .calls
+            .iter()
+            .enumerate()
+            .filter(|(index, sibling)| {
+                let id = turn.id.nth("c", index);
+                let is_recorded = self.state.call(&id).is_some()
+                    || self.recorded_in_this_pass().any(|(other, _)| *other == id);
+                id != call.id && sibling.result.is_none() && !is_recorded
+            });
         let prepared = siblings.filter_map(|(_, sibling)| {
-            let Target::Tool(tool) = brief::find(offers, &sibling.name)? else { return None };
-            Some((sibling.name.as_str(), self.prepare(tool, sibling.args().ok()?).ok()?))
+            let Target::Tool(tool) = brief::find(offers, &sibling.name)? else {
+                return None;
+            };
+            Some((
+                sibling.name.as_str(),
+                self.prepare(tool, sibling.args().ok()?).ok()?,
+            ))
         });
         prepared.collect()
     }

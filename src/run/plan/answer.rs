@@ -22,21 +22,35 @@ impl<'a> Planner<'a> {
     pub(super) fn check_not_refused(&self, here: Here<'a>, turn: &Turn) -> Flow<()> {
         match &turn.ending {
             // Its words have passed no guardrail.
-            Ending::Refused(_) if self.output_guardrails(here).next().is_some() => {
-                misbehaved(format!("the model of {} refused to answer", here.agent.name))
-            }
-            Ending::Refused(why) => misbehaved(format!("the model of {} refused to answer: {why}", here.agent.name)),
+            Ending::Refused(_) if self.output_guardrails(here).next().is_some() => misbehaved(
+                format!("the model of {} refused to answer", here.agent.name),
+            ),
+            Ending::Refused(why) => misbehaved(format!(
+                "the model of {} refused to answer: {why}",
+                here.agent.name
+            )),
             _ => Ok(()),
         }
     }
 
     pub(super) fn answer_in_words(&mut self, here: Here<'a>, turn: &Turn) -> Flow<Value> {
-        let beginning = here.frame.view.iter().rev().map_while(|message| match message {
-            Message::Agent(said) if said.unfinished && said.calls.is_empty() => Some(said.text.as_str()),
-            _ => None,
-        });
-        let (agent, text) =
-            (&here.agent.name, &beginning.fold(turn.message.text.clone(), |rest, earlier| [earlier, &rest].concat()));
+        let beginning = here
+            .frame
+            .view
+            .iter()
+            .rev()
+            .map_while(|message| match message {
+                Message::Agent(said) if said.unfinished && said.calls.is_empty() => {
+                    Some(said.text.as_str())
+                }
+                _ => None,
+            });
+        let (agent, text) = (
+            &here.agent.name,
+            &beginning.fold(turn.message.text.clone(), |rest, earlier| {
+                [earlier, &rest].concat()
+            }),
+        );
         if here.agent.must_hand_off {
             return self.insist_on_handoff(here);
         }
@@ -58,21 +72,35 @@ impl<'a> Planner<'a> {
             if turn.ending == Ending::Empty && here.frame.unusable_replies <= MAX_EMPTY_REPLIES {
                 return self.ask_again(here, "Your reply was empty. Go on, and answer the user.");
             }
-            return misbehaved(format!("the model of {agent} gave an empty answer, with no text and no call"));
+            return misbehaved(format!(
+                "the model of {agent} gave an empty answer, with no text and no call"
+            ));
         }
 
         self.finish(here, &turn.id, text)
     }
 
     fn ask_again<T>(&mut self, here: Here<'a>, message: &str) -> Flow<T> {
-        self.record(Event::Corrected { frame: here.id.clone(), message: message.into(), bad_format: false })
+        self.record(Event::Corrected {
+            frame: here.id.clone(),
+            message: message.into(),
+            bad_format: false,
+        })
     }
 
     fn insist_on_handoff<T>(&mut self, here: Here<'a>) -> Flow<T> {
         if here.frame.format_corrections >= MAX_FORMAT_CORRECTIONS {
-            return misbehaved(format!("{} must hand off, and kept answering instead", here.agent.name));
+            return misbehaved(format!(
+                "{} must hand off, and kept answering instead",
+                here.agent.name
+            ));
         }
-        let names = text::quoted_list(here.agent.handoffs.iter().map(|handoff| &handoff.signature.name));
+        let names = text::quoted_list(
+            here.agent
+                .handoffs
+                .iter()
+                .map(|handoff| &handoff.signature.name),
+        );
         self.record(Event::Corrected {
             frame: here.id.clone(),
             message: format!("Do not answer yourself. Call one of: {names}."),
@@ -82,11 +110,23 @@ impl<'a> Planner<'a> {
 
     /// The first successful result that `tool_use_behavior` makes final. After a failure the model is asked again.
     pub(super) fn answer_from_tool(&mut self, here: Here<'a>, turn: &Turn) -> Flow<Option<Value>> {
-        let calls = turn.message.calls.iter().enumerate().filter(|(_, call)| here.agent.stop_at.includes(&call.name));
-        for (id, output) in calls.filter_map(|(index, call)| Some((turn.id.nth("c", index), call.result.as_ref()?))) {
+        let calls = turn
+            .message
+            .calls
+            .iter()
+            .enumerate()
+            .filter(|(_, call)| here.agent.stop_at.includes(&call.name));
+        for (id, output) in
+            calls.filter_map(|(index, call)| Some((turn.id.nth("c", index), call.result.as_ref()?)))
+        {
             match output.fate {
                 Fate::Succeeded => return self.finish(here, &id, &output.text).map(Some),
-                Fate::Withheld if self.state.verdicts.contains_key(&id.part("output").nth("g", 0)) => {
+                Fate::Withheld
+                    if self
+                        .state
+                        .verdicts
+                        .contains_key(&id.part("output").nth("g", 0)) =>
+                {
                     self.guard_output(here, &id, &Value::Null)?;
                 }
                 _ => {}
@@ -103,14 +143,19 @@ impl<'a> Planner<'a> {
         // Guardrails come first, as a hook's reason is shown and may quote the answer.
         self.guard_output(here, source, &answer)?;
         match self.before_finish(here, source, &answer)? {
-            Some(message) => self.record(Event::Corrected { frame: here.id.clone(), message, bad_format: false }),
+            Some(message) => self.record(Event::Corrected {
+                frame: here.id.clone(),
+                message,
+                bad_format: false,
+            }),
             None => Ok(answer),
         }
     }
 
     fn structured(&mut self, here: Here<'a>, schema: &Schema, text: &str) -> Flow<Value> {
         let json = text::without_fence(text);
-        let parsed = serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"));
+        let parsed =
+            serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"));
         let parsed = parsed.and_then(|value| check_exact(json, &value).map(|()| value));
         let why = match parsed.and_then(|value| schema.accept(value, Leniency::Exact)) {
             Ok(answer) => return Ok(answer),
@@ -127,6 +172,10 @@ impl<'a> Planner<'a> {
             "That answer is not valid: {why}. Answer with only a JSON object that fits this schema: {}",
             schema.json()
         );
-        self.record(Event::Corrected { frame: here.id.clone(), message, bad_format: true })
+        self.record(Event::Corrected {
+            frame: here.id.clone(),
+            message,
+            bad_format: true,
+        })
     }
 }

@@ -11,25 +11,39 @@ impl<'a> Planner<'a> {
     /// Takes an open frame to its answer.
     pub(super) fn converse(&mut self, id: &Id, terms: Terms<'a>) -> Flow<&'a Value> {
         let Some((id, frame)) = self.state.frames.get_key_value(id) else {
-            return Err(Halt::Abort(Kind::Store.because("the run's journal does not begin with its start")));
+            return Err(Halt::Abort(
+                Kind::Store.because("the run's journal does not begin with its start"),
+            ));
         };
         if let Some(result) = &frame.result {
-            return result.as_ref().map_err(|failure| Halt::Fail(failure.clone()));
+            return result
+                .as_ref()
+                .map_err(|failure| Halt::Fail(failure.clone()));
         }
         let agent = &self.team[self.team.find(frame.agent()).map_err(Halt::Abort)?];
-        let result = match self.advance(Here { id, frame, agent, terms }) {
+        let result = match self.advance(Here {
+            id,
+            frame,
+            agent,
+            terms,
+        }) {
             Ok(answer) => Ok(answer),
             // The root frame stays open, so that `resume` can try again or raise a limit.
             Err(Halt::Fail(failure)) if !id.is_root() && !terms.is_step => Err(failure),
             Err(halt) => return Err(halt),
         };
-        self.record(Event::Closed { frame: id.clone(), result })
+        self.record(Event::Closed {
+            frame: id.clone(),
+            result,
+        })
     }
 
     fn advance(&mut self, here: Here<'a>) -> Flow<Value> {
         if let Some(message) = &here.frame.message {
             self.guard_input(here, message)?;
-            return self.record(Event::Admitted { frame: here.id.clone() });
+            return self.record(Event::Admitted {
+                frame: here.id.clone(),
+            });
         }
         if !here.agent.steps.is_empty() {
             return self.follow_steps(here);

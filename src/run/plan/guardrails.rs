@@ -14,7 +14,10 @@ use crate::team::{Guardrail, Judge, Schema, as_text};
 
 static VERDICT: LazyLock<Schema> = LazyLock::new(|| {
     let tripwire = json!({"type": "boolean", "description": "True if the text must be blocked."});
-    let fields = Map::from_iter([("tripwire".into(), tripwire), ("reason".into(), json!({"type": "string"}))]);
+    let fields = Map::from_iter([
+        ("tripwire".into(), tripwire),
+        ("reason".into(), json!({"type": "string"})),
+    ]);
     Schema::of_properties(fields, vec!["tripwire".into()])
 });
 
@@ -26,14 +29,36 @@ enum Judged {
 
 impl<'a> Planner<'a> {
     pub(super) fn guard_input(&mut self, here: Here<'a>, message: &UserMessage) -> Flow<()> {
-        let of_team = self.team.checks.input_guardrails.iter().filter(|_| here.id.is_root());
+        let of_team = self
+            .team
+            .checks
+            .input_guardrails
+            .iter()
+            .filter(|_| here.id.is_root());
         let guardrails: Vec<_> = of_team.chain(&here.agent.checks.input_guardrails).collect();
-        self.guard(here, &here.id.part("input"), guardrails, &message.text.as_str().into(), Judged::Message)
+        self.guard(
+            here,
+            &here.id.part("input"),
+            guardrails,
+            &message.text.as_str().into(),
+            Judged::Message,
+        )
     }
 
     /// What a user says to `ask_user` is a message like any other, however deep the agent that asked.
-    pub(super) fn guard_answer_to_question(&mut self, here: Here<'a>, id: &Id, answer: &str) -> Flow<()> {
-        let guardrails = self.team.checks.input_guardrails.iter().chain(&here.agent.checks.input_guardrails).collect();
+    pub(super) fn guard_answer_to_question(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        answer: &str,
+    ) -> Flow<()> {
+        let guardrails = self
+            .team
+            .checks
+            .input_guardrails
+            .iter()
+            .chain(&here.agent.checks.input_guardrails)
+            .collect();
         match self.guard(here, id, guardrails, &answer.into(), Judged::Message) {
             Err(Halt::Fail(blocked)) => Err(Halt::Abort(blocked)),
             other => other,
@@ -42,30 +67,62 @@ impl<'a> Planner<'a> {
 
     /// The user reads a question as they read an answer, however deep the agent that asks.
     pub(super) fn guard_question(&mut self, call: &ToolCall<'a>, question: &Value) -> Flow<()> {
-        let guardrails = self.team.checks.output_guardrails.iter().chain(&call.here.agent.checks.output_guardrails);
-        match self.guard(call.here, &call.id.part("asking"), guardrails.collect(), question, Judged::Answer) {
+        let guardrails = self
+            .team
+            .checks
+            .output_guardrails
+            .iter()
+            .chain(&call.here.agent.checks.output_guardrails);
+        match self.guard(
+            call.here,
+            &call.id.part("asking"),
+            guardrails.collect(),
+            question,
+            Judged::Answer,
+        ) {
             Err(Halt::Fail(blocked)) => Err(Halt::Abort(blocked)),
             other => other,
         }
     }
 
-    pub(super) fn output_guardrails(&self, here: Here<'a>) -> impl Iterator<Item = &'a Guardrail> + use<'a> {
-        let of_team = self.team.checks.output_guardrails.iter().filter(move |_| here.id.is_root());
+    pub(super) fn output_guardrails(
+        &self,
+        here: Here<'a>,
+    ) -> impl Iterator<Item = &'a Guardrail> + use<'a> {
+        let of_team = self
+            .team
+            .checks
+            .output_guardrails
+            .iter()
+            .filter(move |_| here.id.is_root());
         of_team.chain(&here.agent.checks.output_guardrails)
     }
 
     /// `source` is the turn or the call that gave the answer.
     pub(super) fn guard_output(&mut self, here: Here<'a>, source: &Id, answer: &Value) -> Flow<()> {
-        self.guard(here, &source.part("output"), self.output_guardrails(here).collect(), answer, Judged::Answer)
+        self.guard(
+            here,
+            &source.part("output"),
+            self.output_guardrails(here).collect(),
+            answer,
+            Judged::Answer,
+        )
     }
 
     /// A result that would be the final answer is judged before it can appear in a step.
-    pub(super) fn withhold_blocked_answer(&mut self, call: &ToolCall<'a>, output: Output) -> Flow<Output> {
+    pub(super) fn withhold_blocked_answer(
+        &mut self,
+        call: &ToolCall<'a>,
+        output: Output,
+    ) -> Flow<Output> {
         if output.fate != Fate::Succeeded || !call.here.agent.stop_at.includes(&call.written.name) {
             return Ok(output);
         }
         match self.guard_output(call.here, &call.id, &Value::from(&*output.text)) {
-            Err(Halt::Fail(_)) => Ok(Output::new(Fate::Withheld, "Output withheld by an output guardrail.")),
+            Err(Halt::Fail(_)) => Ok(Output::new(
+                Fate::Withheld,
+                "Output withheld by an output guardrail.",
+            )),
             judged => judged.map(|()| output),
         }
     }
@@ -83,43 +140,72 @@ impl<'a> Planner<'a> {
         for (index, guardrail) in guardrails.into_iter().enumerate() {
             let (id, name) = (id.nth("g", index), &guardrail.name);
             let Some(verdict) = self.state.verdicts.get(&id) else {
-                let reason = self.judge(here, &id, guardrail, content)?.map(|why| match (&guardrail.message, what) {
-                    (Some(message), _) => message.clone(),
-                    (None, Judged::Answer) if !matches!(guardrail.judge, Judge::Pattern(_)) => {
-                        without_quotes(&why, &as_text(content.clone()))
+                let reason = self.judge(here, &id, guardrail, content)?.map(|why| {
+                    match (&guardrail.message, what) {
+                        (Some(message), _) => message.clone(),
+                        (None, Judged::Answer) if !matches!(guardrail.judge, Judge::Pattern(_)) => {
+                            without_quotes(&why, &as_text(content.clone()))
+                        }
+                        (None, _) => why,
                     }
-                    (None, _) => why,
                 });
-                return self.record(Event::Judged { id, name: name.clone(), reason });
+                return self.record(Event::Judged {
+                    id,
+                    name: name.clone(),
+                    reason,
+                });
             };
             if let Some(reason) = verdict {
-                let what = if what == Judged::Answer { "answer" } else { "message" };
-                return Err(Halt::Fail(
-                    Kind::Guardrail.because(format!("the guardrail `{name}` blocked the {what}: {reason}")),
-                ));
+                let what = if what == Judged::Answer {
+                    "answer"
+                } else {
+                    "message"
+                };
+                return Err(Halt::Fail(Kind::Guardrail.because(format!(
+                    "the guardrail `{name}` blocked the {what}: {reason}"
+                ))));
             }
         }
         Ok(())
     }
 
     /// Gives the reason if the guardrail trips.
-    fn judge(&mut self, here: Here<'a>, id: &Id, guardrail: &'a Guardrail, content: &Value) -> Flow<Option<String>> {
+    fn judge(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        guardrail: &'a Guardrail,
+        content: &Value,
+    ) -> Flow<Option<String>> {
         let text = as_text(content.clone());
         match &guardrail.judge {
-            Judge::Pattern(pattern) => Ok((pattern.is_match(&text) || matches_inside(pattern, content))
-                .then(|| "it matches a forbidden pattern".into())),
+            Judge::Pattern(pattern) => Ok((pattern.is_match(&text)
+                || matches_inside(pattern, content))
+            .then(|| "it matches a forbidden pattern".into())),
             Judge::Action(action) => Ok(self
                 .consult(id, action, json!({"agent": here.agent.name, "text": text}))?
                 .map_or_else(Some, |output| objection(&output))),
             Judge::Agent(agent) => {
-                let (frame, terms) = (id.part("agent"), Terms { output: Some(&VERDICT), ..Terms::default() });
+                let (frame, terms) = (
+                    id.part("agent"),
+                    Terms {
+                        output: Some(&VERDICT),
+                        ..Terms::default()
+                    },
+                );
                 let answer = self.nest(here, &frame, *agent, terms, |_| Ok(Ok((text, false))))?;
-                Ok(match answer.map(|answer| (answer["tripwire"].as_bool(), answer["reason"].as_str())) {
-                    Ok((Some(false), _)) => None,
-                    Ok((Some(true), reason)) => Some(reason.unwrap_or("its tripwire was set").into()),
-                    Ok((None, _)) => Some("its answer has no `tripwire`".into()),
-                    Err(why) => Some(format!("it gave no verdict: {why}")),
-                })
+                Ok(
+                    match answer
+                        .map(|answer| (answer["tripwire"].as_bool(), answer["reason"].as_str()))
+                    {
+                        Ok((Some(false), _)) => None,
+                        Ok((Some(true), reason)) => {
+                            Some(reason.unwrap_or("its tripwire was set").into())
+                        }
+                        Ok((None, _)) => Some("its answer has no `tripwire`".into()),
+                        Err(why) => Some(format!("it gave no verdict: {why}")),
+                    },
+                )
             }
         }
     }
@@ -127,9 +213,18 @@ impl<'a> Planner<'a> {
 
 /// JSON's escapes would hide a line break or a quote from the pattern.
 fn matches_inside(pattern: &Regex, value: &Value) -> bool {
-    let matches =
-        |inner: &Value| inner.as_str().map_or_else(|| matches_inside(pattern, inner), |text| pattern.is_match(text));
-    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values)).any(matches)
+    let matches = |inner: &Value| {
+        inner.as_str().map_or_else(
+            || matches_inside(pattern, inner),
+            |text| pattern.is_match(text),
+        )
+    };
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(Map::values))
+        .any(matches)
 }
 
 /// A reason is shown, so it may not repeat any stretch of the answer that it blocks.
@@ -138,11 +233,19 @@ fn without_quotes(reason: &str, answer: &str) -> String {
     let stretch = answer.len().clamp(1, STRETCH);
     let stretches: HashSet<_> = answer.as_bytes().windows(stretch).collect();
     let mut quoted = vec![false; reason.len()];
-    for (at, _) in reason.as_bytes().windows(stretch).enumerate().filter(|(_, window)| stretches.contains(window)) {
+    for (at, _) in reason
+        .as_bytes()
+        .windows(stretch)
+        .enumerate()
+        .filter(|(_, window)| stretches.contains(window))
+    {
         quoted[at..at + stretch].fill(true);
     }
-    let kept = reason.char_indices().filter(|&(at, _)| !quoted[at] || at == 0 || !quoted[at - 1]);
-    kept.map(|(at, c)| if quoted[at] { '…' } else { c }).collect()
+    let kept = reason
+        .char_indices()
+        .filter(|&(at, _)| !quoted[at] || at == 0 || !quoted[at - 1]);
+    kept.map(|(at, c)| if quoted[at] { '…' } else { c })
+        .collect()
 }
 
 /// An action that succeeds and yet says no has plainly not meant to let the text pass.

@@ -17,26 +17,37 @@ use crate::text;
 
 impl<'a> Planner<'a> {
     /// A transfer that goes nowhere fails the frame before any call of its reply runs.
-    pub(super) fn check_transfers_are_wired(&self, here: Here, turn: &Turn, offers: &[Offer]) -> Flow<()> {
+    pub(super) fn check_transfers_are_wired(
+        &self,
+        here: Here,
+        turn: &Turn,
+        offers: &[Offer],
+    ) -> Flow<()> {
         let is_unwired = |name: &str| {
             name.starts_with(names::TRANSFER)
                 && brief::find(offers, name).is_none()
                 && !is_to(here.agent, name)
                 && !self.is_near_miss(here.agent, name, offers)
         };
-        match turn.message.calls.iter().find(|call| turn.ending == Ending::Complete && is_unwired(&call.name)) {
+        match turn
+            .message
+            .calls
+            .iter()
+            .find(|call| turn.ending == Ending::Complete && is_unwired(&call.name))
+        {
             None => Ok(()),
             Some(Call { name, .. }) => {
                 let agent = &here.agent.name;
                 let help = if turn.hidden.contains(name) {
                     "its `when` condition does not hold".into()
                 } else {
-                    format!("add the agent to the `handoffs` of {agent}, or change its instructions")
+                    format!(
+                        "add the agent to the `handoffs` of {agent}, or change its instructions"
+                    )
                 };
-                Err(Halt::Fail(
-                    Kind::ModelBehavior
-                        .because(format!("{agent} called `{name}`, a handoff that it does not have; {help}")),
-                ))
+                Err(Halt::Fail(Kind::ModelBehavior.because(format!(
+                    "{agent} called `{name}`, a handoff that it does not have; {help}"
+                ))))
             }
         }
     }
@@ -53,7 +64,11 @@ impl<'a> Planner<'a> {
         };
 
         // A handoff that exists but is hidden, or the exact name of an agent that is not offered, is no slip.
-        if agent.handoffs.iter().any(|handoff| handoff.signature.name == name) {
+        if agent
+            .handoffs
+            .iter()
+            .any(|handoff| handoff.signature.name == name)
+        {
             return false;
         }
         if let Some(named) = self.team.agents.iter().find(|other| is_to(other, name)) {
@@ -63,37 +78,67 @@ impl<'a> Planner<'a> {
         let written = names::key(name.trim_start_matches(names::TRANSFER));
         targets().any(|target| {
             let wanted = names::key(&names::for_agent("", &target.name));
-            let is_part = wanted.contains(&written) || (wanted.len() > MAX_EDITS && written.contains(&wanted));
-            is_part || strsim::damerau_levenshtein(&written, &wanted) <= MAX_EDITS.min(wanted.len() / 3)
+            let is_part = wanted.contains(&written)
+                || (wanted.len() > MAX_EDITS && written.contains(&wanted));
+            is_part
+                || strsim::damerau_levenshtein(&written, &wanted) <= MAX_EDITS.min(wanted.len() / 3)
         })
     }
 
     /// Settles the reply's handoff calls one by one, then makes the transfer if one succeeded.
-    pub(super) fn hand_off(&mut self, here: Here<'a>, turn: &'a Turn, offers: &[Offer<'a>]) -> Flow<()> {
+    pub(super) fn hand_off(
+        &mut self,
+        here: Here<'a>,
+        turn: &'a Turn,
+        offers: &[Offer<'a>],
+    ) -> Flow<()> {
         let mut winner = None;
         for (index, call) in turn.message.calls.iter().enumerate() {
-            let Some(Target::Handoff(handoff)) = brief::find(offers, &call.name) else { continue };
+            let Some(Target::Handoff(handoff)) = brief::find(offers, &call.name) else {
+                continue;
+            };
             let id = turn.id.nth("c", index);
             let output = match &call.result {
                 Some(output) => {
                     winner = winner.or((output.fate == Fate::Transferred).then_some((id, handoff)));
                     continue;
                 }
-                None if winner.is_some() => {
-                    Output::new(Fate::Ignored, "Multiple handoffs detected, ignoring this one.")
-                }
+                None if winner.is_some() => Output::new(
+                    Fate::Ignored,
+                    "Multiple handoffs detected, ignoring this one.",
+                ),
                 None => self.accept_handoff(here, &id, call, handoff)?,
             };
             return self.record(Event::Returned { id, index, output });
         }
-        let Some((id, handoff)) = winner else { return Ok(()) };
-        let view = handoff.filter.as_ref().map(|filter| self.filter(&id, filter, &here.frame.view)).transpose()?;
-        self.record(Event::HandedOff { frame: here.id.clone(), to: self.team[handoff.to].name.clone(), view })
+        let Some((id, handoff)) = winner else {
+            return Ok(());
+        };
+        let view = handoff
+            .filter
+            .as_ref()
+            .map(|filter| self.filter(&id, filter, &here.frame.view))
+            .transpose()?;
+        self.record(Event::HandedOff {
+            frame: here.id.clone(),
+            to: self.team[handoff.to].name.clone(),
+            view,
+        })
     }
 
-    fn accept_handoff(&mut self, here: Here<'a>, id: &Id, call: &Call, handoff: &Handoff) -> Flow<Output> {
+    fn accept_handoff(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        call: &Call,
+        handoff: &Handoff,
+    ) -> Flow<Output> {
         let (parameters, to) = (&handoff.signature.parameters, &self.team[handoff.to].name);
-        let args = if parameters.takes_nothing() { Ok(Map::new().into()) } else { call.args() };
+        let args = if parameters.takes_nothing() {
+            Ok(Map::new().into())
+        } else {
+            call.args()
+        };
         let args = match args.and_then(|args| parameters.accept(args, Leniency::Exact)) {
             Ok(args) => args,
             Err(why) => return Ok(refusal(format!("invalid arguments: {why}"))),
@@ -104,16 +149,36 @@ impl<'a> Planner<'a> {
                 return Ok(super::call::refusal(super::work::HOLDS_REDACTED.into()));
             }
 
-            let job = self.job_with_names(id, action, json!({"from": here.agent.name, "to": to, "args": args}));
-            let subject = Subject { agent: here.agent, name: &call.name, args: &args.into() };
-            let repeat = Repeat { retries: 0, unless_approved: (!action.is_idempotent()).then_some(subject) };
-            let is_in_doubt = self.state.uncertain.iter().any(|&earlier| self.state.calls[earlier].tool == call.name);
-            if is_in_doubt && let Err(rejection) = self.approval(&id.part("gate"), subject, REPEATS_UNKNOWN)? {
+            let job = self.job_with_names(
+                id,
+                action,
+                json!({"from": here.agent.name, "to": to, "args": args}),
+            );
+            let subject = Subject {
+                agent: here.agent,
+                name: &call.name,
+                args: &args.into(),
+            };
+            let repeat = Repeat {
+                retries: 0,
+                unless_approved: (!action.is_idempotent()).then_some(subject),
+            };
+            let is_in_doubt = self
+                .state
+                .uncertain
+                .iter()
+                .any(|&earlier| self.state.calls[earlier].tool == call.name);
+            if is_in_doubt
+                && let Err(rejection) = self.approval(&id.part("gate"), subject, REPEATS_UNKNOWN)?
+            {
                 return Ok(Output::new(Fate::Refused, rejection));
             }
             let Output { text, fate, .. } = self.perform(job, repeat)?;
             if fate.is_error() {
-                return Ok(Output::new(fate, format!("Error: the handoff did not happen: {text}")));
+                return Ok(Output::new(
+                    fate,
+                    format!("Error: the handoff did not happen: {text}"),
+                ));
             }
         }
         Ok(Output::new(Fate::Transferred, transfer_result(to)))
@@ -125,40 +190,65 @@ impl<'a> Planner<'a> {
             Filter::LastUserMessage => Ok(view::last_user_message(messages)),
             Filter::KeepLast(count) => Ok(view::keep_last(messages, *count)),
             Filter::Action(action) => {
-                let output = self.consult(&id.part("filter"), action, json!({"messages": view::to_json(messages)}))?;
+                let output = self.consult(
+                    &id.part("filter"),
+                    action,
+                    json!({"messages": view::to_json(messages)}),
+                )?;
                 // Going on without the filter would show the next agent what it was meant to hide.
-                output.and_then(|output| view::from_json(&output, messages)).map_err(|why| {
-                    Halt::Fail(Kind::Tool.because(format!("the input_filter at {} failed: {why}", action.span)))
-                })
+                output
+                    .and_then(|output| view::from_json(&output, messages))
+                    .map_err(|why| {
+                        Halt::Fail(
+                            Kind::Tool.because(format!(
+                                "the input_filter at {} failed: {why}",
+                                action.span
+                            )),
+                        )
+                    })
             }
         }
     }
 }
 
 fn is_to(agent: &Agent, call: &str) -> bool {
-    call.strip_prefix(names::TRANSFER).is_some_and(|name| names::key(name) == names::key(&agent.name))
+    call.strip_prefix(names::TRANSFER)
+        .is_some_and(|name| names::key(name) == names::key(&agent.name))
         || call == names::for_agent(names::TRANSFER, &agent.name)
 }
 
 /// What to tell a model that called a name which it was not offered.
 pub(super) fn why_not_offered(agent: &Agent, name: &str, offers: &[Offer]) -> String {
     if is_to(agent, name) {
-        return format!("you are {} and already in charge. Handle the request yourself.", agent.name);
+        return format!(
+            "you are {} and already in charge. Handle the request yourself.",
+            agent.name
+        );
     }
     if agent.tools.iter().any(|tool| tool.name() == name) {
         return format!("the tool `{name}` is not available now.");
     }
 
-    let valid =
-        if offers.is_empty() { "none".into() } else { text::quoted_list(offers.iter().map(|offer| &offer.name)) };
-    format!("tool `{}` not found. Your tools: {valid}.", text::excerpt(name, 100))
+    let valid = if offers.is_empty() {
+        "none".into()
+    } else {
+        text::quoted_list(offers.iter().map(|offer| &offer.name))
+    };
+    format!(
+        "tool `{}` not found. Your tools: {valid}.",
+        text::excerpt(name, 100)
+    )
 }
 
 /// Byte for byte what the OpenAI Agents SDK sends, as prompts are tuned against it.
 fn transfer_result(agent: &str) -> String {
     let mut name = String::new();
     for unit in json!(agent).to_string().encode_utf16() {
-        let _ = if unit < 0x7f { name.write_char(char::from(unit as u8)) } else { write!(name, "\\u{unit:04x}") };
+        let _ = if unit < 0x7f {
+            name.write_char(char::from(unit as u8))
+        } else {
+            write!(name, "\\u{unit:04x}")
+        };
     }
     format!("{{\"assistant\": {name}}}")
 }

@@ -30,8 +30,11 @@ enum Verdict {
 
 impl<'a> Planner<'a> {
     fn tool_hooks(&self, call: &ToolCall<'a>, kind: fn(&Checks) -> &Vec<Hook>) -> Vec<&'a Hook> {
-        let all = kind(&self.team.checks).iter().chain(kind(&call.here.agent.checks));
-        all.filter(|hook| hook.covers(&call.written.name) || hook.covers(call.tool.own_name())).collect()
+        let all = kind(&self.team.checks)
+            .iter()
+            .chain(kind(&call.here.agent.checks));
+        all.filter(|hook| hook.covers(&call.written.name) || hook.covers(call.tool.own_name()))
+            .collect()
     }
 
     /// The hook's ruling, or the reason for a denial.
@@ -49,7 +52,9 @@ impl<'a> Planner<'a> {
                 )
             })?;
             match ruling.decision {
-                Verdict::Deny => Err(ruling.reason.unwrap_or_else(|| "a hook did not allow it".into())),
+                Verdict::Deny => Err(ruling
+                    .reason
+                    .unwrap_or_else(|| "a hook did not allow it".into())),
                 _ => Ok(ruling),
             }
         };
@@ -63,17 +68,26 @@ impl<'a> Planner<'a> {
         mut args: Value,
     ) -> Flow<Result<(Value, Option<String>), String>> {
         let mut gate = None;
-        for (index, hook) in self.tool_hooks(call, |checks| &checks.before_tool).into_iter().enumerate() {
-            let input = json!({"agent": call.here.agent.name, "tool": call.written.name, "args": args});
+        for (index, hook) in self
+            .tool_hooks(call, |checks| &checks.before_tool)
+            .into_iter()
+            .enumerate()
+        {
+            let input =
+                json!({"agent": call.here.agent.name, "tool": call.written.name, "args": args});
             let ruling = match self.ruling(&call.id.nth("before", index), hook, input)? {
-                Ok(Ruling { result: Some(_), .. }) => {
+                Ok(Ruling {
+                    result: Some(_), ..
+                }) => {
                     return Ok(Err("a `before_tool` hook cannot give a `result`".into()));
                 }
                 Ok(ruling) => ruling,
                 Err(why) => return Ok(Err(why)),
             };
             if ruling.decision == Verdict::Ask {
-                gate = gate.or(ruling.reason).or_else(|| Some("a hook asks for approval".into()));
+                gate = gate
+                    .or(ruling.reason)
+                    .or_else(|| Some("a hook asks for approval".into()));
             }
             match ruling.args.map(|changed| self.prepare(call.tool, changed)) {
                 Some(Ok(changed)) => args = changed,
@@ -84,11 +98,19 @@ impl<'a> Planner<'a> {
         Ok(Ok((args, gate)))
     }
 
-    pub(super) fn after_tool(&mut self, call: &ToolCall<'a>, args: &Value, mut output: Output) -> Flow<Output> {
-        for (index, hook) in self.tool_hooks(call, |checks| &checks.after_tool).into_iter().enumerate() {
+    pub(super) fn after_tool(
+        &mut self,
+        call: &ToolCall<'a>,
+        args: &Value,
+        mut output: Output,
+    ) -> Flow<Output> {
+        for (index, hook) in self
+            .tool_hooks(call, |checks| &checks.after_tool)
+            .into_iter()
+            .enumerate()
+        {
             let id = call.id.nth("after", index);
-            let input =
-                json!({"agent": call.here.agent.name, "tool": call.written.name, "args": args, "result": output.text});
+            let input = json!({"agent": call.here.agent.name, "tool": call.written.name, "args": args, "result": output.text});
             let ruling = match self.ruling(&id, hook, input)? {
                 Ok(ruling) if ruling.decision == Verdict::Ask => {
                     let subject = super::work::Subject {
@@ -100,16 +122,27 @@ impl<'a> Planner<'a> {
                         "it has run; approve to pass its result on. {}",
                         ruling.reason.as_deref().unwrap_or("")
                     );
-                    self.approval(&id.part("gate"), subject, reason.trim_end())?.map(|()| ruling)
+                    self.approval(&id.part("gate"), subject, reason.trim_end())?
+                        .map(|()| ruling)
                 }
                 other => other,
             };
             match ruling {
-                Ok(Ruling { result: Some(result), .. }) => output = Output::new(output.fate, as_text(result)),
+                Ok(Ruling {
+                    result: Some(result),
+                    ..
+                }) => output = Output::new(output.fate, as_text(result)),
                 Ok(_) => {}
                 Err(why) => {
-                    let fate = if output.fate.is_error() { output.fate } else { Fate::Withheld };
-                    return Ok(Output::new(fate, format!("Error: the tool ran, but its result was withheld: {why}")));
+                    let fate = if output.fate.is_error() {
+                        output.fate
+                    } else {
+                        Fate::Withheld
+                    };
+                    return Ok(Output::new(
+                        fate,
+                        format!("Error: the tool ran, but its result was withheld: {why}"),
+                    ));
                 }
             }
         }
@@ -117,8 +150,18 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives the reason if a hook sends the agent back to work.
-    pub(super) fn before_finish(&mut self, here: Here<'a>, turn: &Id, answer: &Value) -> Flow<Option<String>> {
-        let of_team = self.team.checks.before_finish.iter().filter(|_| here.id.is_root());
+    pub(super) fn before_finish(
+        &mut self,
+        here: Here<'a>,
+        turn: &Id,
+        answer: &Value,
+    ) -> Flow<Option<String>> {
+        let of_team = self
+            .team
+            .checks
+            .before_finish
+            .iter()
+            .filter(|_| here.id.is_root());
         for (index, hook) in of_team.chain(&here.agent.checks.before_finish).enumerate() {
             let input = json!({"agent": here.agent.name, "input": here.frame.latest_message(), "final_output": answer});
             if let Err(why) = self.consult(&turn.nth("finish", index), &hook.action, input)? {
@@ -131,13 +174,31 @@ impl<'a> Planner<'a> {
 
 /// The jobs of the `on_pause` or `on_end` hooks of the team and of the agent in charge.
 pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
-    let agent = report.last_agent.as_ref().and_then(|name| team.find(name).ok());
-    let checks = [&team.checks].into_iter().chain(agent.map(|agent| &team[agent].checks));
-    let hooks =
-        checks.flat_map(|checks| if report.status == Status::Paused { &checks.on_pause } else { &checks.on_end });
-    let (planner, stop) = (Planner::new(team, state), Id::root().nth("stop", state.length));
-    let job =
-        |(index, hook): (usize, &Hook)| planner.job_with_names(&stop.nth("h", index), &hook.action, json!(report));
+    let agent = report
+        .last_agent
+        .as_ref()
+        .and_then(|name| team.find(name).ok());
+    let checks = [&team.checks]
+        .into_iter()
+        .chain(agent.map(|agent| &team[agent].checks));
+    let hooks = checks.flat_map(|checks| {
+        if report.status == Status::Paused {
+            &checks.on_pause
+        } else {
+            &checks.on_end
+        }
+    });
+    let (planner, stop) = (
+        Planner::new(team, state),
+        Id::root().nth("stop", state.length),
+    );
+    let job = |(index, hook): (usize, &Hook)| {
+        planner.job_with_names(&stop.nth("h", index), &hook.action, json!(report))
+    };
     // Staff are not to be told of what happens in a test.
-    hooks.filter(|_| state.start.rehearsal.is_none()).enumerate().map(job).collect()
+    hooks
+        .filter(|_| state.start.rehearsal.is_none())
+        .enumerate()
+        .map(job)
+        .collect()
 }

@@ -50,7 +50,11 @@ pub enum Effect<'a> {
 
 impl Effect<'_> {
     pub fn into_event(self) -> Option<Event> {
-        if let Self::Record(event) = self { Some(event) } else { None }
+        if let Self::Record(event) = self {
+            Some(event)
+        } else {
+            None
+        }
     }
 }
 
@@ -75,15 +79,27 @@ pub struct Ask<'a> {
 
 /// Says what the run does next. `cache` only saves time: an empty one gives the same plan.
 pub fn plan<'a>(team: &'a Team, state: &'a State, cache: &mut PlanCache) -> Plan<'a> {
-    let mut planner = Planner { cache: std::mem::take(cache), ..Planner::new(team, state) };
-    let end = match planner.converse(&Id::root(), Terms { max_turns: state.limits.max_turns, ..Terms::default() }) {
+    let mut planner = Planner {
+        cache: std::mem::take(cache),
+        ..Planner::new(team, state)
+    };
+    let end = match planner.converse(
+        &Id::root(),
+        Terms {
+            max_turns: state.limits.max_turns,
+            ..Terms::default()
+        },
+    ) {
         Ok(_) => Some(Ok(())),
         Err(Halt::Wait) => None,
         Err(Halt::Fail(failure) | Halt::Abort(failure)) => Some(Err(failure)),
     };
 
     *cache = planner.cache;
-    Plan { effects: planner.effects, end }
+    Plan {
+        effects: planner.effects,
+        end,
+    }
 }
 
 /// Why a pass goes no further here.
@@ -168,7 +184,11 @@ impl<'a> Planner<'a> {
 
     /// What every template sees.
     fn scope(&self) -> Scope {
-        let build = || Scope::default().with("vars", &self.state.start.vars).with("workspace", &self.team.workspace);
+        let build = || {
+            Scope::default()
+                .with("vars", &self.state.start.vars)
+                .with("workspace", &self.team.workspace)
+        };
         self.cache.scope.get_or_init(build).clone()
     }
 }

@@ -29,64 +29,114 @@ impl<'a> Planner<'a> {
         let agent = &self.team[agent].name;
         if self.state.frames.contains_key(id) {
             return match self.converse(id, terms) {
-                Err(Halt::Fail(failure)) => {
-                    Ok(Err(failure.kind.because(format!("{agent} could not finish: {failure}"))))
-                }
+                Err(Halt::Fail(failure)) => Ok(Err(failure
+                    .kind
+                    .because(format!("{agent} could not finish: {failure}")))),
                 other => other.map(Ok),
             };
         }
         let most = self.limits.max_depth.unwrap_or(Limits::DEFAULT_DEPTH);
         if parent.frame.depth >= most {
-            return Ok(Err(Kind::Budget
-                .because(format!("{agent} was not started: agents may not nest deeper than max_depth ({most})"))));
+            return Ok(Err(Kind::Budget.because(format!(
+                "{agent} was not started: agents may not nest deeper than max_depth ({most})"
+            ))));
         }
         match opening(self)? {
-            Ok((message, inherits)) => {
-                self.record(Event::Opened { frame: id.clone(), agent: agent.clone(), message, inherits })
-            }
+            Ok((message, inherits)) => self.record(Event::Opened {
+                frame: id.clone(),
+                agent: agent.clone(),
+                message,
+                inherits,
+            }),
             Err(why) => Ok(Err(Kind::Tool.because(why))),
         }
     }
 
-    pub(super) fn run_as_tool(&mut self, call: &ToolCall<'a>, nested: &'a AsTool, args: &Arc<Value>) -> Flow<Output> {
-        let (frame, terms) = (call.id.part("agent"), Terms { max_turns: nested.max_turns, ..Terms::default() });
+    pub(super) fn run_as_tool(
+        &mut self,
+        call: &ToolCall<'a>,
+        nested: &'a AsTool,
+        args: &Arc<Value>,
+    ) -> Flow<Output> {
+        let (frame, terms) = (
+            call.id.part("agent"),
+            Terms {
+                max_turns: nested.max_turns,
+                ..Terms::default()
+            },
+        );
         let opening = |planner: &mut Self| {
-            Ok(planner.build_input(call, nested, args)?.map(|message| (message, nested.propagate_session)))
+            Ok(planner
+                .build_input(call, nested, args)?
+                .map(|message| (message, nested.propagate_session)))
         };
         let result = match self.nest(call.here, &frame, nested.agent, terms, opening)? {
             Ok(answer) => self.extract_output(call, nested, &frame, answer)?,
             Err(failure) => Err(failure.message),
         };
-        Ok(result.map_or_else(|why| self.failed_after_work(&frame, why), |text| Output::new(Fate::Succeeded, text)))
+        Ok(result.map_or_else(
+            |why| self.failed_after_work(&frame, why),
+            |text| Output::new(Fate::Succeeded, text),
+        ))
     }
 
     /// A child that failed after its tools had effects is not simply safe to call again.
     fn failed_after_work(&self, frame: &Id, why: String) -> Output {
-        let inside =
-            self.state.call_index.iter().filter(|(id, _)| id.is_inside(frame)).map(|(_, &at)| &self.state.calls[at]);
-        let is_idempotent = |name: &str| self.team.all_tools().any(|tool| tool.name() == name && tool.idempotent);
-        let ran: BTreeSet<_> =
-            inside.filter(|call| call.began && !is_idempotent(&call.tool)).map(|call| &call.tool).collect();
+        let inside = self
+            .state
+            .call_index
+            .iter()
+            .filter(|(id, _)| id.is_inside(frame))
+            .map(|(_, &at)| &self.state.calls[at]);
+        let is_idempotent = |name: &str| {
+            self.team
+                .all_tools()
+                .any(|tool| tool.name() == name && tool.idempotent)
+        };
+        let ran: BTreeSet<_> = inside
+            .filter(|call| call.began && !is_idempotent(&call.tool))
+            .map(|call| &call.tool)
+            .collect();
         if ran.is_empty() {
             return Output::new(Fate::Failed, why);
         }
         Output::new(
             Fate::Unknown,
-            format!("{why}. It had already run {}, and those effects stand.", text::quoted_list(ran)),
+            format!(
+                "{why}. It had already run {}, and those effects stand.",
+                text::quoted_list(ran)
+            ),
         )
     }
 
-    fn build_input(&mut self, call: &ToolCall, nested: &AsTool, args: &Arc<Value>) -> Flow<Result<String, String>> {
+    fn build_input(
+        &mut self,
+        call: &ToolCall,
+        nested: &AsTool,
+        args: &Arc<Value>,
+    ) -> Flow<Result<String, String>> {
         let Some(builder) = &nested.input_builder else {
             // Bound values would be lost in a bare string, so with them the child gets JSON.
-            let lone = nested.argument.as_ref().filter(|_| call.tool.bind.is_empty());
-            return Ok(Ok(as_text(lone.map_or(&**args, |name| &args[name]).clone())));
+            let lone = nested
+                .argument
+                .as_ref()
+                .filter(|_| call.tool.bind.is_empty());
+            return Ok(Ok(as_text(
+                lone.map_or(&**args, |name| &args[name]).clone(),
+            )));
         };
         let scope = self.scope().with("args", args);
-        let job =
-            self.job(&call.id.part("builder"), Work::Action(builder.clone()), scope, args.clone(), usize::MAX >> 1);
+        let job = self.job(
+            &call.id.part("builder"),
+            Work::Action(builder.clone()),
+            scope,
+            args.clone(),
+            usize::MAX >> 1,
+        );
         let built = into_result(self.perform(job, Repeat::default())?);
-        Ok(built.map(|message| message.to_string()).map_err(|why| format!("its input_builder failed: {why}")))
+        Ok(built
+            .map(|message| message.to_string())
+            .map_err(|why| format!("its input_builder failed: {why}")))
     }
 
     fn extract_output(
@@ -96,9 +146,16 @@ impl<'a> Planner<'a> {
         frame: &Id,
         answer: &Value,
     ) -> Flow<Result<Arc<str>, String>> {
-        let Some(extractor) = &nested.output_extractor else { return Ok(Ok(as_text(answer.clone()).into())) };
+        let Some(extractor) = &nested.output_extractor else {
+            return Ok(Ok(as_text(answer.clone()).into()));
+        };
         let child = &self.state.frames[frame];
-        let steps: Vec<_> = self.state.steps.iter().filter(|step| step.id.is_inside(frame)).collect();
+        let steps: Vec<_> = self
+            .state
+            .steps
+            .iter()
+            .filter(|step| step.id.is_inside(frame))
+            .collect();
         let input = json!({"final_output": answer, "last_agent": child.agent(), "steps": steps, "messages": view::to_json(&child.view)});
         let extracted = self.consult(&call.id.part("extractor"), extractor, input)?;
         Ok(extracted.map_err(|why| format!("its output_extractor failed: {why}")))

@@ -19,7 +19,9 @@ struct CallKey<'a>(&'a str, String);
 
 impl<'a> CallKey<'a> {
     fn of(call: &'a Call) -> Self {
-        let Ok(mut args) = call.args() else { return Self(&call.name, call.arguments.clone()) };
+        let Ok(mut args) = call.args() else {
+            return Self(&call.name, call.arguments.clone());
+        };
         args.sort_all_objects();
         Self(&call.name, args.to_string())
     }
@@ -29,10 +31,16 @@ impl<'a> StuckCalls<'a> {
     /// Finds the calls that the latest replies have repeated `max_repeats` times, or that were just stopped.
     pub fn in_view(view: &'a [Message], max_repeats: u64) -> Self {
         let mut replies = latest_replies(view);
-        let Some(latest) = replies.next() else { return Self(HashSet::new()) };
+        let Some(latest) = replies.next() else {
+            return Self(HashSet::new());
+        };
 
         let is_long_enough = view.len() as u64 > max_repeats;
-        let mut repeated = if is_long_enough { calls_and_results(latest) } else { HashSet::new() };
+        let mut repeated = if is_long_enough {
+            calls_and_results(latest)
+        } else {
+            HashSet::new()
+        };
         for _ in 0..max_repeats {
             if repeated.is_empty() {
                 break;
@@ -42,7 +50,13 @@ impl<'a> StuckCalls<'a> {
         }
 
         let stopped = just_stopped(view).map(CallKey::of);
-        Self(repeated.into_iter().map(|(call, _)| call).chain(stopped).collect())
+        Self(
+            repeated
+                .into_iter()
+                .map(|(call, _)| call)
+                .chain(stopped)
+                .collect(),
+        )
     }
 
     /// What to tell the model in place of running `call`, if it is one of them.
@@ -52,7 +66,10 @@ impl<'a> StuckCalls<'a> {
         }
 
         let text = "Error: this call was not run, because you have already made it and its result is above. Do not call it again.";
-        Some(Output { stopped_loop: true, ..Output::new(Fate::Refused, text) })
+        Some(Output {
+            stopped_loop: true,
+            ..Output::new(Fate::Refused, text)
+        })
     }
 }
 
@@ -62,14 +79,27 @@ impl Planner<'_> {
     /// A small model that is told only in the call's result goes on imitating its own calls, with other tools.
     pub(super) fn redirect_if_stuck(&mut self, here: Here, turn: &Turn) -> Flow<()> {
         // A model that makes other calls beside it is still getting on.
-        if here.agent.must_hand_off || !turn.message.results().all(|(_, output)| output.stopped_loop) {
+        if here.agent.must_hand_off
+            || !turn
+                .message
+                .results()
+                .all(|(_, output)| output.stopped_loop)
+        {
             return Ok(());
         }
 
         let question = text::excerpt(here.frame.latest_message(), MAX_QUOTE);
-        let form = if here.agent.output.is_some() || here.terms.output.is_some() { "" } else { " in plain words" };
+        let form = if here.agent.output.is_some() || here.terms.output.is_some() {
+            ""
+        } else {
+            " in plain words"
+        };
         let message = format!("Now answer my message{form}, with what you know: {question}");
-        self.record(Event::Corrected { frame: here.id.clone(), message, bad_format: false })
+        self.record(Event::Corrected {
+            frame: here.id.clone(),
+            message,
+            bad_format: false,
+        })
     }
 }
 
@@ -77,15 +107,22 @@ impl Planner<'_> {
 pub(super) fn just_stopped(view: &[Message]) -> impl Iterator<Item = &Call> {
     let latest = latest_replies(view).find(|reply| !reply.calls.is_empty());
     let calls = latest.into_iter().flat_map(|reply| &reply.calls);
-    calls.filter(|call| call.result.as_ref().is_some_and(|output| output.stopped_loop))
+    calls.filter(|call| {
+        call.result
+            .as_ref()
+            .is_some_and(|output| output.stopped_loop)
+    })
 }
 
 /// The replies since the user last spoke, latest first.
 fn latest_replies(view: &[Message]) -> impl Iterator<Item = &AgentMessage> {
-    view.iter().rev().take_while(|message| message.as_user().is_none()).filter_map(|message| match message {
-        Message::Agent(reply) => Some(&**reply),
-        Message::User(_) => None,
-    })
+    view.iter()
+        .rev()
+        .take_while(|message| message.as_user().is_none())
+        .filter_map(|message| match message {
+            Message::Agent(reply) => Some(&**reply),
+            Message::User(_) => None,
+        })
 }
 
 /// Each call with all that it returned. Two screenshots have the same text, and differ only in their images.

@@ -10,13 +10,21 @@ use crate::text;
 impl<'a> Planner<'a> {
     pub(super) fn ask_model<T>(&mut self, here: Here<'a>) -> Flow<T> {
         let Here { id, frame, .. } = here;
-        if let Some((_, fault)) = frame.faults.iter().find(|(_, fault)| fault.failure.kind == Kind::Script) {
+        if let Some((_, fault)) = frame
+            .faults
+            .iter()
+            .find(|(_, fault)| fault.failure.kind == Kind::Script)
+        {
             return Err(Halt::Abort(fault.failure.clone()));
         }
         self.check_turns(here)?;
         self.make_room(here)?;
         let Some(model) = self.usable_model(here) else {
-            let reasons: Vec<_> = frame.faults.iter().map(|(_, fault)| fault.failure.message.as_str()).collect();
+            let reasons: Vec<_> = frame
+                .faults
+                .iter()
+                .map(|(_, fault)| fault.failure.message.as_str())
+                .collect();
             return Err(Halt::Fail(Kind::Provider.because(reasons.join("\n"))));
         };
         let brief = self.brief(here)?;
@@ -27,7 +35,10 @@ impl<'a> Planner<'a> {
             id: id.nth("t", frame.turns + 1),
             frame: id.clone(),
             model,
-            streams: id.is_root() && !is_guarded && brief.output.is_none() && !here.agent.must_hand_off,
+            streams: id.is_root()
+                && !is_guarded
+                && brief.output.is_none()
+                && !here.agent.must_hand_off,
             shows_words: !is_guarded && !id.is_in_guardrail(),
             brief,
             view: frame.view.as_slice().into(),
@@ -39,37 +50,70 @@ impl<'a> Planner<'a> {
 
     /// The first of the agent's models that has not failed in this frame.
     pub(super) fn usable_model(&self, here: Here<'a>) -> Option<&'a Arc<Model>> {
-        here.agent.models.iter().find(|model| !here.frame.faults.iter().any(|(failed, _)| *failed == model.label()))
+        here.agent.models.iter().find(|model| {
+            !here
+                .frame
+                .faults
+                .iter()
+                .any(|(failed, _)| *failed == model.label())
+        })
     }
 
     fn check_turns(&self, here: Here) -> Flow<()> {
-        let Here { frame, agent, terms, .. } = here;
+        let Here {
+            frame,
+            agent,
+            terms,
+            ..
+        } = here;
         let of_first_agent = || self.team[self.team.find(&frame.path[0]).ok()?].max_turns;
-        let most = terms.max_turns.or(agent.max_turns).or_else(of_first_agent).or(self.limits.max_turns);
+        let most = terms
+            .max_turns
+            .or(agent.max_turns)
+            .or_else(of_first_agent)
+            .or(self.limits.max_turns);
         let most = most.unwrap_or(Limits::DEFAULT_TURNS);
         if frame.turns < most {
             return Ok(());
         }
         let path = text::keep_ends(frame.path.join(" → "), 600);
-        Err(Halt::Fail(
-            Kind::MaxTurns.because(format!("max_turns ({most}) was used up with no answer, on the path {path}")),
-        ))
+        Err(Halt::Fail(Kind::MaxTurns.because(format!(
+            "max_turns ({most}) was used up with no answer, on the path {path}"
+        ))))
     }
 
     pub(super) fn check_budget(&mut self) -> Flow<()> {
         let usage = &self.state.usage;
         let requests = usage.requests + self.requests;
         let spent = |limit: &str, most: String, used: String| {
-            Err(Halt::Abort(Kind::Budget.because(format!("{limit} ({most}) was reached: the run has used {used}"))))
+            Err(Halt::Abort(Kind::Budget.because(format!(
+                "{limit} ({most}) was reached: the run has used {used}"
+            ))))
         };
         if let Some(most) = self.max_requests(requests).filter(|&most| requests >= most) {
-            return spent("max_requests", most.to_string(), text::counted(requests, "request"));
+            return spent(
+                "max_requests",
+                most.to_string(),
+                text::counted(requests, "request"),
+            );
         }
-        if let Some(most) = self.limits.max_total_tokens.filter(|&most| usage.total_tokens() >= most) {
-            return spent("max_total_tokens", most.to_string(), text::counted(usage.total_tokens(), "token"));
+        if let Some(most) = self
+            .limits
+            .max_total_tokens
+            .filter(|&most| usage.total_tokens() >= most)
+        {
+            return spent(
+                "max_total_tokens",
+                most.to_string(),
+                text::counted(usage.total_tokens(), "token"),
+            );
         }
         if let Some(most) = self.limits.max_cost.filter(|&most| self.cost() >= most) {
-            return spent("max_cost", format!("${most}"), crate::text::dollars(self.cost()));
+            return spent(
+                "max_cost",
+                format!("${most}"),
+                crate::text::dollars(self.cost()),
+            );
         }
         self.requests += 1;
         Ok(())
@@ -77,9 +121,15 @@ impl<'a> Planner<'a> {
 
     /// Tokens that a server did not count are taken at the team's highest price.
     fn cost(&self) -> f64 {
-        let uncounted = Billed { output: self.state.usage.estimated_tokens, ..Billed::default() };
+        let uncounted = Billed {
+            output: self.state.usage.estimated_tokens,
+            ..Billed::default()
+        };
         let models = self.team.agents.iter().flat_map(|agent| &agent.models);
-        self.state.known_cost + models.filter_map(|model| model.pricing.cost(uncounted)).fold(0.0, f64::max)
+        self.state.known_cost
+            + models
+                .filter_map(|model| model.pricing.cost(uncounted))
+                .fold(0.0, f64::max)
     }
 
     /// The default follows the largest `max_turns`, which is looked for only once it could matter.
@@ -90,8 +140,13 @@ impl<'a> Planner<'a> {
             return self.limits.max_requests;
         }
         let tools = self.team.agents.iter().flat_map(|agent| &agent.tools);
-        let of_tools =
-            tools.filter_map(|tool| if let ToolKind::Agent(nested) = &tool.kind { nested.max_turns } else { None });
+        let of_tools = tools.filter_map(|tool| {
+            if let ToolKind::Agent(nested) = &tool.kind {
+                nested.max_turns
+            } else {
+                None
+            }
+        });
         self.team
             .agents
             .iter()

@@ -36,7 +36,11 @@ pub(super) struct StepValue {
 
 impl StepValue {
     pub fn new(json: Value) -> Arc<Self> {
-        Arc::new(Self { json, for_templates: OnceLock::new(), has_redaction_marker: OnceLock::new() })
+        Arc::new(Self {
+            json,
+            for_templates: OnceLock::new(),
+            has_redaction_marker: OnceLock::new(),
+        })
     }
 
     fn for_templates(&self) -> &minijinja::Value {
@@ -44,7 +48,9 @@ impl StepValue {
     }
 
     pub fn has_redaction_marker(&self) -> bool {
-        *self.has_redaction_marker.get_or_init(|| self.json.to_string().contains(text::REDACTED))
+        *self
+            .has_redaction_marker
+            .get_or_init(|| self.json.to_string().contains(text::REDACTED))
     }
 }
 
@@ -61,16 +67,28 @@ impl StepContext {
     /// The context of an agent's first step.
     pub fn new(message: &str) -> Self {
         let input = StepValue::new(message.into());
-        Self { output: input.clone(), input, item: None, outputs: IndexMap::new() }
+        Self {
+            output: input.clone(),
+            input,
+            item: None,
+            outputs: IndexMap::new(),
+        }
     }
 
     /// The context of one item of a `for_each`.
     pub fn for_item(&self, item: &Arc<StepValue>) -> Self {
-        Self { output: item.clone(), item: Some(item.clone()), ..self.clone() }
+        Self {
+            output: item.clone(),
+            item: Some(item.clone()),
+            ..self.clone()
+        }
     }
 
     pub fn add_to(&self, scope: Scope) -> Scope {
-        let outputs = self.outputs.iter().map(|(name, output)| (name.as_str(), output.for_templates().clone()));
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|(name, output)| (name.as_str(), output.for_templates().clone()));
 
         scope
             .with_value("input", Some(self.input.for_templates()))
@@ -93,7 +111,12 @@ pub(super) struct ForEachProgress {
 impl ForEachProgress {
     pub fn new(items: Vec<Value>) -> Self {
         let results = vec![None; items.len()];
-        Self { items: items.into_iter().map(StepValue::new).collect(), results, open: Vec::new(), begun: 0 }
+        Self {
+            items: items.into_iter().map(StepValue::new).collect(),
+            results,
+            open: Vec::new(),
+            begun: 0,
+        }
     }
 
     pub fn item(&self, index: usize) -> &Arc<StepValue> {
@@ -121,6 +144,10 @@ impl ForEachProgress {
         }
 
         let results = self.results.iter().flatten().cloned();
-        Some(results.map(|result| result.map(|output| output.json.clone())).collect())
+        Some(
+            results
+                .map(|result| result.map(|output| output.json.clone()))
+                .collect(),
+        )
     }
 }

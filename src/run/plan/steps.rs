@@ -10,7 +10,9 @@ use super::work::{Repeat, Subject};
 use super::{Flow, Halt, Here, Planner, Terms, Work};
 use crate::failure::Kind;
 use crate::run::{Event, Fate, Id, Output};
-use crate::team::{Action, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text};
+use crate::team::{
+    Action, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text,
+};
 
 /// How many items of a `for_each` are worked on at once.
 const AT_ONCE: usize = 16;
@@ -22,8 +24,11 @@ fn failed(step: &FixedStep, why: impl std::fmt::Display) -> Halt {
 impl<'a> Planner<'a> {
     pub(super) fn follow_steps(&mut self, here: Here<'a>) -> Flow<Value> {
         let id = here.id.part("steps");
-        let start =
-            self.cache.contexts.entry(id.clone()).or_insert_with(|| StepContext::new(here.frame.latest_message()));
+        let start = self
+            .cache
+            .contexts
+            .entry(id.clone())
+            .or_insert_with(|| StepContext::new(here.frame.latest_message()));
 
         let mut flowing = start.clone();
         self.sequence(here, &id, &here.agent.steps, &mut flowing)?;
@@ -31,17 +36,23 @@ impl<'a> Planner<'a> {
         let mut answer = flowing.output.json.clone();
         if let Some(schema) = here.agent.output.as_ref().or(here.terms.output) {
             let unfit = |why| {
-                Halt::Fail(
-                    Kind::ModelBehavior
-                        .because(format!("the last step of {} does not fit its output_schema: {why}", here.agent.name)),
-                )
+                Halt::Fail(Kind::ModelBehavior.because(format!(
+                    "the last step of {} does not fit its output_schema: {why}",
+                    here.agent.name
+                )))
             };
             answer = schema.accept(answer, Leniency::Exact).map_err(unfit)?;
         }
         self.guard_output(here, &id, &answer).map(|()| answer)
     }
 
-    fn sequence(&mut self, here: Here<'a>, id: &Id, steps: &'a [FixedStep], flowing: &mut StepContext) -> Flow<()> {
+    fn sequence(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        steps: &'a [FixedStep],
+        flowing: &mut StepContext,
+    ) -> Flow<()> {
         for (index, step) in steps.iter().enumerate() {
             self.cached_step(here, &id.nth("s", index), step, flowing)?;
         }
@@ -49,7 +60,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Like `step`, but a step that has finished is looked up and not worked out again.
-    fn cached_step(&mut self, here: Here<'a>, id: &Id, step: &'a FixedStep, flowing: &mut StepContext) -> Flow<()> {
+    fn cached_step(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        step: &'a FixedStep,
+        flowing: &mut StepContext,
+    ) -> Flow<()> {
         if let Some(after) = self.cache.contexts.get(id) {
             *flowing = after.clone();
             return Ok(());
@@ -61,7 +78,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Takes `flowing` from before the step to after it.
-    fn step(&mut self, here: Here<'a>, id: &Id, step: &'a FixedStep, flowing: &mut StepContext) -> Flow<()> {
+    fn step(
+        &mut self,
+        here: Here<'a>,
+        id: &Id,
+        step: &'a FixedStep,
+        flowing: &mut StepContext,
+    ) -> Flow<()> {
         // A step that has begun has its input already.
         if let Some(input) = &step.input
             && !self.state.frames.contains_key(id)
@@ -71,15 +94,21 @@ impl<'a> Planner<'a> {
 
         flowing.output = match &step.kind {
             StepKind::Agent(agent) => {
-                let terms = Terms { is_step: true, ..Terms::default() };
-                let answer =
-                    self.nest(here, id, *agent, terms, |_| Ok(Ok((as_text(flowing.output.json.clone()), false))))?;
+                let terms = Terms {
+                    is_step: true,
+                    ..Terms::default()
+                };
+                let answer = self.nest(here, id, *agent, terms, |_| {
+                    Ok(Ok((as_text(flowing.output.json.clone()), false)))
+                })?;
                 StepValue::new(answer.map_err(Halt::Fail)?.clone())
             }
             StepKind::Action { action, idempotent } => {
                 StepValue::new(self.action_step(here, id, step, (action, *idempotent), flowing)?)
             }
-            StepKind::Parallel(branches) => StepValue::new(self.parallel(here, id, branches, flowing)?),
+            StepKind::Parallel(branches) => {
+                StepValue::new(self.parallel(here, id, branches, flowing)?)
+            }
             StepKind::Repeat { steps, until, max } => {
                 self.repeat(here, id, steps, (until.as_ref(), *max), flowing)?;
                 flowing.output.clone()
@@ -96,16 +125,26 @@ impl<'a> Planner<'a> {
                 StepValue::new(outputs?)
             }
         };
-        flowing.outputs.insert(step.name.clone(), flowing.output.clone());
+        flowing
+            .outputs
+            .insert(step.name.clone(), flowing.output.clone());
         Ok(())
     }
 
-    fn render_items(&self, step: &FixedStep, items: &ValueTemplate, flowing: &StepContext) -> Flow<Vec<Value>> {
+    fn render_items(
+        &self,
+        step: &FixedStep,
+        items: &ValueTemplate,
+        flowing: &StepContext,
+    ) -> Flow<Vec<Value>> {
         match self.render(step, items, flowing)? {
             Value::Array(items) => Ok(items),
             other => {
                 let got = crate::text::excerpt(&other.to_string(), 80);
-                Err(failed(step, format!("`for_each` needs a list, and got {got}")))
+                Err(failed(
+                    step,
+                    format!("`for_each` needs a list, and got {got}"),
+                ))
             }
         }
     }
@@ -114,8 +153,15 @@ impl<'a> Planner<'a> {
         flowing.add_to(self.scope())
     }
 
-    fn render(&self, step: &FixedStep, template: &ValueTemplate, flowing: &StepContext) -> Flow<Value> {
-        template.value(&self.scope_in(flowing)).map_err(|why| failed(step, why))
+    fn render(
+        &self,
+        step: &FixedStep,
+        template: &ValueTemplate,
+        flowing: &StepContext,
+    ) -> Flow<Value> {
+        template
+            .value(&self.scope_in(flowing))
+            .map_err(|why| failed(step, why))
     }
 
     fn action_step(
@@ -128,12 +174,25 @@ impl<'a> Planner<'a> {
     ) -> Flow<Value> {
         let Some(record) = self.state.call(id) else {
             let output = &flowing.output.json;
-            let args = if output.is_object() { output.clone() } else { json!({"input": output}) }.into();
-            return self.record(Event::Called { id: id.clone(), tool: step.name.clone(), args, gate: None });
+            let args = if output.is_object() {
+                output.clone()
+            } else {
+                json!({"input": output})
+            }
+            .into();
+            return self.record(Event::Called {
+                id: id.clone(),
+                tool: step.name.clone(),
+                args,
+                gate: None,
+            });
         };
         let output = match self.mocked(&step.name) {
             Some(output) => output,
-            None if action.acts_outside() && !record.began && self.reads_redacted(action, flowing) => {
+            None if action.acts_outside()
+                && !record.began
+                && self.reads_redacted(action, flowing) =>
+            {
                 Output::new(Fate::Refused, super::work::HOLDS_REDACTED)
             }
             None => {
@@ -144,8 +203,18 @@ impl<'a> Planner<'a> {
                     record.args.clone(),
                     super::work::MAX_CHECK_OUTPUT,
                 );
-                let subject = Subject { agent: here.agent, name: &step.name, args: &record.args };
-                self.perform(job, Repeat { retries: 0, unless_approved: (!idempotent).then_some(subject) })?
+                let subject = Subject {
+                    agent: here.agent,
+                    name: &step.name,
+                    args: &record.args,
+                };
+                self.perform(
+                    job,
+                    Repeat {
+                        retries: 0,
+                        unless_approved: (!idempotent).then_some(subject),
+                    },
+                )?
             }
         };
         match record.fate {
@@ -162,7 +231,11 @@ impl<'a> Planner<'a> {
     fn reads_redacted(&self, action: &Action, flowing: &StepContext) -> bool {
         let written = action.written.to_string();
         let is_named = |name| {
-            written.split("{{").skip(1).filter_map(|rest| rest.split("}}").next()).any(|inside| inside.contains(name))
+            written
+                .split("{{")
+                .skip(1)
+                .filter_map(|rest| rest.split("}}").next())
+                .any(|inside| inside.contains(name))
         };
 
         let mut read = vec![&flowing.output];
@@ -187,16 +260,18 @@ impl<'a> Planner<'a> {
     ) -> Flow<Value> {
         let ends = self.together(branches.iter().enumerate(), |planner, (index, branch)| {
             let mut own = flowing.clone();
-            planner.cached_step(here, &id.nth("b", index), branch, &mut own).map(|()| own)
+            planner
+                .cached_step(here, &id.nth("b", index), branch, &mut own)
+                .map(|()| own)
         })?;
         let (before, mut by_name) = (flowing.outputs.clone(), Map::new());
         for (branch, end) in branches.iter().zip(ends) {
             by_name.insert(branch.name.clone(), end.output.json.clone());
-            flowing.outputs.extend(
-                end.outputs
-                    .into_iter()
-                    .filter(|(name, output)| before.get(name).is_none_or(|old| !Arc::ptr_eq(old, output))),
-            );
+            flowing
+                .outputs
+                .extend(end.outputs.into_iter().filter(|(name, output)| {
+                    before.get(name).is_none_or(|old| !Arc::ptr_eq(old, output))
+                }));
         }
         Ok(by_name.into())
     }
@@ -210,11 +285,18 @@ impl<'a> Planner<'a> {
         flowing: &mut StepContext,
     ) -> Flow<()> {
         let mut doubt = String::new();
-        let (first_round, context) = self.cache.rounds.get(id).cloned().unwrap_or((0, flowing.clone()));
+        let (first_round, context) = self
+            .cache
+            .rounds
+            .get(id)
+            .cloned()
+            .unwrap_or((0, flowing.clone()));
         *flowing = context;
 
         for round in first_round..max {
-            self.cache.rounds.insert(id.clone(), (round, flowing.clone()));
+            self.cache
+                .rounds
+                .insert(id.clone(), (round, flowing.clone()));
             self.sequence(here, &id.nth("r", round), steps, flowing)?;
             match until.map(|until| until.holds(&self.scope_in(flowing))) {
                 Some(Ok(true)) => return Ok(()),
@@ -224,7 +306,10 @@ impl<'a> Planner<'a> {
         }
 
         let unmet = |until: &Condition| {
-            Kind::Budget.because(format!("`repeat` reached its max ({max}), and `{}` never held{doubt}", until.source))
+            Kind::Budget.because(format!(
+                "`repeat` reached its max ({max}), and `{}` never held{doubt}",
+                until.source
+            ))
         };
         until.map_or(Ok(()), |until| Err(Halt::Fail(unmet(until))))
     }

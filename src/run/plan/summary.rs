@@ -20,26 +20,37 @@ const MIN_MESSAGE: usize = 400;
 impl<'a> Planner<'a> {
     /// Asks for a summary if the conversation has outgrown the model, and there is something to summarise.
     pub(super) fn make_room(&mut self, here: Here<'a>) -> Flow<()> {
-        let Here { id, frame, agent, .. } = here;
+        let Here {
+            id, frame, agent, ..
+        } = here;
         let window = agent.settings.context_window.or(frame.context_window);
-        let overflowed = frame.faults.last().filter(|(_, fault)| fault.remedy == Some(Remedy::Shorten));
+        let overflowed = frame
+            .faults
+            .last()
+            .filter(|(_, fault)| fault.remedy == Some(Remedy::Shorten));
         let model: Option<&Arc<Model>> = match overflowed {
             Some(_) if is_mostly_latest_message(&frame.view) => None,
-            Some((label, _)) => {
-                agent.models.iter().find(|model| model.label() == *label && frame.overflows <= MAX_OVERFLOWS)
-            }
-            None if window.is_some_and(|window| frame.context_tokens as f64 >= window as f64 * NEARLY_FULL) => {
+            Some((label, _)) => agent
+                .models
+                .iter()
+                .find(|model| model.label() == *label && frame.overflows <= MAX_OVERFLOWS),
+            None if window.is_some_and(|window| {
+                frame.context_tokens as f64 >= window as f64 * NEARLY_FULL
+            }) =>
+            {
                 self.usable_model(here)
             }
             None => None,
         };
-        let (Some(model), older @ [_, _, ..]) = (model, model.map_or([].as_slice(), |_| older_part(&frame.view)))
-        else {
+        let (Some(model), older @ [_, _, ..]) = (
+            model,
+            model.map_or([].as_slice(), |_| older_part(&frame.view)),
+        ) else {
             return Ok(());
         };
         let size: usize = older.iter().map(Message::size).sum();
-        let room =
-            (size >> frame.overflows).min(window.map_or(usize::MAX, |tokens| (tokens as usize).saturating_mul(2)));
+        let room = (size >> frame.overflows)
+            .min(window.map_or(usize::MAX, |tokens| (tokens as usize).saturating_mul(2)));
         self.check_budget()?;
         let id = id.nth("summary", frame.edition);
         self.wait_for(Effect::Ask(Ask {
@@ -60,21 +71,41 @@ impl<'a> Planner<'a> {
 /// Whether the user's latest message is nine tenths of the conversation. A summary keeps it, and so cannot help.
 fn is_mostly_latest_message(view: &[Message]) -> bool {
     let total: usize = view.iter().map(Message::size).sum();
-    let latest = view.iter().rev().find_map(Message::as_user).map_or(0, |message| message.text.len());
+    let latest = view
+        .iter()
+        .rev()
+        .find_map(Message::as_user)
+        .map_or(0, |message| message.text.len());
     latest * 10 >= total * 9
 }
 
 /// All but the latest messages that together are at most a quarter of the whole.
 fn older_part(view: &[Message]) -> &[Message] {
     let mut room = view.iter().map(Message::size).sum::<usize>() / 4;
-    let kept =
-        view.iter().rev().take_while(|message| room.checked_sub(message.size()).map(|left| room = left).is_some());
+    let kept = view.iter().rev().take_while(|message| {
+        room.checked_sub(message.size())
+            .map(|left| room = left)
+            .is_some()
+    });
     &view[..view.len() - kept.count()]
 }
 
 fn transcript(messages: &[Message], size: usize, room: usize) -> String {
-    let each = if size <= room { usize::MAX } else { (room / messages.len()).max(MIN_MESSAGE) };
-    let lines: Vec<_> =
-        view::to_json(messages).iter().map(|message| text::keep_ends(message.to_string(), each)).collect();
-    text::keep_ends(lines.join("\n"), if size <= room { usize::MAX } else { room.max(4 * MIN_MESSAGE) })
+    let each = if size <= room {
+        usize::MAX
+    } else {
+        (room / messages.len()).max(MIN_MESSAGE)
+    };
+    let lines: Vec<_> = view::to_json(messages)
+        .iter()
+        .map(|message| text::keep_ends(message.to_string(), each))
+        .collect();
+    text::keep_ends(
+        lines.join("\n"),
+        if size <= room {
+            usize::MAX
+        } else {
+            room.max(4 * MIN_MESSAGE)
+        },
+    )
 }

@@ -10,7 +10,8 @@ use super::{Effect, Flow, Halt, Planner};
 use crate::run::state::Attempt;
 use crate::run::{Decision, Event, Fate, Id, Outcome, Output, Pending};
 use crate::team::{
-    Action, ActionKind, Agent, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team, ValueTemplate, as_text,
+    Action, ActionKind, Agent, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team,
+    ValueTemplate, as_text,
 };
 use crate::text;
 
@@ -60,7 +61,9 @@ pub enum Work {
 
 impl Job {
     pub fn idempotency_key(&self) -> String {
-        self.given_key.clone().unwrap_or_else(|| text::digest([&self.origin.0, self.origin.1.as_str()], 32))
+        self.given_key
+            .clone()
+            .unwrap_or_else(|| text::digest([&self.origin.0, self.origin.1.as_str()], 32))
     }
 
     /// The server or worker that does it, if one does.
@@ -80,7 +83,9 @@ impl Job {
 
     pub fn timeout(&self, team: &Team) -> Duration {
         match &self.work {
-            Work::Served { server, .. } | Work::Prompt { server, .. } => team.servers[server.0].timeout,
+            Work::Served { server, .. } | Work::Prompt { server, .. } => {
+                team.servers[server.0].timeout
+            }
             Work::Action(action) => action.timeout,
             Work::Assess(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
         }
@@ -93,8 +98,12 @@ impl Job {
 
     /// The outcome of a template, which needs nothing from outside.
     fn rendered(&self) -> Option<Outcome> {
-        let Work::Action(action) = &self.work else { return None };
-        let ActionKind::Template(template) = &action.kind else { return None };
+        let Work::Action(action) = &self.work else {
+            return None;
+        };
+        let ActionKind::Template(template) = &action.kind else {
+            return None;
+        };
         Some(self.render(template))
     }
 
@@ -123,8 +132,19 @@ pub(super) struct Repeat<'s> {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn job(&self, id: &Id, work: Work, scope: Scope, input: Arc<Value>, max_output: usize) -> Job {
-        let data = if let Work::Action(action) = &work { action.data.as_ref() } else { None };
+    pub(super) fn job(
+        &self,
+        id: &Id,
+        work: Work,
+        scope: Scope,
+        input: Arc<Value>,
+        max_output: usize,
+    ) -> Job {
+        let data = if let Work::Action(action) = &work {
+            action.data.as_ref()
+        } else {
+            None
+        };
         let scope = scope.with_value("data", data);
         Job {
             id: id.clone(),
@@ -143,22 +163,39 @@ impl<'a> Planner<'a> {
 
     /// The job of an action that sees each field of `input` by name.
     pub(super) fn job_with_names(&self, id: &Id, action: &Arc<Action>, input: Value) -> Job {
-        self.job(id, Work::Action(action.clone()), self.scope().with_fields(&input), input.into(), MAX_CHECK_OUTPUT)
+        self.job(
+            id,
+            Work::Action(action.clone()),
+            self.scope().with_fields(&input),
+            input.into(),
+            MAX_CHECK_OUTPUT,
+        )
     }
 
     /// Runs a hook, guardrail, filter or the like: an action that is safe to run again.
-    pub(super) fn consult(&mut self, id: &Id, action: &Arc<Action>, input: Value) -> Flow<Result<Arc<str>, String>> {
+    pub(super) fn consult(
+        &mut self,
+        id: &Id,
+        action: &Arc<Action>,
+        input: Value,
+    ) -> Flow<Result<Arc<str>, String>> {
         let job = self.job_with_names(id, action, input);
         self.perform(job, Repeat::default()).map(into_result)
     }
 
     /// Gives the job's output, whose text is the bare error if it did not succeed.
     pub(super) fn perform(&mut self, mut job: Job, repeat: Repeat) -> Flow<Output> {
-        let Repeat { mut retries, unless_approved } = repeat;
+        let Repeat {
+            mut retries,
+            unless_approved,
+        } = repeat;
         let (id, rendered) = (job.id.clone(), job.rendered());
         loop {
-            (job.id, job.idempotent, job.may_retry) =
-                (id.nth("a", job.attempt), unless_approved.is_none(), retries > 0);
+            (job.id, job.idempotent, job.may_retry) = (
+                id.nth("a", job.attempt),
+                unless_approved.is_none(),
+                retries > 0,
+            );
             let attempt = self.state.attempts.get(&job.id);
             let outcome = match (&rendered, attempt) {
                 (Some(outcome), _) => outcome,
@@ -170,24 +207,33 @@ impl<'a> Planner<'a> {
                 Outcome::Done(output) => return Ok(output.clone()),
                 Outcome::Failed(_) if retries > 0 => retries -= 1,
                 Outcome::Unknown(_) if retries > 0 && unless_approved.is_none() => retries -= 1,
-                Outcome::Failed(why) | Outcome::Rejected(why) => return Ok(Output::new(Fate::Failed, why.as_str())),
+                Outcome::Failed(why) | Outcome::Rejected(why) => {
+                    return Ok(Output::new(Fate::Failed, why.as_str()));
+                }
                 Outcome::Unknown(why) if unless_approved.is_none() => {
                     return Ok(Output::new(Fate::Failed, why.as_str()));
                 }
                 Outcome::Unknown(why) => {
-                    return Ok(Output::new(Fate::Unknown, format!("{why}. It may or may not have taken effect.")));
+                    return Ok(Output::new(
+                        Fate::Unknown,
+                        format!("{why}. It may or may not have taken effect."),
+                    ));
                 }
                 Outcome::Interrupted => {
-                    const REASON: &str = "it was interrupted and its outcome is unknown: approve to run it again";
+                    const REASON: &str =
+                        "it was interrupted and its outcome is unknown: approve to run it again";
                     if let Some(subject) = unless_approved
-                        && let Err(rejection) = self.approval(&job.id.part("again"), subject, REASON)?
+                        && let Err(rejection) =
+                            self.approval(&job.id.part("again"), subject, REASON)?
                     {
                         let why = format!(
                             "the call was interrupted, and may or may not have taken effect. It was not run again. {rejection}"
                         );
                         return Ok(Output::new(Fate::Unknown, why));
                     }
-                    job.replaces = attempt.map(|attempt| attempt.mark.clone()).filter(|mark| !mark.is_empty());
+                    job.replaces = attempt
+                        .map(|attempt| attempt.mark.clone())
+                        .filter(|mark| !mark.is_empty());
                 }
             }
             job.attempt += 1;
@@ -196,24 +242,37 @@ impl<'a> Planner<'a> {
 
     /// Records the result of the call `id`, by reference if the journal has it already.
     pub(super) fn record_result<T>(&mut self, id: Id, index: usize, output: Output) -> Flow<T> {
-        let attempts = (0..).map_while(|number| self.state.attempts.get_key_value(&id.nth("a", number)));
+        let attempts =
+            (0..).map_while(|number| self.state.attempts.get_key_value(&id.nth("a", number)));
         match attempts.last() {
-            Some((attempt, Attempt { outcome: Some(Outcome::Done(done)), .. }))
-                if Arc::ptr_eq(&done.text, &output.text) =>
-            {
-                self.record(Event::ReturnedUnchanged { id, index, attempt: attempt.clone() })
-            }
+            Some((
+                attempt,
+                Attempt {
+                    outcome: Some(Outcome::Done(done)),
+                    ..
+                },
+            )) if Arc::ptr_eq(&done.text, &output.text) => self.record(Event::ReturnedUnchanged {
+                id,
+                index,
+                attempt: attempt.clone(),
+            }),
             _ => self.record(Event::Returned { id, index, output }),
         }
     }
 
     /// Whether redaction may have changed `input`. A tool would then act on wrong data, so it must not run.
     pub(super) fn is_redacted(&self, input: &impl Serialize) -> bool {
-        self.state.may_hold_redactions && serde_json::to_string(input).is_ok_and(|json| json.contains(text::REDACTED))
+        self.state.may_hold_redactions
+            && serde_json::to_string(input).is_ok_and(|json| json.contains(text::REDACTED))
     }
 
     /// Waits for a person. If they say no, gives what to tell the model.
-    pub(super) fn approval(&mut self, id: &Id, subject: Subject, reason: &str) -> Flow<Result<(), String>> {
+    pub(super) fn approval(
+        &mut self,
+        id: &Id,
+        subject: Subject,
+        reason: &str,
+    ) -> Flow<Result<(), String>> {
         let decision = self.decision(id, subject, reason, false)?;
         let reason = decision
             .reason
@@ -221,7 +280,11 @@ impl<'a> Planner<'a> {
             .find(|reason| !reason.is_empty())
             .map(|reason| format!(" Reason: {reason}"))
             .unwrap_or_default();
-        Ok(if decision.approved { Ok(()) } else { Err(format!("Tool execution was not approved.{reason}")) })
+        Ok(if decision.approved {
+            Ok(())
+        } else {
+            Err(format!("Tool execution was not approved.{reason}"))
+        })
     }
 
     pub(super) fn decision(
@@ -245,10 +308,18 @@ impl<'a> Planner<'a> {
             reason: reason.into(),
             is_question,
         };
-        self.record(Event::Asked { id: id.clone(), pending, programs: None })
+        self.record(Event::Asked {
+            id: id.clone(),
+            pending,
+            programs: None,
+        })
     }
 }
 
 pub(super) fn into_result(output: Output) -> Result<Arc<str>, String> {
-    if output.fate.is_error() { Err(output.text.to_string()) } else { Ok(output.text) }
+    if output.fate.is_error() {
+        Err(output.text.to_string())
+    } else {
+        Ok(output.text)
+    }
 }

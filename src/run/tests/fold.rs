@@ -6,7 +6,10 @@ use crate::run::*;
 const TEAM: &str = "agents: {A: {tools: {name: pay, sh: pay}}}";
 
 fn conversation(state: &State) -> Vec<Value> {
-    view::to_json(&state.root().unwrap().view).iter().map(|message| message["content"].clone()).collect()
+    view::to_json(&state.root().unwrap().view)
+        .iter()
+        .map(|message| message["content"].clone())
+        .collect()
 }
 
 #[test]
@@ -21,7 +24,10 @@ fn the_next_run_keeps_the_conversation_and_begins_with_no_steps() {
     assert!(session.state.steps.is_empty());
 
     session.run();
-    assert_eq!(conversation(&session.state), ["hello", "Hi.", "again", "Hi."]);
+    assert_eq!(
+        conversation(&session.state),
+        ["hello", "Hi.", "again", "Hi."]
+    );
 }
 
 #[test]
@@ -45,7 +51,11 @@ fn a_call_that_was_running_when_the_next_message_came_has_an_unknown_result() {
     }
 
     session.start("again");
-    assert!(conversation(&session.state)[2].to_string().contains("may or may not have taken effect"));
+    assert!(
+        conversation(&session.state)[2]
+            .to_string()
+            .contains("may or may not have taken effect")
+    );
     assert_eq!(session.run().status, Status::Paused);
 }
 

@@ -6,7 +6,9 @@ use crate::run::*;
 use crate::team::Team;
 
 fn with_pay(settings: &str) -> Team {
-    team(&format!("agents: {{A: {{tools: {{name: pay, parameters: {{amount: integer}}, sh: pay, {settings}}}}}}}"))
+    team(&format!(
+        "agents: {{A: {{tools: {{name: pay, parameters: {{amount: integer}}, sh: pay, {settings}}}}}}}"
+    ))
 }
 
 fn pay(amount: impl Into<Value>) -> (&'static str, Value) {
@@ -18,7 +20,10 @@ fn a_call_runs_with_converted_arguments_and_its_result_goes_to_the_model() {
     let team = with_pay("");
     let model = calling(vec![pay("5")]);
 
-    assert_eq!(Simulation::new(&team, &model, 0).run().final_output, r#"did {"amount":5}"#);
+    assert_eq!(
+        Simulation::new(&team, &model, 0).run().final_output,
+        r#"did {"amount":5}"#
+    );
 }
 
 #[test]
@@ -27,7 +32,12 @@ fn a_call_with_bad_arguments_does_not_run() {
     let model = calling(vec![pay("five")]);
     let mut run = Simulation::new(&team, &model, 0);
 
-    assert!(run.run().final_output.to_string().contains("invalid arguments"));
+    assert!(
+        run.run()
+            .final_output
+            .to_string()
+            .contains("invalid arguments")
+    );
     assert!(run.performed.is_empty());
 }
 
@@ -50,7 +60,10 @@ fn a_rejected_call_never_runs() {
     let mut run = Simulation::new(&team, &model, 0);
 
     run.run();
-    assert_eq!(run.decide(false).final_output, "Tool execution was not approved.");
+    assert_eq!(
+        run.decide(false).final_output,
+        "Tool execution was not approved."
+    );
     assert!(run.performed.is_empty());
 }
 
@@ -94,13 +107,20 @@ fn no_model_is_asked_about_a_blocked_message() {
     let team = team("{input_guardrails: {pattern: hello}, agents: {A: {}}}");
     let model = |_: &Ask| panic!("the model was asked");
 
-    assert_eq!(Simulation::new(&team, &model, 0).run().status, Status::Blocked);
+    assert_eq!(
+        Simulation::new(&team, &model, 0).run().status,
+        Status::Blocked
+    );
 }
 
 #[test]
 fn tools_run_before_a_handoff_and_the_first_handoff_wins() {
     let team = team("agents: {A: {tools: {name: note, sh: note}, handoffs: [B, C]}, B: {}, C: {}}");
-    let model = calling(vec![("transfer_to_c", json!({})), ("transfer_to_b", json!({})), ("note", json!({}))]);
+    let model = calling(vec![
+        ("transfer_to_c", json!({})),
+        ("transfer_to_b", json!({})),
+        ("note", json!({})),
+    ]);
     let mut run = Simulation::new(&team, &model, 0);
 
     assert_eq!(run.run().path, ["A", "C"]);
@@ -120,17 +140,28 @@ fn max_turns_ends_a_model_that_never_answers() {
 #[test]
 fn for_each_keeps_its_items_order_and_finishes_the_others_when_one_fails() {
     let items: Vec<_> = (0..40).collect();
-    let team = team(&format!("agents: {{A: {{steps: {{for_each: {items:?}, name: each, sh: each}}}}}}"));
+    let team = team(&format!(
+        "agents: {{A: {{steps: {{for_each: {items:?}, name: each, sh: each}}}}}}"
+    ));
     let model = |_: &Ask| panic!("the model was asked");
 
-    let outputs: Vec<_> = items.iter().map(|item| format!(r#"did {{"input":{item}}}"#)).collect();
-    assert_eq!(Simulation::new(&team, &model, 1).run().final_output, json!(outputs));
+    let outputs: Vec<_> = items
+        .iter()
+        .map(|item| format!(r#"did {{"input":{item}}}"#))
+        .collect();
+    assert_eq!(
+        Simulation::new(&team, &model, 1).run().final_output,
+        json!(outputs)
+    );
 
     let mut run = Simulation::new(&team, &model, 2);
     run.outcome = |job| match job.input["input"].as_u64() {
         Some(item @ (3 | 30)) => Outcome::Failed(format!("no {item}")),
         _ => Outcome::Done(Output::default()),
     };
-    assert_eq!(run.run().error.unwrap().message, "the step `each` failed: no 3");
+    assert_eq!(
+        run.run().error.unwrap().message,
+        "the step `each` failed: no 3"
+    );
     assert_eq!(run.performed.len(), 40);
 }

@@ -25,7 +25,11 @@ tools:
 /// A model whose reply depends on the seed and on the request's place in the run, and not on when it is asked.
 fn random_model(seed: u64) -> impl Fn(&Ask) -> Reply {
     move |request| {
-        let place = request.id.as_str().bytes().fold(seed, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte));
+        let place = request
+            .id
+            .as_str()
+            .bytes()
+            .fold(seed, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte));
         let mut random = fastrand::Rng::with_seed(place);
         if request.view.len() > 3 || random.u8(..4) == 0 {
             return say(&format!("answer {place}"));
@@ -33,7 +37,10 @@ fn random_model(seed: u64) -> impl Fn(&Ask) -> Reply {
 
         let calls = (0..random.usize(1..4)).map(|_| {
             let tool = random.choice(&request.brief.offers).unwrap();
-            (&*tool.name, json!({"input": "x".repeat(random.usize(1..100))}))
+            (
+                &*tool.name,
+                json!({"input": "x".repeat(random.usize(1..100))}),
+            )
         });
         call(&calls.collect::<Vec<_>>())
     }
@@ -49,8 +56,16 @@ fn finish(run: &mut Simulation, approved: bool) -> Report {
 
 /// The answer, and each call with its result.
 fn summary(report: &Report) -> (Value, HashSet<String>) {
-    let calls = report.steps.iter().filter(|step| matches!(step.detail, Detail::Tool { .. }));
-    (report.final_output.clone(), calls.map(|step| format!("{} {:?}", step.id, step.detail)).collect())
+    let calls = report
+        .steps
+        .iter()
+        .filter(|step| matches!(step.detail, Detail::Tool { .. }));
+    (
+        report.final_output.clone(),
+        calls
+            .map(|step| format!("{} {:?}", step.id, step.detail))
+            .collect(),
+    )
 }
 
 #[test]
@@ -58,7 +73,8 @@ fn the_order_in_which_work_finishes_changes_nothing() {
     let team = team(TEAM);
     for seed in 0..SEEDS {
         let model = random_model(seed);
-        let [first, second] = [0, 1].map(|order| finish(&mut Simulation::new(&team, &model, order), true));
+        let [first, second] =
+            [0, 1].map(|order| finish(&mut Simulation::new(&team, &model, order), true));
 
         assert_eq!(first.status, Status::Completed, "seed {seed}");
         assert_eq!(summary(&first), summary(&second), "seed {seed}");
@@ -77,7 +93,11 @@ fn a_run_that_crashes_and_is_approved_ends_like_one_that_does_not() {
             run.advance();
         }
         run.restart();
-        assert_eq!(summary(&finish(&mut run, true)), summary(&expected), "seed {seed}");
+        assert_eq!(
+            summary(&finish(&mut run, true)),
+            summary(&expected),
+            "seed {seed}"
+        );
     }
 }
 
@@ -118,6 +138,10 @@ fn no_request_holds_a_call_without_its_result() {
             session.advance();
         }
         session.start("another message, before the first run has ended");
-        assert_eq!(finish(&mut session, true).status, Status::Completed, "seed {seed}");
+        assert_eq!(
+            finish(&mut session, true).status,
+            Status::Completed,
+            "seed {seed}"
+        );
     }
 }

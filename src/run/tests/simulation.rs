@@ -13,21 +13,40 @@ pub fn team(yaml: &str) -> Team {
 }
 
 pub fn say(text: &str) -> Reply {
-    Reply { message: AgentMessage { text: text.into(), ..AgentMessage::default() }.into(), ..Reply::default() }
+    Reply {
+        message: AgentMessage {
+            text: text.into(),
+            ..AgentMessage::default()
+        }
+        .into(),
+        ..Reply::default()
+    }
 }
 
 pub fn call(calls: &[(&str, Value)]) -> Reply {
-    let calls =
-        calls.iter().map(|(name, args)| Call { name: (*name).into(), arguments: args.to_string(), ..Call::default() });
-    Reply { message: AgentMessage { calls: calls.collect(), ..AgentMessage::default() }.into(), ..Reply::default() }
+    let calls = calls.iter().map(|(name, args)| Call {
+        name: (*name).into(),
+        arguments: args.to_string(),
+        ..Call::default()
+    });
+    Reply {
+        message: AgentMessage {
+            calls: calls.collect(),
+            ..AgentMessage::default()
+        }
+        .into(),
+        ..Reply::default()
+    }
 }
 
 /// A model that makes these calls, and then answers with their results.
 pub fn calling(calls: Vec<(&'static str, Value)>) -> impl Fn(&Ask) -> Reply {
     move |request| match request.view.last() {
-        Some(Message::Agent(said)) => {
-            say(&said.results().map(|(_, output)| &*output.text).collect::<Vec<_>>().join(" | "))
-        }
+        Some(Message::Agent(said)) => say(&said
+            .results()
+            .map(|(_, output)| &*output.text)
+            .collect::<Vec<_>>()
+            .join(" | ")),
         _ => call(&calls),
     }
 }
@@ -57,7 +76,9 @@ impl<'a> Simulation<'a> {
             state: State::default(),
             journal: Vec::new(),
             performed: Vec::new(),
-            outcome: |job| Outcome::Done(Output::new(Fate::Succeeded, format!("did {}", job.input))),
+            outcome: |job| {
+                Outcome::Done(Output::new(Fate::Succeeded, format!("did {}", job.input)))
+            },
         };
         simulation.start("hello");
         simulation
@@ -89,9 +110,15 @@ impl<'a> Simulation<'a> {
     pub fn advance(&mut self) -> bool {
         let Plan { effects, end } = plan(self.team, &self.state, &mut self.cache);
         let uncached = plan(self.team, &self.state, &mut PlanCache::default());
-        assert_eq!((effects.len(), &end), (uncached.effects.len(), &uncached.end), "the cache changed the plan");
+        assert_eq!(
+            (effects.len(), &end),
+            (uncached.effects.len(), &uncached.end),
+            "the cache changed the plan"
+        );
 
-        let has_records = effects.iter().any(|effect| matches!(effect, Effect::Record(_)));
+        let has_records = effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Record(_)));
 
         let mut events = Vec::new();
         for effect in effects {
@@ -111,21 +138,36 @@ impl<'a> Simulation<'a> {
                     self.in_flight.push((request.id, replied));
                 }
                 Effect::Perform(job) => {
-                    self.performed.push((job.idempotency_key(), (*job.input).clone()));
-                    self.in_flight
-                        .push((job.id.clone(), Event::Finished { id: job.id.clone(), outcome: (self.outcome)(&job) }));
-                    events.push(Event::Began { id: job.id, mark: "mark".into() });
+                    self.performed
+                        .push((job.idempotency_key(), (*job.input).clone()));
+                    self.in_flight.push((
+                        job.id.clone(),
+                        Event::Finished {
+                            id: job.id.clone(),
+                            outcome: (self.outcome)(&job),
+                        },
+                    ));
+                    events.push(Event::Began {
+                        id: job.id,
+                        mark: "mark".into(),
+                    });
                 }
                 Effect::List(_) => unreachable!("these teams have no servers"),
             }
         }
 
         if events.is_empty() && (end.is_some() || self.in_flight.is_empty()) {
-            self.record(Event::Stopped { failure: end.and_then(Result::err) });
+            self.record(Event::Stopped {
+                failure: end.and_then(Result::err),
+            });
             return false;
         }
         if events.is_empty() {
-            events.push(self.in_flight.swap_remove(self.random.usize(..self.in_flight.len())).1);
+            events.push(
+                self.in_flight
+                    .swap_remove(self.random.usize(..self.in_flight.len()))
+                    .1,
+            );
         }
         for event in events {
             self.record(event);
@@ -143,20 +185,30 @@ impl<'a> Simulation<'a> {
         let stored = serde_json::to_string(&self.journal).unwrap();
         self.state = State::of(serde_json::from_str::<Vec<Entry>>(&stored).unwrap());
         self.in_flight.clear();
-        self.record(Event::Resumed { limits: Default::default() });
+        self.record(Event::Resumed {
+            limits: Default::default(),
+        });
     }
 
     /// Decides every call that waits, and runs on.
     pub fn decide(&mut self, approved: bool) -> Report {
         self.restart();
         for id in self.state.pending.keys().cloned().collect::<Vec<_>>() {
-            let decision = Decision { approved, reason: None, by: "a test".into(), time: 0 };
+            let decision = Decision {
+                approved,
+                reason: None,
+                by: "a test".into(),
+                time: 0,
+            };
             self.record(Event::Decided { id, decision });
         }
         self.run()
     }
 
     pub fn inputs(&self) -> Vec<Value> {
-        self.performed.iter().map(|(_, input)| input.clone()).collect()
+        self.performed
+            .iter()
+            .map(|(_, input)| input.clone())
+            .collect()
     }
 }

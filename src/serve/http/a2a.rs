@@ -23,9 +23,15 @@ const UNIQUE_ID: usize = 16;
 
 pub(super) async fn card(State(service): Shared, headers: HeaderMap) -> Json<Value> {
     let team = &service.runner.team;
-    let scheme =
-        if header(&headers, "x-forwarded-proto").is_some_and(|scheme| scheme == "https") { "https" } else { "http" };
-    let url = format!("{scheme}://{}/a2a", header(&headers, "host").unwrap_or_default());
+    let scheme = if header(&headers, "x-forwarded-proto").is_some_and(|scheme| scheme == "https") {
+        "https"
+    } else {
+        "http"
+    };
+    let url = format!(
+        "{scheme}://{}/a2a",
+        header(&headers, "host").unwrap_or_default()
+    );
     Json(json!({
         "name": team.name(), "description": team.description(), "version": env!("CARGO_PKG_VERSION"),
         "supportedInterfaces": [{"url": url, "protocolBinding": "HTTP+JSON", "protocolVersion": "1.0"}],
@@ -42,7 +48,11 @@ pub(super) async fn send(
     headers: HeaderMap,
     Body(request): Body<Value>,
 ) -> Result<Json<Value>, Error> {
-    let report = service.accept(order(&service, &headers, &request).await?, None).await?.report.await?;
+    let report = service
+        .accept(order(&service, &headers, &request).await?, None)
+        .await?
+        .report
+        .await?;
     Ok(Json(json!({"task": task(&service, &report)})))
 }
 
@@ -61,7 +71,10 @@ pub(super) async fn stream(
     live::narrate(&service, order, updates).await
 }
 
-pub(super) async fn fetch(State(service): Shared, Path(run): Path<String>) -> Result<Json<Value>, Error> {
+pub(super) async fn fetch(
+    State(service): Shared,
+    Path(run): Path<String>,
+) -> Result<Json<Value>, Error> {
     Ok(Json(task(&service, &service.state(&run).await?.report())))
 }
 
@@ -74,32 +87,53 @@ async fn order(service: &Service, headers: &HeaderMap, request: &Value) -> Resul
     let field = |name: &str| message[name].as_str().filter(|value| !value.is_empty());
     let id = field("messageId").ok_or_else(|| Error::invalid("the message needs a `messageId`"))?;
     // Some clients count their messages from 1, so a short id does not tell a repeat from another caller.
-    let key = header(headers, "idempotency-key").or_else(|| (id.len() >= UNIQUE_ID).then(|| id.into()));
-    let words =
-        tool::a2a::text_of(message).ok_or_else(|| Error::invalid("this agent takes text and data parts only"))?;
+    let key =
+        header(headers, "idempotency-key").or_else(|| (id.len() >= UNIQUE_ID).then(|| id.into()));
+    let words = tool::a2a::text_of(message)
+        .ok_or_else(|| Error::invalid("this agent takes text and data parts only"))?;
     let context = match (field("contextId"), field("taskId")) {
         (Some(context), _) => context.into(),
         (None, Some(run)) => {
             let session = service.summary(run).await?.session;
-            session.as_deref().and_then(|session| session.strip_prefix(PREFIX)).ok_or(Refusal::NotFound)?.into()
+            session
+                .as_deref()
+                .and_then(|session| session.strip_prefix(PREFIX))
+                .ok_or(Refusal::NotFound)?
+                .into()
         }
         (None, None) => new_conversation(key.as_deref())?,
     };
     let key = key.map(|key| text::digest([&context, &key], 26));
-    let vars = service.vars_in(headers, request.get("metadata").unwrap_or(&message["metadata"]))?;
-    Ok(Order { message: words, session: Some(format!("{PREFIX}{context}")), vars, key, ..Order::default() })
+    let vars = service.vars_in(
+        headers,
+        request.get("metadata").unwrap_or(&message["metadata"]),
+    )?;
+    Ok(Order {
+        message: words,
+        session: Some(format!("{PREFIX}{context}")),
+        vars,
+        key,
+        ..Order::default()
+    })
 }
 
 fn context_of(session: Option<&str>) -> &str {
-    session.and_then(|session| session.strip_prefix(PREFIX)).unwrap_or("")
+    session
+        .and_then(|session| session.strip_prefix(PREFIX))
+        .unwrap_or("")
 }
 
 fn task(service: &Service, report: &Report) -> Value {
-    let (run, context) = (report.run.as_deref().unwrap_or(""), context_of(report.session.as_deref()));
+    let (run, context) = (
+        report.run.as_deref().unwrap_or(""),
+        context_of(report.session.as_deref()),
+    );
     let state = match report.status {
         Status::Running => "TASK_STATE_WORKING",
         Status::Completed => "TASK_STATE_COMPLETED",
-        Status::Paused if report.pending.iter().any(|call| call.is_question) => "TASK_STATE_INPUT_REQUIRED",
+        Status::Paused if report.pending.iter().any(|call| call.is_question) => {
+            "TASK_STATE_INPUT_REQUIRED"
+        }
         Status::Paused => "TASK_STATE_AUTH_REQUIRED",
         Status::Blocked => "TASK_STATE_REJECTED",
         Status::Cancelled => "TASK_STATE_CANCELED",
@@ -107,8 +141,13 @@ fn task(service: &Service, report: &Report) -> Value {
     };
     let mut task = json!({"id": run, "contextId": context, "status": {"state": state}, "metadata": {"last_agent": report.last_agent}});
     if report.status == Status::Completed {
-        let kind = if report.final_output.is_string() { "text" } else { "data" };
-        task["artifacts"] = json!([{"artifactId": "answer", "parts": [{kind: report.final_output}]}]);
+        let kind = if report.final_output.is_string() {
+            "text"
+        } else {
+            "data"
+        };
+        task["artifacts"] =
+            json!([{"artifactId": "answer", "parts": [{kind: report.final_output}]}]);
     } else {
         let id = format!("{run}-{}", report.steps.len());
         task["status"]["message"] = json!({"messageId": id, "taskId": run, "contextId": context, "role": "ROLE_AGENT", "parts": [{"text": service.in_words(report)}]});
@@ -155,12 +194,18 @@ impl Narrator for Updates {
         if self.task.is_none() {
             return vec![json!({"task": task}).to_string()];
         }
-        let answer = task["artifacts"]
-            .get(0)
-            .map(|artifact| self.event("artifactUpdate", json!({"artifact": artifact, "lastChunk": true})));
+        let answer = task["artifacts"].get(0).map(|artifact| {
+            self.event(
+                "artifactUpdate",
+                json!({"artifact": artifact, "lastChunk": true}),
+            )
+        });
         answer
             .into_iter()
-            .chain([self.event("statusUpdate", json!({"status": task["status"], "metadata": task["metadata"]}))])
+            .chain([self.event(
+                "statusUpdate",
+                json!({"status": task["status"], "metadata": task["metadata"]}),
+            )])
             .collect()
     }
 }

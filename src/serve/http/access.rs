@@ -38,7 +38,10 @@ pub(super) enum Role {
 impl Token {
     pub fn given_or_generated(given: Option<&str>) -> Result<Self, Failure> {
         let given = given.map(str::trim).filter(|token| !token.is_empty());
-        Ok(Self { value: given.map_or_else(unguessable, |token| Ok(token.into()))?, is_generated: given.is_none() })
+        Ok(Self {
+            value: given.map_or_else(unguessable, |token| Ok(token.into()))?,
+            is_generated: given.is_none(),
+        })
     }
 
     fn is(&self, shown: &str) -> bool {
@@ -49,10 +52,18 @@ impl Token {
 impl Access {
     /// A hostile page can point a name of its own at this server, but not an address.
     fn is_own(&self, host: &str) -> bool {
-        let Ok(authority) = host.parse::<Authority>() else { return false };
+        let Ok(authority) = host.parse::<Authority>() else {
+            return false;
+        };
         let name = authority.host().trim_matches(['[', ']']);
-        name.parse().is_ok_and(|address: IpAddr| address.is_loopback() || !self.is_loopback_only)
-            || self.hosts.iter().map(String::as_str).chain(["localhost"]).any(|own| own.eq_ignore_ascii_case(name))
+        name.parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback() || !self.is_loopback_only)
+            || self
+                .hosts
+                .iter()
+                .map(String::as_str)
+                .chain(["localhost"])
+                .any(|own| own.eq_ignore_ascii_case(name))
     }
 }
 
@@ -68,10 +79,15 @@ pub(super) async fn refuse_strangers(
             "this server does not go by that Host; name it with --allow-host",
         ));
     }
-    if header(request.headers(), "origin")
-        .is_some_and(|origin| origin.split_once("://").is_none_or(|(_, from)| !from.eq_ignore_ascii_case(&host)))
-    {
-        return Err(Error::new(StatusCode::FORBIDDEN, "pages of another Origin may not call this server"));
+    if header(request.headers(), "origin").is_some_and(|origin| {
+        origin
+            .split_once("://")
+            .is_none_or(|(_, from)| !from.eq_ignore_ascii_case(&host))
+    }) {
+        return Err(Error::new(
+            StatusCode::FORBIDDEN,
+            "pages of another Origin may not call this server",
+        ));
     }
     if header(request.headers(), "content-length")
         .and_then(|length| length.parse().ok())
@@ -88,7 +104,10 @@ pub(super) async fn require_token(
     next: Next,
 ) -> Result<Response, Error> {
     let credentials = header(request.headers(), "authorization").unwrap_or_default();
-    let role = match credentials.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+    let role = match credentials
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+    {
         Some((_, token)) if access.caller.is(token) => Role::Caller,
         Some((_, token)) if access.staff.is(token) => Role::Staff,
         _ => {
@@ -109,6 +128,9 @@ pub(super) async fn require_staff(
 ) -> Result<Response, Error> {
     match role {
         Role::Staff => Ok(next.run(request).await),
-        Role::Caller => Err(Error::new(StatusCode::FORBIDDEN, "this needs the staff token, CRUMB_STAFF_TOKEN")),
+        Role::Caller => Err(Error::new(
+            StatusCode::FORBIDDEN,
+            "this needs the staff token, CRUMB_STAFF_TOKEN",
+        )),
     }
 }

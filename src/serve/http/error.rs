@@ -19,7 +19,10 @@ pub(super) struct Error {
 
 impl Error {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self {
+            status,
+            message: message.into(),
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -27,7 +30,10 @@ impl Error {
     }
 
     pub fn too_large() -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the limit of {} MB", MAX_BODY >> 20))
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than the limit of {} MB", MAX_BODY >> 20),
+        )
     }
 }
 
@@ -36,9 +42,17 @@ impl From<Refusal> for Error {
         let status = match &refusal {
             Refusal::NotFound => StatusCode::NOT_FOUND,
             Refusal::Full => StatusCode::TOO_MANY_REQUESTS,
-            Refusal::Stopping | Refusal::Failed(Failure { kind: Kind::Store, .. }) => StatusCode::SERVICE_UNAVAILABLE,
-            Refusal::Failed(Failure { kind: Kind::Usage, .. }) => StatusCode::BAD_REQUEST,
-            Refusal::Paused | Refusal::Failed(Failure { kind: Kind::Busy, .. }) => StatusCode::CONFLICT,
+            Refusal::Stopping
+            | Refusal::Failed(Failure {
+                kind: Kind::Store, ..
+            }) => StatusCode::SERVICE_UNAVAILABLE,
+            Refusal::Failed(Failure {
+                kind: Kind::Usage, ..
+            }) => StatusCode::BAD_REQUEST,
+            Refusal::Paused
+            | Refusal::Failed(Failure {
+                kind: Kind::Busy, ..
+            }) => StatusCode::CONFLICT,
             Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, refusal.message())
@@ -55,7 +69,9 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some(("www-authenticate", "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some(("retry-after", "1")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some(("retry-after", "1"))
+            }
             _ => None,
         };
         let body = json!({"error": {"code": self.status.as_u16(), "message": self.message}});
@@ -64,11 +80,17 @@ impl IntoResponse for Error {
 }
 
 pub(super) async fn no_such_path() -> Error {
-    Error::new(StatusCode::NOT_FOUND, "there is no such path; runs start at POST /v1/runs")
+    Error::new(
+        StatusCode::NOT_FOUND,
+        "there is no such path; runs start at POST /v1/runs",
+    )
 }
 
 pub(super) async fn no_such_method() -> Error {
-    Error::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
+    Error::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "this path takes another method",
+    )
 }
 
 /// A JSON body, whatever its content type: `curl -d` calls it a form.
@@ -78,10 +100,12 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|refused| match refused.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Error::too_large(),
-            status => Error::new(status, refused.body_text()),
-        })?;
+        let bytes = Bytes::from_request(request, state)
+            .await
+            .map_err(|refused| match refused.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => Error::too_large(),
+                status => Error::new(status, refused.body_text()),
+            })?;
         serde_json::from_slice(&bytes)
             .map(Self)
             .map_err(|error| Error::invalid(format!("the body is not valid: {error}")))

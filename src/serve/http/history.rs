@@ -18,15 +18,22 @@ pub(super) fn text_of(message: &Value) -> Result<String, Error> {
     };
 
     let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
-    let texts =
-        texts.ok_or_else(|| Error::invalid("this endpoint takes text only; leave out images, audio and files"))?;
+    let texts = texts.ok_or_else(|| {
+        Error::invalid("this endpoint takes text only; leave out images, audio and files")
+    })?;
     Ok(texts.join("\n"))
 }
 
 /// Fills in the order's history, and the agent that is listening.
-pub(super) async fn recall(service: &Service, earlier: &[Value], order: &mut Order) -> Result<(), Error> {
+pub(super) async fn recall(
+    service: &Service,
+    earlier: &[Value],
+    order: &mut Order,
+) -> Result<(), Error> {
     let team = &service.runner.team;
-    let is_guarded = team.all_checks().any(|checks| !checks.input_guardrails.is_empty());
+    let is_guarded = team
+        .all_checks()
+        .any(|checks| !checks.input_guardrails.is_empty());
 
     // A greeting that the client put first is no turn of this team's.
     order.lacks_earlier_calls = earlier.iter().any(|message| message["role"] == "user");
@@ -48,21 +55,43 @@ pub(super) async fn recall(service: &Service, earlier: &[Value], order: &mut Ord
 
         let answer = text_of(message)?;
         let mut asked = std::mem::take(&mut unanswered);
-        let note = service.store.note(&note_name(service, asked.last().map_or("", String::as_str), &answer)).await?;
+        let note = service
+            .store
+            .note(&note_name(
+                service,
+                asked.last().map_or("", String::as_str),
+                &answer,
+            ))
+            .await?;
 
         // A client sends a blocked message again with the next one, and that must not get it through.
         if is_guarded {
-            let Some(vouched) = asked.pop().filter(|_| note.is_some()) else { continue };
+            let Some(vouched) = asked.pop().filter(|_| note.is_some()) else {
+                continue;
+            };
             asked = vec![vouched];
         }
         if let Some(Note { run, value: agent }) = note {
-            order.agent = Some(agent).filter(|agent| team.find(agent).is_ok()).or(order.agent.take());
+            order.agent = Some(agent)
+                .filter(|agent| team.find(agent).is_ok())
+                .or(order.agent.take());
             last_exchange = Some((run, answer.clone()));
         }
         order.history.extend(asked.into_iter().map(Message::user));
-        order.history.push(Message::Agent(AgentMessage { text: answer, ..AgentMessage::default() }.into()));
+        order.history.push(Message::Agent(
+            AgentMessage {
+                text: answer,
+                ..AgentMessage::default()
+            }
+            .into(),
+        ));
     }
-    order.history.extend(unanswered.into_iter().filter(|_| !is_guarded).map(Message::user));
+    order.history.extend(
+        unanswered
+            .into_iter()
+            .filter(|_| !is_guarded)
+            .map(Message::user),
+    );
 
     match last_exchange {
         Some((run, answer)) => Ok(settle_pause(service, &run, &answer).await?),
@@ -73,21 +102,34 @@ pub(super) async fn recall(service: &Service, earlier: &[Value], order: &mut Ord
 /// Keeps the last run from going on beside the new one, where both could make the same call.
 async fn settle_pause(service: &Service, run: &str, answer: &str) -> Result<(), Refusal> {
     let summary = service.store.runs(Filter::Run(run.into()), 1).await?.pop();
-    let Some(summary) = summary.filter(|it| it.session.is_none()) else { return Ok(()) };
+    let Some(summary) = summary.filter(|it| it.session.is_none()) else {
+        return Ok(());
+    };
 
     // Another conversation may have had the very same exchange, unless the answer names its run.
     match summary.status {
         Status::Paused if answer.contains(run) => return Err(Refusal::Paused),
         Status::Running if answer.contains(run) => {
-            return Err(Kind::Busy.because("the last message is still being worked on; try again shortly").into());
+            return Err(Kind::Busy
+                .because("the last message is still being worked on; try again shortly")
+                .into());
         }
         _ => {}
     }
 
-    if summary.pending.iter().any(|call| call.is_question && answer.trim_end().ends_with(call.reason.trim())) {
+    if summary
+        .pending
+        .iter()
+        .any(|call| call.is_question && answer.trim_end().ends_with(call.reason.trim()))
+    {
         let paused = Paused::claim(&service.store, run).await?;
         if paused.state.status() == Status::Paused {
-            paused.cancel(&service.runner, "its question was answered in a new request").await?;
+            paused
+                .cancel(
+                    &service.runner,
+                    "its question was answered in a new request",
+                )
+                .await?;
         }
     }
     Ok(())
@@ -95,7 +137,13 @@ async fn settle_pause(service: &Service, run: &str, answer: &str) -> Result<(), 
 
 pub(super) async fn remember(service: &Service, question: &str, answer: &str, report: &Report) {
     if let (Some(run), Some(agent)) = (report.run.clone(), report.last_agent.clone()) {
-        let _ = service.store.set_note(&note_name(service, question, answer), Note { run, value: agent }).await;
+        let _ = service
+            .store
+            .set_note(
+                &note_name(service, question, answer),
+                Note { run, value: agent },
+            )
+            .await;
     }
 }
 

@@ -29,21 +29,37 @@ struct Watcher<N> {
 
 impl<N: Narrator> Host for Watcher<N> {
     fn update(&self, update: Update) {
-        if let Some(data) = lock(&self.narrator).as_mut().and_then(|narrator| narrator.update(update)) {
+        if let Some(data) = lock(&self.narrator)
+            .as_mut()
+            .and_then(|narrator| narrator.update(update))
+        {
             let _ = self.events.send(data);
         }
     }
 }
 
-pub(super) async fn narrate(service: &Arc<Service>, order: Order, narrator: impl Narrator) -> Result<Response, Error> {
+pub(super) async fn narrate(
+    service: &Arc<Service>,
+    order: Order,
+    narrator: impl Narrator,
+) -> Result<Response, Error> {
     let (events, mut queue) = mpsc::unbounded_channel();
-    let watcher = Arc::new(Watcher { narrator: Mutex::new(Some(narrator)), events });
+    let watcher = Arc::new(Watcher {
+        narrator: Mutex::new(Some(narrator)),
+        events,
+    });
     let accepted = service.accept(order, Some(watcher.clone())).await?;
     let header = [("x-crumb-run", accepted.run.clone())];
     tokio::spawn(async move {
         let report = accepted.report.await.unwrap_or_else(Report::from);
-        let Some(narrator) = lock(&watcher.narrator).take() else { return };
-        narrator.finish(report).await.into_iter().for_each(|data| drop(watcher.events.send(data)));
+        let Some(narrator) = lock(&watcher.narrator).take() else {
+            return;
+        };
+        narrator
+            .finish(report)
+            .await
+            .into_iter()
+            .for_each(|data| drop(watcher.events.send(data)));
     });
     let events = stream::poll_fn(move |context| queue.poll_recv(context))
         .map(|data| Ok::<_, Infallible>(Event::default().data(data)));

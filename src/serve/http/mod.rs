@@ -64,11 +64,16 @@ pub fn router(service: Arc<Service>, access: Access) -> Router {
 
 /// It keeps no session of its own, so any replica can take any request.
 fn mcp(service: Arc<Service>) -> StreamableHttpService<TeamServer, NeverSessionManager> {
-    let config =
-        StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_max_request_body_bytes(MAX_BODY);
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_max_request_body_bytes(MAX_BODY);
     // `refuse_strangers` has checked both.
     let config = config.disable_allowed_hosts().disable_allowed_origins();
-    StreamableHttpService::new(move || Ok(TeamServer(service.clone())), Arc::default(), config)
+    StreamableHttpService::new(
+        move || Ok(TeamServer(service.clone())),
+        Arc::default(),
+        config,
+    )
 }
 
 fn header(headers: &HeaderMap, name: &str) -> Option<String> {
@@ -79,21 +84,40 @@ fn header(headers: &HeaderMap, name: &str) -> Option<String> {
 }
 
 pub(super) fn vars_of(headers: &HeaderMap) -> Result<Map<String, Value>, Failure> {
-    let vars = header(headers, "x-crumb-vars").map(|json| serde_json::from_str(&json)).transpose();
+    let vars = header(headers, "x-crumb-vars")
+        .map(|json| serde_json::from_str(&json))
+        .transpose();
     Ok(vars
-        .map_err(|error| Kind::Usage.because(format!("X-Crumb-Vars must be a JSON object: {error}")))?
+        .map_err(|error| {
+            Kind::Usage.because(format!("X-Crumb-Vars must be a JSON object: {error}"))
+        })?
         .unwrap_or_default())
 }
 
 impl Service {
     /// Clients put things of their own in `metadata`, so only the names that the team declares are vars.
     /// One that comes close is passed on too, to be refused.
-    fn vars_in(&self, headers: &HeaderMap, metadata: &Value) -> Result<Map<String, Value>, Failure> {
+    fn vars_in(
+        &self,
+        headers: &HeaderMap,
+        metadata: &Value,
+    ) -> Result<Map<String, Value>, Failure> {
         let is_meant = |name: &str| {
-            self.runner.team.vars.names().any(|var| names::key(var) == names::key(name) || names::is_slip(name, var))
+            self.runner
+                .team
+                .vars
+                .names()
+                .any(|var| names::key(var) == names::key(name) || names::is_slip(name, var))
         };
-        let declared = metadata.as_object().into_iter().flatten().filter(|(name, _)| is_meant(name));
+        let declared = metadata
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| is_meant(name));
         // A proxy in front sets the header, and its user must not overrule that.
-        Ok(declared.map(|(name, value)| (name.clone(), value.clone())).chain(vars_of(headers)?).collect())
+        Ok(declared
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .chain(vars_of(headers)?)
+            .collect())
     }
 }

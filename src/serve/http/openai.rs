@@ -31,9 +31,16 @@ pub(super) async fn complete(
     headers: HeaderMap,
     Body(request): Body<Value>,
 ) -> Result<Response, Error> {
-    let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
-    let Some((last, earlier)) = messages.split_last().filter(|(last, _)| last["role"] == "user") else {
-        return Err(Error::invalid("`messages` must end with a message from the user"));
+    let messages = request["messages"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
+    let Some((last, earlier)) = messages
+        .split_last()
+        .filter(|(last, _)| last["role"] == "user")
+    else {
+        return Err(Error::invalid(
+            "`messages` must end with a message from the user",
+        ));
     };
     let mut order = Order {
         message: text_of(last)?,
@@ -44,7 +51,10 @@ pub(super) async fn complete(
         ..Order::default()
     };
     order.attempt = header(&headers, "x-stainless-retry-count").map(|count| Attempt {
-        request: text::digest([json!([request, order.session, order.vars]).to_string()], 26),
+        request: text::digest(
+            [json!([request, order.session, order.vars]).to_string()],
+            26,
+        ),
         is_retry: count != "0",
     });
 
@@ -52,9 +62,16 @@ pub(super) async fn complete(
         check_no_session_was_meant(&service, &request["metadata"])?;
         history::recall(&service, earlier, &mut order).await?;
     }
-    let sent = earlier.iter().filter(|message| message["role"] == "user" || message["role"] == "assistant").count();
+    let sent = earlier
+        .iter()
+        .filter(|message| message["role"] == "user" || message["role"] == "assistant")
+        .count();
     let mut completion = Completion {
-        dropped: if order.session.is_none() { sent - order.history.len() } else { 0 },
+        dropped: if order.session.is_none() {
+            sent - order.history.len()
+        } else {
+            0
+        },
         service: service.clone(),
         question: order.session.is_none().then(|| order.message.clone()),
         wants_usage: request["stream_options"]["include_usage"] == true,
@@ -75,11 +92,18 @@ pub(super) async fn complete(
 
 /// Clients put ids of their own in `metadata`, so a near miss is refused only where a cap would be lost with it.
 fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), Error> {
-    let mut written = metadata.as_object().into_iter().flat_map(|fields| fields.keys());
-    match written.find(|name| names::key(name).starts_with("session") || names::is_slip(name, "session")) {
-        Some(name) if service.runner.team.approvals_depend_on_calls() => Err(Error::invalid(format!(
-            "`metadata.{name}` names no session, and this team's approvals need one; send `metadata.session` as a string"
-        ))),
+    let mut written = metadata
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.keys());
+    match written
+        .find(|name| names::key(name).starts_with("session") || names::is_slip(name, "session"))
+    {
+        Some(name) if service.runner.team.approvals_depend_on_calls() => {
+            Err(Error::invalid(format!(
+                "`metadata.{name}` names no session, and this team's approvals need one; send `metadata.session` as a string"
+            )))
+        }
         _ => Ok(()),
     }
 }
@@ -108,24 +132,48 @@ struct Completion {
 impl Completion {
     fn object(&self, kind: &str, choices: Value, report: Option<&Report>) -> Value {
         let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": runner::now() / 1000, "model": self.service.runner.team.name(), "choices": choices});
-        if let Some(Report { usage, run, status, last_agent, error, .. }) = report {
+        if let Some(Report {
+            usage,
+            run,
+            status,
+            last_agent,
+            error,
+            ..
+        }) = report
+        {
             object["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total_tokens()});
-            let error = error.as_ref().map(|failure| self.service.without_details(failure));
+            let error = error
+                .as_ref()
+                .map(|failure| self.service.without_details(failure));
             object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error, "dropped_messages": self.dropped});
         }
         object
     }
 
     fn chunk(&self, delta: Value, report: Option<&Report>) -> String {
-        let choice = json!({"index": 0, "delta": delta, "finish_reason": report.map(finish_reason)});
-        self.object("chat.completion.chunk", json!([choice]), report).to_string()
+        let choice =
+            json!({"index": 0, "delta": delta, "finish_reason": report.map(finish_reason)});
+        self.object("chat.completion.chunk", json!([choice]), report)
+            .to_string()
     }
 
     fn say(&mut self, text: &str) -> String {
         let start = self.shown.len();
-        self.shown.extend([if std::mem::take(&mut self.is_interrupted) && start > 0 { "\n\n" } else { "" }, text]);
+        self.shown.extend([
+            if std::mem::take(&mut self.is_interrupted) && start > 0 {
+                "\n\n"
+            } else {
+                ""
+            },
+            text,
+        ]);
         let role = (start == 0).then_some(("role", "assistant"));
-        self.chunk(role.into_iter().chain([("content", &self.shown[start..])]).collect(), None)
+        self.chunk(
+            role.into_iter()
+                .chain([("content", &self.shown[start..])])
+                .collect(),
+            None,
+        )
     }
 
     async fn remember(&self, report: &Report) {
@@ -156,11 +204,18 @@ impl Narrator for Completion {
         (self.run, self.is_interrupted) = (report.run.clone().unwrap_or_default(), true);
         // A structured answer was streamed with the model's own spacing.
         let is_shown = self.shown.trim_end().ends_with(words.trim())
-            || serde_json::from_str(&self.shown).is_ok_and(|json: Value| json == report.final_output);
+            || serde_json::from_str(&self.shown)
+                .is_ok_and(|json: Value| json == report.final_output);
         let rest = (!is_shown).then(|| self.say(&words));
         self.remember(&report).await;
-        let usage =
-            self.wants_usage.then(|| self.object("chat.completion.chunk", json!([]), Some(&report)).to_string());
-        rest.into_iter().chain([self.chunk(json!({}), Some(&report))]).chain(usage).chain(["[DONE]".into()]).collect()
+        let usage = self.wants_usage.then(|| {
+            self.object("chat.completion.chunk", json!([]), Some(&report))
+                .to_string()
+        });
+        rest.into_iter()
+            .chain([self.chunk(json!({}), Some(&report))])
+            .chain(usage)
+            .chain(["[DONE]".into()])
+            .collect()
     }
 }

@@ -35,12 +35,30 @@ pub(super) async fn start(
     headers: HeaderMap,
     Body(new): Body<NewRun>,
 ) -> Result<Response, Error> {
-    let vars = new.vars.into_iter().flatten().chain(vars_of(&headers)?).collect();
+    let vars = new
+        .vars
+        .into_iter()
+        .flatten()
+        .chain(vars_of(&headers)?)
+        .collect();
     let session = header(&headers, "x-crumb-session").or(new.session);
-    let order =
-        Order { message: new.message, session, vars, key: header(&headers, "idempotency-key"), ..Order::default() };
+    let order = Order {
+        message: new.message,
+        session,
+        vars,
+        key: header(&headers, "idempotency-key"),
+        ..Order::default()
+    };
     if new.stream {
-        return live::narrate(&service, order, Events { service: service.clone(), role }).await;
+        return live::narrate(
+            &service,
+            order,
+            Events {
+                service: service.clone(),
+                role,
+            },
+        )
+        .await;
     }
     Ok(Json(role.view(&service, service.accept(order, None).await?.report.await?)).into_response())
 }
@@ -53,9 +71,15 @@ pub(super) async fn fetch(
     let state = service.state(&run).await?;
     let mut result = json!(role.view(&service, state.report()));
     if role == Role::Staff {
-        (result["vars"], result["started"]) =
-            (state.start.vars.clone(), crate::run::timestamp(state.start.time).into());
-        result["conversation"] = state.root().map(|root| view::to_json(&root.view)).unwrap_or_default().into();
+        (result["vars"], result["started"]) = (
+            state.start.vars.clone(),
+            crate::run::timestamp(state.start.time).into(),
+        );
+        result["conversation"] = state
+            .root()
+            .map(|root| view::to_json(&root.view))
+            .unwrap_or_default()
+            .into();
     }
     Ok(Json(result))
 }
@@ -69,7 +93,11 @@ pub(super) async fn health(State(service): Shared) -> (StatusCode, &'static str)
 
 impl Role {
     fn view(self, service: &Service, report: Report) -> Report {
-        if self == Self::Staff { report } else { service.for_caller(report) }
+        if self == Self::Staff {
+            report
+        } else {
+            service.for_caller(report)
+        }
     }
 }
 
@@ -81,14 +109,21 @@ struct Events {
 impl Narrator for Events {
     fn update(&mut self, update: Update) -> Option<String> {
         let update = match (self.role, update) {
-            (Role::Staff, _) | (Role::Caller, Update::Started { .. } | Update::Text { .. }) => update,
-            (Role::Caller, Update::Retry { wait, .. }) => Update::Retry { why: "the model's reply failed", wait },
+            (Role::Staff, _) | (Role::Caller, Update::Started { .. } | Update::Text { .. }) => {
+                update
+            }
+            (Role::Caller, Update::Retry { wait, .. }) => Update::Retry {
+                why: "the model's reply failed",
+                wait,
+            },
             (Role::Caller, _) => return None,
         };
         serde_json::to_string(&PublicEvent::of(update)?).ok()
     }
 
     async fn finish(self, report: Report) -> Vec<String> {
-        serde_json::to_string(&PublicEvent::Result(&self.role.view(&self.service, report))).into_iter().collect()
+        serde_json::to_string(&PublicEvent::Result(&self.role.view(&self.service, report)))
+            .into_iter()
+            .collect()
     }
 }

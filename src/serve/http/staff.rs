@@ -24,23 +24,50 @@ pub(super) async fn page() -> impl IntoResponse {
 }
 
 pub(super) async fn script() -> impl IntoResponse {
-    ([("content-type", "text/javascript; charset=utf-8")], include_str!("../page/staff.js"))
+    (
+        [("content-type", "text/javascript; charset=utf-8")],
+        include_str!("../page/staff.js"),
+    )
 }
 
 pub(super) async fn runs(State(service): Shared) -> Result<Json<Value>, Error> {
-    let (latest, team) = (service.store.runs(Filter::All, LISTED_RUNS).await?, service.team());
-    Ok(Json(latest.iter().filter(|run| run.team == team).map(|run| json!(run)).collect()))
+    let (latest, team) = (
+        service.store.runs(Filter::All, LISTED_RUNS).await?,
+        service.team(),
+    );
+    Ok(Json(
+        latest
+            .iter()
+            .filter(|run| run.team == team)
+            .map(|run| json!(run))
+            .collect(),
+    ))
 }
 
-pub(super) async fn trace(State(service): Shared, Path(run): Path<String>) -> Result<Html<String>, Error> {
+pub(super) async fn trace(
+    State(service): Shared,
+    Path(run): Path<String>,
+) -> Result<Html<String>, Error> {
     let (summary, store) = (service.summary(&run).await?, &*service.store);
     let team = runner::stored_team(store, &summary.definition).await.ok();
-    Ok(Html(trace_page::page(team.as_ref(), &store.entries_through(&summary).await?, store.status(&summary).await?)))
+    Ok(Html(trace_page::page(
+        team.as_ref(),
+        &store.entries_through(&summary).await?,
+        store.status(&summary).await?,
+    )))
 }
 
 pub(super) async fn approvals(State(service): Shared) -> Result<Json<Value>, Error> {
     let team = service.team();
-    Ok(Json(service.store.waiting().await?.into_iter().filter(|call| call["team"] == team).collect()))
+    Ok(Json(
+        service
+            .store
+            .waiting()
+            .await?
+            .into_iter()
+            .filter(|call| call["team"] == team)
+            .collect(),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -64,7 +91,11 @@ pub(super) async fn decide(
     Body(verdict): Body<Verdict>,
 ) -> Result<Json<Report>, Error> {
     let by = verdict.by.unwrap_or_else(|| "staff".into());
-    let decision =
-        Decision { approved: verdict.decision == Choice::Approve, reason: verdict.reason, by, time: runner::now() };
+    let decision = Decision {
+        approved: verdict.decision == Choice::Approve,
+        reason: verdict.reason,
+        by,
+        time: runner::now(),
+    };
     Ok(Json(service.decide(&call, decision).await?.report.await?))
 }

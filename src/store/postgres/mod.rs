@@ -17,7 +17,8 @@ use tokio_postgres::types::Type;
 
 use self::session::{Parameter, Session};
 use super::{
-    Append, Claim, Erased, Filter, Note, Store, Stored, Summary, UNFINISHED, WAITING, note_owners, parse_lines,
+    Append, Claim, Erased, Filter, Note, Store, Stored, Summary, UNFINISHED, WAITING, note_owners,
+    parse_lines,
 };
 use crate::failure::{Failure, Kind};
 use crate::run::Entry;
@@ -25,10 +26,10 @@ use crate::text;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-const CLAIM: &str = "INSERT INTO crumb_claims AS old VALUES ($1, $2) ON CONFLICT (subject) DO UPDATE SET owner = $2
+const CLAIM: &str =
+    "INSERT INTO crumb_claims AS old VALUES ($1, $2) ON CONFLICT (subject) DO UPDATE SET owner = $2
     WHERE old.owner <> $2 AND pg_try_advisory_xact_lock_shared(old.owner) RETURNING 1";
-const IS_CLAIMED: &str =
-    "SELECT FROM crumb_claims WHERE subject = $1 AND (owner = $2 OR NOT pg_try_advisory_xact_lock_shared(owner))";
+const IS_CLAIMED: &str = "SELECT FROM crumb_claims WHERE subject = $1 AND (owner = $2 OR NOT pg_try_advisory_xact_lock_shared(owner))";
 const APPEND: &str = "WITH added AS (INSERT INTO crumb_journal VALUES ($1, $2, $3)),
     defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL ON CONFLICT DO NOTHING)
     INSERT INTO crumb_runs SELECT $1, $4, $5, $6, $7 WHERE $7 IS NOT NULL ON CONFLICT (id) DO UPDATE SET state = $5, summary = $7";
@@ -50,7 +51,12 @@ struct Held {
 impl Drop for Held {
     fn drop(&mut self) {
         let parameters = [words(&self.subject), number(&self.session.owner)];
-        self.session.query("DELETE FROM crumb_claims WHERE subject = $1 AND owner = $2", &parameters).now_or_never();
+        self.session
+            .query(
+                "DELETE FROM crumb_claims WHERE subject = $1 AND owner = $2",
+                &parameters,
+            )
+            .now_or_never();
     }
 }
 
@@ -72,42 +78,69 @@ fn condition(filter: Filter) -> (String, String) {
     match filter {
         Filter::All => ("true".into(), String::new()),
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
-        Filter::Session { team, name } => ("session = $1".into(), key(&super::subject(&team, Some(&name), ""))),
+        Filter::Session { team, name } => (
+            "session = $1".into(),
+            key(&super::subject(&team, Some(&name), "")),
+        ),
         Filter::Batch(id) => ("id > $1 AND id < $1 || '~'".into(), id),
-        Filter::SessionName(name) => {
-            ("session IS NOT NULL AND strpos(summary, $1) > 0".into(), format!(r#","session":{},"time":"#, json!(name)))
-        }
-        Filter::Waiting => (format!("state > 0 AND state & {WAITING} > 0"), String::new()),
-        Filter::Unfinished => (format!("state > 0 AND state & {UNFINISHED} > 0"), String::new()),
+        Filter::SessionName(name) => (
+            "session IS NOT NULL AND strpos(summary, $1) > 0".into(),
+            format!(r#","session":{},"time":"#, json!(name)),
+        ),
+        Filter::Waiting => (
+            format!("state > 0 AND state & {WAITING} > 0"),
+            String::new(),
+        ),
+        Filter::Unfinished => (
+            format!("state > 0 AND state & {UNFINISHED} > 0"),
+            String::new(),
+        ),
     }
 }
 
 impl Postgres {
     pub fn open(url: &str) -> Stored<Self> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
+        let url = Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
         let url = url.ok_or_else(|| {
             Kind::Usage
                 .because("the store must be the path of a SQLite file, or a URL like postgres://user@host/database")
         })?;
-        Ok(Self { url, session: Mutex::default() })
+        Ok(Self {
+            url,
+            session: Mutex::default(),
+        })
     }
 
     fn failure(&self, error: impl Into<Error>) -> Failure {
         let (host, database) = (self.url.host_str().unwrap_or(""), self.url.path());
-        Kind::Store
-            .because(format!("cannot use the store postgres://{host}{database}: {}", text::with_causes(&*error.into())))
+        Kind::Store.because(format!(
+            "cannot use the store postgres://{host}{database}: {}",
+            text::with_causes(&*error.into())
+        ))
     }
 
     async fn session(&self) -> Stored<Arc<Session>> {
         let mut current = self.session.lock().await;
         match current.clone().filter(|session| !session.is_lost()) {
             Some(session) => Ok(session),
-            None => Ok(current.insert(Session::open(&self.url).await.map_err(|error| self.failure(error))?).clone()),
+            None => Ok(current
+                .insert(
+                    Session::open(&self.url)
+                        .await
+                        .map_err(|error| self.failure(error))?,
+                )
+                .clone()),
         }
     }
 
     async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Stored<Vec<Row>> {
-        self.session().await?.query(sql, parameters).await.map_err(|error| self.failure(error))
+        self.session()
+            .await?
+            .query(sql, parameters)
+            .await
+            .map_err(|error| self.failure(error))
     }
 
     fn summary(&self, row: &Row) -> Stored<Summary> {
@@ -121,25 +154,46 @@ impl Store for Postgres {
         let (session, subject) = (self.session().await?, key(subject));
         let claiming = tokio::spawn(async move {
             // In a task of its own, a claim is released even if its caller has stopped waiting.
-            let rows = session.query(CLAIM, &[words(&subject), number(&session.owner)]).await?;
+            let rows = session
+                .query(CLAIM, &[words(&subject), number(&session.owner)])
+                .await?;
             Ok::<_, Error>((!rows.is_empty()).then(|| Claim(Box::new(Held { session, subject }))))
         });
-        claiming.await.map_err(|error| self.failure(error))?.map_err(|error| self.failure(error))
+        claiming
+            .await
+            .map_err(|error| self.failure(error))?
+            .map_err(|error| self.failure(error))
     }
 
     async fn is_claimed(&self, subject: &str) -> Stored<bool> {
         let session = self.session().await?;
-        let rows = session.query(IS_CLAIMED, &[words(&key(subject)), number(&session.owner)]).await;
+        let rows = session
+            .query(IS_CLAIMED, &[words(&key(subject)), number(&session.owner)])
+            .await;
         Ok(!rows.map_err(|error| self.failure(error))?.is_empty())
     }
 
     async fn append(&self, claim: &Claim, append: Append) -> Stored<()> {
-        let held = claim.0.downcast_ref::<Held>().ok_or_else(|| self.failure("the claim is another store's"))?;
-        let (summary, after, files) =
-            (append.summary.as_ref(), append.after.cast_signed(), append.definition.as_deref());
-        let session = summary.filter(|run| run.session.is_some()).map(|run| key(&run.subject()));
-        let (state, hash) = (summary.map_or(0, Summary::state), summary.map(|run| &run.definition));
-        let json = summary.map(serde_json::to_string).transpose().map_err(|error| self.failure(error))?;
+        let held = claim
+            .0
+            .downcast_ref::<Held>()
+            .ok_or_else(|| self.failure("the claim is another store's"))?;
+        let (summary, after, files) = (
+            append.summary.as_ref(),
+            append.after.cast_signed(),
+            append.definition.as_deref(),
+        );
+        let session = summary
+            .filter(|run| run.session.is_some())
+            .map(|run| key(&run.subject()));
+        let (state, hash) = (
+            summary.map_or(0, Summary::state),
+            summary.map(|run| &run.definition),
+        );
+        let json = summary
+            .map(serde_json::to_string)
+            .transpose()
+            .map_err(|error| self.failure(error))?;
         let parameters = [
             words(&append.run),
             number(&after),
@@ -150,13 +204,18 @@ impl Store for Postgres {
             words(&json),
             words(&files),
         ];
-        held.session.query(APPEND, &parameters).await.map(drop).map_err(|error| self.failure(error))
+        held.session
+            .query(APPEND, &parameters)
+            .await
+            .map(drop)
+            .map_err(|error| self.failure(error))
     }
 
     async fn entries(&self, filter: Filter) -> Stored<Vec<Entry>> {
         let ((condition, value), mut entries) = (condition(filter), Vec::new());
-        let sql =
-            format!("SELECT lines FROM crumb_runs JOIN crumb_journal ON run = id WHERE {condition} ORDER BY id, after");
+        let sql = format!(
+            "SELECT lines FROM crumb_runs JOIN crumb_journal ON run = id WHERE {condition} ORDER BY id, after"
+        );
         for row in self.query(&sql, &[words(&value)]).await? {
             parse_lines(row.get(0), &mut entries).map_err(|error| self.failure(error))?;
         }
@@ -165,8 +224,13 @@ impl Store for Postgres {
 
     async fn runs(&self, filter: Filter, most: usize) -> Stored<Vec<Summary>> {
         let ((condition, value), most) = (condition(filter), most.try_into().unwrap_or(i64::MAX));
-        let sql = format!("SELECT summary FROM crumb_runs WHERE {condition} ORDER BY id DESC LIMIT $2");
-        self.query(&sql, &[words(&value), number(&most)]).await?.iter().map(|row| self.summary(row)).collect()
+        let sql =
+            format!("SELECT summary FROM crumb_runs WHERE {condition} ORDER BY id DESC LIMIT $2");
+        self.query(&sql, &[words(&value), number(&most)])
+            .await?
+            .iter()
+            .map(|row| self.summary(row))
+            .collect()
     }
 
     async fn sessions(&self) -> Stored<Vec<(Summary, u64)>> {
@@ -180,27 +244,54 @@ impl Store for Postgres {
     }
 
     async fn definition(&self, hash: &str) -> Stored<Option<String>> {
-        let rows = self.query("SELECT files FROM crumb_definitions WHERE hash = $1", &[words(&hash)]).await?;
+        let rows = self
+            .query(
+                "SELECT files FROM crumb_definitions WHERE hash = $1",
+                &[words(&hash)],
+            )
+            .await?;
         Ok(rows.first().map(|row| row.get(0)))
     }
 
     async fn note(&self, key: &str) -> Stored<Option<Note>> {
-        let rows = self.query("SELECT run, value FROM crumb_notes WHERE key = $1", &[words(&key)]).await?;
-        Ok(rows.first().map(|row| Note { run: row.get(0), value: row.get(1) }))
+        let rows = self
+            .query(
+                "SELECT run, value FROM crumb_notes WHERE key = $1",
+                &[words(&key)],
+            )
+            .await?;
+        Ok(rows.first().map(|row| Note {
+            run: row.get(0),
+            value: row.get(1),
+        }))
     }
 
     async fn set_note(&self, key: &str, note: Note) -> Stored<()> {
         let sql = "INSERT INTO crumb_notes VALUES ($1, $2, $3) ON CONFLICT (key) DO UPDATE SET value = $2, run = $3";
-        self.query(sql, &[words(&key), words(&note.value), words(&note.run)]).await.map(drop)
+        self.query(sql, &[words(&key), words(&note.value), words(&note.run)])
+            .await
+            .map(drop)
     }
 
     async fn delete(&self, runs: Vec<String>) -> Stored<()> {
-        self.query(DELETE, &[(&runs, Type::TEXT_ARRAY), (&note_owners(&runs), Type::TEXT_ARRAY)]).await.map(drop)
+        self.query(
+            DELETE,
+            &[
+                (&runs, Type::TEXT_ARRAY),
+                (&note_owners(&runs), Type::TEXT_ARRAY),
+            ],
+        )
+        .await
+        .map(drop)
     }
 
     /// The files are the database server's business.
     async fn erase_deleted(&self) -> Stored<Erased> {
-        self.query("DELETE FROM crumb_definitions WHERE hash NOT IN (SELECT definition FROM crumb_runs)", &[]).await?;
+        self.query(
+            "DELETE FROM crumb_definitions WHERE hash NOT IN (SELECT definition FROM crumb_runs)",
+            &[],
+        )
+        .await?;
         Ok(Erased::Fully)
     }
 

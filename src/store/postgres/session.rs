@@ -60,7 +60,9 @@ pub(super) struct Session {
 
 impl Session {
     pub async fn open(url: &Url) -> Result<Arc<Self>, Error> {
-        tokio::time::timeout(STALL, Self::connect(url)).await.map_err(|_| "it does not answer")?
+        tokio::time::timeout(STALL, Self::connect(url))
+            .await
+            .map_err(|_| "it does not answer")?
     }
 
     async fn connect(url: &Url) -> Result<Arc<Self>, Error> {
@@ -68,9 +70,18 @@ impl Session {
         let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let (owner, stall) = (fastrand::i64(1 << 32..), STALL.as_millis());
-        let timeouts = ["idle_session_timeout", "idle_in_transaction_session_timeout", "tcp_user_timeout"]
-            .map(|name| format!("SET {name} = {stall};"));
-        client.batch_execute(&format!("{} SELECT pg_advisory_lock({owner})", timeouts.concat())).await?;
+        let timeouts = [
+            "idle_session_timeout",
+            "idle_in_transaction_session_timeout",
+            "tcp_user_timeout",
+        ]
+        .map(|name| format!("SET {name} = {stall};"));
+        client
+            .batch_execute(&format!(
+                "{} SELECT pg_advisory_lock({owner})",
+                timeouts.concat()
+            ))
+            .await?;
         let session = Arc::new(Self { client, owner });
         session.check_tables().await?;
         let alive = Arc::downgrade(&session);
@@ -78,7 +89,8 @@ impl Session {
             // Ending it fails every query that waits on a server which has stalled.
             let _connection = connection;
             while let Some(session) = alive.upgrade()
-                && let Ok(Ok(())) = tokio::time::timeout(PATIENCE, session.client.batch_execute("SELECT")).await
+                && let Ok(Ok(())) =
+                    tokio::time::timeout(PATIENCE, session.client.batch_execute("SELECT")).await
             {
                 drop(session);
                 tokio::time::sleep(HEARTBEAT).await;
@@ -88,7 +100,12 @@ impl Session {
     }
 
     async fn check_tables(&self) -> Result<(), Error> {
-        if self.query("SELECT WHERE to_regclass('crumb_notes') IS NULL", &[]).await?.len() == 1 {
+        if self
+            .query("SELECT WHERE to_regclass('crumb_notes') IS NULL", &[])
+            .await?
+            .len()
+            == 1
+        {
             self.client
                 .batch_execute(&format!(
                     "{TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}', '') ON CONFLICT DO NOTHING"
@@ -96,13 +113,20 @@ impl Session {
                 .await?;
         }
 
-        let other = format!("SELECT value FROM crumb_notes WHERE key = 'format' AND value <> '{FORMAT}'");
-        match self.query(&other, &[]).await?.first().map(|row| row.get::<_, &str>(0)) {
+        let other =
+            format!("SELECT value FROM crumb_notes WHERE key = 'format' AND value <> '{FORMAT}'");
+        match self
+            .query(&other, &[])
+            .await?
+            .first()
+            .map(|row| row.get::<_, &str>(0))
+        {
             None => Ok(()),
             Some("1") => Ok(self.client.batch_execute(FROM_FORMAT_1).await?),
-            Some(format) => {
-                Err(format!("it has format {format}, from a newer crumb-agents; upgrade to open it").into())
-            }
+            Some(format) => Err(format!(
+                "it has format {format}, from a newer crumb-agents; upgrade to open it"
+            )
+            .into()),
         }
     }
 
@@ -118,7 +142,11 @@ impl Session {
 
 /// Beyond this machine the connection is encrypted and the server verified, unless the URL says `sslmode=disable`.
 fn settings(url: &Url) -> Result<(Config, ClientConfig), Error> {
-    let option = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+    let option = |name: &str| {
+        url.query_pairs()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.into_owned())
+    };
     let mut rest = url.clone();
     let others: Vec<_> = url
         .query()
@@ -128,19 +156,28 @@ fn settings(url: &Url) -> Result<(Config, ClientConfig), Error> {
         .collect();
     rest.set_query(Some(&others.join("&")));
     let mut config: Config = rest.as_str().parse()?;
-    let is_local = net::is_loopback(url) || option("host").is_some_and(|host| host.starts_with('/'));
-    let is_plain = option("sslmode").map_or(is_local && option("sslrootcert").is_none(), |mode| mode == "disable");
-    config.ssl_mode(if is_plain { SslMode::Disable } else { SslMode::Require }).application_name("crumb-agents");
+    let is_local =
+        net::is_loopback(url) || option("host").is_some_and(|host| host.starts_with('/'));
+    let is_plain = option("sslmode").map_or(is_local && option("sslrootcert").is_none(), |mode| {
+        mode == "disable"
+    });
+    config
+        .ssl_mode(if is_plain {
+            SslMode::Disable
+        } else {
+            SslMode::Require
+        })
+        .application_name("crumb-agents");
     if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
         config.password(password);
     }
-    let builder =
-        ClientConfig::builder_with_provider(net::cryptography().into()).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(net::cryptography().into())
+        .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
     let verifying = match option("sslrootcert").filter(|file| file != "system") {
         Some(file) => {
-            for certificate in
-                CertificateDer::pem_file_iter(&file).map_err(|error| format!("cannot read {file}: {error}"))?
+            for certificate in CertificateDer::pem_file_iter(&file)
+                .map_err(|error| format!("cannot read {file}: {error}"))?
             {
                 roots.add(certificate?)?;
             }

@@ -21,14 +21,23 @@ impl Checkpoints {
     pub fn after_commit(&mut self, writer: &Connection, path: &Path) {
         self.commits += 1;
         if self.commits == COMMITS_BETWEEN
-            && let Ok(connection) = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+            && let Ok(connection) =
+                Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
         {
             let (wake, woken) = mpsc::sync_channel(0);
-            let work = move || woken.iter().for_each(|()| drop(connection.execute_batch("PRAGMA wal_checkpoint")));
+            let work = move || {
+                woken
+                    .iter()
+                    .for_each(|()| drop(connection.execute_batch("PRAGMA wal_checkpoint")))
+            };
             self.thread = Some((wake, std::thread::spawn(work)));
             let _ = writer.pragma_update(None, "wal_autocheckpoint", MAX_LOG_PAGES);
         }
-        if let Some((wake, _)) = self.thread.as_ref().filter(|_| self.commits.is_multiple_of(COMMITS_BETWEEN)) {
+        if let Some((wake, _)) = self
+            .thread
+            .as_ref()
+            .filter(|_| self.commits.is_multiple_of(COMMITS_BETWEEN))
+        {
             let _ = wake.try_send(());
         }
     }

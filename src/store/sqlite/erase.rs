@@ -20,12 +20,15 @@ pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(),
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
 
     for run in runs {
-        transaction.prepare_cached("DELETE FROM journal WHERE run = ?")?.execute([run])?;
-        transaction.prepare_cached("DELETE FROM runs WHERE id = ?")?.execute([run])?;
+        transaction
+            .prepare_cached("DELETE FROM journal WHERE run = ?")?
+            .execute([run])?;
+        transaction
+            .prepare_cached("DELETE FROM runs WHERE id = ?")?
+            .execute([run])?;
     }
     for owner in note_owners(runs) {
-        let sql =
-            "DELETE FROM notes WHERE run = ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE id > ?1 AND id < ?1 || '~')";
+        let sql = "DELETE FROM notes WHERE run = ?1 AND NOT EXISTS (SELECT 1 FROM runs WHERE id > ?1 AND id < ?1 || '~')";
         transaction.prepare_cached(sql)?.execute([owner])?;
     }
 
@@ -35,10 +38,14 @@ pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(),
 
 /// None if a reader keeps the old pages from being overwritten.
 pub(super) fn erase_deleted(connection: &mut Connection) -> Result<Option<Erased>, Error> {
-    const UNUSED: &str = "FROM definitions WHERE hash NOT IN (SELECT summary ->> 'definition' FROM runs)";
+    const UNUSED: &str =
+        "FROM definitions WHERE hash NOT IN (SELECT summary ->> 'definition' FROM runs)";
 
     // This reads every run, so the write lock is taken only if there is something to delete.
-    if connection.prepare(&format!("SELECT 1 {UNUSED}"))?.exists([])? {
+    if connection
+        .prepare(&format!("SELECT 1 {UNUSED}"))?
+        .exists([])?
+    {
         connection.execute(&format!("DELETE {UNUSED}"), [])?;
     }
 
@@ -67,8 +74,11 @@ pub(super) fn rewrite_if_due(connection: &Connection) -> Result<bool, Error> {
 /// The log holds old copies of pages. Returns whether it could be emptied.
 fn empty_log(connection: &Connection) -> Result<bool, Error> {
     // A checkpoint says in its result, and not by an error, that it was blocked.
-    let is_blocked =
-        |mode: &str| connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get::<_, bool>(0));
+    let is_blocked = |mode: &str| {
+        connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| {
+            row.get::<_, bool>(0)
+        })
+    };
 
     connection.busy_timeout(LOG_TRY)?;
     let since = Instant::now();

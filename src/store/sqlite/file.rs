@@ -40,7 +40,11 @@ const FROM_FORMAT_1: &str = "
 /// The file's real path, so that all its users agree on where its locks are.
 pub(super) fn locate(named: &Path) -> io::Result<PathBuf> {
     if let Ok(path) = named.canonicalize() {
-        return if path.is_file() { Ok(path) } else { Err(io::Error::other("it is not a file")) };
+        return if path.is_file() {
+            Ok(path)
+        } else {
+            Err(io::Error::other("it is not a file"))
+        };
     }
     let path = std::path::absolute(named)?;
     os::create_private_folder(path.parent().unwrap_or(&path))?;
@@ -63,21 +67,28 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
     }
     // The log may hold a copy of the first page, which would hide damage to the file itself.
     let mut magic = [0; 16];
-    if std::fs::File::open(path)?.read_exact(&mut magic).is_err() || magic != *b"SQLite format 3\0" {
+    if std::fs::File::open(path)?.read_exact(&mut magic).is_err() || magic != *b"SQLite format 3\0"
+    {
         return Err(Error::Foreign);
     }
-    let mut connection =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let mut connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    let pragma = |name: &str| match connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0)) {
-        Err(error)
-            if matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) =>
-        {
-            Err(Error::Foreign)
-        }
-        other => Ok(other?),
-    };
+    let pragma =
+        |name: &str| match connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0)) {
+            Err(error)
+                if matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+                ) =>
+            {
+                Err(Error::Foreign)
+            }
+            other => Ok(other?),
+        };
     match (pragma("application_id")?, pragma("user_version")?) {
         (APPLICATION, FORMAT) => {}
         (APPLICATION, 1) => migrate(&mut connection)?,
@@ -85,8 +96,9 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
         _ => return Err(Error::Foreign),
     }
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    connection
-        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA secure_delete = ON")?;
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA secure_delete = ON",
+    )?;
     super::queries::prepare(&connection)?;
     Ok(connection)
 }
@@ -118,7 +130,10 @@ pub(super) fn close(connection: Connection, locks: &Arc<Locks>) -> Result<(), Er
 /// Builds the file under another name, so that nobody ever sees half of it.
 fn create(path: &Path) -> Result<(), Error> {
     let draft = beside(path, "-new");
-    let file = os::private_file().create(true).truncate(true).open(&draft)?;
+    let file = os::private_file()
+        .create(true)
+        .truncate(true)
+        .open(&draft)?;
     Connection::open(&draft)?.execute_batch(&format!(
         "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;
          BEGIN; PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; {TABLES} COMMIT;

@@ -24,8 +24,13 @@ pub(super) struct Held {
 
 impl Locks {
     pub fn beside(store: &Path) -> io::Result<Arc<Self>> {
-        let file = os::private_file().create(true).open(super::file::beside(store, "-lock"))?;
-        Ok(Arc::new(Self { file, ours: Mutex::default() }))
+        let file = os::private_file()
+            .create(true)
+            .open(super::file::beside(store, "-lock"))?;
+        Ok(Arc::new(Self {
+            file,
+            ours: Mutex::default(),
+        }))
     }
 
     pub fn is_taken(&self, subject: &str) -> io::Result<bool> {
@@ -40,12 +45,18 @@ impl Locks {
             return Ok(None);
         }
         ours.insert(byte);
-        Ok(Some(Held { locks: self.clone(), byte }))
+        Ok(Some(Held {
+            locks: self.clone(),
+            byte,
+        }))
     }
 }
 
 fn byte_of(subject: &str) -> i64 {
-    Sha256::digest(subject).iter().take(7).fold(0, |byte, &part| byte << 8 | i64::from(part))
+    Sha256::digest(subject)
+        .iter()
+        .take(7)
+        .fold(0, |byte, &part| byte << 8 | i64::from(part))
 }
 
 impl Drop for Held {

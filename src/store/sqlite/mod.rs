@@ -60,20 +60,32 @@ impl Sqlite {
         let open = || {
             let (path, refusal) = (file::locate(named)?, Arc::<OnceLock<Error>>::default());
             let (locks, (orders, queue)) = (Locks::beside(&path)?, mpsc::channel());
-            let store = Self { path: path.clone(), locks: locks.clone(), orders, refusal: refusal.clone() };
-            std::thread::Builder::new().name("store".into()).spawn(move || match file::open(&path, &locks) {
-                Ok(connection) => writer::serve(connection, &queue, &path, &locks),
-                Err(error) => drop(refusal.set(error)),
-            })?;
+            let store = Self {
+                path: path.clone(),
+                locks: locks.clone(),
+                orders,
+                refusal: refusal.clone(),
+            };
+            std::thread::Builder::new()
+                .name("store".into())
+                .spawn(move || match file::open(&path, &locks) {
+                    Ok(connection) => writer::serve(connection, &queue, &path, &locks),
+                    Err(error) => drop(refusal.set(error)),
+                })?;
             Ok(store)
         };
         open().map_err(|error| failure(named, &error))
     }
 
-    async fn order<T>(&self, order: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Order) -> Stored<T> {
+    async fn order<T>(
+        &self,
+        order: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Order,
+    ) -> Stored<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.orders.send(order(reply));
-        let answer = answer.await.map_err(|_| failure(&self.path, self.refusal.get().unwrap_or(&Error::Closed)))?;
+        let answer = answer
+            .await
+            .map_err(|_| failure(&self.path, self.refusal.get().unwrap_or(&Error::Closed)))?;
         answer.map_err(|error| failure(&self.path, &error))
     }
 
@@ -81,32 +93,41 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
     ) -> Stored<T> {
-        self.order(|reply| Order::Other(Box::new(|connection| drop(reply.send(work(connection)))))).await
+        self.order(|reply| Order::Other(Box::new(|connection| drop(reply.send(work(connection))))))
+            .await
     }
 }
 
 #[async_trait]
 impl Store for Sqlite {
     async fn claim(&self, subject: &str) -> Stored<Option<Claim>> {
-        let held = self.locks.take(subject).map_err(|error| failure(&self.path, &error.into()))?;
+        let held = self
+            .locks
+            .take(subject)
+            .map_err(|error| failure(&self.path, &error.into()))?;
         Ok(held.map(|held| Claim(Box::new(held))))
     }
 
     async fn is_claimed(&self, subject: &str) -> Stored<bool> {
-        self.locks.is_taken(subject).map_err(|error| failure(&self.path, &error.into()))
+        self.locks
+            .is_taken(subject)
+            .map_err(|error| failure(&self.path, &error.into()))
     }
 
     /// A claim on this machine cannot lapse while its process lives.
     async fn append(&self, _: &Claim, append: Append) -> Stored<()> {
-        self.order(|reply| Order::Append(append.into(), reply)).await
+        self.order(|reply| Order::Append(append.into(), reply))
+            .await
     }
 
     async fn entries(&self, filter: Filter) -> Stored<Vec<Entry>> {
-        self.with(move |connection| queries::entries(connection, &filter)).await
+        self.with(move |connection| queries::entries(connection, &filter))
+            .await
     }
 
     async fn runs(&self, filter: Filter, most: usize) -> Stored<Vec<Summary>> {
-        self.with(move |connection| queries::runs(connection, &filter, most)).await
+        self.with(move |connection| queries::runs(connection, &filter, most))
+            .await
     }
 
     async fn sessions(&self) -> Stored<Vec<(Summary, u64)>> {
@@ -115,21 +136,25 @@ impl Store for Sqlite {
 
     async fn definition(&self, hash: &str) -> Stored<Option<String>> {
         let hash = hash.to_owned();
-        self.with(move |connection| queries::definition(connection, &hash)).await
+        self.with(move |connection| queries::definition(connection, &hash))
+            .await
     }
 
     async fn note(&self, key: &str) -> Stored<Option<Note>> {
         let key = key.to_owned();
-        self.with(move |connection| queries::note(connection, &key)).await
+        self.with(move |connection| queries::note(connection, &key))
+            .await
     }
 
     async fn set_note(&self, key: &str, note: Note) -> Stored<()> {
         let key = key.to_owned();
-        self.with(move |connection| queries::set_note(connection, &key, &note)).await
+        self.with(move |connection| queries::set_note(connection, &key, &note))
+            .await
     }
 
     async fn delete(&self, runs: Vec<String>) -> Stored<()> {
-        self.with(move |connection| erase::delete(connection, &runs)).await
+        self.with(move |connection| erase::delete(connection, &runs))
+            .await
     }
 
     async fn erase_deleted(&self) -> Stored<Erased> {

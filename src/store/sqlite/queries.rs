@@ -1,6 +1,8 @@
 //! The SQL.
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params, params_from_iter};
+use rusqlite::{
+    Connection, ErrorCode, OptionalExtension, TransactionBehavior, params, params_from_iter,
+};
 
 use super::Error;
 use crate::run::Entry;
@@ -20,19 +22,35 @@ pub(super) fn prepare(connection: &Connection) -> Result<(), Error> {
 pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<(), Error> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let mut add_lines = transaction.prepare_cached(ADD_LINES)?;
-    for Append { run, after, lines, summary, definition, .. } in appends {
-        add_lines.execute(params![run, after.cast_signed(), lines]).map_err(|error| {
-            match error.sqlite_error_code() {
+    for Append {
+        run,
+        after,
+        lines,
+        summary,
+        definition,
+        ..
+    } in appends
+    {
+        add_lines
+            .execute(params![run, after.cast_signed(), lines])
+            .map_err(|error| match error.sqlite_error_code() {
                 Some(ErrorCode::ConstraintViolation) => Error::Overtaken,
                 _ => error.into(),
-            }
-        })?;
+            })?;
         let Some(summary) = summary else { continue };
         let team = summary.session.as_ref().map(|_| &summary.team);
-        let row = params![run, team, summary.session, summary.state(), serde_json::to_string(summary)?];
+        let row = params![
+            run,
+            team,
+            summary.session,
+            summary.state(),
+            serde_json::to_string(summary)?
+        ];
         transaction.prepare_cached(SET_SUMMARY)?.execute(row)?;
         if let Some(files) = definition {
-            transaction.prepare_cached(ADD_DEFINITION)?.execute([&summary.definition, &**files])?;
+            transaction
+                .prepare_cached(ADD_DEFINITION)?
+                .execute([&summary.definition, &**files])?;
         }
     }
     drop(add_lines);
@@ -57,44 +75,73 @@ fn in_state(bit: i64) -> String {
 
 pub(super) fn entries(connection: &Connection, filter: &Filter) -> Result<Vec<Entry>, Error> {
     let (condition, values) = condition(filter);
-    let sql = format!("SELECT lines FROM runs CROSS JOIN journal ON run = id WHERE {condition} ORDER BY id, after");
+    let sql = format!(
+        "SELECT lines FROM runs CROSS JOIN journal ON run = id WHERE {condition} ORDER BY id, after"
+    );
     let mut statement = connection.prepare_cached(&sql)?;
     let (mut rows, mut entries) = (statement.query(params_from_iter(values))?, Vec::new());
     while let Some(row) = rows.next()? {
-        parse_lines(row.get_ref(0)?.as_str().map_err(|_| Error::Foreign)?, &mut entries)?;
+        parse_lines(
+            row.get_ref(0)?.as_str().map_err(|_| Error::Foreign)?,
+            &mut entries,
+        )?;
     }
     Ok(entries)
 }
 
-pub(super) fn runs(connection: &Connection, filter: &Filter, most: usize) -> Result<Vec<Summary>, Error> {
+pub(super) fn runs(
+    connection: &Connection,
+    filter: &Filter,
+    most: usize,
+) -> Result<Vec<Summary>, Error> {
     let (condition, values) = condition(filter);
-    let mut statement =
-        connection.prepare_cached(&format!("SELECT summary FROM runs WHERE {condition} ORDER BY id DESC"))?;
+    let mut statement = connection.prepare_cached(&format!(
+        "SELECT summary FROM runs WHERE {condition} ORDER BY id DESC"
+    ))?;
     let rows = statement.query_map(params_from_iter(values), |row| row.get::<_, String>(0))?;
-    rows.take(most).map(|summary| Ok(serde_json::from_str(&summary?)?)).collect()
+    rows.take(most)
+        .map(|summary| Ok(serde_json::from_str(&summary?)?))
+        .collect()
 }
 
 pub(super) fn sessions(connection: &Connection) -> Result<Vec<(Summary, u64)>, Error> {
-    let sql =
-        "SELECT summary, count(*), max(id) FROM runs WHERE session IS NOT NULL GROUP BY session, team ORDER BY 3 DESC";
+    let sql = "SELECT summary, count(*), max(id) FROM runs WHERE session IS NOT NULL GROUP BY session, team ORDER BY 3 DESC";
     let mut statement = connection.prepare(sql)?;
-    let rows = statement.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, i64>(1)?)))?;
+    let rows = statement.query_map([], |row| {
+        Ok((row.get::<_, String>(0)?, row.get::<_, i64>(1)?))
+    })?;
     rows.map(|row| {
-        row.map_err(Error::from).and_then(|(summary, runs)| Ok((serde_json::from_str(&summary)?, runs.cast_unsigned())))
+        row.map_err(Error::from)
+            .and_then(|(summary, runs)| Ok((serde_json::from_str(&summary)?, runs.cast_unsigned())))
     })
     .collect()
 }
 
 pub(super) fn definition(connection: &Connection, hash: &str) -> Result<Option<String>, Error> {
-    Ok(connection.query_row("SELECT files FROM definitions WHERE hash = ?", [hash], |row| row.get(0)).optional()?)
+    Ok(connection
+        .query_row(
+            "SELECT files FROM definitions WHERE hash = ?",
+            [hash],
+            |row| row.get(0),
+        )
+        .optional()?)
 }
 
 pub(super) fn note(connection: &Connection, key: &str) -> Result<Option<Note>, Error> {
     let mut statement = connection.prepare_cached("SELECT run, value FROM notes WHERE key = ?")?;
-    Ok(statement.query_row([key], |row| Ok(Note { run: row.get(0)?, value: row.get(1)? })).optional()?)
+    Ok(statement
+        .query_row([key], |row| {
+            Ok(Note {
+                run: row.get(0)?,
+                value: row.get(1)?,
+            })
+        })
+        .optional()?)
 }
 
 pub(super) fn set_note(connection: &Connection, key: &str, note: &Note) -> Result<(), Error> {
-    connection.prepare_cached("REPLACE INTO notes VALUES (?, ?, ?)")?.execute([key, &note.value, &note.run])?;
+    connection
+        .prepare_cached("REPLACE INTO notes VALUES (?, ?, ?)")?
+        .execute([key, &note.value, &note.run])?;
     Ok(())
 }

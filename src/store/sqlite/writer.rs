@@ -20,7 +20,12 @@ pub(super) enum Order {
     Close(Reply),
 }
 
-pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, path: &Path, locks: &Arc<Locks>) {
+pub(super) fn serve(
+    mut connection: Connection,
+    queue: &mpsc::Receiver<Order>,
+    path: &Path,
+    locks: &Arc<Locks>,
+) {
     let mut checkpoints = Checkpoints::default();
     while let Ok(first) = queue.recv() {
         let (mut appends, mut replies, mut closing) = (Vec::new(), Vec::new(), None);
@@ -37,7 +42,11 @@ pub(super) fn serve(mut connection: Connection, queue: &mpsc::Receiver<Order>, p
         let together = appends.len() > 1 && commit(&mut connection, &appends).is_ok();
         // Alone, one run's conflict does not fail the others.
         for (append, reply) in appends.chunks(1).zip(replies) {
-            let _ = reply.send(if together { Ok(()) } else { commit(&mut connection, append) });
+            let _ = reply.send(if together {
+                Ok(())
+            } else {
+                commit(&mut connection, append)
+            });
         }
         if !appends.is_empty() {
             checkpoints.after_commit(&connection, path);

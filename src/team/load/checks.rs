@@ -27,13 +27,27 @@ const RESULT: &[&str] = &[
 
 impl Loader<'_> {
     pub(super) fn checks(&mut self, owner: &Node) -> Checks {
-        let mut guardrails = |key| owner.items_of(key).iter().filter_map(|node| self.guardrail(node)).collect();
-        let (input_guardrails, output_guardrails) = (guardrails("input_guardrails"), guardrails("output_guardrails"));
+        let mut guardrails = |key| {
+            owner
+                .items_of(key)
+                .iter()
+                .filter_map(|node| self.guardrail(node))
+                .collect()
+        };
+        let (input_guardrails, output_guardrails) = (
+            guardrails("input_guardrails"),
+            guardrails("output_guardrails"),
+        );
         let mut hooks = |key, names| {
-            let nodes = owner.get("hooks").map_or([].as_slice(), |hooks| hooks.items_of(key));
+            let nodes = owner
+                .get("hooks")
+                .map_or([].as_slice(), |hooks| hooks.items_of(key));
             let hook = |node: &Node| {
                 let action = self.action(node, Sees::names(names))?;
-                Some(Hook { tools: node.items_of("tools").iter().map(mention).collect(), action })
+                Some(Hook {
+                    tools: node.items_of("tools").iter().map(mention).collect(),
+                    action,
+                })
             };
             nodes.iter().filter_map(hook).collect()
         };
@@ -49,13 +63,19 @@ impl Loader<'_> {
     }
 
     fn guardrail(&mut self, node: &Node) -> Option<Guardrail> {
-        let (kind, body) =
-            self.one_of(node, node, &[["pattern", "agent"].as_slice(), &grammar::ACTION_KINDS].concat())?;
+        let (kind, body) = self.one_of(
+            node,
+            node,
+            &[["pattern", "agent"].as_slice(), &grammar::ACTION_KINDS].concat(),
+        )?;
         if !grammar::ACTION_KINDS.contains(&kind) {
             self.refuse(node, ["data", "env", "cwd", "timeout"], kind);
         }
         let (name, judge) = match kind {
-            "pattern" => ("pattern".into(), Judge::Pattern(pattern(body, &mut self.problems)?)),
+            "pattern" => (
+                "pattern".into(),
+                Judge::Pattern(pattern(body, &mut self.problems)?),
+            ),
             "agent" => {
                 let agent = self.agent_id(body)?;
                 (self.agent_name(agent).into(), Judge::Agent(agent))
@@ -66,19 +86,32 @@ impl Loader<'_> {
             }
         };
         let name = node.string_of("name").unwrap_or(name);
-        Some(Guardrail { name, span: node.span.clone(), message: self.prose_of(node, "message"), judge })
+        Some(Guardrail {
+            name,
+            span: node.span.clone(),
+            message: self.prose_of(node, "message"),
+            judge,
+        })
     }
 
     /// A hook, rule or condition whose tool matches nothing is a gate that a typo has removed.
     /// Where a server may add tools, the run makes this check once it has their names.
     pub(super) fn check_tools_exist(&mut self, team: &Checks, agents: &[Agent]) {
-        self.named_tools.extend(team.hooks().flat_map(|hook| &hook.tools).cloned());
+        self.named_tools
+            .extend(team.hooks().flat_map(|hook| &hook.tools).cloned());
         if agents.iter().any(|agent| !agent.servers.is_empty()) {
             return;
         }
-        let in_place = agents.iter().flat_map(|agent| &agent.tools).map(|tool| tool.name());
+        let in_place = agents
+            .iter()
+            .flat_map(|agent| &agent.tools)
+            .map(|tool| tool.name());
         let all = in_place.chain(self.tools.keys().map(String::as_str));
-        for pattern in self.named_tools.iter().filter(|pattern| !all.clone().any(|tool| pattern.matches(tool))) {
+        for pattern in self
+            .named_tools
+            .iter()
+            .filter(|pattern| !all.clone().any(|tool| pattern.matches(tool)))
+        {
             self.problems.add(
                 &pattern.span,
                 format!("`{}` matches no tool", pattern.name),

@@ -28,8 +28,8 @@ use indexmap::IndexMap;
 
 use self::texts::Use;
 use super::{
-    AgentId, Checks, Definition, Environment, Limits, Mention, Options, Owner, Provider, Schema, ServerId, Team, Tool,
-    Variable, grammar, names,
+    AgentId, Checks, Definition, Environment, Limits, Mention, Options, Owner, Provider, Schema,
+    ServerId, Team, Tool, Variable, grammar, names,
 };
 use crate::failure::Failure;
 use crate::text;
@@ -44,10 +44,15 @@ impl Team {
         Self::from_definition(definition, &environment)
     }
 
-    pub fn from_definition(mut definition: Definition, environment: &Environment) -> Result<Self, Failure> {
+    pub fn from_definition(
+        mut definition: Definition,
+        environment: &Environment,
+    ) -> Result<Self, Failure> {
         let source = definition.read_named(&definition.path.clone())?;
         let mut problems = Problems::default();
-        let Some(root) = yaml::parse(&source, &mut problems) else { return Err(problems.into()) };
+        let Some(root) = yaml::parse(&source, &mut problems) else {
+            return Err(problems.into());
+        };
         let loader = Loader {
             definition,
             environment,
@@ -109,14 +114,22 @@ impl Loader<'_> {
         self.declared.files.insert(self.definition.path.clone());
         self.declare(root);
         self.name_agents();
-        self.definition.written_id = root.get("id").map(|id| self.constant(id, Use::Prose)).filter(|id| !id.is_empty());
+        self.definition.written_id = root
+            .get("id")
+            .map(|id| self.constant(id, Use::Prose))
+            .filter(|id| !id.is_empty());
         self.vars = self.schema(root.get("vars"));
         let mut checks = self.checks(root);
-        let mut start = root.get("start").and_then(|name| self.agent_id(name)).unwrap_or_default();
+        let mut start = root
+            .get("start")
+            .and_then(|name| self.agent_id(name))
+            .unwrap_or_default();
         let (workspace, permissions) = (self.workspace(root), self.permissions(root));
         let mut servers = self.servers();
         for (name, (key, node)) in self.declared.tools.clone() {
-            let tool = self.owned_by(Owner::Tool(name.clone()), |loader| loader.tool(Some(&key), &node));
+            let tool = self.owned_by(Owner::Tool(name.clone()), |loader| {
+                loader.tool(Some(&key), &node)
+            });
             self.tools.insert(name, tool);
         }
         let mut agents = self.agents();
@@ -124,13 +137,18 @@ impl Loader<'_> {
         self.check_judges(&checks, &agents);
         if agents.is_empty() && self.tools.is_empty() {
             let help = "the smallest team is `agents: {Helper: {instructions: Be brief.}}`";
-            self.problems.add(&root.span, "the file defines no agents", help);
+            self.problems
+                .add(&root.span, "the file defines no agents", help);
         }
         if self.definition.options.direct_calls {
             start = AgentId(agents.len());
             agents.extend(self.stand_ins(&agents));
             // There is no message to guard, and no answer.
-            checks = Checks { before_tool: checks.before_tool, after_tool: checks.after_tool, ..Checks::default() };
+            checks = Checks {
+                before_tool: checks.before_tool,
+                after_tool: checks.after_tool,
+                ..Checks::default()
+            };
         }
         servers.extend(self.workers());
         self.problems.or(Team {
@@ -163,25 +181,36 @@ impl Loader<'_> {
     fn declare(&mut self, file: &Node) {
         grammar::TEAM.check(file, &mut self.problems);
         self.check_not_cut_by_comments(file, false);
-        let Declared { agents, tools, servers, providers, .. } = &mut self.declared;
+        let Declared {
+            agents,
+            tools,
+            servers,
+            providers,
+            ..
+        } = &mut self.declared;
         for (keys, section) in [
             (["agents"].as_slice(), agents),
             (&["tools"], tools),
             (&["mcp_servers", "mcpServers"], servers),
             (&["providers"], providers),
         ] {
-            for (name, node) in
-                keys.iter().flat_map(|key| file.entries_of(key)).filter(|(name, _)| !name.text().starts_with("x-"))
+            for (name, node) in keys
+                .iter()
+                .flat_map(|key| file.entries_of(key))
+                .filter(|(name, _)| !name.text().starts_with("x-"))
             {
                 if let Some((first, _)) = section.get(name.text()) {
                     let message = format!("`{}` is already defined at {}", name.text(), first.span);
-                    self.problems.add(&name.span, message, "rename or remove one of the two");
+                    self.problems
+                        .add(&name.span, message, "rename or remove one of the two");
                 } else {
                     section.insert(name.text().into(), (name.clone(), node.clone()));
                 }
             }
         }
-        file.items_of("include").iter().for_each(|path| self.include(path));
+        file.items_of("include")
+            .iter()
+            .for_each(|path| self.include(path));
     }
 
     fn include(&mut self, named: &Node) {
@@ -189,14 +218,27 @@ impl Loader<'_> {
             return;
         }
         if self.declared.files.len() > MAX_FILES {
-            return self.problems.add(&named.span, format!("a team may have {MAX_FILES} files"), "merge some of them");
+            return self.problems.add(
+                &named.span,
+                format!("a team may have {MAX_FILES} files"),
+                "merge some of them",
+            );
         }
-        let Some(file) = self.read(named).and_then(|source| yaml::parse(&source, &mut self.problems)) else { return };
+        let Some(file) = self
+            .read(named)
+            .and_then(|source| yaml::parse(&source, &mut self.problems))
+        else {
+            return;
+        };
         self.declare(&file);
         let merged = |key: &str| grammar::INCLUDED.contains(&key) || key.starts_with("x-");
         for (key, _) in file.entries().iter().filter(|(key, _)| !merged(key.text())) {
             let message = format!("`{}` would have no effect in an included file", key.text());
-            self.problems.add(&key.span, message, "move it to the team file, or onto an agent");
+            self.problems.add(
+                &key.span,
+                message,
+                "move it to the team file, or onto an agent",
+            );
         }
     }
 
@@ -206,7 +248,11 @@ impl Loader<'_> {
         }
         let source = self.definition.read(&named.path()).map_err(|error| {
             let message = format!("cannot read {}: {error}", text::shown(&named.path()));
-            self.problems.add(&named.span, message, "a path is relative to the file that names it");
+            self.problems.add(
+                &named.span,
+                message,
+                "a path is relative to the file that names it",
+            );
         });
         source.ok()
     }
@@ -215,10 +261,21 @@ impl Loader<'_> {
         for (index, (name, (key, _))) in self.declared.agents.iter().enumerate() {
             let simplified = names::key(name);
             if simplified.is_empty() {
-                self.problems.add(&key.span, "an agent's name needs a letter or a digit", "rename it");
+                self.problems.add(
+                    &key.span,
+                    "an agent's name needs a letter or a digit",
+                    "rename it",
+                );
             } else if let Some(other) = self.agent_ids.insert(simplified, AgentId(index)) {
-                let message = format!("`{name}` and `{}` are the same name", self.agent_name(other));
-                self.problems.add(&key.span, message, "case, spaces and punctuation do not count; rename one");
+                let message = format!(
+                    "`{name}` and `{}` are the same name",
+                    self.agent_name(other)
+                );
+                self.problems.add(
+                    &key.span,
+                    message,
+                    "case, spaces and punctuation do not count; rename one",
+                );
             }
         }
     }
@@ -231,16 +288,28 @@ impl Loader<'_> {
         let id = self.agent_ids.get(&names::key(name.text())).copied();
         if id.is_none() {
             let help = text::suggest(name.text(), self.declared.agents.keys());
-            self.problems.add(&name.span, format!("there is no agent `{}`", name.text()), help);
+            self.problems.add(
+                &name.span,
+                format!("there is no agent `{}`", name.text()),
+                help,
+            );
         }
         id
     }
 
     fn server_id(&mut self, name: &Node) -> Option<ServerId> {
-        let id = self.declared.servers.get_index_of(name.text()).map(ServerId);
+        let id = self
+            .declared
+            .servers
+            .get_index_of(name.text())
+            .map(ServerId);
         if id.is_none() {
             let help = text::suggest(name.text(), self.declared.servers.keys());
-            self.problems.add(&name.span, format!("there is no MCP server `{}`", name.text()), help);
+            self.problems.add(
+                &name.span,
+                format!("there is no MCP server `{}`", name.text()),
+                help,
+            );
         }
         id
     }
@@ -256,14 +325,26 @@ impl Loader<'_> {
     fn required<'n>(&mut self, node: &'n Node, key: &str, what: &str) -> Option<&'n Node> {
         let value = node.short_for(key);
         if value.is_none() {
-            self.problems.add(&node.span, format!("{what} needs `{key}`"), format!("add `{key}:`"));
+            self.problems.add(
+                &node.span,
+                format!("{what} needs `{key}`"),
+                format!("add `{key}:`"),
+            );
         }
         value
     }
 
     /// The one of `kinds` that `node` has.
-    fn one_of<'n>(&mut self, node: &'n Node, at: &Node, kinds: &[&str]) -> Option<(&'n str, &'n Node)> {
-        let mut present = node.entries().iter().filter(|(key, _)| kinds.contains(&key.text()));
+    fn one_of<'n>(
+        &mut self,
+        node: &'n Node,
+        at: &Node,
+        kinds: &[&str],
+    ) -> Option<(&'n str, &'n Node)> {
+        let mut present = node
+            .entries()
+            .iter()
+            .filter(|(key, _)| kinds.contains(&key.text()));
         let Some((kind, value)) = present.next() else {
             self.problems.add(
                 &at.span,
@@ -273,8 +354,13 @@ impl Loader<'_> {
             return None;
         };
         for (other, _) in present {
-            let message = format!("`{}` and `{}` cannot be combined", kind.text(), other.text());
-            self.problems.add(&other.span, message, "keep one of the two");
+            let message = format!(
+                "`{}` and `{}` cannot be combined",
+                kind.text(),
+                other.text()
+            );
+            self.problems
+                .add(&other.span, message, "keep one of the two");
         }
         Some((kind.text(), value))
     }
@@ -282,7 +368,11 @@ impl Loader<'_> {
     /// Refuses those of `keys` that `node` has, as they mean nothing beside `kind`.
     fn refuse<'k>(&mut self, node: &Node, keys: impl IntoIterator<Item = &'k str>, kind: &str) {
         for (key, _) in keys.into_iter().filter_map(|key| node.entry(key)) {
-            self.problems.add(&key.span, format!("`{}` does not apply to `{kind}`", key.text()), "remove it");
+            self.problems.add(
+                &key.span,
+                format!("`{}` does not apply to `{kind}`", key.text()),
+                "remove it",
+            );
         }
     }
 }

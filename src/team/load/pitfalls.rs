@@ -19,7 +19,12 @@ const PROMPT_EXTENSIONS: [&str; 7] = ["md", "markdown", "txt", "prompt", "j2", "
 
 impl Loader<'_> {
     /// A stored run must be able to go on under the files that it began with, whatever is wrong with them.
-    fn refuse_in_new_files(&mut self, span: &Span, message: impl Into<String>, help: impl Into<String>) {
+    fn refuse_in_new_files(
+        &mut self,
+        span: &Span,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) {
         if self.definition.is_from_disk {
             self.problems.add(span, message, help);
         }
@@ -36,12 +41,18 @@ impl Loader<'_> {
             }
         }
 
-        let Some(comment) = node.comment_after().filter(|_| is_prose) else { return };
+        let Some(comment) = node.comment_after().filter(|_| is_prose) else {
+            return;
+        };
         let ends_sentence = node.text().ends_with(['.', '!', '?']);
 
         if comment.starts_with(|c: char| !c.is_whitespace()) {
             let help = "quote the whole value, or put a space after `#` if it is a comment";
-            self.refuse_in_new_files(&node.span, "YAML reads the `#` after this text as the start of a comment", help);
+            self.refuse_in_new_files(
+                &node.span,
+                "YAML reads the `#` after this text as the start of a comment",
+                help,
+            );
         } else if !ends_sentence {
             self.commented_texts.push(node.span.clone());
         }
@@ -49,12 +60,20 @@ impl Loader<'_> {
 
     pub(super) fn check_is_no_path(&mut self, instructions: &Node) {
         let text = instructions.text().trim();
-        let has_extension = text.rsplit_once('.').is_some_and(|(_, end)| PROMPT_EXTENSIONS.contains(&end));
+        let has_extension = text
+            .rsplit_once('.')
+            .is_some_and(|(_, end)| PROMPT_EXTENSIONS.contains(&end));
         let is_one_word = !text.contains(char::is_whitespace);
 
-        if (is_one_word && has_extension) || ((is_one_word || has_extension) && instructions.path().is_file()) {
+        if (is_one_word && has_extension)
+            || ((is_one_word || has_extension) && instructions.path().is_file())
+        {
             let help = format!("write `{{file: {text}}}` to read the file");
-            self.refuse_in_new_files(&instructions.span, "the model would be sent this path, and not the file", help);
+            self.refuse_in_new_files(
+                &instructions.span,
+                "the model would be sent this path, and not the file",
+                help,
+            );
         }
     }
 
@@ -62,7 +81,8 @@ impl Loader<'_> {
     pub(super) fn check_path_is_fixed(&mut self, path: &Node) -> bool {
         let is_template = Template::has_jinja(path.text()) || path.text().contains("${");
         if is_template {
-            let help = "files are read before any run; use a tool, or `data`, to choose a text by a var";
+            let help =
+                "files are read before any run; use a tool, or `data`, to choose a text by a var";
             self.refuse_in_new_files(&path.span, "a path cannot hold `{{ }}` or `${ }`", help);
         }
         !(is_template && self.definition.is_from_disk)
@@ -73,14 +93,22 @@ impl Loader<'_> {
         let all = agents.iter().map(|agent| &agent.checks).chain([team]);
 
         for guardrail in all.flat_map(Checks::guardrails) {
-            let Judge::Agent(judge) = guardrail.judge else { continue };
+            let Judge::Agent(judge) = guardrail.judge else {
+                continue;
+            };
             let judge = &agents[judge.0];
-            let Some(schema) = judge.output.as_ref().filter(|_| judge.handoffs.is_empty()) else { continue };
+            let Some(schema) = judge.output.as_ref().filter(|_| judge.handoffs.is_empty()) else {
+                continue;
+            };
 
-            let can_be_boolean =
-                |field: &serde_json::Value| field["type"].as_str().is_none_or(|kind| kind == "boolean");
+            let can_be_boolean = |field: &serde_json::Value| {
+                field["type"].as_str().is_none_or(|kind| kind == "boolean")
+            };
             if !schema.property("tripwire").is_some_and(can_be_boolean) {
-                let message = format!("the `output_schema` of {} has no boolean `tripwire`", judge.name);
+                let message = format!(
+                    "the `output_schema` of {} has no boolean `tripwire`",
+                    judge.name
+                );
                 self.refuse_in_new_files(
                     &guardrail.span,
                     message,

@@ -20,12 +20,18 @@ pub(super) fn built_in(name: &str) -> Option<&'static BuiltIn> {
 
 impl Loader<'_> {
     pub(super) fn provider_names(&self) -> impl Iterator<Item = &str> {
-        self.declared.providers.keys().map(String::as_str).chain(BUILT_IN.iter().map(|provider| provider.name))
+        self.declared
+            .providers
+            .keys()
+            .map(String::as_str)
+            .chain(BUILT_IN.iter().map(|provider| provider.name))
     }
 
     pub(super) fn provider(&mut self, name: &str, used_at: &Span) -> Arc<Provider> {
         if !self.providers.contains_key(name) {
-            let provider = self.owned_by(Owner::Provider(name.into()), |loader| loader.new_provider(name, used_at));
+            let provider = self.owned_by(Owner::Provider(name.into()), |loader| {
+                loader.new_provider(name, used_at)
+            });
             self.providers.insert(name.into(), provider.into());
         }
         self.providers[name].clone()
@@ -42,22 +48,31 @@ impl Loader<'_> {
             (Some(url), _) => self.constant(url, Use::Setting(Role::Place)),
             (None, Some(built_in)) => self.built_in_url(built_in, span),
             (None, None) => {
-                self.problems.add(span, "a provider needs `base_url`", "add one, such as `http://127.0.0.1:8000/v1`");
+                self.problems.add(
+                    span,
+                    "a provider needs `base_url`",
+                    "add one, such as `http://127.0.0.1:8000/v1`",
+                );
                 String::new()
             }
         };
 
         let api_key = self.api_key(node, built_in, span);
         // Another address, such as a local server's, may well need no key.
-        let needs_key = built_in.is_some_and(|built_in| built_in.default_url.is_none_or(|url| url == base_url));
+        let needs_key =
+            built_in.is_some_and(|built_in| built_in.default_url.is_none_or(|url| url == base_url));
         let has_own_credentials = get("api_key").is_some() || get("headers").is_some();
         let mut missing_key = None;
         if needs_key && api_key.is_none() && !has_own_credentials {
-            missing_key = built_in.and_then(|built_in| built_in.key_variables.first()).map(|(name, _)| *name);
+            missing_key = built_in
+                .and_then(|built_in| built_in.key_variables.first())
+                .map(|(name, _)| *name);
         }
 
         let mut headers = Vec::new();
-        for (header, variable) in built_in.map_or([].as_slice(), |built_in| built_in.header_variables) {
+        for (header, variable) in
+            built_in.map_or([].as_slice(), |built_in| built_in.header_variables)
+        {
             if let Some(value) = self.optional_variable(span, variable, Role::Other) {
                 headers.push((header.to_string(), value));
             }
@@ -79,8 +94,12 @@ impl Loader<'_> {
             api_key,
             missing_key,
             headers,
-            retries: get("retries").and_then(Node::count).unwrap_or(DEFAULT_RETRIES) as usize,
-            idle_timeout: get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_IDLE_TIMEOUT),
+            retries: get("retries")
+                .and_then(Node::count)
+                .unwrap_or(DEFAULT_RETRIES) as usize,
+            idle_timeout: get("timeout")
+                .and_then(Node::duration)
+                .unwrap_or(DEFAULT_IDLE_TIMEOUT),
             quirks,
         }
     }
@@ -89,7 +108,11 @@ impl Loader<'_> {
         for (variable, form) in built_in.url_variables {
             let value = match built_in.default_url {
                 Some(_) => self.optional_variable(span, variable, Role::Place),
-                None => Some(self.constant_at(span, &format!("${{{variable}}}"), Use::Setting(Role::Place))),
+                None => Some(self.constant_at(
+                    span,
+                    &format!("${{{variable}}}"),
+                    Use::Setting(Role::Place),
+                )),
             };
             if let Some(value) = value {
                 return form.base_url(&value);
@@ -98,7 +121,12 @@ impl Loader<'_> {
         built_in.default_url.unwrap_or_default().into()
     }
 
-    fn api_key(&mut self, node: Option<&Node>, built_in: Option<&BuiltIn>, span: &Span) -> Option<ApiKey> {
+    fn api_key(
+        &mut self,
+        node: Option<&Node>,
+        built_in: Option<&BuiltIn>,
+        span: &Span,
+    ) -> Option<ApiKey> {
         let variables = built_in.map_or([].as_slice(), |built_in| built_in.key_variables);
 
         if let Some(node) = node {
@@ -108,26 +136,45 @@ impl Loader<'_> {
             }
             if let Some(key) = node.get("api_key") {
                 let key = self.constant(key, Use::Setting(Role::Credential));
-                return ApiKey::fixed(&key, variables.first().map_or(KeyHeader::Usual, |(_, header)| *header));
+                return ApiKey::fixed(
+                    &key,
+                    variables
+                        .first()
+                        .map_or(KeyHeader::Usual, |(_, header)| *header),
+                );
             }
         }
 
         variables.iter().find_map(|(variable, header)| {
-            ApiKey::fixed(&self.optional_variable(span, variable, Role::Credential)?, *header)
+            ApiKey::fixed(
+                &self.optional_variable(span, variable, Role::Credential)?,
+                *header,
+            )
         })
     }
 
     fn key_command(&mut self, node: &Node) -> KeyCommand {
         let words = if node.is_list() {
-            node.items().iter().map(|word| self.constant(word, Use::Setting(Role::Passed))).collect()
+            node.items()
+                .iter()
+                .map(|word| self.constant(word, Use::Setting(Role::Passed)))
+                .collect()
         } else {
             vec![crate::os::SHELL.into(), "-c".into(), node.text().into()]
         };
         if words.is_empty() {
-            self.problems.add(&node.span, "the command is empty", "name a program that prints the key");
+            self.problems.add(
+                &node.span,
+                "the command is empty",
+                "name a program that prints the key",
+            );
         }
 
-        KeyCommand { words, folder: node.span.folder().to_owned(), environment: self.environment.clone() }
+        KeyCommand {
+            words,
+            folder: node.span.folder().to_owned(),
+            environment: self.environment.clone(),
+        }
     }
 
     fn optional_variable(&mut self, span: &Span, name: &str, role: Role) -> Option<String> {

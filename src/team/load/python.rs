@@ -17,9 +17,16 @@ pub(super) struct Worker {
 
 impl Loader<'_> {
     pub(super) fn python(&mut self, action: &Node, target: &Node) -> Option<ActionKind> {
-        let Some((written, function)) = target.text().rsplit_once(':').filter(|(_, function)| !function.is_empty())
+        let Some((written, function)) = target
+            .text()
+            .rsplit_once(':')
+            .filter(|(_, function)| !function.is_empty())
         else {
-            self.problems.add(&target.span, "this names no function", "write `file.py:function`");
+            self.problems.add(
+                &target.span,
+                "this names no function",
+                "write `file.py:function`",
+            );
             return None;
         };
         let file: std::path::PathBuf = target.span.folder().join(written).components().collect();
@@ -34,27 +41,46 @@ impl Loader<'_> {
         let surroundings = self.surroundings(action, Sees::default());
         self.check_shareable(target, surroundings.templates());
         let settings = ["env", "cwd"]
-            .map(|key| action.get(key).map(|value| value.json().to_string()).unwrap_or_default())
+            .map(|key| {
+                action
+                    .get(key)
+                    .map(|value| value.json().to_string())
+                    .unwrap_or_default()
+            })
             .concat();
-        let relative = file.strip_prefix(self.root.span.folder()).unwrap_or(&file).display();
+        let relative = file
+            .strip_prefix(self.root.span.folder())
+            .unwrap_or(&file)
+            .display();
         let name = if settings.is_empty() {
             relative.to_string()
         } else {
             format!("{relative}#{}", text::digest([settings], 4))
         };
-        let index = self.workers.iter().position(|worker| worker.name == name).unwrap_or_else(|| {
-            self.workers.push(Worker {
-                name,
-                span: target.span.clone(),
-                python: PythonFile { file, functions: Vec::new(), surroundings },
+        let index = self
+            .workers
+            .iter()
+            .position(|worker| worker.name == name)
+            .unwrap_or_else(|| {
+                self.workers.push(Worker {
+                    name,
+                    span: target.span.clone(),
+                    python: PythonFile {
+                        file,
+                        functions: Vec::new(),
+                        surroundings,
+                    },
+                });
+                self.workers.len() - 1
             });
-            self.workers.len() - 1
-        });
         let functions = &mut self.workers[index].python.functions;
         if !functions.iter().any(|known| known == function) {
             functions.push(function.into());
         }
-        Some(ActionKind::Python { worker: ServerId(self.declared.servers.len() + index), function: function.into() })
+        Some(ActionKind::Python {
+            worker: ServerId(self.declared.servers.len() + index),
+            function: function.into(),
+        })
     }
 
     /// The workers, as servers that follow those which the team declares.
@@ -76,6 +102,10 @@ impl Loader<'_> {
                 written,
             })
         };
-        self.workers.drain(..).zip(self.declared.servers.len()..).map(server).collect()
+        self.workers
+            .drain(..)
+            .zip(self.declared.servers.len()..)
+            .map(server)
+            .collect()
     }
 }

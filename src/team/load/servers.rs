@@ -5,17 +5,21 @@ use std::sync::Arc;
 use super::Loader;
 use super::texts::{Sees, Use};
 use crate::team::{
-    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Program, Remote, Role, Server, ServerId, ServerUse,
-    Template, Transport,
+    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Program, Remote, Role, Server,
+    ServerId, ServerUse, Template, Transport,
 };
 use crate::yaml::Node;
 
 pub(super) fn mention(node: &Node) -> Mention {
-    Mention { name: node.text().into(), span: node.span.clone() }
+    Mention {
+        name: node.text().into(),
+        span: node.span.clone(),
+    }
 }
 
 fn allow_list(node: &Node) -> Option<Vec<Mention>> {
-    node.entry("tools").map(|(_, tools)| tools.items().iter().map(mention).collect())
+    node.entry("tools")
+        .map(|(_, tools)| tools.items().iter().map(mention).collect())
 }
 
 impl Loader<'_> {
@@ -41,17 +45,30 @@ impl Loader<'_> {
             transport: self.transport(name, node),
             only: allow_list(node),
             resources: node.is_set("resources"),
-            timeout: node.get("timeout").and_then(Node::duration).unwrap_or(DEFAULT_TIMEOUT),
+            timeout: node
+                .get("timeout")
+                .and_then(Node::duration)
+                .unwrap_or(DEFAULT_TIMEOUT),
             approval: self.per_tool(node.get("needs_approval"), Approval::Always, approval),
-            idempotent: self.per_tool(node.get("idempotent"), true, |_, rule| rule.flag().unwrap_or(false)),
-            bind: node.entries_of("bind").iter().map(|(name, value)| (mention(name), self.bound(value))).collect(),
+            idempotent: self.per_tool(node.get("idempotent"), true, |_, rule| {
+                rule.flag().unwrap_or(false)
+            }),
+            bind: node
+                .entries_of("bind")
+                .iter()
+                .map(|(name, value)| (mention(name), self.bound(value)))
+                .collect(),
         }
     }
 
     fn transport(&mut self, name: &Node, node: &Node) -> Transport {
         if let Some(old) = node.get("type").filter(|kind| kind.text() == "sse") {
             let help = "use the server's streamable HTTP address, which often ends in /mcp";
-            self.problems.add(&old.span, "the HTTP+SSE transport of 2024 is not supported", help);
+            self.problems.add(
+                &old.span,
+                "the HTTP+SSE transport of 2024 is not supported",
+                help,
+            );
         }
         if let Some((key, _)) = node.entry("disabled").filter(|_| node.is_set("disabled")) {
             self.problems.add(
@@ -73,23 +90,46 @@ impl Loader<'_> {
         Transport::Stdio(process)
     }
 
-    pub(super) fn check_shareable<'t>(&mut self, at: &Node, settings: impl Iterator<Item = &'t Template>) {
-        if settings.flat_map(Template::names).any(|name| name != "workspace") {
-            let help = "use `bind` to pass a var to its tools, or `${NAME}` to read the environment";
-            self.problems.add(&at.span, "this process is shared between runs, so its settings cannot use `vars`", help);
+    pub(super) fn check_shareable<'t>(
+        &mut self,
+        at: &Node,
+        settings: impl Iterator<Item = &'t Template>,
+    ) {
+        if settings
+            .flat_map(Template::names)
+            .any(|name| name != "workspace")
+        {
+            let help =
+                "use `bind` to pass a var to its tools, or `${NAME}` to read the environment";
+            self.problems.add(
+                &at.span,
+                "this process is shared between runs, so its settings cannot use `vars`",
+                help,
+            );
         }
     }
 
     fn remote(&mut self, node: &Node, url: &Node) -> Remote {
         self.refuse(node, ["args", "env", "cwd"], "url");
         let oauth = node.get("oauth").map(|oauth| {
-            let mut setting = |key, role| oauth.get(key).map(|value| self.constant(value, Use::Setting(role)));
+            let mut setting = |key, role| {
+                oauth
+                    .get(key)
+                    .map(|value| self.constant(value, Use::Setting(role)))
+            };
             OAuth {
                 client_id: setting("client_id", Role::Other),
                 client_secret: setting("client_secret", Role::Credential),
                 client_metadata_url: setting("client_metadata_url", Role::Other),
-                scopes: oauth.items_of("scopes").iter().map(|scope| scope.text().into()).collect(),
-                port: oauth.count_of("port").and_then(|port| port.try_into().ok()).unwrap_or(0),
+                scopes: oauth
+                    .items_of("scopes")
+                    .iter()
+                    .map(|scope| scope.text().into())
+                    .collect(),
+                port: oauth
+                    .count_of("port")
+                    .and_then(|port| port.try_into().ok())
+                    .unwrap_or(0),
             }
         });
         Remote {
@@ -102,7 +142,12 @@ impl Loader<'_> {
     pub(super) fn headers(&mut self, entries: &[(Node, Node)]) -> Vec<(String, String)> {
         entries
             .iter()
-            .map(|(name, value)| (name.text().into(), self.constant(value, Use::Setting(Role::in_header(name.text())))))
+            .map(|(name, value)| {
+                (
+                    name.text().into(),
+                    self.constant(value, Use::Setting(Role::in_header(name.text()))),
+                )
+            })
             .collect()
     }
 
@@ -113,20 +158,37 @@ impl Loader<'_> {
         listed: T,
         read: impl Fn(&mut Self, &Node) -> T,
     ) -> PerTool<T> {
-        let Some(node) = node else { return PerTool::default() };
+        let Some(node) = node else {
+            return PerTool::default();
+        };
         if node.flag().is_some() {
-            return PerTool { all: read(self, node), named: Vec::new() };
+            return PerTool {
+                all: read(self, node),
+                named: Vec::new(),
+            };
         }
         let named = if node.is_map() {
-            node.entries().iter().map(|(tool, rule)| (mention(tool), read(self, rule))).collect()
+            node.entries()
+                .iter()
+                .map(|(tool, rule)| (mention(tool), read(self, rule)))
+                .collect()
         } else {
-            node.items().iter().map(|tool| (mention(tool), listed.clone())).collect()
+            node.items()
+                .iter()
+                .map(|tool| (mention(tool), listed.clone()))
+                .collect()
         };
-        PerTool { all: T::default(), named }
+        PerTool {
+            all: T::default(),
+            named,
+        }
     }
 
     pub(super) fn server_use(&mut self, entry: &Node) -> Option<ServerUse> {
         let name = self.required(entry, "name", "an agent's server")?;
-        Some(ServerUse { server: self.server_id(name)?, only: allow_list(entry) })
+        Some(ServerUse {
+            server: self.server_id(name)?,
+            only: allow_list(entry),
+        })
     }
 }

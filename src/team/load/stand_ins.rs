@@ -15,14 +15,32 @@ const JUDGE_INSTRUCTIONS: &str = "You grade an assistant's answer against a rubr
 impl Loader<'_> {
     pub(super) fn stand_ins(&mut self, others: &[Agent]) -> [Agent; 2] {
         let mut seen = HashSet::new();
-        let tools = self.tools.values().flatten().chain(others.iter().flat_map(|agent| &agent.tools));
-        let tools = tools.filter(|tool| seen.insert(tool.name())).cloned().collect();
-        let caller = Agent { tools, max_turns: Some(2), ..self.stand_in(CALLER, others.len()) };
-        let verdict =
-            Map::from_iter([("reason".into(), json!({"type": "string"})), ("pass".into(), json!({"type": "boolean"}))]);
+        let tools = self
+            .tools
+            .values()
+            .flatten()
+            .chain(others.iter().flat_map(|agent| &agent.tools));
+        let tools = tools
+            .filter(|tool| seen.insert(tool.name()))
+            .cloned()
+            .collect();
+        let caller = Agent {
+            tools,
+            max_turns: Some(2),
+            ..self.stand_in(CALLER, others.len())
+        };
+        let verdict = Map::from_iter([
+            ("reason".into(), json!({"type": "string"})),
+            ("pass".into(), json!({"type": "boolean"})),
+        ]);
         let judge = Agent {
-            instructions: Some(Instructions::Text(vec![Template::fixed(JUDGE_INSTRUCTIONS)])),
-            output: Some(Schema::of_properties(verdict, vec!["reason".into(), "pass".into()])),
+            instructions: Some(Instructions::Text(vec![Template::fixed(
+                JUDGE_INSTRUCTIONS,
+            )])),
+            output: Some(Schema::of_properties(
+                verdict,
+                vec!["reason".into(), "pass".into()],
+            )),
             ..self.stand_in(JUDGE, others.len() + 1)
         };
         [caller, judge]
@@ -38,7 +56,11 @@ impl Loader<'_> {
             description: String::new(),
             instructions: None,
             models: self.team_models(),
-            written_model: self.root.get("model").map(|model| model.json()).unwrap_or_default(),
+            written_model: self
+                .root
+                .get("model")
+                .map(|model| model.json())
+                .unwrap_or_default(),
             settings: Default::default(),
             tools: Vec::new(),
             servers: Vec::new(),

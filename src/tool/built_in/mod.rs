@@ -27,7 +27,11 @@ pub(super) struct Call {
 
 impl Call {
     pub fn new(workspace: &Arc<Workspace>, policy: &Arc<Permissions>, job: &Job) -> Self {
-        Self { workspace: workspace.clone(), policy: policy.clone(), args: job.input.clone() }
+        Self {
+            workspace: workspace.clone(),
+            policy: policy.clone(),
+            args: job.input.clone(),
+        }
     }
 
     fn text(&self, name: &str) -> &str {
@@ -36,7 +40,9 @@ impl Call {
 
     fn verdict(&self, tool: BuiltInTool) -> Result<Verdict, String> {
         match tool {
-            BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep => Ok(self.locate(false)?.1),
+            BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep => {
+                Ok(self.locate(false)?.1)
+            }
             BuiltInTool::WriteFile | BuiltInTool::EditFile => edit::verdict(self, tool),
             BuiltInTool::Shell => Ok(shell::verdict(self)),
             BuiltInTool::WebFetch => fetch::verdict(self),
@@ -64,13 +70,19 @@ async fn blocking(work: impl FnOnce() -> Result<Output, String> + Send + 'static
 
 /// Gives a [`Verdict`] as JSON.
 pub(super) async fn assess(tool: BuiltInTool, call: Call) -> Outcome {
-    blocking(move || call.verdict(tool).map(|verdict| Output::new(Fate::Succeeded, json!(verdict).to_string()))).await
+    blocking(move || {
+        call.verdict(tool)
+            .map(|verdict| Output::new(Fate::Succeeded, json!(verdict).to_string()))
+    })
+    .await
 }
 
 pub(super) async fn run(tool: BuiltInTool, call: Call, job: &Job) -> Outcome {
     match tool {
         BuiltInTool::Shell => shell::run(call, job).await,
-        BuiltInTool::WebFetch => fetch::fetch(&call).await.map_or_else(Outcome::Rejected, Outcome::Done),
+        BuiltInTool::WebFetch => fetch::fetch(&call)
+            .await
+            .map_or_else(Outcome::Rejected, Outcome::Done),
         _ => blocking(move || call.on_files(tool)).await,
     }
 }

@@ -27,8 +27,11 @@ struct Found {
 
 /// A pattern with no `/` matches a name at any depth.
 fn matcher(pattern: &str) -> Result<GlobMatcher, String> {
-    let anchored =
-        if pattern.contains('/') { pattern.trim_start_matches("./").into() } else { format!("**/{pattern}") };
+    let anchored = if pattern.contains('/') {
+        pattern.trim_start_matches("./").into()
+    } else {
+        format!("**/{pattern}")
+    };
     team::glob(&anchored)
 }
 
@@ -38,49 +41,86 @@ where
     F: FnMut(&Path, &Path) -> (Vec<String>, usize) + Send,
 {
     let negated = only.and_then(|only| only.strip_prefix('!'));
-    let (workspace, only, found, since) =
-        (&call.workspace, negated.or(only).map(matcher).transpose()?, Mutex::<Found>::default(), Instant::now());
+    let (workspace, only, found, since) = (
+        &call.workspace,
+        negated.or(only).map(matcher).transpose()?,
+        Mutex::<Found>::default(),
+        Instant::now(),
+    );
     let base = workspace.root.join(call.path(false)?);
     if !base.exists() {
         return Err(call.missing());
     }
     let mut walk = WalkBuilder::new(&base);
-    walk.hidden(false).require_git(false).git_global(false).filter_entry(|entry| entry.file_name() != ".git");
+    walk.hidden(false)
+        .require_git(false)
+        .git_global(false)
+        .filter_entry(|entry| entry.file_name() != ".git");
     walk.build_parallel().run(|| {
         let (mut search, base, only, found) = (searcher(), &base, &only, &found);
         Box::new(move |entry| {
-            let Some(entry) = entry.ok().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) else {
+            let Some(entry) = entry
+                .ok()
+                .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
+            else {
                 return WalkState::Continue;
             };
-            let path = entry.path().strip_prefix(&workspace.root).unwrap_or(entry.path());
+            let path = entry
+                .path()
+                .strip_prefix(&workspace.root)
+                .unwrap_or(entry.path());
             let is_wanted = only.as_ref().is_none_or(|only| {
-                let spellings = [path, entry.path(), entry.path().strip_prefix(base).unwrap_or(path)];
+                let spellings = [
+                    path,
+                    entry.path(),
+                    entry.path().strip_prefix(base).unwrap_or(path),
+                ];
                 spellings.iter().any(|path| only.is_match(path)) != negated.is_some()
             });
             // Few files match, so the rules are consulted only for those that do.
             if let Some((lines, count @ 1..)) = is_wanted.then(|| search(entry.path(), path))
-                && (entry.depth() == 0 || workspace.verdict(&call.policy, path, false) == Verdict::Allow)
+                && (entry.depth() == 0
+                    || workspace.verdict(&call.policy, path, false) == Verdict::Allow)
             {
                 let found = &mut *lock(found);
                 found.count += count;
-                found.first.extend(lines.into_iter().enumerate().map(|(index, line)| ((path.into(), index), line)));
+                found.first.extend(
+                    lines
+                        .into_iter()
+                        .enumerate()
+                        .map(|(index, line)| ((path.into(), index), line)),
+                );
                 while found.first.len() > MOST && found.first.pop_last().is_some() {}
             }
-            if since.elapsed() > DEFAULT_TIMEOUT { WalkState::Quit } else { WalkState::Continue }
+            if since.elapsed() > DEFAULT_TIMEOUT {
+                WalkState::Quit
+            } else {
+                WalkState::Continue
+            }
         })
     });
     let Found { first, count } = std::mem::take(&mut *lock(&found));
     let note = match count - first.len() {
-        _ if since.elapsed() > DEFAULT_TIMEOUT => Some("[The search ran out of time. Narrow it with `path`.]".into()),
+        _ if since.elapsed() > DEFAULT_TIMEOUT => {
+            Some("[The search ran out of time. Narrow it with `path`.]".into())
+        }
         _ if count == 0 => Some("No matches.".into()),
         0 => None,
-        more => Some(format!("[{more} more are not shown. Narrow the pattern or the `path`.]")),
+        more => Some(format!(
+            "[{more} more are not shown. Narrow the pattern or the `path`.]"
+        )),
     };
-    Ok(first.into_values().chain(note).collect::<Vec<_>>().join("\n"))
+    Ok(first
+        .into_values()
+        .chain(note)
+        .collect::<Vec<_>>()
+        .join("\n"))
 }
 
 pub(super) fn glob(call: &Call) -> Result<String, String> {
-    search(call, Some(call.text("pattern")), || |_: &Path, path: &Path| (vec![path.display().to_string()], 1))
+    search(call, Some(call.text("pattern")), || {
+        |_: &Path, path: &Path| (vec![path.display().to_string()], 1)
+    })
 }
 
 pub(super) fn grep(call: &Call) -> Result<String, String> {
@@ -89,21 +129,28 @@ pub(super) fn grep(call: &Call) -> Result<String, String> {
         .multi_line(true)
         .crlf(true)
         .build(call.text("pattern"));
-    let pattern = pattern.map_err(|error| format!("{error}. Put `\\` before a sign that is meant literally"))?;
+    let pattern = pattern
+        .map_err(|error| format!("{error}. Put `\\` before a sign that is meant literally"))?;
     search(call, call.args["glob"].as_str(), || {
         let ends = grep_matcher::LineTerminator::crlf();
         let (pattern, mut searcher) = (
             pattern.clone(),
-            SearcherBuilder::new().line_terminator(ends).binary_detection(BinaryDetection::quit(0)).build(),
+            SearcherBuilder::new()
+                .line_terminator(ends)
+                .binary_detection(BinaryDetection::quit(0))
+                .build(),
         );
         move |file: &Path, path: &Path| {
             let (mut lines, mut count) = (Vec::new(), 0);
             let note = |number, line: &str| {
                 count += 1;
-                lines.extend(
-                    (count <= MOST)
-                        .then(|| format!("{}:{number}:{}", path.display(), around_match(line.trim_end(), &pattern))),
-                );
+                lines.extend((count <= MOST).then(|| {
+                    format!(
+                        "{}:{number}:{}",
+                        path.display(),
+                        around_match(line.trim_end(), &pattern)
+                    )
+                }));
                 Ok(true)
             };
             let _ = searcher.search_path(&pattern, file, sinks::Lossy(note));
@@ -118,7 +165,8 @@ fn around_match(line: &str, pattern: &RegexMatcher) -> String {
         return line.into();
     }
     let found = pattern.find(line.as_bytes()).ok().flatten();
-    let start = line.floor_char_boundary(found.map_or(0, |found| found.start().saturating_sub(LINE / 3)));
+    let start =
+        line.floor_char_boundary(found.map_or(0, |found| found.start().saturating_sub(LINE / 3)));
     let end = line.floor_char_boundary(start + LINE);
     let cut = |is_cut| if is_cut { "…" } else { "" };
     [cut(start > 0), &line[start..end], cut(end < line.len())].concat()

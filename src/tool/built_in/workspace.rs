@@ -24,7 +24,8 @@ impl Workspace {
     pub fn of(team: &Team, store: Option<&Path>) -> Self {
         let real = |path: &Path| resolve(path).ok();
         let store = store.into_iter().flat_map(|store| {
-            ["", "-wal", "-shm", "-lock"].map(|suffix| PathBuf::from(format!("{}{suffix}", store.display())))
+            ["", "-wal", "-shm", "-lock"]
+                .map(|suffix| PathBuf::from(format!("{}{suffix}", store.display())))
         });
         let own = team
             .definition
@@ -50,7 +51,11 @@ impl Workspace {
 
     /// `path` is relative to the workspace.
     pub fn verdict(&self, policy: &Permissions, path: &Path, writes: bool) -> Verdict {
-        let subject = if writes { Subject::Write(path) } else { Subject::Read(path) };
+        let subject = if writes {
+            Subject::Write(path)
+        } else {
+            Subject::Read(path)
+        };
         match policy.objection(Subject::Read(path)) {
             Some(denied @ Verdict::Deny(_)) => denied,
             _ if self.is_protected(path, writes) && !policy.singles_out(subject) => {
@@ -62,7 +67,8 @@ impl Workspace {
 
     fn is_protected(&self, path: &Path, writes: bool) -> bool {
         let is_secret = |name: &str| {
-            (name == ".env" || name.starts_with(".env.") || name == ".envrc") && !name.ends_with(".example")
+            (name == ".env" || name.starts_with(".env.") || name == ".envrc")
+                && !name.ends_with(".example")
         };
         // Git runs what its own folder names, so writing there is running a command.
         let by_name = path
@@ -81,11 +87,18 @@ impl Workspace {
 
 /// Where a path really leads, whether or not its last parts exist.
 fn resolve(path: &Path) -> Result<PathBuf, String> {
-    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok()).unwrap_or(path);
-    let real =
-        existing.canonicalize().map_err(|error| format!("it passes through a link that leads nowhere ({error})"))?;
+    let existing = path
+        .ancestors()
+        .find(|part| part.symlink_metadata().is_ok())
+        .unwrap_or(path);
+    let real = existing
+        .canonicalize()
+        .map_err(|error| format!("it passes through a link that leads nowhere ({error})"))?;
     let rest = path.strip_prefix(existing).unwrap_or(Path::new(""));
-    if !rest.components().all(|part| matches!(part, Component::Normal(_))) {
+    if !rest
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)))
+    {
         return Err("it has `..` after a folder that does not exist".into());
     }
     Ok(real.components().chain(rest.components()).collect())
@@ -98,16 +111,29 @@ impl Call {
         let named = workspace.root.join(written);
         let real = resolve(&named).map_err(|why| format!("`{written}` cannot be used: {why}"))?;
         let Ok(inside) = real.strip_prefix(&workspace.root) else {
-            return Err(format!("`{written}` is outside the workspace. Use a path inside it"));
+            return Err(format!(
+                "`{written}` is outside the workspace. Use a path inside it"
+            ));
         };
         // A link is held to the rules under its own name too.
-        let as_named = named
-            .strip_prefix(&workspace.root)
-            .ok()
-            .filter(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
-        let verdicts = [inside].into_iter().chain(as_named).map(|path| workspace.verdict(&self.policy, path, writes));
-        let strictness = |verdict: &Verdict| [matches!(verdict, Verdict::Deny(_)), matches!(verdict, Verdict::Ask(_))];
-        Ok((inside.into(), verdicts.max_by_key(strictness).unwrap_or(Verdict::Allow)))
+        let as_named = named.strip_prefix(&workspace.root).ok().filter(|path| {
+            path.components()
+                .all(|part| matches!(part, Component::Normal(_)))
+        });
+        let verdicts = [inside]
+            .into_iter()
+            .chain(as_named)
+            .map(|path| workspace.verdict(&self.policy, path, writes));
+        let strictness = |verdict: &Verdict| {
+            [
+                matches!(verdict, Verdict::Deny(_)),
+                matches!(verdict, Verdict::Ask(_)),
+            ]
+        };
+        Ok((
+            inside.into(),
+            verdicts.max_by_key(strictness).unwrap_or(Verdict::Allow),
+        ))
     }
 
     /// The same, for a call that has been let through.
@@ -122,14 +148,25 @@ impl Call {
     pub(super) fn open(&self, path: &Path) -> Result<Option<std::fs::File>, String> {
         let folder = self.workspace.folder()?;
         match folder.metadata(Path::new(".").join(path)) {
-            Ok(about) if about.is_file() => Ok(Some(folder.open(path).map_err(|error| error.to_string())?.into_std())),
-            Ok(_) => Err(format!("`{}` is not a plain file. To see what a folder holds, use glob", self.text("path"))),
+            Ok(about) if about.is_file() => Ok(Some(
+                folder
+                    .open(path)
+                    .map_err(|error| error.to_string())?
+                    .into_std(),
+            )),
+            Ok(_) => Err(format!(
+                "`{}` is not a plain file. To see what a folder holds, use glob",
+                self.text("path")
+            )),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error.to_string()),
         }
     }
 
     pub(super) fn missing(&self) -> String {
-        format!("there is no file `{}`. Check the path, or search for it with glob", self.text("path"))
+        format!(
+            "there is no file `{}`. Check the path, or search for it with glob",
+            self.text("path")
+        )
     }
 }

@@ -44,13 +44,31 @@ impl Drop for Attending<'_> {
 
 impl Client {
     pub fn new(team: Arc<Team>, server: Arc<Server>, net: Arc<Net>) -> Self {
-        let handler = Handler(Shared { name: server.name.clone(), ..Shared::default() }.into());
+        let handler = Handler(
+            Shared {
+                name: server.name.clone(),
+                ..Shared::default()
+            }
+            .into(),
+        );
         let (mark, connection, starting, listing, listed, warming) = Default::default();
-        Self { team, server, net, handler, mark, connection, starting, listing, listed, warming }
+        Self {
+            team,
+            server,
+            net,
+            handler,
+            mark,
+            connection,
+            starting,
+            listing,
+            listed,
+            warming,
+        }
     }
 
     pub fn mark(&self) -> &str {
-        self.mark.get_or_init(|| format!("CRUMB_SERVER={:016x}", fastrand::u64(..)))
+        self.mark
+            .get_or_init(|| format!("CRUMB_SERVER={:016x}", fastrand::u64(..)))
     }
 
     /// A fault here comes up again when a run needs the server.
@@ -62,8 +80,14 @@ impl Client {
     }
 
     async fn connected(&self) -> Result<Arc<Connection>, String> {
-        let current = || lock(&self.connection).clone().filter(|connection| connection.is_alive());
-        self.starting.get_or_try(current, Box::pin(self.start())).await
+        let current = || {
+            lock(&self.connection)
+                .clone()
+                .filter(|connection| connection.is_alive())
+        };
+        self.starting
+            .get_or_try(current, Box::pin(self.start()))
+            .await
     }
 
     async fn start(&self) -> Result<Arc<Connection>, String> {
@@ -74,7 +98,10 @@ impl Client {
             mark: self.mark(),
             handler: &self.handler,
         };
-        let connection = dialer.open().await.map_err(|why| format!("{} could not start: {why}", self.server.noun()))?;
+        let connection = dialer
+            .open()
+            .await
+            .map_err(|why| format!("{} could not start: {why}", self.server.noun()))?;
         Ok(lock(&self.connection).insert(connection.into()).clone())
     }
 
@@ -84,16 +111,24 @@ impl Client {
     }
 
     fn current_listing(&self) -> Option<Arc<Listing>> {
-        lock(&self.listed).clone().filter(|_| !self.handler.0.changed.load(Ordering::Relaxed))
+        lock(&self.listed)
+            .clone()
+            .filter(|_| !self.handler.0.changed.load(Ordering::Relaxed))
     }
 
     pub fn has_changed(&self, known: &Arc<Listing>) -> bool {
         let has_listed = lock(&self.listed).is_some();
-        has_listed && self.current_listing().is_none_or(|now| !Arc::ptr_eq(&now, known) && now.tools != known.tools)
+        has_listed
+            && self
+                .current_listing()
+                .is_none_or(|now| !Arc::ptr_eq(&now, known) && now.tools != known.tools)
     }
 
     pub async fn listing(&self) -> Result<Arc<Listing>, Failure> {
-        let listing = self.listing.get_or_try(|| self.current_listing(), self.list_tools()).await;
+        let listing = self
+            .listing
+            .get_or_try(|| self.current_listing(), self.list_tools())
+            .await;
         listing.map_err(|why| Kind::Tool.because(why))
     }
 
@@ -101,9 +136,20 @@ impl Client {
         let connection = self.connected().await?;
         self.handler.0.changed.store(false, Ordering::Relaxed);
 
-        let why = match timeout(self.server.timeout, requests::list_tools(&connection, &self.server)).await {
-            Ok(Ok(tools)) => return Ok(lock(&self.listed).insert(Listing::new(tools).into()).clone()),
-            Ok(Err(error)) if lock(&self.listed).is_none() => self.explain(&error) + &connection.last_words(),
+        let why = match timeout(
+            self.server.timeout,
+            requests::list_tools(&connection, &self.server),
+        )
+        .await
+        {
+            Ok(Ok(tools)) => {
+                return Ok(lock(&self.listed)
+                    .insert(Listing::new(tools).into())
+                    .clone());
+            }
+            Ok(Err(error)) if lock(&self.listed).is_none() => {
+                self.explain(&error) + &connection.last_words()
+            }
             // By now its stderr may hold other runs' data.
             Ok(Err(error)) => self.explain(&error),
             Err(_) => {
@@ -111,7 +157,10 @@ impl Client {
                 "it timed out".into()
             }
         };
-        Err(format!("{} did not list its tools: {why}", self.server.noun()))
+        Err(format!(
+            "{} did not list its tools: {why}",
+            self.server.noun()
+        ))
     }
 
     /// Calls the tool or function, or gets the prompt, that `name` names.
@@ -120,7 +169,11 @@ impl Client {
             Ok(connection) => connection,
             Err(why) => return Outcome::Failed(why),
         };
-        let caller = Arc::new(Caller { attendant, dialogue: 0.into(), went_unanswered: false.into() });
+        let caller = Arc::new(Caller {
+            attendant,
+            dialogue: 0.into(),
+            went_unanswered: false.into(),
+        });
         lock(&self.handler.0.callers).push(caller.clone());
         let _attending = Attending(&self.handler.0, caller.clone());
         let request = async {
@@ -136,7 +189,9 @@ impl Client {
         }
 
         match answer {
-            Some(Ok(Outcome::Done(mut output))) if caller.went_unanswered.load(Ordering::Relaxed) => {
+            Some(Ok(Outcome::Done(mut output)))
+                if caller.went_unanswered.load(Ordering::Relaxed) =>
+            {
                 output.text = format!(
                     "{}\n[The server asked the user a question. Nobody was there, so it was declined.]",
                     output.text
@@ -146,22 +201,36 @@ impl Client {
             }
             Some(Ok(outcome)) => outcome,
             Some(Err(ServiceError::McpError(error))) => Outcome::Failed(error.message.into_owned()),
-            Some(Err(error)) if error.to_string().contains("maximum line length") => Outcome::Unknown(format!(
-                "its result is larger than the limit of {} MB",
-                rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH >> 20
-            )),
+            Some(Err(error)) if error.to_string().contains("maximum line length") => {
+                Outcome::Unknown(format!(
+                    "its result is larger than the limit of {} MB",
+                    rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH >> 20
+                ))
+            }
             Some(Err(error)) => {
                 // The process serves other runs too, so its log is for the operator and not for this run's model.
                 let log = connection.last_words();
                 if !log.is_empty() {
-                    caller.attendant.warn(&format!("{} did not answer.{log}", self.server.noun()));
+                    caller
+                        .attendant
+                        .warn(&format!("{} did not answer.{log}", self.server.noun()));
                 }
-                let why = format!("{} did not answer: {}", self.server.noun(), self.explain(&error));
-                if error.auth_challenge().is_some() { Outcome::Rejected(why) } else { Outcome::Unknown(why) }
+                let why = format!(
+                    "{} did not answer: {}",
+                    self.server.noun(),
+                    self.explain(&error)
+                );
+                if error.auth_challenge().is_some() {
+                    Outcome::Rejected(why)
+                } else {
+                    Outcome::Unknown(why)
+                }
             }
             None => {
                 // A Python function cannot be cancelled, so its thread would stay busy for ever.
-                if matches!(self.server.transport, Transport::Python(_)) || connection.is_hung_after_timeout().await {
+                if matches!(self.server.transport, Transport::Python(_))
+                    || connection.is_hung_after_timeout().await
+                {
                     self.retire(&connection);
                 }
                 timed_out(limit)
@@ -171,8 +240,10 @@ impl Client {
 
     fn explain(&self, error: &ServiceError) -> String {
         match (&self.server.transport, error.auth_challenge()) {
-            (Transport::Http(remote), Some(challenge)) => Tokens::of(remote)
-                .map_or_else(|why| why, |tokens| tokens.challenged(challenge, &self.server, &self.team.definition)),
+            (Transport::Http(remote), Some(challenge)) => Tokens::of(remote).map_or_else(
+                |why| why,
+                |tokens| tokens.challenged(challenge, &self.server, &self.team.definition),
+            ),
             _ => text::with_causes(error),
         }
     }
@@ -200,7 +271,12 @@ async fn within<T>(
         let before = caller.dialogue.load(Ordering::Relaxed);
         match timeout(limit, &mut request).await {
             Ok(answer) => return Some(answer),
-            Err(_) if before.is_multiple_of(2) && caller.dialogue.load(Ordering::Relaxed) == before => return None,
+            Err(_)
+                if before.is_multiple_of(2)
+                    && caller.dialogue.load(Ordering::Relaxed) == before =>
+            {
+                return None;
+            }
             Err(_) => {}
         }
     }

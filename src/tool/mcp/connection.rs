@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use rmcp::RoleClient;
 use rmcp::model::{ClientRequest, PingRequest, ProtocolVersion, SubscriptionFilter};
-use rmcp::service::{ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
+use rmcp::service::{
+    ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::auth::AuthClient;
-use rmcp::transport::streamable_http_client::{StreamableHttpClient, StreamableHttpClientTransportConfig};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClient, StreamableHttpClientTransportConfig,
+};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -48,7 +52,11 @@ impl Stderr {
 
     fn last_words(&self) -> String {
         let text = lock(&self.0).text();
-        if text.trim().is_empty() { String::new() } else { format!("\nThe end of its stderr:\n{text}") }
+        if text.trim().is_empty() {
+            String::new()
+        } else {
+            format!("\nThe end of its stderr:\n{text}")
+        }
     }
 }
 
@@ -72,35 +80,59 @@ impl Dialer<'_> {
         let scope = Scope::default().with("workspace", &self.team.workspace);
         let connection = match &self.server.transport {
             Transport::Stdio(program) => {
-                self.start(&|| process::command(program, &scope, &json!({}), &self.team.definition)).await?
+                self.start(&|| process::command(program, &scope, &json!({}), &self.team.definition))
+                    .await?
             }
-            Transport::Python(file) => self.start(&|| python::worker(file, &scope, &self.team.definition)).await?,
-            Transport::Http(remote) => {
-                timeout(self.server.timeout, self.dial(remote)).await.map_err(|_| self.silence())??
+            Transport::Python(file) => {
+                self.start(&|| python::worker(file, &scope, &self.team.definition))
+                    .await?
             }
+            Transport::Http(remote) => timeout(self.server.timeout, self.dial(remote))
+                .await
+                .map_err(|_| self.silence())??,
         };
         // The runner keeps the listing itself, and a resource must be read afresh.
-        connection.service.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        connection
+            .service
+            .set_response_cache_config(ClientCacheConfig::disabled())
+            .await;
         self.listen_for_changes(&connection).await;
         Ok(connection)
     }
 
     fn silence(&self) -> String {
-        format!("it did not answer within {}", humantime::format_duration(self.server.timeout))
+        format!(
+            "it did not answer within {}",
+            humantime::format_duration(self.server.timeout)
+        )
     }
 
     /// Old servers ignore the newer probe or die of it, while new ones refuse the old handshake at once
     /// if they refuse it at all. So over stdio the old one goes first, and nobody waits.
-    async fn start(&self, command: &(dyn Fn() -> Result<Command, String> + Sync)) -> Result<Connection, String> {
-        let stateless = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-        match self.spawn(command()?, ClientLifecycleMode::Initialize).await {
+    async fn start(
+        &self,
+        command: &(dyn Fn() -> Result<Command, String> + Sync),
+    ) -> Result<Connection, String> {
+        let stateless = ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        };
+        match self
+            .spawn(command()?, ClientLifecycleMode::Initialize)
+            .await
+        {
             Ok(connection) => Ok(connection),
             Err(Refused::Other(why)) => Err(why),
-            Err(Refused::Handshake(why)) => self.spawn(command()?, stateless).await.map_err(|_| why),
+            Err(Refused::Handshake(why)) => {
+                self.spawn(command()?, stateless).await.map_err(|_| why)
+            }
         }
     }
 
-    async fn spawn(&self, command: Command, mode: ClientLifecycleMode) -> Result<Connection, Refused> {
+    async fn spawn(
+        &self,
+        command: Command,
+        mode: ClientLifecycleMode,
+    ) -> Result<Connection, Refused> {
         let mut tree = Tree::spawn(command, self.mark).map_err(Refused::Other)?;
         let child = &mut tree.child;
         let (Some(input), Some(output), Some(mut errors)) =
@@ -116,16 +148,30 @@ impl Dialer<'_> {
                 lock(&kept.0).push(&buffer[..count]);
             }
         });
-        let why = match timeout(self.server.timeout, self.handler.clone().serve_with_lifecycle((output, input), mode))
-            .await
+        let why = match timeout(
+            self.server.timeout,
+            self.handler
+                .clone()
+                .serve_with_lifecycle((output, input), mode),
+        )
+        .await
         {
             Ok(Ok(service)) => {
-                return Ok(Connection { service, child: Some(tree).into(), stderr, has_timed_out: false.into() });
+                return Ok(Connection {
+                    service,
+                    child: Some(tree).into(),
+                    stderr,
+                    has_timed_out: false.into(),
+                });
             }
             Ok(Err(error @ ClientInitializeError::JsonRpcError(_))) => {
                 return Err(Refused::Handshake(error.to_string()));
             }
-            Ok(Err(error)) => match timeout(GOODBYE, async { (reading.await, tree.child.wait().await).1 }).await {
+            Ok(Err(error)) => match timeout(GOODBYE, async {
+                (reading.await, tree.child.wait().await).1
+            })
+            .await
+            {
                 Ok(Ok(status)) => format!("it ended with {status}"),
                 _ => error.to_string(),
             },
@@ -139,17 +185,27 @@ impl Dialer<'_> {
         let (client, tokens) = (self.net.client(&url)?.clone(), Tokens::of(remote)?);
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
         config.max_concurrent_requests = MAX_CALLS_AT_ONCE;
-        config.custom_headers =
-            net::headers(&remote.headers)?.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+        config.custom_headers = net::headers(&remote.headers)?
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
         let service = match tokens.manager(remote).await? {
-            Some(manager) => self.shake_hands(AuthClient::new(client, manager), config).await,
+            Some(manager) => {
+                self.shake_hands(AuthClient::new(client, manager), config)
+                    .await
+            }
             None => self.shake_hands(client, config).await,
         };
         let service = service.map_err(|error| match error.auth_challenge() {
             Some(challenge) => tokens.challenged(challenge, self.server, &self.team.definition),
             None => text::with_causes(&error).replace(url.as_str(), &net::shown(&url)),
         })?;
-        Ok(Connection { service, child: None.into(), stderr: Stderr::new(), has_timed_out: false.into() })
+        Ok(Connection {
+            service,
+            child: None.into(),
+            stderr: Stderr::new(),
+            has_timed_out: false.into(),
+        })
     }
 
     async fn shake_hands<C: StreamableHttpClient + Sync>(
@@ -158,9 +214,10 @@ impl Dialer<'_> {
         config: StreamableHttpClientTransportConfig,
     ) -> Result<RunningService<RoleClient, Handler>, Box<ClientInitializeError>> {
         let attempt = |mode| {
-            self.handler
-                .clone()
-                .serve_with_lifecycle(StreamableHttpClientTransport::with_client(client.clone(), config.clone()), mode)
+            self.handler.clone().serve_with_lifecycle(
+                StreamableHttpClientTransport::with_client(client.clone(), config.clone()),
+                mode,
+            )
         };
         let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
         Ok(
@@ -171,7 +228,9 @@ impl Dialer<'_> {
             .await
             {
                 // Some old servers answer any unknown method with an empty success.
-                Err(ClientInitializeError::ExpectedInitResult(_)) => attempt(ClientLifecycleMode::Initialize).await?,
+                Err(ClientInitializeError::ExpectedInitResult(_)) => {
+                    attempt(ClientLifecycleMode::Initialize).await?
+                }
                 other => other?,
             },
         )
@@ -188,7 +247,10 @@ impl Dialer<'_> {
         let (peer, shared) = (connection.service.peer().clone(), self.handler.0.clone());
         let (subscribed, confirmation) = tokio::sync::oneshot::channel();
         tokio::spawn(async move {
-            let mut changes = peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await.ok()?;
+            let mut changes = peer
+                .listen(SubscriptionFilter::builder().tools_list_changed().build())
+                .await
+                .ok()?;
             let _ = subscribed.send(());
             while changes.next().await.ok()?.is_some() {
                 shared.changed.store(true, Ordering::Relaxed);
@@ -201,7 +263,9 @@ impl Dialer<'_> {
 
 impl Connection {
     pub fn is_alive(&self) -> bool {
-        let has_ended = lock(&self.child).as_mut().is_some_and(|tree| matches!(tree.child.try_wait(), Ok(Some(_))));
+        let has_ended = lock(&self.child)
+            .as_mut()
+            .is_some_and(|tree| matches!(tree.child.try_wait(), Ok(Some(_))));
         !has_ended && !self.service.is_transport_closed()
     }
 
@@ -211,8 +275,11 @@ impl Connection {
 
     /// One slow call is no reason to lose a server's state. It has hung if it ignores a ping too, or a second call.
     pub async fn is_hung_after_timeout(&self) -> bool {
-        let ping = self.service.send_request(ClientRequest::PingRequest(PingRequest::default()));
-        self.has_timed_out.swap(true, Ordering::Relaxed) || timeout(PING_TIMEOUT, ping).await.is_err()
+        let ping = self
+            .service
+            .send_request(ClientRequest::PingRequest(PingRequest::default()));
+        self.has_timed_out.swap(true, Ordering::Relaxed)
+            || timeout(PING_TIMEOUT, ping).await.is_err()
     }
 
     pub fn offers(&self, capability: &str) -> bool {

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rmcp::model::{
-    ClientCapabilities, ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, Implementation,
-    ProgressNotificationParam, ProtocolVersion,
+    ClientCapabilities, ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction,
+    Implementation, ProgressNotificationParam, ProtocolVersion,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ClientHandler, ErrorData, RoleClient};
@@ -38,21 +38,35 @@ pub(super) struct Caller {
 impl ClientHandler for Handler {
     fn get_info(&self) -> ClientConfig {
         let capabilities: ClientCapabilities =
-            serde_json::from_value(json!({"elicitation": {"form": {}, "url": {}}})).unwrap_or_default();
+            serde_json::from_value(json!({"elicitation": {"form": {}, "url": {}}}))
+                .unwrap_or_default();
         let us = Implementation::new("crumb-agents", env!("CARGO_PKG_VERSION"));
-        ClientConfig::new(capabilities, us).with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+        ClientConfig::new(capabilities, us)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
         self.0.changed.store(true, Ordering::Relaxed);
     }
 
-    async fn on_progress(&self, progress: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        let total = progress.total.map(|total| format!("/{total}")).unwrap_or_default();
+    async fn on_progress(
+        &self,
+        progress: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        let total = progress
+            .total
+            .map(|total| format!("/{total}"))
+            .unwrap_or_default();
         if let Some(caller) = lock(&self.0.callers).last() {
             caller.attendant.progress(
-                format!("{}: {}{total} {}", self.0.name, progress.progress, progress.message.unwrap_or_default())
-                    .trim_end(),
+                format!(
+                    "{}: {}{total} {}",
+                    self.0.name,
+                    progress.progress,
+                    progress.message.unwrap_or_default()
+                )
+                .trim_end(),
             );
         }
     }
@@ -63,7 +77,9 @@ impl ClientHandler for Handler {
         _: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
         let mut result = ElicitResult::new(ElicitationAction::Decline);
-        let Some(caller) = lock(&self.0.callers).last().cloned() else { return Ok(result) };
+        let Some(caller) = lock(&self.0.callers).last().cloned() else {
+            return Ok(result);
+        };
         let request = json!(request);
         let question = format!(
             "The MCP server `{}` asks: {} {}",
@@ -72,12 +88,18 @@ impl ClientHandler for Handler {
             request["url"].as_str().unwrap_or("")
         );
         caller.dialogue.fetch_add(1, Ordering::Relaxed);
-        match caller.attendant.ask(&format!("{}\nGo on? y or n", question.trim_end())).await {
+        match caller
+            .attendant
+            .ask(&format!("{}\nGo on? y or n", question.trim_end()))
+            .await
+        {
             Some(answer) if answer.trim().to_lowercase().starts_with('y') => {
                 match fill(&*caller.attendant, &request["requestedSchema"]).await {
                     Some(form) => {
-                        (result.action, result.content) =
-                            (ElicitationAction::Accept, request.get("requestedSchema").map(|_| form))
+                        (result.action, result.content) = (
+                            ElicitationAction::Accept,
+                            request.get("requestedSchema").map(|_| form),
+                        )
                     }
                     None => result.action = ElicitationAction::Cancel,
                 }
@@ -85,9 +107,10 @@ impl ClientHandler for Handler {
             Some(_) => {}
             None => {
                 caller.went_unanswered.store(true, Ordering::Relaxed);
-                caller
-                    .attendant
-                    .warn(&format!("{} Nobody is here to answer, so it was declined.", question.trim_end()));
+                caller.attendant.warn(&format!(
+                    "{} Nobody is here to answer, so it was declined.",
+                    question.trim_end()
+                ));
             }
         }
         caller.dialogue.fetch_add(1, Ordering::Relaxed);
@@ -103,7 +126,12 @@ async fn fill(attendant: &dyn Attendant, schema: &Value) -> Option<Value> {
             let hints = ["description", "type", "enum", "oneOf", "default"]
                 .iter()
                 .filter_map(|hint| Some(format!("{hint}: {}", field.get(hint)?)));
-            let answer = attendant.ask(&format!("{name} ({})", hints.collect::<Vec<_>>().join(", "))).await?;
+            let answer = attendant
+                .ask(&format!(
+                    "{name} ({})",
+                    hints.collect::<Vec<_>>().join(", ")
+                ))
+                .await?;
             let value = match (answer.trim(), field["type"].as_str()) {
                 ("", _) => continue,
                 ("y" | "yes", Some("boolean")) => true.into(),
@@ -113,8 +141,12 @@ async fn fill(attendant: &dyn Attendant, schema: &Value) -> Option<Value> {
             };
             form.insert(name.clone(), value);
         }
-        match Schema::whole(if schema.is_object() { schema.clone() } else { json!({}) })
-            .accept(form.into(), Leniency::Convert)
+        match Schema::whole(if schema.is_object() {
+            schema.clone()
+        } else {
+            json!({})
+        })
+        .accept(form.into(), Leniency::Convert)
         {
             Ok(form) => return Some(form),
             Err(why) => attendant.warn(&why),

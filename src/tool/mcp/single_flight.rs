@@ -25,6 +25,8 @@ impl SingleFlight {
             return Err(why.clone());
         }
 
-        attempt.await.inspect_err(|why| *latest_failure = Some((why.clone(), Instant::now())))
+        attempt
+            .await
+            .inspect_err(|why| *latest_failure = Some((why.clone(), Instant::now())))
     }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, CredentialRefreshGuard, CredentialStore, OAuthClientConfig, StoredCredentials,
+    AuthError, AuthorizationManager, CredentialRefreshGuard, CredentialStore, OAuthClientConfig,
+    StoredCredentials,
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,12 +34,18 @@ impl Tokens {
     /// Tokens belong to an address, so no other server can be given them by taking a name.
     pub fn of(remote: &Remote) -> Result<Self, String> {
         Ok(Self(
-            os::state_folder().map_err(|error| error.to_string())?.join("tokens").join(text::digest([&remote.url], 24)),
+            os::state_folder()
+                .map_err(|error| error.to_string())?
+                .join("tokens")
+                .join(text::digest([&remote.url], 24)),
         ))
     }
 
     pub fn read(&self) -> Saved {
-        std::fs::read(&self.0).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        std::fs::read(&self.0)
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default()
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Saved)) -> Result<(), AuthError> {
@@ -47,7 +54,9 @@ impl Tokens {
         let mut draft = os::create_private_folder(folder)
             .and_then(|()| tempfile::NamedTempFile::new_in(folder))
             .map_err(unsaved)?;
-        draft.write_all(&serde_json::to_vec(&saved).map_err(unsaved)?).map_err(unsaved)?;
+        draft
+            .write_all(&serde_json::to_vec(&saved).map_err(unsaved)?)
+            .map_err(unsaved)?;
         draft.persist(&self.0).map(drop).map_err(unsaved)
     }
 
@@ -60,7 +69,14 @@ impl Tokens {
 
     /// Nothing, unless the user has logged in.
     pub async fn manager(&self, remote: &Remote) -> Result<Option<AuthorizationManager>, String> {
-        let Saved { credentials: Some(credentials), client_secret, .. } = self.read() else { return Ok(None) };
+        let Saved {
+            credentials: Some(credentials),
+            client_secret,
+            ..
+        } = self.read()
+        else {
+            return Ok(None);
+        };
         let restore = async {
             let mut manager = self.new_manager(remote).await?;
             if !manager.initialize_from_store().await? {
@@ -68,19 +84,27 @@ impl Tokens {
             }
             if let Some(secret) = remote.oauth.client_secret.clone().or(client_secret) {
                 manager.configure_client(
-                    OAuthClientConfig::new(credentials.client_id, &remote.url).with_client_secret(secret),
+                    OAuthClientConfig::new(credentials.client_id, &remote.url)
+                        .with_client_secret(secret),
                 )?;
             }
             Ok(Some(manager))
         };
-        restore.await.map_err(|error: AuthError| format!("its login cannot be used: {error}"))
+        restore
+            .await
+            .map_err(|error: AuthError| format!("its login cannot be used: {error}"))
     }
 
     /// Remembers a refusal, and says what to do about it.
     pub fn challenged(&self, challenge: &str, server: &Server, definition: &Definition) -> String {
         let _ = self.change(|saved| saved.challenge = Some(challenge.into()));
-        let command = shlex::try_join(["crumb-agents", "login", &text::shown(&definition.path), &server.name])
-            .unwrap_or_default();
+        let command = shlex::try_join([
+            "crumb-agents",
+            "login",
+            &text::shown(&definition.path),
+            &server.name,
+        ])
+        .unwrap_or_default();
         format!("it wants authorization. Check its `headers`, or run: {command}")
     }
 }
@@ -101,8 +125,13 @@ impl CredentialStore for Tokens {
 
     /// A refresh token may work only once, so processes take turns.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
-        let file = os::private_file().create(true).open(self.0.with_extension("lock")).map_err(unsaved)?;
-        let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await.map_err(unsaved)?;
+        let file = os::private_file()
+            .create(true)
+            .open(self.0.with_extension("lock"))
+            .map_err(unsaved)?;
+        let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file))
+            .await
+            .map_err(unsaved)?;
         Ok(Some(CredentialRefreshGuard::new(locked.map_err(unsaved)?)))
     }
 }

@@ -9,17 +9,31 @@ use crate::team::{Definition, PythonFile, Scope};
 
 const WORKER: &str = include_str!("worker.py");
 
-pub(super) fn worker(python: &PythonFile, scope: &Scope, definition: &Definition) -> Result<Command, String> {
+pub(super) fn worker(
+    python: &PythonFile,
+    scope: &Scope,
+    definition: &Definition,
+) -> Result<Command, String> {
     let mut command = process::base_command(&interpreter(&python.file, definition), definition);
-    command.args(["-u", "-c", WORKER]).arg(&python.file).args(&python.functions);
+    command
+        .args(["-u", "-c", WORKER])
+        .arg(&python.file)
+        .args(&python.functions);
     process::situate(&mut command, &python.surroundings, scope)?;
     Ok(command)
 }
 
 /// The active virtual environment's, then that of a `.venv` beside the file, then the one on the `PATH`.
 fn interpreter(file: &Path, definition: &Definition) -> PathBuf {
-    let active = definition.child_environment.get("VIRTUAL_ENV").map(PathBuf::from);
-    let mut candidates =
-        active.into_iter().chain([file.with_file_name(".venv")]).map(|folder| folder.join("bin/python"));
-    candidates.find(|python| python.exists()).unwrap_or_else(|| "python3".into())
+    let active = definition
+        .child_environment
+        .get("VIRTUAL_ENV")
+        .map(PathBuf::from);
+    let mut candidates = active
+        .into_iter()
+        .chain([file.with_file_name(".venv")])
+        .map(|folder| folder.join("bin/python"));
+    candidates
+        .find(|python| python.exists())
+        .unwrap_or_else(|| "python3".into())
 }

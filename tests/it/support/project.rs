@@ -27,10 +27,18 @@ impl Project {
     }
 
     pub fn on(wire: Wire, team: &str) -> Self {
-        let project = Self { folder: tempfile::tempdir().unwrap(), server: Server::start(), wire, env: Vec::new() };
+        let project = Self {
+            folder: tempfile::tempdir().unwrap(),
+            server: Server::start(),
+            wire,
+            env: Vec::new(),
+        };
         project.set_team(team);
         let (url, store) = (project.server.url.clone(), project.new_store());
-        let project = project.env("CRUMB_STORE", &store).env("OPENAI_BASE_URL", &url).env("MODEL_URL", &url);
+        let project = project
+            .env("CRUMB_STORE", &store)
+            .env("OPENAI_BASE_URL", &url)
+            .env("MODEL_URL", &url);
         project.env("OPENAI_MODEL", "m")
     }
 
@@ -41,10 +49,16 @@ impl Project {
 
     /// With `TEST_POSTGRES` set to a URL, the same tests run against that server, each in a schema of its own.
     fn new_store(&self) -> String {
-        let Ok(url) = std::env::var("TEST_POSTGRES") else { return self.path("store.db").display().to_string() };
+        let Ok(url) = std::env::var("TEST_POSTGRES") else {
+            return self.path("store.db").display().to_string();
+        };
         let schema = format!("test{}", fastrand::u64(..));
         assert!(
-            Command::new("psql").args([&url, "-qc", &format!("CREATE SCHEMA {schema}")]).status().unwrap().success()
+            Command::new("psql")
+                .args([&url, "-qc", &format!("CREATE SCHEMA {schema}")])
+                .status()
+                .unwrap()
+                .success()
         );
         format!("{url}?options=-csearch_path%3D{schema}")
     }
@@ -103,14 +117,19 @@ impl Project {
 
     /// Every byte that the store keeps.
     pub fn stored_text(&self) -> String {
-        if let Some((_, url)) =
-            self.env.iter().find(|(name, store)| name == "CRUMB_STORE" && store.starts_with("postgres"))
+        if let Some((_, url)) = self
+            .env
+            .iter()
+            .find(|(name, store)| name == "CRUMB_STORE" && store.starts_with("postgres"))
         {
-            let rows =
-                Command::new("psql").args([url, "-Atc", "TABLE crumb_runs", "-c", "TABLE crumb_journal"]).output();
+            let rows = Command::new("psql")
+                .args([url, "-Atc", "TABLE crumb_runs", "-c", "TABLE crumb_journal"])
+                .output();
             return String::from_utf8(rows.unwrap().stdout).unwrap();
         }
-        ["store.db", "store.db-wal"].map(|name| self.read_if_any(name)).concat()
+        ["store.db", "store.db-wal"]
+            .map(|name| self.read_if_any(name))
+            .concat()
     }
 
     /// A connection of the test's own to the SQLite store.
@@ -120,9 +139,18 @@ impl Project {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
-        command.args(args).current_dir(self.folder.path()).env_clear().env("PATH", std::env::var("PATH").unwrap());
-        command.env("HOME", self.path("home")).envs(self.env.iter().cloned());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(args)
+            .current_dir(self.folder.path())
+            .env_clear()
+            .env("PATH", std::env::var("PATH").unwrap());
+        command
+            .env("HOME", self.path("home"))
+            .envs(self.env.iter().cloned());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -136,7 +164,12 @@ impl Project {
 
     pub fn piped(&self, args: &[&str], input: impl AsRef<[u8]>) -> Ran {
         let mut child = self.command(args).stdin(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_ref())
+            .unwrap();
         self.finish(child)
     }
 
@@ -144,10 +177,17 @@ impl Project {
     pub fn finish(&self, child: Child) -> Ran {
         let output = child.wait_with_output().unwrap();
         let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
-        let ran =
-            Ran { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) };
+        let ran = Ran {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        };
         assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);
-        assert_eq!(self.server.complaints(), [""; 0], "the server refused a request");
+        assert_eq!(
+            self.server.complaints(),
+            [""; 0],
+            "the server refused a request"
+        );
         ran
     }
 
@@ -178,7 +218,11 @@ impl Project {
     }
 
     pub fn copy_in(self, folder: &Path) -> Self {
-        for entry in std::fs::read_dir(folder).unwrap().flatten().filter(|entry| entry.path().is_file()) {
+        for entry in std::fs::read_dir(folder)
+            .unwrap()
+            .flatten()
+            .filter(|entry| entry.path().is_file())
+        {
             std::fs::copy(entry.path(), self.path(entry.file_name().to_str().unwrap())).unwrap();
         }
         self
@@ -188,7 +232,9 @@ impl Project {
 pub fn unindent(text: &str) -> String {
     let text = text.strip_prefix('\n').unwrap_or(text);
     let indent = text.len() - text.trim_start_matches(' ').len();
-    text.lines().map(|line| format!("{}\n", line.get(indent..).unwrap_or(""))).collect()
+    text.lines()
+        .map(|line| format!("{}\n", line.get(indent..).unwrap_or("")))
+        .collect()
 }
 
 #[derive(Debug)]
@@ -201,7 +247,11 @@ pub struct Ran {
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code, code,
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout, self.stderr
+        );
         self
     }
 
@@ -228,7 +278,10 @@ impl Ran {
     }
 
     pub fn lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]
@@ -241,6 +294,12 @@ impl Ran {
     }
 
     pub fn steps(&self, kind: &str) -> Vec<Value> {
-        self.json()["steps"].as_array().unwrap().iter().filter(|step| step["kind"] == kind).cloned().collect()
+        self.json()["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|step| step["kind"] == kind)
+            .cloned()
+            .collect()
     }
 }

@@ -48,7 +48,10 @@ pub fn transfer(agent: &str) -> Reply {
 }
 
 pub fn raw(body: &str) -> Reply {
-    Reply { raw: Some(body.into()), ..say("") }
+    Reply {
+        raw: Some(body.into()),
+        ..say("")
+    }
 }
 
 pub fn events(events: impl IntoIterator<Item = Value>) -> Reply {
@@ -57,7 +60,11 @@ pub fn events(events: impl IntoIterator<Item = Value>) -> Reply {
 
 /// An error that asks to be retried at once, if at all.
 pub fn status(status: u16, message: &str) -> Reply {
-    Reply { status, ..raw(&json!({"error": {"message": message}}).to_string()) }.header("retry-after-ms", "1")
+    Reply {
+        status,
+        ..raw(&json!({"error": {"message": message}}).to_string())
+    }
+    .header("retry-after-ms", "1")
 }
 
 fn stream(events: impl IntoIterator<Item = Value>) -> String {
@@ -70,38 +77,63 @@ fn stream(events: impl IntoIterator<Item = Value>) -> String {
 }
 
 fn pieces(text: &str) -> Vec<String> {
-    text.chars().collect::<Vec<_>>().chunks(5).map(String::from_iter).collect()
+    text.chars()
+        .collect::<Vec<_>>()
+        .chunks(5)
+        .map(String::from_iter)
+        .collect()
 }
 
 impl Reply {
     /// A string is sent as it is, so that arguments can be broken.
     pub fn and(mut self, name: &str, args: Value) -> Self {
-        self.calls.push((name.into(), args.as_str().map_or_else(|| args.to_string(), String::from)));
+        self.calls.push((
+            name.into(),
+            args.as_str().map_or_else(|| args.to_string(), String::from),
+        ));
         self
     }
 
     pub fn thinking(self) -> Self {
-        Self { thinks: true, ..self }
+        Self {
+            thinks: true,
+            ..self
+        }
     }
 
     pub fn at_token_limit(self) -> Self {
-        Self { cut_off: true, ..self }
+        Self {
+            cut_off: true,
+            ..self
+        }
     }
 
     pub fn broken_at(self, thousandths: usize) -> Self {
-        Self { sent: thousandths, ..self }
+        Self {
+            sent: thousandths,
+            ..self
+        }
     }
 
     pub fn then_hang(self) -> Self {
-        Self { hangs: true, ..self }
+        Self {
+            hangs: true,
+            ..self
+        }
     }
 
     pub fn after(self, ms: u64) -> Self {
-        Self { delay: Duration::from_millis(ms), ..self }
+        Self {
+            delay: Duration::from_millis(ms),
+            ..self
+        }
     }
 
     pub fn in_chunks_of(self, bytes: usize) -> Self {
-        Self { chunk: bytes, ..self }
+        Self {
+            chunk: bytes,
+            ..self
+        }
     }
 
     pub fn with_status(self, status: u16) -> Self {
@@ -135,7 +167,9 @@ impl Reply {
         }
         if !self.text.is_empty() {
             events.extend(
-                pieces(&self.text).iter().map(|piece| json!({"type": "response.output_text.delta", "delta": piece})),
+                pieces(&self.text)
+                    .iter()
+                    .map(|piece| json!({"type": "response.output_text.delta", "delta": piece})),
             );
             let content = json!([{"type": "output_text", "text": self.text, "annotations": [], "logprobs": []}]);
             events.push(done(json!({"type": "message", "id": format!("msg_{number}"), "role": "assistant", "status": "completed", "content": content})));
@@ -145,20 +179,40 @@ impl Reply {
             done(json!({"type": "function_call", "id": id, "call_id": call_id, "name": name, "arguments": args}))
         }));
         let usage = json!({"input_tokens": 100, "output_tokens": 20, "input_tokens_details": {"cached_tokens": 40}});
-        let kind = if self.cut_off { "response.incomplete" } else { "response.completed" };
+        let kind = if self.cut_off {
+            "response.incomplete"
+        } else {
+            "response.completed"
+        };
         let details = self.cut_off.then(|| json!({"reason": "max_output_tokens"}));
-        events.push(json!({"type": kind, "response": {"usage": usage, "incomplete_details": details}}));
+        events.push(
+            json!({"type": kind, "response": {"usage": usage, "incomplete_details": details}}),
+        );
         events
     }
 
     fn chat(&self, number: usize) -> Vec<Value> {
         let mut deltas = vec![json!({"role": "assistant", "content": ""})];
-        deltas.extend(self.thinks.then(|| json!({"reasoning_content": "Let me think."})));
-        deltas.extend(pieces(&self.text).iter().map(|piece| json!({"content": piece})));
+        deltas.extend(
+            self.thinks
+                .then(|| json!({"reasoning_content": "Let me think."})),
+        );
+        deltas.extend(
+            pieces(&self.text)
+                .iter()
+                .map(|piece| json!({"content": piece})),
+        );
         for (index, (name, args)) in self.calls.iter().enumerate() {
             let opening = json!({"index": index, "id": format!("call_{number}_{index}"), "type": "function", "function": {"name": name, "arguments": ""}});
-            let rest = pieces(args).into_iter().map(|piece| json!({"index": index, "function": {"arguments": piece}}));
-            deltas.extend([opening].into_iter().chain(rest).map(|call| json!({"tool_calls": [call]})));
+            let rest = pieces(args)
+                .into_iter()
+                .map(|piece| json!({"index": index, "function": {"arguments": piece}}));
+            deltas.extend(
+                [opening]
+                    .into_iter()
+                    .chain(rest)
+                    .map(|call| json!({"tool_calls": [call]})),
+            );
         }
         let reason = if self.cut_off {
             "length"
@@ -167,14 +221,17 @@ impl Reply {
         } else {
             "tool_calls"
         };
-        let usage =
-            json!({"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 40}});
+        let usage = json!({"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 40}});
         let ending = [
             json!({"choices": [{"delta": {}, "finish_reason": reason}]}),
             json!({"choices": [], "usage": usage}),
             json!("[DONE]"),
         ];
-        deltas.into_iter().map(|delta| json!({"choices": [{"index": 0, "delta": delta}]})).chain(ending).collect()
+        deltas
+            .into_iter()
+            .map(|delta| json!({"choices": [{"index": 0, "delta": delta}]}))
+            .chain(ending)
+            .collect()
     }
 
     fn anthropic(&self, request: &Request, number: usize) -> Vec<Value> {
@@ -182,25 +239,36 @@ impl Reply {
         if self.thinks {
             let signature = json!({"type": "signature_delta", "signature": request.signature(request.history().len())});
             let thinking = json!({"type": "thinking_delta", "thinking": "Let me think."});
-            blocks.push((json!({"type": "thinking", "thinking": "", "signature": ""}), vec![thinking, signature]));
+            blocks.push((
+                json!({"type": "thinking", "thinking": "", "signature": ""}),
+                vec![thinking, signature],
+            ));
         }
-        let text = pieces(&self.text).into_iter().map(|piece| json!({"type": "text_delta", "text": piece}));
+        let text = pieces(&self.text)
+            .into_iter()
+            .map(|piece| json!({"type": "text_delta", "text": piece}));
         blocks.push((json!({"type": "text", "text": ""}), text.collect()));
         for (index, (name, args)) in self.calls.iter().enumerate() {
-            let input =
-                pieces(args).into_iter().map(|piece| json!({"type": "input_json_delta", "partial_json": piece}));
+            let input = pieces(args)
+                .into_iter()
+                .map(|piece| json!({"type": "input_json_delta", "partial_json": piece}));
             blocks.push((
                 json!({"type": "tool_use", "id": format!("toolu_{number}_{index}"), "name": name, "input": {}}),
                 input.collect(),
             ));
         }
         let usage = json!({"input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": 1});
-        let mut events = vec![json!({"type": "message_start", "message": {"usage": usage}}), json!({"type": "ping"})];
+        let mut events = vec![
+            json!({"type": "message_start", "message": {"usage": usage}}),
+            json!({"type": "ping"}),
+        ];
         for (index, (block, deltas)) in blocks.into_iter().enumerate() {
-            events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
-            events.extend(
-                deltas.into_iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})),
+            events.push(
+                json!({"type": "content_block_start", "index": index, "content_block": block}),
             );
+            events.extend(deltas.into_iter().map(
+                |delta| json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            ));
             events.push(json!({"type": "content_block_stop", "index": index}));
         }
         let reason = if self.cut_off {

@@ -55,8 +55,9 @@ pub fn listen(router: axum::Router) -> String {
     let address = format!("http://{}", listener.local_addr().unwrap());
     RUNTIME.spawn(async {
         use axum::serve::ListenerExt;
-        let listener =
-            tokio::net::TcpListener::from_std(listener).unwrap().tap_io(|socket| drop(socket.set_nodelay(true)));
+        let listener = tokio::net::TcpListener::from_std(listener)
+            .unwrap()
+            .tap_io(|socket| drop(socket.set_nodelay(true)));
         axum::serve(listener, router).await
     });
     address
@@ -65,8 +66,14 @@ pub fn listen(router: axum::Router) -> String {
 impl Server {
     pub fn start() -> Self {
         let log = Arc::<Mutex<Log>>::default();
-        let router = axum::Router::new().fallback(respond).layer(DefaultBodyLimit::disable()).with_state(log.clone());
-        Self { url: listen(router) + "/v1", log }
+        let router = axum::Router::new()
+            .fallback(respond)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(log.clone());
+        Self {
+            url: listen(router) + "/v1",
+            log,
+        }
     }
 
     pub fn queue(&self, replies: impl IntoIterator<Item = Reply>) {
@@ -91,35 +98,54 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            assert_eq!(self.log.lock().unwrap().queue.len(), 0, "some replies were never asked for");
+            assert_eq!(
+                self.log.lock().unwrap().queue.len(),
+                0,
+                "some replies were never asked for"
+            );
         }
     }
 }
 
-async fn respond(State(log): State<Arc<Mutex<Log>>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+async fn respond(
+    State(log): State<Arc<Mutex<Log>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let request = Request::new(uri, headers, &body);
     let (number, reply) = {
         let mut log = log.lock().unwrap();
         log.requests.push(request.clone());
         let reply = request.check().and_then(|()| {
             let queued = log.queue.pop_front();
-            queued.or_else(|| Some(log.answer.as_ref()?(&request))).ok_or("no reply is left".into())
+            queued
+                .or_else(|| Some(log.answer.as_ref()?(&request)))
+                .ok_or("no reply is left".into())
         });
         let reply = reply.unwrap_or_else(|complaint| {
-            log.complaints.push(format!("{complaint}: {}", request.body));
+            log.complaints
+                .push(format!("{complaint}: {}", request.body));
             super::status(400, &complaint)
         });
         (log.requests.len(), reply)
     };
     tokio::time::sleep(reply.delay).await;
-    let mut response = Response::builder().status(reply.status).header("content-type", "text/event-stream");
+    let mut response = Response::builder()
+        .status(reply.status)
+        .header("content-type", "text/event-stream");
     for (name, value) in &reply.headers {
         response = response.header(name, value);
     }
     let bytes = reply.bytes(&request, number);
-    let chunks: Vec<_> =
-        bytes.chunks(reply.chunk).map(|chunk| Ok::<_, Infallible>(Bytes::copy_from_slice(chunk))).collect();
-    let chunks = futures_util::stream::iter(chunks).then(|chunk| async { (tokio::task::yield_now().await, chunk).1 });
+    let chunks: Vec<_> = bytes
+        .chunks(reply.chunk)
+        .map(|chunk| Ok::<_, Infallible>(Bytes::copy_from_slice(chunk)))
+        .collect();
+    let chunks = futures_util::stream::iter(chunks)
+        .then(|chunk| async { (tokio::task::yield_now().await, chunk).1 });
     let rest = futures_util::stream::pending().take(usize::from(reply.hangs));
-    response.body(Body::from_stream(chunks.chain(rest))).unwrap()
+    response
+        .body(Body::from_stream(chunks.chain(rest)))
+        .unwrap()
 }
