@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use crumb_agents::failure::Failure;
-use crumb_agents::runner::{Runner, Unattended};
+use crumb_agents::engine::{Engine, Unattended};
+use crumb_agents::error::Error;
 use crumb_agents::team::Options;
 
 #[tokio::main(flavor = "current_thread")]
 #[expect(clippy::print_stdout)]
-async fn main() -> Result<(), Failure> {
+async fn main() -> Result<(), Error> {
     let options = Options {
         script: Some("agents/shop.script.yaml".into()),
         ..Options::default()
     };
-    let runner = Runner::load("agents/shop.yaml".as_ref(), options, None)?;
+    let engine = Engine::load("agents/shop.yaml".as_ref(), options, None)?;
 
-    let mut run = runner
+    let mut run = engine
         .start("What do the wireless headphones cost with 20% off?".into())
         .await?;
     let report = run
@@ -27,6 +27,6 @@ async fn main() -> Result<(), Failure> {
         report.final_output
     );
 
-    runner.shut_down().await;
+    engine.shut_down().await;
     report.error.map_or(Ok(()), Err)
 }

@@ -1,6 +1,6 @@
 //! Run, test and trust teams of LLM agents defined in YAML.
 //!
-//! Load a team into a [`Runner`](runner::Runner), start a run and drive it; `examples/library.rs`
+//! Load a team into a [`Engine`](engine::Runner), start a run and drive it; `examples/library.rs`
 //! does that in a dozen lines. The modules below are listed in layers, and imports point down only.
 
 // Front ends: they start runs and consume events.
@@ -8,14 +8,14 @@ pub mod batch;
 pub mod chat;
 pub mod check;
 pub mod cli;
+pub mod eval;
 pub mod serve;
-pub mod testing;
 
 // Events, as a terminal or JSON shows them.
 pub mod render;
 
 // The only loop.
-pub mod runner;
+pub mod engine;
 
 // The outside world.
 pub mod model;
@@ -23,14 +23,15 @@ pub mod store;
 pub mod tool;
 
 // Events, the state folded from them, and what comes next.
-pub mod run;
+pub mod journal;
+pub mod planner;
 
 // From YAML to a resolved graph.
 pub mod team;
 pub mod yaml;
 
 // Plumbing.
-pub mod failure;
+pub mod error;
 mod net;
 mod os;
 mod sync;

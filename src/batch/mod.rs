@@ -20,10 +20,10 @@ use tokio_util::sync::CancellationToken;
 use self::resume::EarlierRun;
 use self::rows::{Content, Row};
 use self::tally::Tally;
-use crate::failure::{Failure, Kind};
+use crate::engine::{self, ClaimedRun, Engine, Run, RunRequest, Unattended};
+use crate::error::Error;
+use crate::journal::{Report, State, Status};
 use crate::render::{otlp, output};
-use crate::run::{Report, State, Status};
-use crate::runner::{self, Paused, Request, Run, Runner, Unattended};
 use crate::store::Filter;
 use crate::team::Limits;
 use crate::{os, text};
@@ -56,7 +56,7 @@ struct Line<'a> {
 }
 
 struct Batch {
-    runner: Arc<Runner>,
+    engine: Arc<Engine>,
     settings: Settings,
     id: String,
     /// What the rows' positions are added to, for their runs' ids.
@@ -70,17 +70,17 @@ struct Batch {
 }
 
 /// Prints a result object for each row as it ends. Returns the gravest status of any.
-pub async fn run(runner: Arc<Runner>, settings: Settings) -> Result<Status, Failure> {
-    let survey = survey::survey(&settings.file, &runner.team.vars)
+pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Error> {
+    let survey = survey::survey(&settings.file, &engine.team.vars)
         .map_err(|error| settings.unreadable(&error))?;
-    runner.check(settings.agent.as_deref())?;
-    runner.wait_out_rate_limits();
+    engine.check(settings.agent.as_deref())?;
+    engine.wait_out_rate_limits();
 
     let (stop, cancel) = Default::default();
     let mut batch = Batch {
-        runner,
+        engine,
         settings,
-        id: runner::new_run_id(""),
+        id: engine::new_run_id(""),
         first_number: 0,
         earlier: HashMap::new(),
         stop,
@@ -105,19 +105,19 @@ pub async fn run(runner: Arc<Runner>, settings: Settings) -> Result<Status, Fail
 }
 
 impl Settings {
-    fn unreadable(&self, error: &std::io::Error) -> Failure {
-        Kind::Usage.because(format!("cannot run {}: {error}", text::shown(&self.name)))
+    fn unreadable(&self, error: &std::io::Error) -> Error {
+        Error::usage(format!("cannot run {}: {error}", text::shown(&self.name)))
     }
 }
 
 impl Batch {
-    fn rows(&self) -> Result<impl Iterator<Item = Result<Row, Failure>>, Failure> {
+    fn rows(&self) -> Result<impl Iterator<Item = Result<Row, Error>>, Error> {
         let unreadable = |error| self.settings.unreadable(&error);
-        let rows = rows::read(&self.settings.file, &self.runner.team.vars).map_err(unreadable)?;
+        let rows = rows::read(&self.settings.file, &self.engine.team.vars).map_err(unreadable)?;
         Ok(rows.map(move |row| row.map_err(unreadable)))
     }
 
-    async fn run_rows(self: &Arc<Self>, tally: &mut Tally) -> Result<(), Failure> {
+    async fn run_rows(self: &Arc<Self>, tally: &mut Tally) -> Result<(), Error> {
         let mut rows = self.rows()?.enumerate();
         let mut jobs = JoinSet::new();
         let mut signal = Box::pin(os::signalled(true)?);
@@ -141,11 +141,11 @@ impl Batch {
             let Some(ended) = ended else { return Ok(()) };
 
             let (line, json, report) =
-                ended.map_err(|error| Kind::Tool.because(format!("a row was lost: {error}")))?;
+                ended.map_err(|error| Error::tool(format!("a row was lost: {error}")))?;
             if !matches!(report.status, Status::Cancelled | Status::Running) {
                 tally.bar.suspend(|| self.print(line, &json, &report));
                 tally.add(&report);
-                tally.has_effects = tally.has_effects || report.has_effects(&self.runner.team);
+                tally.has_effects = tally.has_effects || report.has_effects(&self.engine.team);
             }
             if output::reader_left() || output::write_failed() {
                 self.stop.cancel();
@@ -197,33 +197,33 @@ impl Batch {
         (row.line, json.unwrap_or_default() + "\n", report)
     }
 
-    async fn report(&self, index: usize, content: Content) -> Result<Report, Failure> {
+    async fn report(&self, index: usize, content: Content) -> Result<Report, Error> {
         let (message, vars) =
-            content.map_err(|why| Kind::Usage.because(format!("this row was skipped: {why}")))?;
+            content.map_err(|why| Error::usage(format!("this row was skipped: {why}")))?;
         let Settings { agent, limits, .. } = &self.settings;
 
-        let run = match (self.earlier.get(&index), &self.runner.store) {
+        let run = match (self.earlier.get(&index), &self.engine.store) {
             (Some(earlier), Some(store)) if earlier.is_finished => {
                 return Ok(
                     State::of(store.entries(Filter::Run(earlier.id.clone())).await?).report(),
                 );
             }
             (Some(earlier), Some(store)) => {
-                Paused::claim(store, &earlier.id)
+                ClaimedRun::claim(store, &earlier.id)
                     .await?
-                    .resume(Some(&self.runner), *limits)
+                    .resume(Some(&self.engine), *limits)
                     .await?
             }
             _ => {
-                let request = Request {
+                let request = RunRequest {
                     message: message.into(),
                     id: Some(format!("{}{:07}", self.id, self.first_number + index)),
                     agent: agent.clone(),
                     vars: self.vars(vars),
                     limits: *limits,
-                    ..Request::default()
+                    ..RunRequest::default()
                 };
-                self.runner.start(request).await?
+                self.engine.start(request).await?
             }
         };
         Ok(self.drive(run).await)

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::rows::Content;
 use super::survey::Survey;
 use super::{Batch, IfUnfinished};
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::journal::{State, Status};
 use crate::render::output;
-use crate::run::{State, Status};
-use crate::store::{Claim, Filter, Note, Store};
+use crate::store::{Claim, Filter, KvEntry, Store};
 use crate::text;
 
 /// The values of a batch's note.
@@ -43,18 +43,17 @@ fn row_key(message: &str, vars: &Value) -> String {
 
 impl Batch {
     /// Notes in the store that this batch is under way, or takes up the earlier one.
-    pub(super) async fn register(&mut self, survey: &Survey) -> Result<Option<Claim>, Failure> {
-        let Some(store) = self.runner.store.clone() else {
+    pub(super) async fn register(&mut self, survey: &Survey) -> Result<Option<Claim>, Error> {
+        let Some(store) = self.engine.store.clone() else {
             return Ok(None);
         };
         let keys = self.note_keys(survey);
         let claim = store.claim(&keys[0]).await?;
-        let claim =
-            claim.ok_or_else(|| Kind::Busy.because("another process is running this batch"))?;
+        let claim = claim.ok_or_else(|| Error::busy("another process is running this batch"))?;
 
         let mut notes = Vec::new();
         for key in &keys {
-            notes.extend(store.note(key).await?);
+            notes.extend(store.kv_get(key).await?);
         }
         // Of these, the latest batch that may not simply be repeated counts.
         let earlier = notes
@@ -67,7 +66,7 @@ impl Batch {
                 self.check_repeats_nothing(&*store, &earlier).await?
             }
             (None, IfUnfinished::Resume) => {
-                return Err(Kind::Usage.because(
+                return Err(Error::usage(
                     "the store has no earlier batch of this team and file. Without --resume, every row will run",
                 ));
             }
@@ -81,8 +80,8 @@ impl Batch {
     async fn check_repeats_nothing(
         &self,
         store: &dyn Store,
-        earlier: &Note,
-    ) -> Result<(), Failure> {
+        earlier: &KvEntry,
+    ) -> Result<(), Error> {
         if earlier.value == REPEATABLE {
             return Ok(());
         }
@@ -96,12 +95,12 @@ impl Batch {
                 count => format!("{} of this file ran before", text::counted(count, "row")),
             }
         };
-        Err(Kind::Usage.because(format!(
+        Err(Error::usage(format!(
             "{what}. Add --resume to run only the rows that are new or unfinished, or --again to run every row"
         )))
     }
 
-    async fn resume(&mut self, store: &dyn Store, id: String) -> Result<(), Failure> {
+    async fn resume(&mut self, store: &dyn Store, id: String) -> Result<(), Error> {
         let mut runs = self.earlier_runs(store, &id).await?;
         let latest = runs.values().flatten().map(|run| &run.id).max();
         self.first_number = latest
@@ -121,7 +120,7 @@ impl Batch {
         if let (Some(line), Some(gone)) =
             (new_row, runs.values().flatten().find(|run| run.has_effects))
         {
-            return Err(Kind::Usage.because(format!(
+            return Err(Error::usage(format!(
                 "the row of the run {} has had effects and is no longer in the file, so line {line} may repeat it. \
                  Put that row back as it was, or add --again to run every row",
                 gone.id
@@ -137,14 +136,14 @@ impl Batch {
         &self,
         store: &dyn Store,
         batch: &str,
-    ) -> Result<HashMap<String, Vec<EarlierRun>>, Failure> {
+    ) -> Result<HashMap<String, Vec<EarlierRun>>, Error> {
         let mut runs: HashMap<_, Vec<_>> = HashMap::new();
 
         for summary in store.runs(Filter::Batch(batch.into()), usize::MAX).await? {
             let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
             let is_finished = is_finished(summary.status);
-            let has_effects = state.report().has_effects(&self.runner.team);
-            let is_outdated = !is_finished && !has_effects && !self.runner.began(&state);
+            let has_effects = state.report().has_effects(&self.engine.team);
+            let is_outdated = !is_finished && !has_effects && !self.engine.began(&state);
 
             let key = row_key(&state.start.message.text, &state.start.vars);
             runs.entry(key).or_default().push(EarlierRun {
@@ -165,7 +164,7 @@ impl Batch {
     fn match_rows(
         &self,
         runs: &mut HashMap<String, Vec<EarlierRun>>,
-    ) -> Result<HashMap<usize, EarlierRun>, Failure> {
+    ) -> Result<HashMap<usize, EarlierRun>, Error> {
         let mut matched = HashMap::new();
         for (index, row) in self.rows()?.enumerate() {
             if let Some(run) = self
@@ -181,8 +180,8 @@ impl Batch {
     /// None for a row that cannot run.
     fn key_of(&self, content: &Content) -> Option<String> {
         let (message, vars) = content.as_ref().ok()?;
-        let vars = self.runner.vars(self.vars(vars.clone()), None).ok()?;
-        Some(row_key(&self.runner.secrets.redact(message), &vars))
+        let vars = self.engine.vars(self.vars(vars.clone()), None).ok()?;
+        Some(row_key(&self.engine.secrets.redact(message), &vars))
     }
 
     pub(super) async fn conclude(
@@ -190,8 +189,8 @@ impl Batch {
         survey: &Survey,
         has_failed_rows: bool,
         has_effects: bool,
-    ) -> Result<(), Failure> {
-        let Some(store) = &self.runner.store else {
+    ) -> Result<(), Error> {
+        let Some(store) = &self.engine.store else {
             return Ok(());
         };
         if self.stop.is_cancelled() {
@@ -219,12 +218,12 @@ impl Batch {
         store: &dyn Store,
         survey: &Survey,
         value: &str,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         for key in self.note_keys(survey) {
             store
-                .set_note(
+                .kv_set(
                     &key,
-                    Note {
+                    KvEntry {
                         run: self.id.clone(),
                         value: value.into(),
                     },
@@ -237,7 +236,7 @@ impl Batch {
     /// A batch is found again by its files' paths; after a move, by its file's place beside the team; and under any
     /// name, by its rows.
     fn note_keys(&self, survey: &Survey) -> [String; 3] {
-        let (team, file) = (&self.runner.team.definition, &self.settings.name);
+        let (team, file) = (&self.engine.team.definition, &self.settings.name);
         let relative = pathdiff::diff_paths(file, &team.path).unwrap_or_else(|| file.clone());
 
         [

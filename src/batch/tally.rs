@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::journal::{Report, Status, Usage};
 use crate::render::{self, output};
-use crate::run::{Report, Status, Usage};
 use crate::text;
 
 pub(super) struct Tally {

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use super::Chat;
-use crate::failure::{Failure, Kind};
+use crate::engine::{self, Engine};
+use crate::error::Error;
+use crate::journal::{State, Usage};
+use crate::planner;
 use crate::render::{self, output, table};
-use crate::run::{self, State, Usage};
-use crate::runner::{self, Runner};
 use crate::team::Options;
-use crate::{testing, text};
+use crate::{eval, text};
 
 /// Each command, its argument and its purpose.
 pub(super) const COMMANDS: [(&str, &str, &str); 13] = [
@@ -70,7 +71,7 @@ fn path(argument: &str) -> PathBuf {
 }
 
 impl Chat {
-    pub(super) async fn command(&mut self, command: &str, argument: &str) -> Result<(), Failure> {
+    pub(super) async fn command(&mut self, command: &str, argument: &str) -> Result<(), Error> {
         let plain = |text: String| text::printable(&text).into_owned();
         let said = match (command, argument) {
             ("/help", _) => format!(
@@ -85,7 +86,7 @@ impl Chat {
             ),
             ("/agents", _) | ("/agent", "") => table(
                 ["AGENT", "FOR"],
-                self.runner
+                self.engine
                     .team
                     .agents
                     .iter()
@@ -93,7 +94,7 @@ impl Chat {
             ),
             ("/agent", name) => {
                 self.settings.agent =
-                    Some(self.runner.team[self.runner.team.find(name)?].name.clone());
+                    Some(self.engine.team[self.engine.team.find(name)?].name.clone());
                 plain(format!("{} is listening.", self.listening().name))
             }
             ("/tools", _) => self.tools()?,
@@ -116,8 +117,8 @@ impl Chat {
                 self.begin_again();
                 "This is a new conversation.".into()
             }
-            ("/attach", "") => return Err(Kind::Usage.because("name the file: /attach FILE")),
-            ("/attach", file) => runner::attach(&mut self.draft, &path(file))
+            ("/attach", "") => return Err(Error::usage("name the file: /attach FILE")),
+            ("/attach", file) => engine::attach(&mut self.draft, &path(file))
                 .map(|()| "It will go with your next message.".into())?,
             ("/reload", _) => self
                 .reload(None)
@@ -125,7 +126,7 @@ impl Chat {
                 .map(|()| "Reloaded; the conversation goes on.".into())?,
             ("/save-test", file) => plain(self.save_test(file).await?),
             _ => {
-                return Err(Kind::Usage.because(format!(
+                return Err(Error::usage(format!(
                     "there is no command `{command}`; {}",
                     text::suggest(command, COMMANDS.map(|it| it.0))
                 )));
@@ -135,28 +136,28 @@ impl Chat {
         Ok(())
     }
 
-    fn last_turn(&self) -> Result<&State, Failure> {
+    fn last_turn(&self) -> Result<&State, Error> {
         self.state
             .as_ref()
-            .ok_or_else(|| Kind::Usage.because("nothing has been said yet"))
+            .ok_or_else(|| Error::usage("nothing has been said yet"))
     }
 
-    fn tools(&self) -> Result<String, Failure> {
+    fn tools(&self) -> Result<String, Error> {
         let (agent, fresh) = (self.listening(), State::default());
-        let offers = run::offered(
-            &self.runner.team,
+        let tool_specs = planner::offered(
+            &self.engine.team,
             self.state.as_ref().unwrap_or(&fresh),
             agent,
         )?;
-        let rows = offers.iter().map(|offer| {
+        let rows = tool_specs.iter().map(|spec| {
             [
-                offer.name.to_string(),
-                text::excerpt(&offer.target.signature().description, 70),
+                spec.name.to_string(),
+                text::excerpt(&spec.callable.signature().description, 70),
             ]
         });
         let servers = agent.servers.iter().map(|used| {
             [
-                self.runner.team.servers[used.server.0].name.clone(),
+                self.engine.team.servers[used.server.0].name.clone(),
                 "(an MCP server)".into(),
             ]
         });
@@ -183,19 +184,19 @@ impl Chat {
         )
     }
 
-    async fn retry(&mut self) -> Result<(), Failure> {
+    async fn retry(&mut self) -> Result<(), Error> {
         let start = self.last_turn()?.start.clone();
         output::note(
             "Trying again. Side effects stand: what the last turn's tools did is not undone.",
         );
         self.settings.agent =
-            Some(start.agent.clone()).filter(|agent| self.runner.team.find(agent).is_ok());
+            Some(start.agent.clone()).filter(|agent| self.engine.team.find(agent).is_ok());
         self.send((*start.message).clone(), true).await
     }
 
     /// A file with a mistake in it leaves the team as it was.
-    async fn reload(&mut self, model: Option<&str>) -> Result<(), Failure> {
-        let definition = &self.runner.team.definition;
+    async fn reload(&mut self, model: Option<&str>) -> Result<(), Error> {
+        let definition = &self.engine.team.definition;
         let options = match model {
             Some(model) => Options {
                 model: Some(model.into()),
@@ -204,21 +205,22 @@ impl Chat {
             },
             None => definition.options.clone(),
         };
-        let runner = Runner::load(&definition.path, options, self.runner.store.clone())?;
-        runner.check(None)?;
-        std::mem::replace(&mut self.runner, runner)
+        let engine = Engine::load(&definition.path, options, self.engine.store.clone())?;
+        engine.check(None)?;
+        std::mem::replace(&mut self.engine, engine)
             .shut_down()
             .await;
         Ok(())
     }
 
-    async fn save_test(&self, file: &str) -> Result<String, Failure> {
-        let store =
-            self.runner.store.as_ref().ok_or_else(|| {
-                Kind::Usage.because("this needs the store; start without --no-store")
-            })?;
+    async fn save_test(&self, file: &str) -> Result<String, Error> {
+        let store = self
+            .engine
+            .store
+            .as_ref()
+            .ok_or_else(|| Error::usage("this needs the store; start without --no-store"))?;
         let (team, last) = (
-            &self.runner.team,
+            &self.engine.team,
             store.run(&self.last_turn()?.start.run).await?,
         );
         let file = if file.is_empty() {
@@ -228,7 +230,7 @@ impl Chat {
         } else {
             path(file)
         };
-        let name = testing::import(&**store, &last, &file).await?;
+        let name = eval::import(&**store, &last, &file).await?;
         Ok(format!(
             "Saved the case `{name}`. Run it with: crumb-agents test {}",
             text::shown(&file)

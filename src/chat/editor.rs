@@ -12,7 +12,7 @@ use rustyline::{
 };
 
 use super::commands::COMMANDS;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::{os, text};
 
 #[derive(Default, Helper, Highlighter, Hinter)]
@@ -70,12 +70,12 @@ impl Validator for Assistant {
 /// Nothing, if the input is not a terminal: its lines are then read as they are.
 pub(super) struct Editor(Option<rustyline::Editor<Assistant, MemHistory>>);
 
-fn unreadable(error: impl std::fmt::Display) -> Failure {
-    Kind::Usage.because(format!("cannot read the input: {error}"))
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::usage(format!("cannot read the input: {error}"))
 }
 
 impl Editor {
-    pub fn new(history: &[String]) -> Result<Self, Failure> {
+    pub fn new(history: &[String]) -> Result<Self, Error> {
         if !std::io::stdin().is_terminal() {
             return Ok(Self(None));
         }
@@ -98,7 +98,7 @@ impl Editor {
         &mut self,
         listening: &str,
         agents: impl Iterator<Item = &String>,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<String>, Error> {
         let Some(mut editor) = self.0.take() else {
             let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next())
                 .await

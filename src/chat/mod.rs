@@ -11,11 +11,11 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use self::editor::Editor;
-use crate::failure::Failure;
+use crate::engine::{self, ClaimedRun, Engine, Run, RunRequest};
+use crate::error::Error;
+use crate::journal::{Entry, Event, Report, State, Status, Usage, UserMessage};
 use crate::os;
 use crate::render::{DIM, Terminal, Verbosity, otlp, output, paint};
-use crate::run::{Entry, Event, Report, State, Status, Usage, UserMessage};
-use crate::runner::{self, Paused, Request, Run, Runner};
 use crate::store::Filter;
 use crate::team::{Agent, Limits};
 
@@ -33,7 +33,7 @@ pub struct Settings {
 }
 
 pub struct Chat {
-    runner: Arc<Runner>,
+    engine: Arc<Engine>,
     settings: Settings,
     is_interactive: bool,
     /// What the last turn left.
@@ -46,11 +46,11 @@ pub struct Chat {
 }
 
 impl Chat {
-    pub async fn open(runner: Arc<Runner>, settings: Settings) -> Result<Self, Failure> {
-        runner.check(settings.agent.as_deref())?;
+    pub async fn open(engine: Arc<Engine>, settings: Settings) -> Result<Self, Error> {
+        engine.check(settings.agent.as_deref())?;
         let is_interactive = std::io::stdin().is_terminal();
         let mut chat = Self {
-            runner,
+            engine,
             settings,
             is_interactive,
             state: None,
@@ -58,7 +58,7 @@ impl Chat {
             usage: IndexMap::new(),
             setback: None,
         };
-        match (&chat.runner.store, chat.settings.session.clone()) {
+        match (&chat.engine.store, chat.settings.session.clone()) {
             (Some(store), Some(name)) => {
                 let entries = store
                     .entries(Filter::Session {
@@ -70,7 +70,7 @@ impl Chat {
             }
             _ => chat.begin_again(),
         }
-        chat.runner.vars(
+        chat.engine.vars(
             chat.settings.vars.clone(),
             chat.state.as_ref().map(|state| &state.start.vars),
         )?;
@@ -83,7 +83,7 @@ impl Chat {
     }
 
     /// Reads and answers until the input ends, or the system asks the program to.
-    pub async fn converse(&mut self) -> Result<(), Failure> {
+    pub async fn converse(&mut self) -> Result<(), Error> {
         let mut editor = Editor::new(&self.history().await?)?;
         let mut leave = std::pin::pin!(os::signalled(!self.is_interactive)?);
         if self.is_interactive {
@@ -91,7 +91,7 @@ impl Chat {
                 DIM,
                 format!(
                     "Chatting with {}. /help lists the commands, and Ctrl-D leaves.",
-                    self.runner.team.name()
+                    self.engine.team.name()
                 ),
             ));
             self.settle_pause()
@@ -100,7 +100,7 @@ impl Chat {
         }
         while (&mut leave).now_or_never().is_none() && !output::reader_left() {
             let line = tokio::select! {
-                line = editor.read(&self.listening().name, self.runner.team.agents.iter().map(|agent| &agent.name)) => line?,
+                line = editor.read(&self.listening().name, self.engine.team.agents.iter().map(|agent| &agent.name)) => line?,
                 () = &mut leave => None,
             };
             let done = match line.as_deref().map(|line| (line, commands::parse(line))) {
@@ -124,16 +124,16 @@ impl Chat {
                 self.setback = self.setback.take().or(Some(failure.into()));
             }
         }
-        self.runner.shut_down().await;
+        self.engine.shut_down().await;
         Ok(())
     }
 
     fn team_id(&self) -> String {
-        self.runner.team.definition.id()
+        self.engine.team.definition.id()
     }
 
     fn listening(&self) -> &Agent {
-        let team = &self.runner.team;
+        let team = &self.engine.team;
         let name = self
             .settings
             .agent
@@ -147,17 +147,17 @@ impl Chat {
     /// Every stored chat is a session, so that a pause in it can be continued from anywhere.
     fn begin_again(&mut self) {
         self.settings.session = self
-            .runner
+            .engine
             .store
             .as_ref()
-            .map(|_| format!("{UNNAMED}{}", runner::new_run_id("")));
+            .map(|_| format!("{UNNAMED}{}", engine::new_run_id("")));
         (self.state, self.draft) = Default::default();
     }
 
     /// Earlier messages come from the store, so deleting a session deletes them here too.
-    async fn history(&self) -> Result<Vec<String>, Failure> {
+    async fn history(&self) -> Result<Vec<String>, Error> {
         let (Some(store), mut history) = (
-            self.runner.store.as_ref().filter(|_| self.is_interactive),
+            self.engine.store.as_ref().filter(|_| self.is_interactive),
             Vec::new(),
         ) else {
             return Ok(Vec::new());
@@ -179,23 +179,23 @@ impl Chat {
     }
 
     /// A session that was left paused asks its question first.
-    async fn settle_pause(&mut self) -> Result<(), Failure> {
+    async fn settle_pause(&mut self) -> Result<(), Error> {
         let (Some(store), Some(state)) = (
-            &self.runner.store,
+            &self.engine.store,
             self.state
                 .as_ref()
                 .filter(|state| state.status() == Status::Paused),
         ) else {
             return Ok(());
         };
-        let run = Paused::claim(store, &state.start.run)
+        let run = ClaimedRun::claim(store, &state.start.run)
             .await?
-            .resume(Some(&self.runner), self.settings.limits)
+            .resume(Some(&self.engine), self.settings.limits)
             .await?;
         self.follow(run).await
     }
 
-    async fn send(&mut self, message: UserMessage, replaces_last: bool) -> Result<(), Failure> {
+    async fn send(&mut self, message: UserMessage, replaces_last: bool) -> Result<(), Error> {
         let Settings {
             session,
             agent,
@@ -209,8 +209,8 @@ impl Chat {
             self.state.clone(),
         );
         let run = self
-            .runner
-            .start(Request {
+            .engine
+            .start(RunRequest {
                 message,
                 session,
                 agent,
@@ -218,13 +218,13 @@ impl Chat {
                 limits: *limits,
                 earlier,
                 replaces_last,
-                ..Request::default()
+                ..RunRequest::default()
             })
             .await?;
         self.follow(run).await
     }
 
-    async fn follow(&mut self, mut run: Run) -> Result<(), Failure> {
+    async fn follow(&mut self, mut run: Run) -> Result<(), Error> {
         let (terminal, signalled) = (
             Arc::new(Terminal::new(Verbosity::Chat, true)),
             os::signalled(true)?,

@@ -5,7 +5,7 @@ mod pitfalls;
 mod routing;
 mod tools;
 
-use crate::run::Offer;
+use crate::planner::ToolSpec;
 use crate::team::{Agent, Team};
 use crate::text;
 use crate::yaml::{Problem, Problems, Span};
@@ -30,7 +30,7 @@ pub const RULES: [&str; 13] = [
 ];
 
 /// An agent, with all that it is known to be offered.
-pub type Equipped<'a> = (&'a Agent, Vec<Offer<'a>>);
+pub type Equipped<'a> = (&'a Agent, Vec<ToolSpec<'a>>);
 
 struct Warnings<'a> {
     team: &'a Team,
@@ -54,7 +54,7 @@ impl Warnings<'_> {
 }
 
 /// Fails if the team allows a warning that does not exist.
-pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate::failure::Failure> {
+pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate::error::Error> {
     let mut problems = Problems::default();
     for allowed in &team.allowed_warnings {
         let rule = allowed.name.split('(').next().unwrap_or_default();

@@ -124,27 +124,27 @@ fn check_descriptions(warnings: &mut Warnings, agent: &Agent) {
         }
     };
     for (index, handoff) in agent.handoffs.iter().enumerate() {
-        let (target, description) = (&team[handoff.to].name, described(handoff));
+        let (callable, description) = (&team[handoff.to].name, described(handoff));
         if description.is_empty() {
-            let message = format!("{} must choose {target} by its name alone", agent.name);
+            let message = format!("{} must choose {callable} by its name alone", agent.name);
             warnings.add(
                 "missing_description",
-                target,
+                callable,
                 &handoff.span,
                 message,
-                &format!("give {target} a `description` of what it handles"),
+                &format!("give {callable} a `description` of what it handles"),
             );
         } else if let Some(other) = agent.handoffs[..index]
             .iter()
             .find(|other| strsim::sorensen_dice(&described(other), &description) >= ALIKE)
         {
             let message = format!(
-                "{} can hardly tell {target} from {}: their descriptions are nearly alike",
+                "{} can hardly tell {callable} from {}: their descriptions are nearly alike",
                 agent.name, team[other.to].name
             );
             warnings.add(
                 "similar_descriptions",
-                target,
+                callable,
                 &handoff.span,
                 message,
                 "say in each what sets it apart",

@@ -9,8 +9,8 @@ use crate::team::{Agent, Instructions, names};
 const MANY_TOOLS: usize = 12;
 
 /// A guess at the tokens of the agent's instructions and of its tools: one for four bytes.
-pub fn estimated_tokens((agent, offers): &Equipped) -> (usize, usize) {
-    let signatures = offers.iter().map(|offer| offer.target.signature());
+pub fn estimated_tokens((agent, tool_specs): &Equipped) -> (usize, usize) {
+    let signatures = tool_specs.iter().map(|spec| spec.callable.signature());
     let tools = signatures
         .map(|it| it.name.len() + it.description.len() + it.parameters.json().to_string().len());
     (
@@ -93,16 +93,16 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
         .chain(
             agents
                 .iter()
-                .flat_map(|(_, offers)| offers)
-                .map(|offer| &*offer.name),
+                .flat_map(|(_, tool_specs)| tool_specs)
+                .map(|spec| &*spec.name),
         )
         .collect();
-    for equipped @ (agent, offers) in agents {
-        if offers.len() > MANY_TOOLS {
+    for equipped @ (agent, tool_specs) in agents {
+        if tool_specs.len() > MANY_TOOLS {
             let message = format!(
                 "{} has {} tools, about {} tokens in every request",
                 agent.name,
-                offers.len(),
+                tool_specs.len(),
                 estimated_tokens(equipped).1
             );
             warnings.add(
@@ -115,7 +115,7 @@ pub(super) fn check(warnings: &mut Warnings, agents: &[Equipped]) {
         }
         for word in tool_words(&instructions(agent))
             .into_iter()
-            .filter(|word| !offers.iter().any(|offer| offer.name == *word))
+            .filter(|word| !tool_specs.iter().any(|spec| spec.name == *word))
         {
             if all.contains(word) || word.starts_with(names::TRANSFER) || is_renamed(word, equipped)
             {
@@ -145,10 +145,15 @@ fn tool_words(text: &str) -> BTreeSet<&str> {
 }
 
 /// Whether the word is close to one of the agent's tools, which the instructions never name.
-fn is_renamed(word: &str, (agent, offers): &Equipped) -> bool {
-    offers.iter().any(|offer| {
-        strsim::jaro_winkler(word, &offer.name) > 0.9
-            && !tool_words(&instructions(agent)).contains(&*offer.name)
-            && offer.target.signature().parameters.property(word).is_none()
+fn is_renamed(word: &str, (agent, tool_specs): &Equipped) -> bool {
+    tool_specs.iter().any(|spec| {
+        strsim::jaro_winkler(word, &spec.name) > 0.9
+            && !tool_words(&instructions(agent)).contains(&*spec.name)
+            && spec
+                .callable
+                .signature()
+                .parameters
+                .property(word)
+                .is_none()
     })
 }

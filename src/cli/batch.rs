@@ -8,7 +8,7 @@ use clap::Args;
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions};
 use crate::batch::{self, IfUnfinished, Settings};
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::{os, text};
 
 /// Run many messages from JSON Lines or CSV, and print a result object for each
@@ -38,11 +38,11 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         os::allow_many_files();
-        let runner = self.team.runner(store).await?;
+        let engine = self.team.engine(store).await?;
         let copy = self.copy_of_pipe().map_err(|error| {
-            Kind::Usage.because(format!("cannot read {}: {error}", text::shown(&self.file)))
+            Error::usage(format!("cannot read {}: {error}", text::shown(&self.file)))
         })?;
         let settings = Settings {
             file: copy.as_ref().map_or(&*self.file, |copy| copy.path()).into(),
@@ -61,8 +61,8 @@ impl Batch {
             vars: self.team.vars(),
             limits: self.limits.limits(),
         };
-        let status = batch::run(runner.clone(), settings).await;
-        runner.shut_down().await;
+        let status = batch::run(engine.clone(), settings).await;
+        engine.shut_down().await;
         Ok(status?.into())
     }
 

@@ -8,12 +8,13 @@ use serde_json::{Map, Value, json};
 
 use super::exit::Exit;
 use crate::check::{self, Equipped};
-use crate::failure::Failure;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::journal::{Entry, Event, State};
+use crate::planner::{self, Callable};
 use crate::render::{output, table};
-use crate::run::{self, Entry, Event, State, Target};
-use crate::runner::Runner;
 use crate::team::{Limits, Options, ToolKind, Transport};
-use crate::{model, team, testing, text};
+use crate::{eval, model, team, text};
 
 /// Find mistakes in a team, with no model and no key
 #[derive(Args)]
@@ -36,8 +37,8 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub async fn execute(self) -> Result<Exit, Failure> {
-        let runner = Runner::load(
+    pub async fn execute(self) -> Result<Exit, Error> {
+        let engine = Engine::load(
             &self.team,
             Options {
                 no_env: self.no_env,
@@ -45,9 +46,9 @@ impl Check {
             },
             None,
         )?;
-        let listed = self.list_servers(&runner).await;
-        runner.shut_down().await;
-        let (team, state) = (&runner.team, listed?);
+        let listed = self.list_servers(&engine).await;
+        engine.shut_down().await;
+        let (team, state) = (&engine.team, listed?);
         if !team.agents.is_empty() {
             team.reach(team.start, true)
                 .check_prices(Limits::default())?;
@@ -55,8 +56,8 @@ impl Check {
         let agents = team
             .agents
             .iter()
-            .map(|agent| Ok((agent, run::offered(team, &state, agent)?)))
-            .collect::<Result<Vec<_>, Failure>>()?;
+            .map(|agent| Ok((agent, planner::offered(team, &state, agent)?)))
+            .collect::<Result<Vec<_>, Error>>()?;
         let warnings = check::warnings(team, &agents)?;
         warnings
             .iter()
@@ -66,7 +67,7 @@ impl Check {
         } else if !agents.is_empty() {
             output::line(&sizes(&agents));
         }
-        self.note_unbound(&runner, &agents);
+        self.note_unbound(&engine, &agents);
         output::note(&text::printable(&format!(
             "{}: {}",
             text::shown(&self.team),
@@ -80,37 +81,37 @@ impl Check {
     }
 
     /// A state that knows the tools of every server that may be started.
-    async fn list_servers(&self, runner: &Arc<Runner>) -> Result<State, Failure> {
-        let wanted = runner.team.servers.iter().filter(|it| {
+    async fn list_servers(&self, engine: &Arc<Engine>) -> Result<State, Error> {
+        let wanted = engine.team.servers.iter().filter(|it| {
             self.connect || (self.tools && matches!(it.transport, Transport::Python(_)))
         });
-        let listings = wanted.map(async |server| {
-            runner.check_server(server.id)?;
-            let listing = runner.tools.list(server.id).await?;
-            listing.resolve(&runner.team, server)?;
-            Ok::<_, Failure>(Entry(
+        let tool_lists = wanted.map(async |server| {
+            engine.check_server(server.id)?;
+            let tool_list = engine.tools.list(server.id).await?;
+            tool_list.resolve(&engine.team, server)?;
+            Ok::<_, Error>(Entry(
                 0,
                 Event::Listed {
                     server: server.name.clone(),
-                    listing,
+                    tool_list,
                 },
             ))
         });
         Ok(State::of(
-            futures_util::future::try_join_all(listings).await?,
+            futures_util::future::try_join_all(tool_lists).await?,
         ))
     }
 
     /// On a server whose tools are bound to one customer, a tool that takes no bound argument is not.
-    fn note_unbound(&self, runner: &Runner, agents: &[Equipped]) {
-        for server in runner
+    fn note_unbound(&self, engine: &Engine, agents: &[Equipped]) {
+        for server in engine
             .team
             .servers
             .iter()
             .filter(|server| self.connect && !server.bind.is_empty())
         {
-            let unbound = agents.iter().flat_map(|(_, offers)| offers).filter_map(|offer| match offer.target {
-                Target::Tool(tool)
+            let unbound = agents.iter().flat_map(|(_, tool_specs)| tool_specs).filter_map(|spec| match spec.callable {
+                Callable::Tool(tool)
                     if tool.bind.is_empty()
                         && matches!(tool.kind, ToolKind::Served { server: id, .. } if id == server.id) =>
                 {
@@ -131,11 +132,11 @@ impl Check {
 }
 
 fn sizes(agents: &[Equipped]) -> String {
-    let row = |equipped @ (agent, offers): &Equipped| {
+    let row = |equipped @ (agent, tool_specs): &Equipped| {
         let (prompt, tools) = check::estimated_tokens(equipped);
         [
             agent.name.clone(),
-            offers.len().to_string(),
+            tool_specs.len().to_string(),
             format!("~{prompt}"),
             format!("~{tools}"),
         ]
@@ -147,15 +148,18 @@ fn sizes(agents: &[Equipped]) -> String {
 }
 
 fn schemas(agents: &[Equipped]) -> Value {
-    let schema = |offer: &run::Offer| match (offer.target.hosted(), offer.target.signature()) {
-        (Some(hosted), _) => json!({"name": offer.name, "hosted": hosted.written}),
+    let schema = |spec: &planner::ToolSpec| match (
+        spec.callable.hosted(),
+        spec.callable.signature(),
+    ) {
+        (Some(hosted), _) => json!({"name": spec.name, "hosted": hosted.written}),
         (None, signature) => {
-            json!({"name": offer.name, "description": signature.description, "parameters": signature.parameters.json()})
+            json!({"name": spec.name, "description": signature.description, "parameters": signature.parameters.json()})
         }
     };
     agents
         .iter()
-        .map(|(agent, offers)| (agent.name.clone(), offers.iter().map(schema).collect()))
+        .map(|(agent, tool_specs)| (agent.name.clone(), tool_specs.iter().map(schema).collect()))
         .collect::<Map<_, _>>()
         .into()
 }
@@ -177,10 +181,10 @@ enum FileKind {
 }
 
 impl Schema {
-    pub fn execute(self) -> Result<Exit, Failure> {
+    pub fn execute(self) -> Result<Exit, Error> {
         let shape = match self.kind {
             FileKind::Team => &team::grammar::TEAM,
-            FileKind::Test => &testing::grammar::TESTS,
+            FileKind::Test => &eval::grammar::TESTS,
             FileKind::Script => &model::script::SCRIPT,
         };
         output::data(&format!("{:#}\n", shape.json_schema()));

@@ -7,13 +7,13 @@ use clap::Args;
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions};
 use super::present::Presentation;
-use crate::failure::{Failure, Kind};
+use crate::engine::{self, ClaimedCall, ClaimedRun};
+use crate::error::Error;
+use crate::journal::{Decision, Status};
 use crate::os;
-use crate::run::{Decision, Status};
-use crate::runner::{self, Paused, Waiting};
 
 #[derive(Args)]
-struct Verdict {
+struct DecisionArgs {
     /// The waiting call, as `approvals` lists it
     id: String,
     /// Why; on a rejection the model is told
@@ -29,15 +29,15 @@ struct Verdict {
     presentation: Presentation,
 }
 
-impl Verdict {
-    async fn give(self, approved: bool, store: &StoreOptions) -> Result<Exit, Failure> {
+impl DecisionArgs {
+    async fn give(self, approved: bool, store: &StoreOptions) -> Result<Exit, Error> {
         let prepare = async {
-            let waiting = Waiting::claim(&store.required().await?, &self.id).await?;
+            let waiting = ClaimedCall::claim(&store.required().await?, &self.id).await?;
             let decision = Decision {
                 approved,
                 reason: self.reason,
                 by: self.by.unwrap_or_else(os::user_name),
-                time: runner::now(),
+                time: engine::now(),
             };
             waiting
                 .with_team_file(self.team.as_deref())?
@@ -53,11 +53,11 @@ impl Verdict {
 #[command(after_help = "Example:\n  crumb-agents approve d1x4k7m2q9s5t0-8c3f6h")]
 pub(super) struct Approve {
     #[command(flatten)]
-    verdict: Verdict,
+    verdict: DecisionArgs,
 }
 
 impl Approve {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         self.verdict.give(true, store).await
     }
 }
@@ -69,11 +69,11 @@ impl Approve {
 )]
 pub(super) struct Reject {
     #[command(flatten)]
-    verdict: Verdict,
+    verdict: DecisionArgs,
 }
 
 impl Reject {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         self.verdict.give(false, store).await
     }
 }
@@ -97,8 +97,8 @@ pub(super) struct Resume {
 }
 
 impl Resume {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
-        let paused = async { Paused::claim(&store.required().await?, &self.run).await }.await;
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
+        let paused = async { ClaimedRun::claim(&store.required().await?, &self.run).await }.await;
         if let Some(done) = paused
             .as_ref()
             .ok()
@@ -117,9 +117,9 @@ impl Resume {
                 .await?;
             if let Some(answer) = self.answer {
                 let question = run.state.question().ok_or_else(|| {
-                    Kind::Usage.because("this run has asked no question; leave out --answer")
+                    Error::usage("this run has asked no question; leave out --answer")
                 })?;
-                run.decide(&question.id.clone(), runner::answer(answer));
+                run.decide(&question.id.clone(), engine::answer(answer));
             }
             Ok(run)
         };

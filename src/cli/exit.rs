@@ -1,7 +1,7 @@
 //! Exit codes.
 
-use crate::failure::Failure;
-use crate::run::Status;
+use crate::error::Error;
+use crate::journal::Status;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Exit {
@@ -16,7 +16,7 @@ pub(super) enum Exit {
 }
 
 impl Exit {
-    pub fn of_failure(failure: &Failure) -> Self {
+    pub fn of_failure(failure: &Error) -> Self {
         Status::of(failure).into()
     }
 }

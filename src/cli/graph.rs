@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::exit::Exit;
-use crate::failure::Failure;
+use crate::error::Error;
 use crate::render::{graph, output};
 use crate::team::{Options, Team};
 
@@ -30,7 +30,7 @@ enum Format {
 }
 
 impl Graph {
-    pub fn execute(self) -> Result<Exit, Failure> {
+    pub fn execute(self) -> Result<Exit, Error> {
         let team = Team::load(&self.team, Options::default())?;
         match self.format {
             Format::Tree => output::line(&graph::tree(&team)),

@@ -8,7 +8,7 @@ use clap::{Args, CommandFactory};
 
 use super::exit::Exit;
 use super::options::quoted;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::render::output;
 use crate::team::grammar;
 use crate::text;
@@ -61,13 +61,13 @@ pub(super) struct Init {
 }
 
 impl Init {
-    pub fn execute(self) -> Result<Exit, Failure> {
+    pub fn execute(self) -> Result<Exit, Error> {
         let Template { message, files, .. } = TEMPLATES
             .iter()
             .find(|it| it.name == self.template)
             .unwrap_or(&TEMPLATES[0]);
         if let Some((name, _)) = files.iter().find(|(name, _)| self.dir.join(name).exists()) {
-            return Err(Kind::Usage.because(format!(
+            return Err(Error::usage(format!(
                 "{} exists, so nothing was written; name another folder",
                 self.shown(name)
             )));
@@ -97,7 +97,7 @@ impl Init {
             .chain(missing)
         {
             self.write(name, contents).map_err(|error| {
-                Kind::Usage.because(format!("cannot write {}: {error}", self.shown(name)))
+                Error::usage(format!("cannot write {}: {error}", self.shown(name)))
             })?;
             output::data(&format!("Wrote {}\n", self.shown(name)));
         }
@@ -137,7 +137,7 @@ pub(super) struct Completions {
 }
 
 impl Completions {
-    pub fn execute(self) -> Result<Exit, Failure> {
+    pub fn execute(self) -> Result<Exit, Error> {
         let mut script = Vec::new();
         clap_complete::generate(
             self.shell,

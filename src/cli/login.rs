@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use clap::Args;
 
 use super::exit::Exit;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::render::output;
 use crate::team::{Options, Team, Transport};
 use crate::text;
@@ -27,7 +27,7 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub async fn execute(self) -> Result<Exit, Failure> {
+    pub async fn execute(self) -> Result<Exit, Error> {
         let team = Team::load(&self.team, Options::default())?;
         let remotes = team.servers.iter().filter_map(|server| {
             if let Transport::Http(remote) = &server.transport {
@@ -45,17 +45,16 @@ impl Login {
                 self.server.as_deref().unwrap_or(""),
                 remotes.map(|(name, _)| name),
             );
-            return Err(
-                Kind::Usage.because(format!("name one MCP server that has a `url`; {help}"))
-            );
+            return Err(Error::usage(format!(
+                "name one MCP server that has a `url`; {help}"
+            )));
         };
         let done = if self.logout {
             mcp::logout(remote).map(|()| "out of")
         } else {
             mcp::login(remote, open_browser).await.map(|()| "in to")
         };
-        let done =
-            done.map_err(|why| Kind::Tool.because(format!("cannot sign in to `{name}`: {why}")))?;
+        let done = done.map_err(|why| Error::tool(format!("cannot sign in to `{name}`: {why}")))?;
         output::note(&text::printable(&format!("Signed {done} `{name}`.")));
         Ok(Exit::Completed)
     }

@@ -6,8 +6,8 @@ use rmcp::{ServerHandler, ServiceExt};
 use super::exit::Exit;
 use super::options::{StoreOptions, TeamOptions};
 use super::serve::DEFAULT_MAX_RUNS;
-use crate::failure::Failure;
-use crate::runner::Runner;
+use crate::engine::Engine;
+use crate::error::Error;
 use crate::serve::Service;
 use crate::serve::mcp_team::TeamServer;
 use crate::serve::mcp_tools::ToolServer;
@@ -25,8 +25,8 @@ pub(super) struct Mcp {
 }
 
 impl Mcp {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
-        let runner = Runner::load(
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
+        let engine = Engine::load(
             &self.team.team,
             Options {
                 direct_calls: true,
@@ -35,22 +35,22 @@ impl Mcp {
             None,
         )?;
         // The agents that stand in for a direct caller come after the file's own.
-        if self.tools || runner.team.agents[0].id == runner.team.start {
-            runner.vars(self.team.vars(), None)?;
+        if self.tools || engine.team.agents[0].id == engine.team.start {
+            engine.vars(self.team.vars(), None)?;
             over_stdio(ToolServer {
-                runner: runner.clone(),
+                engine: engine.clone(),
                 vars: self.team.vars(),
             })
             .await?;
-            runner.shut_down().await;
+            engine.shut_down().await;
         } else {
-            let runner = self.team.runner(store).await?;
-            runner.vars(self.team.vars(), None)?;
-            runner.check(None)?;
+            let engine = self.team.engine(store).await?;
+            engine.vars(self.team.vars(), None)?;
+            engine.check(None)?;
             let store = store.required().await?;
-            runner.check_identity(&*store).await?;
+            engine.check_identity(&*store).await?;
 
-            let service = Service::new(runner, store, self.team.vars(), DEFAULT_MAX_RUNS);
+            let service = Service::new(engine, store, self.team.vars(), DEFAULT_MAX_RUNS);
             tokio::spawn(service.clone().recover());
             over_stdio(TeamServer(service.clone())).await?;
             service.stop().await;
@@ -59,7 +59,7 @@ impl Mcp {
     }
 }
 
-async fn over_stdio(server: impl ServerHandler) -> Result<(), Failure> {
+async fn over_stdio(server: impl ServerHandler) -> Result<(), Error> {
     tokio::select! {
         _ = async { server.serve(rmcp::transport::stdio()).await.ok()?.waiting().await.ok() } => {}
         () = crate::os::signalled(true)? => {}

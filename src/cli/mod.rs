@@ -24,9 +24,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::exit::Exit;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::journal::Report;
 use crate::render::{otlp, output};
-use crate::run::Report;
 
 /// Run, test and trust teams of LLM agents defined in YAML
 #[derive(Parser)]
@@ -63,7 +63,7 @@ enum Command {
 }
 
 impl Command {
-    async fn execute(self, store: &options::StoreOptions) -> Result<Exit, Failure> {
+    async fn execute(self, store: &options::StoreOptions) -> Result<Exit, Error> {
         match self {
             Self::Run(command) => command.execute(store).await,
             Self::Chat(command) => command.execute(store).await,
@@ -113,7 +113,7 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             exit
         }
-        Err(error) => Err(Kind::Tool.because(format!("cannot start: {error}"))),
+        Err(error) => Err(Error::tool(format!("cannot start: {error}"))),
     };
     let exit = exit.unwrap_or_else(|failure| {
         output::error(&failure.message);
@@ -158,9 +158,9 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
         return Exit::Completed.into();
     }
     if std::env::args_os().any(|argument| argument == "--json") {
-        output::json(&Report::from(
-            Kind::Usage.because(error.to_string().trim_start_matches("error: ").trim_end()),
-        ));
+        output::json(&Report::from(Error::usage(
+            error.to_string().trim_start_matches("error: ").trim_end(),
+        )));
     }
     Exit::Invalid.into()
 }

@@ -8,8 +8,8 @@ use clap::Args;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
-use crate::failure::{Failure, Kind};
-use crate::runner::Runner;
+use crate::engine::Engine;
+use crate::error::Error;
 use crate::store::{self, Store};
 use crate::team::{Limits, Mode, Options};
 
@@ -53,7 +53,7 @@ impl StoreOptions {
     }
 
     /// The store, unless the user wants none.
-    pub async fn optional(&self) -> Result<Option<Arc<dyn Store>>, Failure> {
+    pub async fn optional(&self) -> Result<Option<Arc<dyn Store>>, Error> {
         if self.no_store {
             Ok(None)
         } else {
@@ -61,9 +61,9 @@ impl StoreOptions {
         }
     }
 
-    pub async fn required(&self) -> Result<Arc<dyn Store>, Failure> {
+    pub async fn required(&self) -> Result<Arc<dyn Store>, Error> {
         if self.no_store {
-            return Err(Kind::Usage.because("this needs the store; leave out --no-store"));
+            return Err(Error::usage("this needs the store; leave out --no-store"));
         }
         if self.location().is_none() && !self.has_team {
             let _ = self
@@ -159,8 +159,8 @@ impl TeamOptions {
         }
     }
 
-    pub async fn runner(&self, store: &StoreOptions) -> Result<Arc<Runner>, Failure> {
-        Runner::load(&self.team, self.options(), store.optional().await?)
+    pub async fn engine(&self, store: &StoreOptions) -> Result<Arc<Engine>, Error> {
+        Engine::load(&self.team, self.options(), store.optional().await?)
     }
 
     /// The team and its model, as they were given.

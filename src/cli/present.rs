@@ -6,11 +6,11 @@ use clap::Args;
 
 use super::exit::Exit;
 use super::options::StoreOptions;
-use crate::failure::{Failure, Kind};
+use crate::engine::{Host, Run};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Report, Status};
 use crate::render::events::{EventLines, PublicEvent};
 use crate::render::{self, Terminal, Verbosity, WARN, output, paint};
-use crate::run::{Report, Status};
-use crate::runner::{Host, Run};
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -43,19 +43,19 @@ impl Presentation {
     pub async fn follow(
         &self,
         store: &StoreOptions,
-        prepared: Result<Run, Failure>,
-    ) -> Result<Exit, Failure> {
+        prepared: Result<Run, Error>,
+    ) -> Result<Exit, Error> {
         let terminal = self.terminal();
         let checked = prepared.and_then(|run| {
-            let runner = run.runner.clone();
+            let engine = run.engine.clone();
             let expected = self
                 .expect_agent
                 .as_ref()
-                .map(|name| runner.team.find(name))
+                .map(|name| engine.team.find(name))
                 .transpose()?;
-            Ok((expected, runner, run))
+            Ok((expected, engine, run))
         });
-        let (expected, runner, mut run) = match checked {
+        let (expected, engine, mut run) = match checked {
             Ok(checked) => checked,
             Err(failure) => return Ok(self.finish(&terminal, store, &failure.into())),
         };
@@ -67,9 +67,9 @@ impl Presentation {
         let report = run.drive(host, crate::os::signalled(true)?).await;
         let exit = self.finish(&terminal, store, &report);
         render::otlp::export(&run.state);
-        runner.shut_down().await;
+        engine.shut_down().await;
         match (
-            expected.map(|agent| &runner.team[agent].name),
+            expected.map(|agent| &engine.team[agent].name),
             &report.last_agent,
         ) {
             (Some(expected), Some(actual)) if exit == Exit::Completed && expected != actual => {
@@ -124,12 +124,14 @@ pub(super) fn what_next(store: &StoreOptions, report: &Report) {
             failure.message.split(' ').next().unwrap_or(""),
         )
     }) {
-        Some((Kind::MaxTurns | Kind::Budget, limit))
+        Some((ErrorKind::MaxTurns | ErrorKind::Budget, limit))
             if limit.starts_with("max_") || limit == "timeout" =>
         {
             format!(" --{} ...", limit.replace('_', "-"))
         }
-        Some((Kind::Provider | Kind::ModelBehavior | Kind::Cancelled, _)) => String::new(),
+        Some((ErrorKind::Provider | ErrorKind::ModelBehavior | ErrorKind::Cancelled, _)) => {
+            String::new()
+        }
         _ => return,
     };
     if let Some(resume) = store.command(&format!("resume {run}{how}")) {

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::exit::Exit;
 use super::options::StoreOptions;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::journal::{State, Status, timestamp, view};
 use crate::render::{BOLD, output, paint, table};
-use crate::run::{State, Status, timestamp, view};
-use crate::store::{Claim, Erased, Filter, Store, Summary};
+use crate::store::{Claim, Erased, Filter, RunSummary, Store};
 use crate::team::{Options, Team};
-use crate::{runner, text};
+use crate::{engine, text};
 
 /// Prints `items` as a JSON list, or as a table.
 fn list<const N: usize>(
@@ -21,7 +21,7 @@ fn list<const N: usize>(
     items: &[Value],
     columns: [(&str, &str); N],
     when_empty: &str,
-) -> Result<Exit, Failure> {
+) -> Result<Exit, Error> {
     let cell = |item: &Value, field: &str| match (&item[field], field) {
         (Value::Null, _) => "-".into(),
         (Value::String(path), "team") => text::shown(Path::new(path)),
@@ -40,8 +40,8 @@ fn list<const N: usize>(
     Ok(Exit::Completed)
 }
 
-async fn described(store: &dyn Store, run: &Summary) -> Result<Value, Failure> {
-    let Summary {
+async fn described(store: &dyn Store, run: &RunSummary) -> Result<Value, Error> {
+    let RunSummary {
         team,
         session,
         last_agent,
@@ -65,7 +65,7 @@ pub(super) struct Approvals {
 }
 
 impl Approvals {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let waiting = store.required().await?.waiting().await?;
         let columns = [
             ("ID", "id"),
@@ -116,7 +116,7 @@ struct Age {
 }
 
 impl Runs {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let store = &*store.required().await?;
         match self.action.unwrap_or(RunsAction::List) {
             RunsAction::List => {
@@ -136,14 +136,31 @@ impl Runs {
                 list(self.json, &runs, columns, "No runs are stored.")
             }
             RunsAction::Delete { run } => match store.run(&run).await? {
-                Summary { session: Some(name), .. } => Err(Kind::Usage.because(format!(
+                RunSummary {
+                    session: Some(name),
+                    ..
+                } => Err(Error::usage(format!(
                     "that run is part of a conversation; `crumb-agents sessions delete {name}` deletes all of it"
                 ))),
                 run => delete(store, vec![run], true).await,
             },
             RunsAction::Prune(age) => {
-                let alone = store.runs(Filter::All, usize::MAX).await?.into_iter().filter(|run| run.session.is_none());
-                age.prune(store, alone.chain(store.sessions().await?.into_iter().map(|(latest, _)| latest))).await
+                let alone = store
+                    .runs(Filter::All, usize::MAX)
+                    .await?
+                    .into_iter()
+                    .filter(|run| run.session.is_none());
+                age.prune(
+                    store,
+                    alone.chain(
+                        store
+                            .sessions()
+                            .await?
+                            .into_iter()
+                            .map(|(latest, _)| latest),
+                    ),
+                )
+                .await
             }
         }
     }
@@ -153,9 +170,9 @@ impl Age {
     async fn prune(
         &self,
         store: &dyn Store,
-        latest: impl Iterator<Item = Summary>,
-    ) -> Result<Exit, Failure> {
-        let before = u128::from(runner::now()).saturating_sub(self.older_than.as_millis());
+        latest: impl Iterator<Item = RunSummary>,
+    ) -> Result<Exit, Error> {
+        let before = u128::from(engine::now()).saturating_sub(self.older_than.as_millis());
         delete(
             store,
             latest
@@ -168,7 +185,7 @@ impl Age {
 }
 
 /// Deletes each run with the rest of its session. One that is in use is skipped, or with `strict` refused.
-async fn delete(store: &dyn Store, latest: Vec<Summary>, strict: bool) -> Result<Exit, Failure> {
+async fn delete(store: &dyn Store, latest: Vec<RunSummary>, strict: bool) -> Result<Exit, Error> {
     const SESSIONS_AT_ONCE: usize = 100;
 
     let mut deleted = 0;
@@ -195,9 +212,9 @@ async fn delete(store: &dyn Store, latest: Vec<Summary>, strict: bool) -> Result
 /// The claims that keep `latest` from going on, and the ids of those runs and of their sessions' earlier ones.
 async fn claim_all(
     store: &dyn Store,
-    latest: &[Summary],
+    latest: &[RunSummary],
     strict: bool,
-) -> Result<(Vec<Claim>, Vec<String>), Failure> {
+) -> Result<(Vec<Claim>, Vec<String>), Error> {
     let mut claims = Vec::new();
     let mut runs = Vec::new();
 
@@ -205,14 +222,14 @@ async fn claim_all(
         // A completed run with no session can never be taken up again.
         if run.session.is_none() && run.status == Status::Completed {
             runs.push(run.run.clone());
-        } else if let Some(claim) = store.claim(&run.subject()).await? {
-            let chain = store.runs(run.chain(), usize::MAX).await?;
+        } else if let Some(claim) = store.claim(&run.lock_key()).await? {
+            let chain = store.runs(run.session_filter(), usize::MAX).await?;
             if strict || chain.first() == Some(run) {
                 runs.extend(chain.into_iter().map(|run| run.run));
             }
             claims.push(claim);
         } else if strict {
-            return Err(Kind::Busy.because("it is in use by a run; wait for that to end"));
+            return Err(Error::busy("it is in use by a run; wait for that to end"));
         }
     }
     Ok((claims, runs))
@@ -256,7 +273,7 @@ struct Named {
 }
 
 impl Named {
-    fn among(&self, sessions: Vec<(Summary, u64)>) -> Result<Summary, Failure> {
+    fn among(&self, sessions: Vec<(RunSummary, u64)>) -> Result<RunSummary, Error> {
         let id_in_file = |file: &Path| {
             Some(
                 Team::load(file, Options::default())
@@ -271,7 +288,7 @@ impl Named {
                 .or(team.canonicalize().ok())
                 .unwrap_or_else(|| team.clone())
         });
-        let is_it = |run: &Summary| {
+        let is_it = |run: &RunSummary| {
             run.session.as_ref() == Some(&self.name)
                 && team
                     .as_ref()
@@ -284,13 +301,13 @@ impl Named {
             .collect();
         if found.len() > 1 {
             let teams = text::quoted_list(found.iter().map(|run| &run.team));
-            return Err(Kind::Usage.because(format!(
+            return Err(Error::usage(format!(
                 "several teams have a session `{}`; choose with --team from {teams}",
                 self.name
             )));
         }
         found.pop().ok_or_else(|| {
-            Kind::Usage.because(format!(
+            Error::usage(format!(
                 "there is no session `{}`; `crumb-agents sessions` lists them",
                 self.name
             ))
@@ -299,7 +316,7 @@ impl Named {
 }
 
 impl Sessions {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let store = &*store.required().await?;
         let sessions = store.sessions().await?;
         match self.action.unwrap_or(SessionsAction::List) {
@@ -322,7 +339,11 @@ impl Sessions {
             }
             SessionsAction::Show(named) => {
                 show(
-                    &State::of(store.entries(named.among(sessions)?.chain()).await?),
+                    &State::of(
+                        store
+                            .entries(named.among(sessions)?.session_filter())
+                            .await?,
+                    ),
                     self.json,
                 );
                 Ok(Exit::Completed)

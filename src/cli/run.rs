@@ -7,9 +7,9 @@ use clap::Args;
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions, quoted};
 use super::present::{Presentation, what_next};
-use crate::failure::{Failure, Kind};
+use crate::engine::RunRequest;
+use crate::error::Error;
 use crate::render::output;
-use crate::runner::Request;
 use crate::{chat, text};
 
 #[derive(Args)]
@@ -44,9 +44,9 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let prepare = async {
-            let runner = self.team.runner(store).await?;
+            let engine = self.team.engine(store).await?;
             let Conversation { session, agent } = self.conversation;
             let (mut message, vars, limits) = (
                 message(self.message)?.into(),
@@ -55,15 +55,15 @@ impl Run {
             );
             self.attach
                 .iter()
-                .try_for_each(|file| crate::runner::attach(&mut message, file))?;
-            runner
-                .start(Request {
+                .try_for_each(|file| crate::engine::attach(&mut message, file))?;
+            engine
+                .start(RunRequest {
                     message,
                     session,
                     agent,
                     vars,
                     limits,
-                    ..Request::default()
+                    ..RunRequest::default()
                 })
                 .await
         };
@@ -71,17 +71,17 @@ impl Run {
     }
 }
 
-fn message(given: Option<String>) -> Result<String, Failure> {
+fn message(given: Option<String>) -> Result<String, Error> {
     match given {
         Some(message) if message != "-" => Ok(message),
-        None if std::io::stdin().is_terminal() => {
-            Err(Kind::Usage.because("give a message, pipe one in, or use `crumb-agents chat`"))
-        }
+        None if std::io::stdin().is_terminal() => Err(Error::usage(
+            "give a message, pipe one in, or use `crumb-agents chat`",
+        )),
         _ => match text::read_all(std::io::stdin().lock()) {
             Ok(piped) => Ok(piped.trim_end().into()),
-            Err(error) => {
-                Err(Kind::Usage.because(format!("cannot read the message from stdin: {error}")))
-            }
+            Err(error) => Err(Error::usage(format!(
+                "cannot read the message from stdin: {error}"
+            ))),
         },
     }
 }
@@ -99,7 +99,7 @@ pub(super) struct Chat {
 }
 
 impl Chat {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let Conversation { session, agent } = self.conversation;
         let settings = chat::Settings {
             session,
@@ -107,7 +107,7 @@ impl Chat {
             vars: self.team.vars(),
             limits: self.limits.limits(),
         };
-        let mut chat = chat::Chat::open(self.team.runner(store).await?, settings).await?;
+        let mut chat = chat::Chat::open(self.team.engine(store).await?, settings).await?;
         chat.converse().await?;
         if !std::io::stdin().is_terminal() {
             // A script has only the exit code to go by.

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::exit::Exit;
 use super::options::{StoreOptions, TeamOptions};
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::os;
 use crate::render::output;
 use crate::serve::Service;
@@ -63,24 +63,25 @@ fn listen(address: SocketAddr) -> std::io::Result<(SocketAddr, TcpListener)> {
 }
 
 impl Serve {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         os::allow_many_files();
-        let (runner, store, stop) = (
-            self.team.runner(store).await?,
+        let (engine, store, stop) = (
+            self.team.engine(store).await?,
             store.required().await?,
             os::signalled(true)?,
         );
-        runner.check(None)?;
-        runner.check_identity(&*store).await?;
-        let environment = Environment::of(&runner.team.definition)?;
+        engine.check(None)?;
+        engine.check_identity(&*store).await?;
+        let environment = Environment::of(&engine.team.definition)?;
         let token = |name| Token::given_or_generated(environment.get(name));
         let (caller, staff) = (token("CRUMB_TOKEN")?, token("CRUMB_STAFF_TOKEN")?);
         if caller.value == staff.value {
-            return Err(Kind::Usage
-                .because("CRUMB_TOKEN and CRUMB_STAFF_TOKEN must differ, or callers could approve their own calls"));
+            return Err(Error::usage(
+                "CRUMB_TOKEN and CRUMB_STAFF_TOKEN must differ, or callers could approve their own calls",
+            ));
         }
         let (address, listener) = listen(self.listen).map_err(|error| {
-            Kind::Usage.because(format!(
+            Error::usage(format!(
                 "cannot listen on {}: {error}; choose another with --listen",
                 self.listen
             ))
@@ -96,10 +97,10 @@ impl Serve {
         }
         output::note(&format!(
             "Serving {} at http://{address}",
-            runner.team.name()
+            engine.team.name()
         ));
 
-        let service = Service::new(runner, store, self.team.vars(), self.max_runs);
+        let service = Service::new(engine, store, self.team.vars(), self.max_runs);
         let access = Access {
             caller,
             staff,

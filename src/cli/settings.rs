@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::render::output;
 use crate::team::env_file::{self, EnvFile};
 use crate::{os, store, text};
@@ -59,7 +59,7 @@ pub(super) fn apply_from_team(team: &Path) -> Vec<String> {
 /// The store that the current folder's `.env` names, for a command that takes no team.
 ///
 /// That folder may be a stranger's checkout, so it may name a file, but not a server to connect to.
-pub(super) fn store_of_current_folder() -> Result<Option<String>, Failure> {
+pub(super) fn store_of_current_folder() -> Result<Option<String>, Error> {
     let Some(path) = std::env::current_dir()
         .ok()
         .and_then(|folder| env_file::nearest(&folder))
@@ -74,7 +74,7 @@ pub(super) fn store_of_current_folder() -> Result<Option<String>, Failure> {
     };
 
     if store::is_url(&location) {
-        return Err(Kind::Usage.because(format!(
+        return Err(Error::usage(format!(
             "{} sets {STORE} to a database, which a command with no team does not connect to unasked; export {STORE}, or add --store",
             text::shown(&path)
         )));

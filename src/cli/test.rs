@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::options::StoreOptions;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::eval::{self, Settings};
 use crate::render::output;
 use crate::team::Options;
-use crate::testing::{self, Settings};
 use crate::text;
 
 /// Test routing and behaviour offline, against scripts and recordings
@@ -67,7 +67,7 @@ fn share(written: &str) -> Result<f64, &'static str> {
 }
 
 impl Test {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         if let Some(run) = &self.from_run {
             return self.import(run, store).await;
         }
@@ -99,8 +99,8 @@ impl Test {
             prints: !json,
         };
         let results = tokio::select! {
-            results = testing::test(&files, &settings) => results,
-            () = crate::os::signalled(true)? => Err(Kind::Cancelled.because("the tests were cancelled")),
+            results = eval::test(&files, &settings) => results,
+            () = crate::os::signalled(true)? => Err(Error::cancelled("the tests were cancelled")),
         };
         let results = results.inspect_err(|failure| {
             if json {
@@ -114,7 +114,7 @@ impl Test {
         }
         if let Some(file) = junit {
             std::fs::write(&file, results.junit()).map_err(|error| {
-                Kind::Usage.because(format!("cannot write {}: {error}", text::shown(&file)))
+                Error::usage(format!("cannot write {}: {error}", text::shown(&file)))
             })?;
         }
         Ok(if results.has_errors() {
@@ -126,16 +126,17 @@ impl Test {
         })
     }
 
-    async fn import(&self, run: &str, store: &StoreOptions) -> Result<Exit, Failure> {
+    async fn import(&self, run: &str, store: &StoreOptions) -> Result<Exit, Error> {
         let [file] = self.files.as_slice() else {
-            return Err(Kind::Usage.because("name one test file to add the run to"));
+            return Err(Error::usage("name one test file to add the run to"));
         };
         if file.is_dir() {
-            return Err(Kind::Usage
-                .because("name the test file to add the run to, such as regressions.test.yaml"));
+            return Err(Error::usage(
+                "name the test file to add the run to, such as regressions.test.yaml",
+            ));
         }
         let store = store.required().await?;
-        let name = testing::import(&*store, &store.run(run).await?, file).await?;
+        let name = eval::import(&*store, &store.run(run).await?, file).await?;
         output::note(&text::printable(&format!(
             "Added the case `{name}` to {}. It expects what happened; change that to what should.",
             text::shown(file)

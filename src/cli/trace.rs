@@ -5,12 +5,13 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::options::StoreOptions;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::journal::{Entry, State, timestamp};
+use crate::planner::past_requests;
 use crate::render::{self, BOLD, DIM, output, page, paint};
-use crate::run::{Entry, State, past_requests, timestamp};
 use crate::store::Filter;
 use crate::team::{Team, as_text};
-use crate::{model, runner, text};
+use crate::{engine, model, text};
 
 /// Show the steps of a stored run, and what its models were sent
 #[derive(Args)]
@@ -32,7 +33,7 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Failure> {
+    pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let store = store.required().await?;
         let summary = match &self.run {
             Some(run) => store.run(run).await?,
@@ -40,14 +41,14 @@ impl Trace {
                 .runs(Filter::All, 1)
                 .await?
                 .pop()
-                .ok_or_else(|| Kind::Usage.because("no runs are stored yet"))?,
+                .ok_or_else(|| Error::usage("no runs are stored yet"))?,
         };
         let (entries, status) = (
             store.entries_through(&summary).await?,
             store.status(&summary).await?,
         );
         let (state, team) = (State::of(entries.iter().cloned()), || {
-            runner::stored_team(&*store, &summary.definition)
+            engine::stored_team(&*store, &summary.definition)
         });
         match self.step {
             Some(number) => self.print_step(number, &state, &team().await?, &entries)?,
@@ -66,10 +67,10 @@ impl Trace {
         state: &State,
         team: &Team,
         entries: &[Entry],
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         let index = number.wrapping_sub(1);
         let step = state.steps.get(index).ok_or_else(|| {
-            Kind::Usage.because(format!("this run has steps 1 to {}", state.steps.len()))
+            Error::usage(format!("this run has steps 1 to {}", state.steps.len()))
         })?;
         let (mut parts, mut json) = (page::parts(step), json!(step));
         past_requests(team, entries, |request| {
@@ -133,7 +134,7 @@ fn print_table(state: &State, status: &str) {
         "{}; tokens: {}; {}",
         text::counted(report.usage.requests, "request"),
         render::usage_line(&report.usage),
-        render::duration(state.worked)
+        render::duration(state.active_ms)
     );
     output::line(&paint(
         DIM,

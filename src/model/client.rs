@@ -9,8 +9,9 @@ use super::repair::OfferedTools;
 use super::route::{Endpoint, Route};
 use super::trouble::{Nature, Trouble};
 use super::{Sink, Transcript};
+use crate::journal::{ModelError, Recovery, Reply};
 use crate::net::Net;
-use crate::run::{Ask, Fault, Remedy, Reply};
+use crate::planner::ModelRequest;
 use crate::sync::lock;
 use crate::team::Model;
 
@@ -44,12 +45,12 @@ impl Models {
         self.route(model).map(drop)
     }
 
-    pub fn ask(
+    pub fn complete(
         &self,
-        ask: &Ask,
+        ask: &ModelRequest,
         transcript: &mut Transcript,
         sink: Sink,
-    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+    ) -> impl Future<Output = Result<Reply, ModelError>> + use<> {
         let exchange = self
             .prepare(ask, transcript, sink)
             .map_err(|trouble| trouble.into_fault(ask.model, 0));
@@ -58,7 +59,7 @@ impl Models {
 
     fn prepare(
         &self,
-        ask: &Ask,
+        ask: &ModelRequest,
         transcript: &mut Transcript,
         sink: Sink,
     ) -> Result<Exchange, Trouble> {
@@ -67,7 +68,7 @@ impl Models {
             .map_err(|why| Trouble::new(Nature::Lasting, why))?;
         let encoded = transcript.encode(ask, &route.account);
         let encoded =
-            encoded.map_err(|why| Trouble::new(Nature::Curable(Remedy::DropRefused), why))?;
+            encoded.map_err(|why| Trouble::new(Nature::Curable(Recovery::DropRefused), why))?;
 
         Ok(Exchange {
             body: route.adjustments.apply(encoded.body),
@@ -76,8 +77,8 @@ impl Models {
             route,
             net: self.net.clone(),
             model: ask.model.clone(),
-            tools: OfferedTools::of(&ask.brief),
-            max_tokens: ask.brief.agent.settings.max_tokens,
+            tools: OfferedTools::of(&ask.prompt),
+            max_tokens: ask.prompt.agent.settings.max_tokens,
             waits_out_rate_limits: self.waits_out_rate_limits.load(Ordering::Relaxed),
             shows_text: ask.streams,
             sink,

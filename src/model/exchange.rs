@@ -16,8 +16,8 @@ use super::trouble::{Nature, Trouble};
 use super::truncation::LeastTokens;
 use super::visible_text::VisibleText;
 use super::{Progress, Sink, adjustments, wire};
+use crate::journal::{FinishReason, ModelError, Reply};
 use crate::net::{self, Net};
-use crate::run::{Ending, Fault, Reply};
 use crate::sync::lock;
 use crate::team::{Api, Billed, Model};
 use crate::text;
@@ -44,7 +44,7 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub async fn complete(mut self) -> Result<Reply, Fault> {
+    pub async fn complete(mut self) -> Result<Reply, ModelError> {
         // The price table is decoded while the request is in flight, so nobody waits for it.
         let model = self.model.clone();
         let loading = model
@@ -61,7 +61,7 @@ impl Exchange {
         Ok(reply)
     }
 
-    async fn with_retries(&mut self) -> Result<Reply, Fault> {
+    async fn with_retries(&mut self) -> Result<Reply, ModelError> {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(500))
             .with_max_delay(Duration::from_secs(8));
@@ -191,7 +191,7 @@ impl Exchange {
 
         let was_held_back = self.shows_text && !lock(&visible).has_shown_any();
         if was_held_back
-            && reply.ending == Ending::Complete
+            && reply.ending == FinishReason::Complete
             && !reply.message.text.trim().is_empty()
         {
             (self.sink)(Progress::Text(&reply.message.text));
@@ -259,10 +259,10 @@ impl Exchange {
         // llama.cpp's Responses API calls such a reply complete.
         let is_at_limit = Some(reply.usage.output_tokens) == self.max_tokens;
         if self.model.provider.api == Api::Responses
-            && reply.ending == Ending::Complete
+            && reply.ending == FinishReason::Complete
             && is_at_limit
         {
-            reply.ending = Ending::CutOff("it reached the token limit".into());
+            reply.ending = FinishReason::CutOff("it reached the token limit".into());
         }
 
         repair::repair(reply, &self.tools);

@@ -31,7 +31,8 @@ pub use transcript::Transcript;
 
 use self::request::{JsonList, Recipient};
 use self::trouble::Trouble;
-use crate::run::{Ask, Brief, Message, Reply};
+use crate::journal::{Message, Reply};
+use crate::planner::{ModelRequest, Prompt};
 use crate::team::{Api, Model};
 
 /// What a request tells the display before it is over.
@@ -58,7 +59,7 @@ trait Wire: Sync {
     fn history_field(&self) -> &'static str;
 
     /// The request's fields, other than its tools and its conversation.
-    fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value>;
+    fn fields(&self, model: &Model, prompt: &Prompt) -> Map<String, Value>;
 
     /// Whether raw items are valid only under the instructions and tools that they were made with.
     fn binds_raw_to_brief(&self) -> bool {
@@ -80,10 +81,10 @@ trait Wire: Sync {
         None
     }
 
-    fn tools(&self, model: &Model, brief: &Brief, out: &mut JsonList);
+    fn tools(&self, model: &Model, prompt: &Prompt, out: &mut JsonList);
 
     /// What goes before the conversation, in the same list.
-    fn preamble(&self, _model: &Model, _brief: &Brief, _out: &mut JsonList) {}
+    fn preamble(&self, _model: &Model, _brief: &Prompt, _out: &mut JsonList) {}
 
     /// Must write the same bytes for the same message in every request, so that caches hit.
     /// Fails if the message holds something that this API cannot carry.
@@ -112,7 +113,7 @@ enum Received {
 }
 
 /// The body that a request had, or would have, before any setting that the model refuses is left out.
-pub fn request_body(ask: &Ask) -> Value {
+pub fn request_body(ask: &ModelRequest) -> Value {
     let route = Models::new(Arc::default()).route(ask.model);
     let account = route.as_ref().map_or("", |route| &route.account);
 

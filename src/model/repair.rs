@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{call_as_text, visible_text};
-use crate::run::{Brief, Call, Ending, Reply, Target};
+use crate::journal::{Call, FinishReason, Reply};
+use crate::planner::{Callable, Prompt};
 use crate::team::{Schema, names};
 
 /// The tools and handoffs of one request.
@@ -20,18 +21,18 @@ pub(super) struct OfferedTools {
 }
 
 impl OfferedTools {
-    pub fn of(brief: &Brief) -> Self {
-        let offered = brief.offers.iter().map(|offer| match offer.target {
-            Target::Tool(tool) => (
-                offer.name.to_string(),
+    pub fn of(prompt: &Prompt) -> Self {
+        let offered = prompt.tool_specs.iter().map(|spec| match spec.callable {
+            Callable::Tool(tool) => (
+                spec.name.to_string(),
                 Some(tool.signature.parameters.clone()),
             ),
-            Target::Handoff(_) => (offer.name.to_string(), None),
+            Callable::Handoff(_) => (spec.name.to_string(), None),
         });
         Self {
             offered: offered.collect(),
-            hidden: brief.hidden.clone(),
-            answer_is_json: brief.output.is_some(),
+            hidden: prompt.hidden.clone(),
+            answer_is_json: prompt.output.is_some(),
         }
     }
 
@@ -84,15 +85,15 @@ pub(super) fn repair(reply: &mut Reply, tools: &OfferedTools) {
     }
 
     let is_answer =
-        reply.ending == Ending::Complete && message.calls.is_empty() && !message.unfinished;
+        reply.ending == FinishReason::Complete && message.calls.is_empty() && !message.unfinished;
     if !is_answer {
         return;
     }
     let is_tool = |name: &str| tools.find(name).is_some();
     if message.text.trim().is_empty() && reply.images.is_empty() {
-        reply.ending = Ending::Empty;
+        reply.ending = FinishReason::Empty;
     } else if tools.any() && call_as_text::is_call(&message.text, tools.answer_is_json, &is_tool) {
-        reply.ending = Ending::CallAsText;
+        reply.ending = FinishReason::CallAsText;
     }
 }
 

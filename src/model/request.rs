@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::run::{AgentMessage, Attachment, Brief, Call, Offer, Target};
+use crate::journal::{AgentMessage, Attachment, Call};
+use crate::planner::{Callable, Prompt, ToolSpec};
 use crate::team::{Formats, Model, ToolChoice, ToolKind};
 use crate::text;
 
@@ -161,29 +162,29 @@ impl<'a> Recipient<'a> {
 /// Local servers use a response format only to restrict sampling, and their models never see it.
 pub(super) fn instructions<'a>(
     model: &Model,
-    brief: &'a Brief,
+    prompt: &'a Prompt,
     sends_format: bool,
 ) -> Cow<'a, str> {
     let is_shown = sends_format && model.provider.quirks.formats == Formats::Native;
-    match brief.output {
+    match prompt.output {
         Some(schema) if !is_shown => {
             let demand = format!(
                 "Give your final answer as a JSON object that fits this schema: {}",
                 schema.json()
             );
-            format!("{}\n\n{demand}", brief.instructions)
+            format!("{}\n\n{demand}", prompt.instructions)
                 .trim_start()
                 .to_owned()
                 .into()
         }
-        _ => Cow::Borrowed(&brief.instructions),
+        _ => Cow::Borrowed(&prompt.instructions),
     }
 }
 
 /// The team's `tool_choice`, or else `required` where the agent must make a call and the provider can demand one.
-pub(super) fn tool_choice<'a>(model: &Model, brief: &Brief<'a>) -> Option<&'a ToolChoice> {
-    let demands_call = brief.needs_call && model.provider.quirks.takes_forced_calls;
-    brief
+pub(super) fn tool_choice<'a>(model: &Model, prompt: &Prompt<'a>) -> Option<&'a ToolChoice> {
+    let demands_call = prompt.needs_call && model.provider.quirks.takes_forced_calls;
+    prompt
         .tool_choice
         .or(demands_call.then_some(&ToolChoice::Required))
 }
@@ -208,14 +209,14 @@ pub(super) struct Function<'a> {
 
 impl<'a> Function<'a> {
     /// A server's schema goes as it is: making it strict would change what it means.
-    pub fn new(offer: &'a Offer, knows_strict: bool) -> Self {
-        let signature = offer.target.signature();
-        let is_served = matches!(offer.target, Target::Tool(tool) if matches!(tool.kind, ToolKind::Served { .. }));
+    pub fn new(spec: &'a ToolSpec, knows_strict: bool) -> Self {
+        let signature = spec.callable.signature();
+        let is_served = matches!(spec.callable, Callable::Tool(tool) if matches!(tool.kind, ToolKind::Served { .. }));
         let strict = (knows_strict && !is_served)
             .then(|| signature.parameters.strict(super::strict::for_openai))
             .flatten();
         Self {
-            name: &offer.name,
+            name: &spec.name,
             description: &signature.description,
             parameters: strict.map_or_else(
                 || without_empty_required(signature.parameters.json()),
@@ -238,8 +239,8 @@ fn without_empty_required(schema: &Value) -> Cow<'_, Value> {
 }
 
 /// `name`, `schema` and `strict`, as both of OpenAI's APIs take an output schema.
-pub(super) fn output_format(brief: &Brief) -> Option<Map<String, Value>> {
-    let schema = brief.output?;
+pub(super) fn output_format(prompt: &Prompt) -> Option<Map<String, Value>> {
+    let schema = prompt.output?;
     let strict = schema.strict(super::strict::for_openai);
     let json = strict.unwrap_or(schema.json()).clone();
     Some(fields([

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use regex::Regex;
 
-use crate::failure::{Failure, Kind};
-use crate::run::{AgentMessage, Ask, Call, Fault, Message, Reply, Usage};
+use crate::error::Error;
+use crate::journal::{AgentMessage, Call, Message, ModelError, Reply, Usage};
+use crate::planner::ModelRequest;
 use crate::team::{self, AgentId, Team};
 use crate::text;
 use crate::yaml::shape::Shape::{Any, List, Named, Record as Of, Text};
@@ -58,7 +59,7 @@ struct Line {
 }
 
 impl Script {
-    pub fn load(source: &Arc<Source>, team: &Team) -> Result<Self, Failure> {
+    pub fn load(source: &Arc<Source>, team: &Team) -> Result<Self, Error> {
         let mut problems = Problems::default();
         let Some(root) = yaml::parse(source, &mut problems) else {
             return Err(problems.into());
@@ -95,8 +96,12 @@ impl Script {
     }
 
     /// The agent's first fitting reply that is not in `used`, which it then joins.
-    pub fn reply(&self, ask: &Ask, used: &mut HashSet<String>) -> Result<Reply, Fault> {
-        let agent = ask.brief.agent;
+    pub fn reply(
+        &self,
+        ask: &ModelRequest,
+        used: &mut HashSet<String>,
+    ) -> Result<Reply, ModelError> {
+        let agent = ask.prompt.agent;
         let heard = ask
             .view
             .iter()
@@ -118,10 +123,10 @@ impl Script {
                 text::excerpt(heard, 80),
                 agent.name
             );
-            return Err(Fault {
-                failure: Kind::Script.because(message),
+            return Err(ModelError {
+                failure: Error::script(message),
                 requests: 0,
-                remedy: None,
+                recovery: None,
             });
         };
         used.insert(line.id.clone());

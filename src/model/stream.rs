@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::trouble::{Nature, Trouble};
 use super::{Reader, Received};
-use crate::run::Reply;
+use crate::journal::Reply;
 use crate::sync::lock;
 use crate::text;
 

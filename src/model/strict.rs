@@ -64,8 +64,8 @@ impl Dialect {
     /// In a union, the nulls that stand for absent fields could not be told from real ones.
     fn convert(&self, schema: &Value, depth: usize, in_union: bool) -> Option<Value> {
         let schema = schema.as_object().filter(|_| depth < MAX_DEPTH)?;
-        if let Some(target) = schema.get("$ref") {
-            return (!self.has_optional && !in_union).then(|| json!({"$ref": target}));
+        if let Some(callable) = schema.get("$ref") {
+            return (!self.has_optional && !in_union).then(|| json!({"$ref": callable}));
         }
         let (mut strict, mut notes) = (Map::new(), Vec::new());
         let each = |schemas: &Value| -> Option<Value> {

@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 use super::request::{Body, JsonList, Recipient};
 use super::truncation::{LeastTokens, TokenCounter};
 use super::{Wire, wire};
-use crate::run::{AgentMessage, Ask, Message};
+use crate::journal::{AgentMessage, Message};
+use crate::planner::ModelRequest;
 use crate::team::Formats;
 use crate::text;
 
@@ -29,18 +30,22 @@ pub(super) struct EncodedRequest {
 
 impl Transcript {
     /// `account` tells the endpoint, key and model apart from all others.
-    pub(super) fn encode(&mut self, ask: &Ask, account: &str) -> Result<EncodedRequest, String> {
+    pub(super) fn encode(
+        &mut self,
+        ask: &ModelRequest,
+        account: &str,
+    ) -> Result<EncodedRequest, String> {
         let model = &**ask.model;
-        let brief = &ask.brief;
+        let prompt = &ask.prompt;
         let wire = wire(model.provider.api);
 
         let mut tools = JsonList::default();
-        wire.tools(model, brief, &mut tools);
+        wire.tools(model, prompt, &mut tools);
         let origin = if wire.binds_raw_to_brief() {
             text::digest(
                 [
                     account.as_bytes(),
-                    brief.instructions.as_bytes(),
+                    prompt.instructions.as_bytes(),
                     tools.bytes(),
                 ],
                 12,
@@ -49,20 +54,20 @@ impl Transcript {
             account.into()
         };
 
-        if self.made_for.0 != origin || self.made_for.1 != ask.edition {
+        if self.made_for.0 != origin || self.made_for.1 != ask.revision {
             *self = Self {
-                made_for: (origin.clone(), ask.edition),
+                made_for: (origin.clone(), ask.revision),
                 ..Self::default()
             };
         }
         let to = Recipient::new(model, &origin);
         self.add_new_messages(wire, &to, &ask.view)?;
 
-        let mut fields = wire.fields(model, brief);
+        let mut fields = wire.fields(model, prompt);
         if let Some((field, value)) = &self.carried {
             fields.insert(field.to_string(), value.clone());
         }
-        merge(&mut fields, &brief.agent.settings.extra_body);
+        merge(&mut fields, &prompt.agent.settings.extra_body);
         if let Some(Value::Array(extra_tools)) = fields.shift_remove("tools") {
             for tool in &extra_tools {
                 tools.push(tool);
@@ -70,7 +75,7 @@ impl Transcript {
         }
 
         let mut preamble = JsonList::default();
-        wire.preamble(model, brief, &mut preamble);
+        wire.preamble(model, prompt, &mut preamble);
         let mut postscript = JsonList::default();
         if let Some(filler) = filler_before_agent(&to, ask.view.last()) {
             wire.message(&to, &filler, &mut postscript)?;

@@ -6,8 +6,8 @@ use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use crate::failure::Kind;
-use crate::run::{Fault, Remedy};
+use crate::error::Error;
+use crate::journal::{ModelError, Recovery};
 use crate::team::{Api, Model};
 use crate::text;
 
@@ -34,7 +34,7 @@ pub(super) enum Nature {
     Lasting,
     BadKey,
     UnknownModel,
-    Curable(Remedy),
+    Curable(Recovery),
 }
 
 impl Nature {
@@ -83,7 +83,7 @@ impl Trouble {
 
     pub fn out_of_context() -> Self {
         Self::new(
-            Nature::Curable(Remedy::Shorten),
+            Nature::Curable(Recovery::Shorten),
             "filled its context window before its reply was complete",
         )
     }
@@ -151,7 +151,7 @@ impl Trouble {
                 Nature::Passing
             }
             Some(status @ 400..600) => nature_of_status(status),
-            _ => Nature::Curable(Remedy::DropRefused),
+            _ => Nature::Curable(Recovery::DropRefused),
         };
         let nature = nature_in_words(&whole, by_label).unwrap_or(by_label);
 
@@ -193,7 +193,7 @@ impl Trouble {
     }
 
     /// The fault that ends a request after so many attempts, with what the user can do about it.
-    pub fn into_fault(self, model: &Model, requests: u64) -> Fault {
+    pub fn into_fault(self, model: &Model, requests: u64) -> ModelError {
         let mut message = format!("{} {}", model.label(), self.message);
         if requests > 1 {
             message += &format!(" (tried {requests} times)");
@@ -202,15 +202,15 @@ impl Trouble {
             message += &format!("\n{advice}");
         }
 
-        let remedy = if let Nature::Curable(remedy) = self.nature {
-            Some(remedy)
+        let recovery = if let Nature::Curable(recovery) = self.nature {
+            Some(recovery)
         } else {
             None
         };
-        Fault {
-            failure: Kind::Provider.because(message),
+        ModelError {
+            failure: Error::provider(message),
             requests,
-            remedy,
+            recovery,
         }
     }
 
@@ -254,7 +254,7 @@ fn nature_of_status(status: u16) -> Nature {
         401 => Nature::BadKey,
         429 => Nature::RateLimit,
         408 | 409 | 500.. => Nature::Passing,
-        400 | 413 | 415 | 422 => Nature::Curable(Remedy::DropRefused),
+        400 | 413 | 415 | 422 => Nature::Curable(Recovery::DropRefused),
         _ => Nature::Lasting,
     }
 }
@@ -319,9 +319,9 @@ fn nature_in_words(body: &str, by_status: Nature) -> Option<Nature> {
     const KINDS: &[(Nature, &[&str])] = &[
         (Nature::Lasting, SPENT),
         (Nature::BadKey, BAD_KEY),
-        (Nature::Curable(Remedy::Shorten), TOO_LONG),
-        (Nature::Curable(Remedy::DropRefused), REFUSED),
-        (Nature::Curable(Remedy::DropReasoning), STALE),
+        (Nature::Curable(Recovery::Shorten), TOO_LONG),
+        (Nature::Curable(Recovery::DropRefused), REFUSED),
+        (Nature::Curable(Recovery::DropReasoning), STALE),
         (Nature::Passing, &["tool_use_failed"]),
     ];
 
@@ -372,7 +372,7 @@ fn names_unknown_model(lowercase_body: &str) -> bool {
 fn rejection(nature: Nature, body: &str) -> Option<String> {
     if !matches!(
         nature,
-        Nature::Curable(Remedy::DropRefused | Remedy::Shorten)
+        Nature::Curable(Recovery::DropRefused | Recovery::Shorten)
     ) {
         return None;
     }

@@ -3,7 +3,8 @@
 //! The only sign is the server's own count of input tokens, which is then lower than the prompt can have had.
 
 use super::trouble::{Nature, Trouble};
-use crate::run::{Ask, Message, Remedy, Usage};
+use crate::journal::{Message, Recovery, Usage};
+use crate::planner::ModelRequest;
 use crate::team::Provider;
 
 /// No server's context is smaller, so a shorter prompt was not cut.
@@ -58,22 +59,22 @@ impl TokenCounter {
     }
 
     /// The bounds for `ask`, all of whose messages have been added.
-    pub fn bounds(&self, ask: &Ask) -> LeastTokens {
-        let by_words = least_tokens(&ask.brief.instructions) + self.total_of(ask.view.len());
+    pub fn bounds(&self, ask: &ModelRequest) -> LeastTokens {
+        let by_words = least_tokens(&ask.prompt.instructions) + self.total_of(ask.view.len());
         LeastTokens {
             by_words: by_words as u64,
             by_growth: self.by_growth(ask).unwrap_or(0),
         }
     }
 
-    fn by_growth(&self, ask: &Ask) -> Option<u64> {
+    fn by_growth(&self, ask: &ModelRequest) -> Option<u64> {
         let last = ask.last_prompt?;
         let added = ask.view.get(last.messages..)?;
 
         let has_same_start = last.model == ask.model.label()
-            && last.agent == ask.brief.agent.name
-            && last.hidden == ask.brief.hidden
-            && !ask.brief.reformatting;
+            && last.agent == ask.prompt.agent.name
+            && last.hidden == ask.prompt.hidden
+            && !ask.prompt.reformatting;
         // Chat templates leave out the reasoning from before the user's latest message.
         let loses_reasoning = self.has_reasoning
             && added
@@ -115,7 +116,7 @@ impl LeastTokens {
             "read only {read} tokens of a prompt that has at least {least}: the server cut it to fit its context.\n\
              Give the server a larger context. For Ollama, start it with OLLAMA_CONTEXT_LENGTH=32768."
         );
-        Err(Trouble::new(Nature::Curable(Remedy::Shorten), message))
+        Err(Trouble::new(Nature::Curable(Recovery::Shorten), message))
     }
 }
 

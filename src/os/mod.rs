@@ -19,7 +19,7 @@ use nix::unistd::{Pid, User, geteuid};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::sandbox::{Grant, Sandbox};
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 
 pub const SHELL: &str = "/bin/sh";
 
@@ -115,13 +115,13 @@ pub fn allow_many_files() {
 }
 
 /// Starts listening at once. Ends when the system asks the program to stop, or with `ctrl_c` when the user does.
-pub fn signalled(ctrl_c: bool) -> Result<impl Future<Output = ()> + use<>, Failure> {
+pub fn signalled(ctrl_c: bool) -> Result<impl Future<Output = ()> + use<>, Error> {
     let kinds = [SignalKind::terminate(), SignalKind::hangup()]
         .into_iter()
         .chain(ctrl_c.then_some(SignalKind::interrupt()));
     let signals = kinds.map(signal).collect::<io::Result<Vec<_>>>();
-    let mut signals = signals
-        .map_err(|error| Kind::Tool.because(format!("cannot listen for signals: {error}")))?;
+    let mut signals =
+        signals.map_err(|error| Error::tool(format!("cannot listen for signals: {error}")))?;
     Ok(
         async move { drop(select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await) },
     )

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::run::{Report, Step};
-use crate::runner::{Host, Update};
+use crate::engine::{Host, Update};
+use crate::journal::{Report, Step};
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

@@ -5,8 +5,8 @@ use std::io::IsTerminal;
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::{ACCENT, BOLD, DIM, paint};
-use crate::run::{Decision, Pending};
-use crate::{os, runner, text};
+use crate::journal::{Decision, PendingCall};
+use crate::{engine, os, text};
 
 pub(super) fn can_ask() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
@@ -36,13 +36,13 @@ pub(super) async fn decision() -> Option<Decision> {
             approved,
             reason,
             by: os::user_name(),
-            time: runner::now(),
+            time: engine::now(),
         });
     }
 }
 
 /// A waiting call with its exact arguments.
-pub fn describe(pending: &Pending) -> String {
+pub fn describe(pending: &PendingCall) -> String {
     let agent = paint(BOLD, &pending.agent);
     if pending.is_question {
         return format!("{agent} asks: {}", text::printable(&pending.reason));

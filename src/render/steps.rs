@@ -5,7 +5,7 @@ use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
 use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};
-use crate::run::{Detail, Step, Usage};
+use crate::journal::{Detail, Step, Usage};
 use crate::text;
 
 /// Less of a step's details than this says nothing.
@@ -233,7 +233,7 @@ pub fn numbered_steps(steps: &[Step], width: usize) -> String {
         .join("\n")
 }
 
-/// One of the messages of [`crate::run::view::to_json`], in full.
+/// One of the messages of [`crate::journal::view::to_json`], in full.
 pub fn message_text(message: &Value) -> String {
     let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let speaker = format!("{} {}", word(&message["role"]), word(&message["name"]));

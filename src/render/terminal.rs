@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::markdown::Markdown;
 use super::{ACCENT, BOLD, DIM, GOOD, WARN, output, paint, prompt, step_line};
-use crate::run::{Decision, Detail, Pending, Report, Status, Step};
-use crate::runner::{Host, Update};
+use crate::engine::{Host, Update};
+use crate::journal::{Decision, Detail, PendingCall, Report, Status, Step};
 use crate::sync::lock;
 use crate::team::as_text;
 use crate::text;
@@ -249,12 +249,12 @@ impl Host for Terminal {
         }
     }
 
-    async fn decide(&self, pending: &Pending) -> Option<Decision> {
+    async fn decide(&self, pending: &PendingCall) -> Option<Decision> {
         self.put(&prompt::describe(pending), prompt::decision())
             .await
     }
 
-    async fn ask(&self, question: &str) -> Option<String> {
+    async fn prompt_user(&self, question: &str) -> Option<String> {
         self.put(&paint(ACCENT, question), prompt::read_line("? "))
             .await
     }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 use super::Service;
-use crate::runner;
-use crate::store::Note;
+use crate::engine;
+use crate::store::KvEntry;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// Anyone may ask, so an answer is reused for a moment.
@@ -28,11 +28,11 @@ impl Service {
             return is_healthy;
         }
 
-        let note = Note {
-            value: runner::now().to_string(),
-            ..Note::default()
+        let note = KvEntry {
+            value: engine::now().to_string(),
+            ..KvEntry::default()
         };
-        let written = tokio::time::timeout(TIMEOUT, self.store.set_note("health", note)).await;
+        let written = tokio::time::timeout(TIMEOUT, self.store.kv_set("health", note)).await;
         let is_healthy = matches!(written, Ok(Ok(())));
 
         *latest = Some((is_healthy, Instant::now()));

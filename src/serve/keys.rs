@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::service::{Order, POLL, Service};
-use crate::failure::{Failure, Kind};
-use crate::run::Status;
-use crate::store::{Claim, Filter, Note};
-use crate::{runner, text};
+use crate::error::Error;
+use crate::journal::Status;
+use crate::store::{Claim, Filter, KvEntry};
+use crate::{engine, text};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 /// OpenAI's clients wait ten minutes for each of three attempts.
@@ -42,7 +42,7 @@ enum KeyKind {
 
 impl Service {
     /// None if nothing would tell a repeat of this order from a new one.
-    pub(super) async fn claim_key(&self, order: &Order) -> Result<Option<Key>, Failure> {
+    pub(super) async fn claim_key(&self, order: &Order) -> Result<Option<Key>, Error> {
         let fingerprint = || {
             text::digest(
                 [json!([order.message, order.session, order.vars, order.history]).to_string()],
@@ -67,8 +67,9 @@ impl Service {
                 }));
             }
             if since.elapsed() > CLAIM_TIMEOUT {
-                return Err(Kind::Busy
-                    .because("the request that this one repeats is being taken in; try again"));
+                return Err(Error::busy(
+                    "the request that this one repeats is being taken in; try again",
+                ));
             }
             tokio::time::sleep(POLL).await;
         }
@@ -79,20 +80,21 @@ impl Service {
         &self,
         key: &Key,
         session: Option<&str>,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<String>, Error> {
         if key.kind == KeyKind::FirstAttempt {
             return Ok(None);
         }
-        let Some(note) = self.store.note(&key.name).await? else {
+        let Some(note) = self.store.kv_get(&key.name).await? else {
             return Ok(None);
         };
 
         let age =
-            || Duration::from_millis(runner::now().saturating_sub(note.value.parse().unwrap_or(0)));
+            || Duration::from_millis(engine::now().saturating_sub(note.value.parse().unwrap_or(0)));
         match &key.kind {
             KeyKind::Given(fingerprint) if *fingerprint != note.value => {
-                return Err(Kind::Usage
-                    .because("this Idempotency-Key was used for another request; use a new key"));
+                return Err(Error::usage(
+                    "this Idempotency-Key was used for another request; use a new key",
+                ));
             }
             KeyKind::Retry if age() > RETRY_WINDOW => return Ok(None),
             _ => {}
@@ -120,7 +122,7 @@ impl Service {
     pub(super) async fn note_refusal(&self, attempt: &Attempt) {
         let name = self.name_of(attempt);
         if !attempt.is_retry
-            && let Ok(Some(note)) = self.store.note(&name).await
+            && let Ok(Some(note)) = self.store.kv_get(&name).await
             && self
                 .store
                 .run(&note.run)
@@ -129,9 +131,9 @@ impl Service {
         {
             let _ = self
                 .store
-                .set_note(
+                .kv_set(
                     &name,
-                    Note {
+                    KvEntry {
                         value: LONG_AGO.into(),
                         ..note
                     },
@@ -144,15 +146,15 @@ impl Service {
         self.note_name("request", &[&attempt.request])
     }
 
-    pub(super) async fn remember_key(&self, key: &Key, run: &str) -> Result<(), Failure> {
+    pub(super) async fn remember_key(&self, key: &Key, run: &str) -> Result<(), Error> {
         let value = match &key.kind {
             KeyKind::Given(fingerprint) => fingerprint.clone(),
-            KeyKind::FirstAttempt | KeyKind::Retry => runner::now().to_string(),
+            KeyKind::FirstAttempt | KeyKind::Retry => engine::now().to_string(),
         };
         self.store
-            .set_note(
+            .kv_set(
                 &key.name,
-                Note {
+                KvEntry {
                     run: run.into(),
                     value,
                 },

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::engine::{Host, Update};
+use crate::journal::{Report, Status};
 use crate::render::output;
-use crate::run::{Report, Status};
-use crate::runner::{Host, Update};
 
 /// Prints a run's warnings, and passes every update on to the caller's watcher, if there is one.
 pub(super) struct Logging(pub Option<Arc<dyn Host>>);

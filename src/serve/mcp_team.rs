@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::mcp_tools::server_info;
 use super::service::{Order, Refusal, new_conversation};
 use super::{Service, http};
-use crate::failure::Kind;
+use crate::error::Error;
 use crate::store::Filter;
 use crate::team::names;
 use crate::tool::mcp::IDEMPOTENCY_KEY;
@@ -23,7 +23,7 @@ pub struct TeamServer(pub Arc<Service>);
 
 impl TeamServer {
     fn tool(&self) -> Tool {
-        let team = &self.0.runner.team;
+        let team = &self.0.engine.team;
         let schema = json!({"type": "object", "required": ["message"], "properties": {
             "message": {"type": "string", "description": "What to say to the team."},
             "session": {"type": "string", "description": "To continue a conversation: the session of its last answer."},
@@ -54,9 +54,10 @@ impl TeamServer {
                     name: format!("mcp:{name}"),
                 };
                 if service.store.runs(chain, 1).await?.is_empty() {
-                    return Err(Kind::Usage
-                        .because("there is no such session; leave it out to begin one")
-                        .into());
+                    return Err(Error::usage(
+                        "there is no such session; leave it out to begin one",
+                    )
+                    .into());
                 }
                 name.into()
             }
@@ -95,7 +96,7 @@ impl TeamServer {
 
 impl ServerHandler for TeamServer {
     fn get_info(&self) -> ServerConfig {
-        server_info(self.0.runner.team.name())
+        server_info(self.0.engine.team.name())
     }
 
     async fn list_tools(

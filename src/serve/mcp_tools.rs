@@ -10,14 +10,14 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 
-use crate::run::{Detail, Fate, Report};
-use crate::runner::{Request, Runner, Unattended};
+use crate::engine::{Engine, RunRequest, Unattended};
+use crate::journal::{Detail, Report, ToolStatus};
 use crate::team::Signature;
 use crate::tool::mcp::{IDEMPOTENCY_KEY, OUTCOME_UNKNOWN};
 
 /// Its runner must be loaded with `direct_calls`.
 pub struct ToolServer {
-    pub runner: Arc<Runner>,
+    pub engine: Arc<Engine>,
     pub vars: Map<String, Value>,
 }
 
@@ -43,7 +43,7 @@ pub(super) fn listed(signature: &Signature) -> Tool {
 
 impl ServerHandler for ToolServer {
     fn get_info(&self) -> ServerConfig {
-        server_info(self.runner.team.name())
+        server_info(self.engine.team.name())
     }
 
     async fn list_tools(
@@ -51,7 +51,7 @@ impl ServerHandler for ToolServer {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let team = &self.runner.team;
+        let team = &self.engine.team;
         Ok(ListToolsResult::with_all_items(
             team[team.start]
                 .tools
@@ -72,15 +72,15 @@ impl ServerHandler for ToolServer {
             .and_then(Value::as_str)
             .map(String::from);
         let world =
-            self.runner
+            self.engine
                 .calling(&call.name, &call.arguments.unwrap_or_default().into(), key);
         let report = match self
-            .runner
+            .engine
             .start_in(
                 world,
-                Request {
+                RunRequest {
                     vars: self.vars.clone(),
-                    ..Request::from(&*call.name)
+                    ..RunRequest::from(&*call.name)
                 },
             )
             .await
@@ -115,7 +115,7 @@ fn result_of(report: &Report) -> CallToolResult {
         });
     match (returned, &report.error) {
         (Some((result, None)), _) => CallToolResult::success(vec![ContentBlock::text(&**result)]),
-        (Some((result, Some(Fate::Unknown))), _) => {
+        (Some((result, Some(ToolStatus::Unknown))), _) => {
             let mut unknown = CallToolResult::error(text(result));
             unknown.meta = serde_json::from_value(json!({OUTCOME_UNKNOWN: true})).ok();
             unknown

@@ -5,9 +5,9 @@
 use std::time::{Duration, Instant};
 
 use super::service::{POLL, Service};
-use crate::failure::Failure;
-use crate::run::{Report, State, Status};
-use crate::runner::Run;
+use crate::engine::Run;
+use crate::error::Error;
+use crate::journal::{Report, State, Status};
 use crate::store::{self, Filter};
 
 /// How long a caller waits for a run that nobody is driving. It is long enough for recovery to take the run up.
@@ -21,9 +21,9 @@ enum Standing {
 
 impl Service {
     /// Waits for a run that another task or replica is driving. Its status is `running` if nobody finishes it.
-    pub(super) async fn outcome(&self, run: &str) -> Result<Report, Failure> {
-        let subject = self.store.run(run).await?.subject();
-        self.wait_for(run, &subject).await;
+    pub(super) async fn outcome(&self, run: &str) -> Result<Report, Error> {
+        let lock_key = self.store.run(run).await?.lock_key();
+        self.wait_for(run, &lock_key).await;
         Ok(self.stored_state(run).await?.report())
     }
 
@@ -33,13 +33,13 @@ impl Service {
         run: Run,
         last_known: Report,
         committed: u64,
-        failure: Failure,
-    ) -> Result<Report, Failure> {
+        failure: Error,
+    ) -> Result<Report, Error> {
         let start = run.state.start.clone();
         drop(run);
 
-        let subject = store::subject(&self.team(), start.session.as_deref(), &start.run);
-        let has_stopped = self.wait_for(&start.run, &subject).await;
+        let lock_key = store::lock_key(&self.team(), start.session.as_deref(), &start.run);
+        let has_stopped = self.wait_for(&start.run, &lock_key).await;
 
         match tokio::time::timeout(UNATTENDED_TIMEOUT, self.stored_state(&start.run)).await {
             Ok(Ok(state)) if has_stopped && state.length == committed => Err(failure),
@@ -49,13 +49,13 @@ impl Service {
     }
 
     /// Returns whether the run is known to have stopped.
-    async fn wait_for(&self, run: &str, subject: &str) -> bool {
+    async fn wait_for(&self, run: &str, lock_key: &str) -> bool {
         let mut unattended = Duration::ZERO;
 
         while unattended < UNATTENDED_TIMEOUT && !self.stopping.is_cancelled() {
             let since = Instant::now();
             let standing =
-                tokio::time::timeout(UNATTENDED_TIMEOUT, self.standing(run, subject)).await;
+                tokio::time::timeout(UNATTENDED_TIMEOUT, self.standing(run, lock_key)).await;
             if matches!(standing, Ok(Ok(Standing::Stopped))) {
                 return true;
             }
@@ -68,9 +68,9 @@ impl Service {
         false
     }
 
-    async fn standing(&self, run: &str, subject: &str) -> Result<Standing, Failure> {
+    async fn standing(&self, run: &str, lock_key: &str) -> Result<Standing, Error> {
         // The claim comes first: while a lost connection still holds it, its last append may yet be committed.
-        let is_claimed = self.store.is_claimed(subject).await?;
+        let is_claimed = self.store.is_claimed(lock_key).await?;
         let status = self
             .store
             .runs(Filter::Run(run.into()), 1)
@@ -87,7 +87,7 @@ impl Service {
         })
     }
 
-    async fn stored_state(&self, run: &str) -> Result<State, Failure> {
+    async fn stored_state(&self, run: &str) -> Result<State, Error> {
         Ok(State::of(
             self.store.entries(Filter::Run(run.into())).await?,
         ))

@@ -1,8 +1,8 @@
 //! What callers are told of a run. An error from a tool or a provider can hold hosts, paths and other people's data.
 
 use super::Service;
-use crate::failure::{Failure, Kind};
-use crate::run::{Report, Status};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Report, Status};
 use crate::team::{Checks, as_text};
 
 impl Service {
@@ -20,21 +20,28 @@ impl Service {
         }
     }
 
-    pub(super) fn without_details(&self, failure: &Failure) -> Failure {
+    pub(super) fn without_details(&self, failure: &Error) -> Error {
         let what = match failure.kind {
-            Kind::MaxTurns | Kind::Budget | Kind::Usage | Kind::Busy | Kind::Cancelled => {
+            ErrorKind::MaxTurns
+            | ErrorKind::Budget
+            | ErrorKind::Usage
+            | ErrorKind::Busy
+            | ErrorKind::Cancelled => {
                 return failure.clone();
             }
-            Kind::Guardrail => return failure.kind.because(self.guardrail_message(failure)),
-            Kind::Tool => "a tool failed",
-            Kind::Provider | Kind::Script => "the model could not be used",
-            Kind::ModelBehavior => "the model gave no usable answer",
-            Kind::Store => "the store is unavailable",
-            Kind::Definition => "the team has a mistake",
+            ErrorKind::Guardrail => {
+                return Error::new(failure.kind, self.guardrail_message(failure));
+            }
+            ErrorKind::Tool => "a tool failed",
+            ErrorKind::Provider | ErrorKind::Script => "the model could not be used",
+            ErrorKind::ModelBehavior => "the model gave no usable answer",
+            ErrorKind::Store => "the store is unavailable",
+            ErrorKind::Definition => "the team has a mistake",
         };
-        failure
-            .kind
-            .because(format!("{what}; staff can see why in the run's trace"))
+        Error::new(
+            failure.kind,
+            format!("{what}; staff can see why in the run's trace"),
+        )
     }
 
     /// How a run ended, for a protocol whose text a customer reads.
@@ -47,7 +54,7 @@ impl Service {
         ) {
             (Status::Completed, ..) => as_text(report.final_output.clone()),
             (Status::Blocked, Some(failure), _) => self.guardrail_message(failure).into(),
-            (_, Some(_), _) if report.has_effects(&self.runner.team) => {
+            (_, Some(_), _) if report.has_effects(&self.engine.team) => {
                 format!(
                     "The request did not complete, but part of it may have been carried out (run {run})."
                 )
@@ -60,9 +67,9 @@ impl Service {
     }
 
     /// Only a guardrail's `message` was written for customers. Any other reason may be a program's stderr.
-    fn guardrail_message(&self, blocked: &Failure) -> &str {
+    fn guardrail_message(&self, blocked: &Error) -> &str {
         let mut messages = self
-            .runner
+            .engine
             .team
             .all_checks()
             .flat_map(Checks::guardrails)

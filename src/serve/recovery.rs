@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Service;
-use crate::failure::{Failure, Kind};
+use crate::engine::{ClaimedRun, Run};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Id, Outcome, Status};
 use crate::render::output;
-use crate::run::{Id, Outcome, Status};
-use crate::runner::{Paused, Run};
 use crate::store::Filter;
 use crate::sync::lock;
 use crate::team::Limits;
@@ -17,7 +17,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 
 /// What this process knows of its runs, and the store may not.
 #[derive(Default)]
-pub(super) struct Recovery(Mutex<HashMap<String, Known>>);
+pub(super) struct RunRecovery(Mutex<HashMap<String, Known>>);
 
 #[derive(Clone)]
 enum Known {
@@ -27,7 +27,7 @@ enum Known {
     Outcomes(Vec<(Id, Outcome)>),
 }
 
-impl Recovery {
+impl RunRecovery {
     pub fn drive_begins(&self, run: &str) {
         lock(&self.0).insert(run.into(), Known::Driven);
     }
@@ -58,7 +58,7 @@ impl Service {
         }
     }
 
-    async fn sweep(self: &Arc<Self>) -> Result<HashSet<String>, Failure> {
+    async fn sweep(self: &Arc<Self>) -> Result<HashSet<String>, Error> {
         let (team, mut faults) = (self.team(), HashSet::new());
         let waiting: Vec<_> = lock(&self.recovery.0)
             .iter()
@@ -80,9 +80,9 @@ impl Service {
             .rev()
             .filter(|run| run.served && run.team == team)
         {
-            if !self.store.is_claimed(&run.subject()).await?
+            if !self.store.is_claimed(&run.lock_key()).await?
                 && let Err(failure) = self.take_up(&run.run).await
-                && failure.kind != Kind::Busy
+                && failure.kind != ErrorKind::Busy
             {
                 faults.insert(format!(
                     "cannot take up the interrupted run {}: {failure}",
@@ -93,7 +93,7 @@ impl Service {
         Ok(faults)
     }
 
-    async fn take_up(self: &Arc<Self>, run: &str) -> Result<(), Failure> {
+    async fn take_up(self: &Arc<Self>, run: &str) -> Result<(), Error> {
         let known = lock(&self.recovery.0).get(run).cloned();
         let outcomes = match known {
             Some(Known::Driven) => return Ok(()),
@@ -108,12 +108,12 @@ impl Service {
         let Ok(place) = self.place() else {
             return Ok(());
         };
-        let paused = Paused::claim(&self.store, run).await?;
+        let paused = ClaimedRun::claim(&self.store, run).await?;
         if paused.state.status() == Status::Running {
             self.launch(
                 paused
                     .with_outcomes(outcomes)
-                    .resume(Some(&self.runner), Limits::default())
+                    .resume(Some(&self.engine), Limits::default())
                     .await?,
                 None,
                 place,

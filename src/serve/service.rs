@@ -13,12 +13,12 @@ use tokio_util::task::TaskTracker;
 use super::health::Health;
 use super::keys::Attempt;
 use super::log::{self, Logging};
-use super::recovery::Recovery;
-use crate::failure::{Failure, Kind};
+use super::recovery::RunRecovery;
+use crate::engine::{ClaimedCall, Engine, Host, Run, RunRequest};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Decision, Message, Report, State, Status};
 use crate::render::otlp;
-use crate::run::{Decision, Message, Report, State, Status};
-use crate::runner::{Host, Request, Run, Runner, Waiting};
-use crate::store::{Filter, Store, Summary};
+use crate::store::{Filter, RunSummary, Store};
 use crate::text;
 
 /// How long runs may go on once the service is stopping. After that they only finish their tools.
@@ -28,7 +28,7 @@ const SESSION_PATIENCE: Duration = Duration::from_millis(500);
 pub(super) const POLL: Duration = Duration::from_millis(50);
 
 pub struct Service {
-    pub runner: Arc<Runner>,
+    pub engine: Arc<Engine>,
     pub(super) store: Arc<dyn Store>,
     /// The owner's vars, which no caller can change.
     vars: Map<String, Value>,
@@ -37,7 +37,7 @@ pub struct Service {
     pub(super) stopping: CancellationToken,
     handover: CancellationToken,
     pub(super) health: Health,
-    pub(super) recovery: Recovery,
+    pub(super) recovery: RunRecovery,
 }
 
 #[derive(Clone, Default)]
@@ -58,19 +58,19 @@ pub(super) struct Order {
 pub(super) struct Accepted {
     pub run: String,
     /// How the run ended. An error means that the store failed before it had taken anything, so nothing was done.
-    pub report: BoxFuture<'static, Result<Report, Failure>>,
+    pub report: BoxFuture<'static, Result<Report, Error>>,
 }
 
 pub(super) enum Refusal {
-    Failed(Failure),
+    Failed(Error),
     NotFound,
     Paused,
     Full,
     Stopping,
 }
 
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
+impl From<Error> for Refusal {
+    fn from(failure: Error) -> Self {
         Self::Failed(failure)
     }
 }
@@ -78,7 +78,7 @@ impl From<Failure> for Refusal {
 impl Refusal {
     pub fn message(&self) -> &str {
         match self {
-            Self::Failed(failure) if failure.kind == Kind::Store => {
+            Self::Failed(failure) if failure.kind == ErrorKind::Store => {
                 "the store is unavailable; try again shortly"
             }
             Self::Failed(failure) => &failure.message,
@@ -94,7 +94,7 @@ impl Refusal {
 
 impl Service {
     pub fn new(
-        runner: Arc<Runner>,
+        engine: Arc<Engine>,
         store: Arc<dyn Store>,
         vars: Map<String, Value>,
         max_runs: usize,
@@ -102,7 +102,7 @@ impl Service {
         let places = Semaphore::new(max_runs.min(Semaphore::MAX_PERMITS)).into();
         let (runs, stopping, handover, health, recovery) = Default::default();
         Arc::new(Self {
-            runner,
+            engine,
             store,
             vars,
             places,
@@ -176,7 +176,7 @@ impl Service {
 
         let committed = run.committed();
         if (key.is_some() || watcher.is_some())
-            && let Err(failure) = run.keep().await
+            && let Err(failure) = run.commit().await
         {
             drop((key, place));
             let (id, report) = (run.state.start.run.clone(), run.state.report());
@@ -193,20 +193,19 @@ impl Service {
 
     async fn start(&self, mut order: Order) -> Result<Run, Refusal> {
         if let Some(fixed) = order.vars.keys().find(|name| self.vars.contains_key(*name)) {
-            return Err(Kind::Usage
-                .because(format!(
-                    "the server sets the var `{fixed}` itself; leave it out"
-                ))
-                .into());
+            return Err(Error::usage(format!(
+                "the server sets the var `{fixed}` itself; leave it out"
+            ))
+            .into());
         }
         if order
             .session
             .as_ref()
             .is_some_and(|name| name.trim().is_empty())
         {
-            return Err(Kind::Usage
-                .because("the session's name is empty; name one, or leave it out")
-                .into());
+            return Err(
+                Error::usage("the session's name is empty; name one, or leave it out").into(),
+            );
         }
         order.vars.extend(self.vars.clone());
         let since = Instant::now();
@@ -220,7 +219,7 @@ impl Service {
                 lacks_earlier_calls,
                 ..
             } = order.clone();
-            let request = Request {
+            let request = RunRequest {
                 message: message.into(),
                 session,
                 vars,
@@ -228,17 +227,17 @@ impl Service {
                 agent,
                 lacks_earlier_calls,
                 served: true,
-                ..Request::default()
+                ..RunRequest::default()
             };
-            match self.runner.start(request).await {
+            match self.engine.start(request).await {
                 Err(failure)
-                    if failure.kind == Kind::Busy && since.elapsed() < SESSION_PATIENCE =>
+                    if failure.kind == ErrorKind::Busy && since.elapsed() < SESSION_PATIENCE =>
                 {
                     tokio::time::sleep(POLL).await
                 }
                 // The runner's own words name the waiting calls' arguments, which are for staff.
                 Err(failure)
-                    if failure.kind == Kind::Usage && self.awaits_approval(&order).await? =>
+                    if failure.kind == ErrorKind::Usage && self.awaits_approval(&order).await? =>
                 {
                     return Err(Refusal::Paused);
                 }
@@ -247,7 +246,7 @@ impl Service {
         }
     }
 
-    async fn awaits_approval(&self, order: &Order) -> Result<bool, Failure> {
+    async fn awaits_approval(&self, order: &Order) -> Result<bool, Error> {
         let Some(name) = order.session.clone() else {
             return Ok(false);
         };
@@ -281,13 +280,11 @@ impl Service {
             && decision.reason.is_none()
             && waiting.iter().any(|it| it.id == call && it.is_question)
         {
-            return Err(Kind::Usage
-                .because("that is a question; give its answer as the `reason`")
-                .into());
+            return Err(Error::usage("that is a question; give its answer as the `reason`").into());
         }
-        let run = Waiting::claim(&self.store, call)
+        let run = ClaimedCall::claim(&self.store, call)
             .await?
-            .decide(Some(&self.runner), decision)
+            .decide(Some(&self.engine), decision)
             .await?;
         Ok(self.launch(run, None, place))
     }
@@ -320,9 +317,8 @@ impl Service {
             Ok(report)
         });
 
-        let report = task.map(|joined| {
-            joined.unwrap_or_else(|error| Err(Kind::Cancelled.because(error.to_string())))
-        });
+        let report = task
+            .map(|joined| joined.unwrap_or_else(|error| Err(Error::cancelled(error.to_string()))));
         Accepted {
             run: id,
             report: report.boxed(),
@@ -330,7 +326,7 @@ impl Service {
     }
 
     pub(super) fn team(&self) -> String {
-        self.runner.team.definition.id()
+        self.engine.team.definition.id()
     }
 
     pub(super) fn note_name(&self, kind: &str, parts: &[&str]) -> String {
@@ -341,7 +337,7 @@ impl Service {
     }
 
     /// A store may hold other teams' runs, which are not this service's to show.
-    pub(super) async fn summary(&self, run: &str) -> Result<Summary, Refusal> {
+    pub(super) async fn summary(&self, run: &str) -> Result<RunSummary, Refusal> {
         let found = self.store.runs(Filter::Run(run.into()), 1).await?.pop();
         found
             .filter(|summary| summary.team == self.team())
@@ -363,19 +359,19 @@ impl Service {
         let _ = tokio::time::timeout(GRACE, self.runs.wait()).await;
         self.handover.cancel();
         self.runs.wait().await;
-        self.runner.shut_down().await;
+        self.engine.shut_down().await;
     }
 }
 
 /// 128 bits that nobody can guess.
-pub(super) fn unguessable() -> Result<String, Failure> {
+pub(super) fn unguessable() -> Result<String, Error> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes)
-        .map_err(|error| Kind::Tool.because(format!("the system gave no random bytes: {error}")))?;
+        .map_err(|error| Error::tool(format!("the system gave no random bytes: {error}")))?;
     Ok(text::digest([bytes], 26))
 }
 
 /// The name of a conversation that the caller has not named. A repeated request must come to the same one.
-pub(super) fn new_conversation(key: Option<&str>) -> Result<String, Failure> {
+pub(super) fn new_conversation(key: Option<&str>) -> Result<String, Error> {
     key.map_or_else(unguessable, |key| Ok(text::digest([key], 26)))
 }

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::sqlite::Sqlite;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::journal::{Entry, Event, PendingCall, Status};
 use crate::os;
-use crate::run::{Entry, Event, Pending, Status};
 
 /// The version of the tables and of the events in them.
 pub const FORMAT: i64 = 2;
@@ -24,40 +24,40 @@ pub const ID_LENGTH: usize = 14;
 const UNFINISHED: i64 = 1;
 const WAITING: i64 = 2;
 
-pub type Stored<T> = Result<T, Failure>;
+pub type StoreResult<T> = Result<T, Error>;
 
 /// Implementers are shared by many runs and by many processes. Every failure has the kind `store`.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Makes the caller the one owner of `subject` until the claim is dropped or its process dies.
     /// Gives nothing if it has another owner.
-    async fn claim(&self, subject: &str) -> Stored<Option<Claim>>;
+    async fn claim(&self, lock_key: &str) -> StoreResult<Option<Claim>>;
 
-    async fn is_claimed(&self, subject: &str) -> Stored<bool>;
+    async fn is_claimed(&self, lock_key: &str) -> StoreResult<bool>;
 
     /// Adds all of the entries or none. Fails unless they follow the run's last one and `claim` still holds.
-    async fn append(&self, claim: &Claim, append: Append) -> Stored<()>;
+    async fn append(&self, claim: &Claim, append: Append) -> StoreResult<()>;
 
     /// The journals of the runs that `filter` selects, oldest first, one after another.
-    async fn entries(&self, filter: Filter) -> Stored<Vec<Entry>>;
+    async fn entries(&self, filter: Filter) -> StoreResult<Vec<Entry>>;
 
     /// Newest first.
-    async fn runs(&self, filter: Filter, most: usize) -> Stored<Vec<Summary>>;
+    async fn runs(&self, filter: Filter, most: usize) -> StoreResult<Vec<RunSummary>>;
 
     /// The latest run of each session, newest first, and how many runs the session has.
-    async fn sessions(&self) -> Stored<Vec<(Summary, u64)>>;
+    async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>>;
 
-    async fn definition(&self, hash: &str) -> Stored<Option<String>>;
+    async fn definition(&self, hash: &str) -> StoreResult<Option<String>>;
 
-    async fn note(&self, key: &str) -> Stored<Option<Note>>;
+    async fn kv_get(&self, key: &str) -> StoreResult<Option<KvEntry>>;
 
-    async fn set_note(&self, key: &str, note: Note) -> Stored<()>;
+    async fn kv_set(&self, key: &str, note: KvEntry) -> StoreResult<()>;
 
     /// Removes runs and their notes, in one transaction. Other writers wait for it, so give it few at a time.
-    async fn delete(&self, runs: Vec<String>) -> Stored<()>;
+    async fn delete(&self, runs: Vec<String>) -> StoreResult<()>;
 
     /// Follows the last `delete`: removes the definitions that no run needs, and the deleted text from the disk.
-    async fn erase_deleted(&self) -> Stored<Erased>;
+    async fn erase_deleted(&self) -> StoreResult<Erased>;
 
     /// Its file, if it has one on this machine.
     fn file(&self) -> Option<std::path::PathBuf>;
@@ -67,7 +67,7 @@ pub trait Store: Send + Sync {
 
 /// A small fact beside the journal, such as which run an idempotency key began.
 #[derive(Default)]
-pub struct Note {
+pub struct KvEntry {
     /// The run or batch that it is about. The note is deleted with that run, or with the last row of that batch.
     pub run: String,
     pub value: String,
@@ -91,7 +91,7 @@ pub struct Append {
     pub lines: String,
     pub count: u64,
     /// The run's line in listings, if it has changed.
-    pub summary: Option<Summary>,
+    pub summary: Option<RunSummary>,
     /// With a run's first entries: the JSON of its definition, which is stored once.
     pub definition: Option<Arc<str>>,
     /// Whether this must survive a loss of power.
@@ -100,7 +100,7 @@ pub struct Append {
 
 /// A run as listings show it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
+pub struct RunSummary {
     pub run: String,
     pub team: String,
     pub session: Option<String>,
@@ -110,7 +110,7 @@ pub struct Summary {
     pub last_agent: String,
     pub message: String,
     pub tokens: u64,
-    pub pending: Vec<Pending>,
+    pub pending: Vec<PendingCall>,
     pub definition: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub served: bool,
@@ -134,18 +134,18 @@ pub enum Filter {
     Unfinished,
 }
 
-impl Summary {
+impl RunSummary {
     fn state(&self) -> i64 {
         i64::from(self.status == Status::Running) * UNFINISHED
             + i64::from(!self.pending.is_empty()) * WAITING
     }
 
-    pub fn subject(&self) -> String {
-        subject(&self.team, self.session.as_deref(), &self.run)
+    pub fn lock_key(&self) -> String {
+        lock_key(&self.team, self.session.as_deref(), &self.run)
     }
 
     /// The run with all that came before it in its session, and after.
-    pub fn chain(&self) -> Filter {
+    pub fn session_filter(&self) -> Filter {
         match &self.session {
             Some(name) => Filter::Session {
                 team: self.team.clone(),
@@ -157,19 +157,19 @@ impl Summary {
 }
 
 /// What a run's owner claims: its session, if it has one.
-pub fn subject(team: &str, session: Option<&str>, run: &str) -> String {
+pub fn lock_key(team: &str, session: Option<&str>, run: &str) -> String {
     session.map_or_else(|| run.to_owned(), |session| format!("{team}\n{session}"))
 }
 
 impl dyn Store + '_ {
     /// Each call that waits for a person, oldest first, with its run and session.
-    pub async fn waiting(&self) -> Stored<Vec<Value>> {
+    pub async fn waiting(&self) -> StoreResult<Vec<Value>> {
         let runs = self.runs(Filter::Waiting, usize::MAX).await?;
         let calls = runs
             .iter()
             .rev()
             .flat_map(|run| run.pending.iter().map(move |call| (run, call)));
-        let described = |(run, call): (&Summary, &Pending)| {
+        let described = |(run, call): (&RunSummary, &PendingCall)| {
             let mut call = json!(call);
             for (field, value) in [
                 ("run", json!(run.run)),
@@ -184,8 +184,8 @@ impl dyn Store + '_ {
     }
 
     /// A run that has not stopped and has no owner was interrupted.
-    pub async fn status(&self, run: &Summary) -> Stored<&'static str> {
-        let is_orphan = run.status == Status::Running && !self.is_claimed(&run.subject()).await?;
+    pub async fn status(&self, run: &RunSummary) -> StoreResult<&'static str> {
+        let is_orphan = run.status == Status::Running && !self.is_claimed(&run.lock_key()).await?;
         Ok(if is_orphan {
             "interrupted"
         } else {
@@ -194,18 +194,18 @@ impl dyn Store + '_ {
     }
 
     /// The run's journal, after those of the runs before it in its session.
-    pub async fn entries_through(&self, run: &Summary) -> Stored<Vec<Entry>> {
-        let mut entries = self.entries(run.chain()).await?;
+    pub async fn entries_through(&self, run: &RunSummary) -> StoreResult<Vec<Entry>> {
+        let mut entries = self.entries(run.session_filter()).await?;
         let is_later =
             |entry: &Entry| matches!(&entry.1, Event::Started(start) if start.run > run.run);
         entries.truncate(entries.iter().position(is_later).unwrap_or(entries.len()));
         Ok(entries)
     }
 
-    pub async fn run(&self, id: &str) -> Stored<Summary> {
+    pub async fn run(&self, id: &str) -> StoreResult<RunSummary> {
         let found = self.runs(Filter::Run(id.into()), 1).await?.pop();
         found.ok_or_else(|| {
-            Kind::Usage.because(format!(
+            Error::usage(format!(
                 "this store has no run `{id}`; `crumb-agents runs` lists them"
             ))
         })
@@ -217,13 +217,13 @@ pub fn is_url(location: &str) -> bool {
 }
 
 /// Opens the store at `location`, or the user's own.
-pub async fn open(location: Option<&str>) -> Stored<Arc<dyn Store>> {
+pub async fn open(location: Option<&str>) -> StoreResult<Arc<dyn Store>> {
     Ok(match location {
         Some(url) if is_url(url) => Arc::new(postgres::Postgres::open(url)?),
         Some(path) => Arc::new(Sqlite::open(path.as_ref())?),
         None => {
             let folder = os::state_folder().map_err(|error| {
-                Kind::Store.because(format!(
+                Error::store(format!(
                     "{error}; name a store with --store, or use --no-store"
                 ))
             })?;

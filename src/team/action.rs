@@ -38,11 +38,11 @@ pub struct Http {
 
 pub struct Process {
     pub program: Program,
-    pub surroundings: Surroundings,
+    pub process_env: ProcessEnv,
 }
 
 /// A program's variables and working folder.
-pub struct Surroundings {
+pub struct ProcessEnv {
     pub env: Vec<(String, Template)>,
     /// The folder of the file that names it.
     pub folder: PathBuf,
@@ -50,7 +50,7 @@ pub struct Surroundings {
     pub cwd: Option<Template>,
 }
 
-impl Surroundings {
+impl ProcessEnv {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         self.env.iter().map(|(_, value)| value).chain(&self.cwd)
     }

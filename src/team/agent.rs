@@ -44,7 +44,7 @@ impl Agent {
     }
 
     /// The tools that its hooks and its `tool_use_behavior` single out.
-    pub fn named_tools(&self) -> impl Iterator<Item = &Mention> {
+    pub fn named_tools(&self) -> impl Iterator<Item = &NameRef> {
         let final_tools = if let StopAt::Tools(tools) = &self.stop_at {
             tools.as_slice()
         } else {
@@ -71,12 +71,12 @@ pub enum Instructions {
 pub struct ServerUse {
     pub server: ServerId,
     /// Narrows the server's own allow-list.
-    pub only: Option<Vec<Mention>>,
+    pub only: Option<Vec<NameRef>>,
 }
 
 /// A name that only a running server can confirm, with where it was written.
 #[derive(Clone)]
-pub struct Mention {
+pub struct NameRef {
     pub name: String,
     pub span: Span,
 }
@@ -85,7 +85,7 @@ pub struct Mention {
 pub enum StopAt {
     Never,
     FirstTool,
-    Tools(Vec<Mention>),
+    Tools(Vec<NameRef>),
 }
 
 impl StopAt {
@@ -93,7 +93,7 @@ impl StopAt {
         match self {
             Self::Never => false,
             Self::FirstTool => true,
-            Self::Tools(tools) => tools.iter().any(|mention| mention.name == tool),
+            Self::Tools(tools) => tools.iter().any(|name_ref| name_ref.name == tool),
         }
     }
 }
@@ -161,7 +161,7 @@ pub enum Judge {
 
 pub struct Hook {
     /// Patterns of tool names; none means every tool.
-    pub tools: Vec<Mention>,
+    pub tools: Vec<NameRef>,
     pub action: Arc<Action>,
 }
 
@@ -171,7 +171,7 @@ impl Hook {
     }
 }
 
-impl Mention {
+impl NameRef {
     pub fn matches(&self, name: &str) -> bool {
         WildMatch::new(&self.name).matches(name)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::text;
 use crate::yaml::Source;
 
@@ -67,7 +67,7 @@ impl Definition {
             .unwrap_or_else(|| self.path.display().to_string())
     }
 
-    pub fn new(path: &Path, mut options: Options) -> Result<Self, Failure> {
+    pub fn new(path: &Path, mut options: Options) -> Result<Self, Error> {
         let locate = |path: &Path| {
             path.canonicalize()
                 .map_err(|error| unreadable(path, &error))
@@ -89,7 +89,7 @@ impl Definition {
     }
 
     /// A team that has no file. Its paths are relative to the current folder.
-    pub fn from_yaml(yaml: &str, options: Options) -> Result<Self, Failure> {
+    pub fn from_yaml(yaml: &str, options: Options) -> Result<Self, Error> {
         let mut definition = Self::new(Path::new("."), options)?;
         definition.path.push("team.yaml");
         definition
@@ -139,7 +139,7 @@ impl Definition {
     }
 
     /// Like [`read`](Self::read), for a file that the command line names.
-    pub fn read_named(&mut self, path: &Path) -> Result<Arc<Source>, Failure> {
+    pub fn read_named(&mut self, path: &Path) -> Result<Arc<Source>, Error> {
         self.read(path).map_err(|error| unreadable(path, &error))
     }
 
@@ -154,6 +154,6 @@ impl Definition {
     }
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Failure {
-    Kind::Definition.because(format!("cannot read {}: {error}", text::shown(path)))
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    Error::definition(format!("cannot read {}: {error}", text::shown(path)))
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::text;
 
 #[derive(Default)]
@@ -25,9 +25,9 @@ pub fn nearest(folder: &Path) -> Option<PathBuf> {
 }
 
 impl EnvFile {
-    pub fn read(path: &Path) -> Result<Self, Failure> {
+    pub fn read(path: &Path) -> Result<Self, Error> {
         let contents = text::read_file(path).map_err(|error| {
-            Kind::Definition.because(format!(
+            Error::definition(format!(
                 "cannot read {}: {error}\nFix it, or skip it with --no-env.",
                 text::shown(path)
             ))

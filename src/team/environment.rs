@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::env_file::EnvFile;
 use super::secret_values::has_secret_name;
 use super::{AgentId, Definition, ServerId};
-use crate::failure::Failure;
+use crate::error::Error;
 use crate::yaml::Span;
 
 /// The real environment, over the team's `.env` file.
@@ -17,7 +17,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn of(definition: &Definition) -> Result<Self, Failure> {
+    pub fn of(definition: &Definition) -> Result<Self, Error> {
         let mut in_file = HashMap::new();
         if let Some(path) = definition.env_file().filter(|_| !definition.options.no_env) {
             in_file = EnvFile::read(&path)?.values;
@@ -66,7 +66,7 @@ pub struct Variable {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// Part of a URL or a command.
-    Place,
+    Target,
     /// Passed to a program, which may use it as a place or as a credential.
     Passed,
     Credential,
@@ -108,7 +108,7 @@ impl Role {
 
 impl Variable {
     /// Whether it says where a call goes, and so may not change while a run is paused.
-    pub fn is_place(&self) -> bool {
-        self.role == Role::Place || (self.role == Role::Passed && !has_secret_name(&self.name))
+    pub fn is_target(&self) -> bool {
+        self.role == Role::Target || (self.role == Role::Passed && !has_secret_name(&self.name))
     }
 }

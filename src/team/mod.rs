@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use action::{Action, ActionKind, Http, Process, Program, Surroundings};
+pub use action::{Action, ActionKind, Http, Process, ProcessEnv, Program};
 pub use agent::*;
 pub use built_in_tools::BuiltInTool;
 pub use condition::Condition;
@@ -40,11 +40,11 @@ pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
 pub use exact_json::check_exact;
 pub use load::{JUDGE, pattern};
-pub use permissions::{Mode, Permissions, Rule, Subject, Verdict, glob};
+pub use permissions::{Mode, PermissionDecision, Permissions, Rule, Subject, glob};
 pub use prices::{Billed, Pricing};
 pub use programs::fingerprint;
 pub use provider::*;
-pub use reach::Reach;
+pub use reach::Reachable;
 pub use schema::{Leniency, Schema};
 pub use secret_values::{KEY_PREFIXES, MIN_SECRET_LENGTH, Secret, secret_values};
 pub use server::*;
@@ -52,7 +52,7 @@ pub use steps::{FixedStep, StepKind};
 pub use template::{Scope, Template, ValueTemplate, url_part};
 pub use tool::*;
 
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::text;
 use crate::yaml::{Node, Problems, Span};
 
@@ -73,13 +73,13 @@ pub struct Team {
     /// The folders in which its programs start.
     program_folders: Vec<std::path::PathBuf>,
     /// Programs that it names and that do not exist.
-    pub missing_programs: Vec<Mention>,
+    pub missing_programs: Vec<NameRef>,
     /// Texts that a YAML comment may have cut short.
     pub commented_texts: Vec<Span>,
     /// Tools that its hooks, rules and conditions name, which some agent must have.
-    pub named_tools: Vec<Mention>,
+    pub named_tools: Vec<NameRef>,
     /// The entries of `check.allow`.
-    pub allowed_warnings: Vec<Mention>,
+    pub allowed_warnings: Vec<NameRef>,
     /// Every use of an environment variable.
     pub variables: Vec<Variable>,
     /// What it was loaded from, to load the same team again later.
@@ -89,10 +89,10 @@ pub struct Team {
 
 impl Team {
     /// The agent of that name, without regard to case, spaces or punctuation.
-    pub fn find(&self, name: &str) -> Result<AgentId, Failure> {
+    pub fn find(&self, name: &str) -> Result<AgentId, Error> {
         self.by_name.get(&names::key(name)).copied().ok_or_else(|| {
             let help = text::suggest(name, self.agents.iter().map(|agent| &agent.name));
-            Kind::Usage.because(format!("the team has no agent `{name}`; {help}"))
+            Error::usage(format!("the team has no agent `{name}`; {help}"))
         })
     }
 

@@ -76,7 +76,7 @@ pub enum Subject<'a> {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum PermissionDecision {
     Allow,
     Ask(String),
     Deny(String),
@@ -220,23 +220,23 @@ impl Permissions {
     }
 
     /// What the `deny` and `ask` rules say, if anything.
-    pub fn objection(&self, subject: Subject) -> Option<Verdict> {
+    pub fn objection(&self, subject: Subject) -> Option<PermissionDecision> {
         let first = |rules: &[Arc<Rule>]| {
             rules
                 .iter()
                 .find(|rule| rule.covers(subject, true))
                 .map(|rule| rule.written.clone())
         };
-        let denial =
-            first(&self.deny).map(|rule| Verdict::Deny(format!("the rule `{rule}` forbids it")));
+        let denial = first(&self.deny)
+            .map(|rule| PermissionDecision::Deny(format!("the rule `{rule}` forbids it")));
         denial.or_else(|| {
             first(&self.ask)
-                .map(|rule| Verdict::Ask(format!("the rule `{rule}` asks for approval")))
+                .map(|rule| PermissionDecision::Ask(format!("the rule `{rule}` asks for approval")))
         })
     }
 
     /// Deny rules, then ask rules, then allow rules, then the mode.
-    pub fn decide(&self, subject: Subject) -> Verdict {
+    pub fn decide(&self, subject: Subject) -> PermissionDecision {
         let is_obscure = matches!(subject, Subject::Command(line) if hides_its_program(line))
             && self
                 .deny
@@ -246,16 +246,18 @@ impl Permissions {
         let by_mode = match (subject, self.mode.unwrap_or_default()) {
             (Subject::Tool(_) | Subject::Read(_), _)
             | (_, Mode::AllowAll)
-            | (Subject::Write(_), Mode::AcceptEdits) => Verdict::Allow,
-            _ if self.allow.iter().any(|rule| rule.covers(subject, false)) => Verdict::Allow,
-            (_, Mode::ReadOnly) => Verdict::Deny("this run is read-only".into()),
-            _ => Verdict::Ask("no rule allows it".into()),
+            | (Subject::Write(_), Mode::AcceptEdits) => PermissionDecision::Allow,
+            _ if self.allow.iter().any(|rule| rule.covers(subject, false)) => {
+                PermissionDecision::Allow
+            }
+            (_, Mode::ReadOnly) => PermissionDecision::Deny("this run is read-only".into()),
+            _ => PermissionDecision::Ask("no rule allows it".into()),
         };
         match (self.objection(subject), by_mode) {
-            (Some(Verdict::Ask(_)), denied @ Verdict::Deny(_)) => denied,
+            (Some(PermissionDecision::Ask(_)), denied @ PermissionDecision::Deny(_)) => denied,
             (Some(objection), _) => objection,
-            (None, Verdict::Allow) if is_obscure => {
-                Verdict::Ask("the rules cannot tell which program it runs".into())
+            (None, PermissionDecision::Allow) if is_obscure => {
+                PermissionDecision::Ask("the rules cannot tell which program it runs".into())
             }
             (None, verdict) => verdict,
         }

@@ -33,7 +33,7 @@ impl Process {
                 .is_some_and(|name| !name.contains('.'))
                 || is_script(word)
         };
-        let super::Surroundings { folder, cwd, .. } = &self.surroundings;
+        let super::ProcessEnv { folder, cwd, .. } = &self.process_env;
         let folders = [
             folder.clone(),
             folder.join(cwd.as_ref().map_or("", Template::source)),
@@ -74,7 +74,7 @@ impl Process {
         };
 
         let in_folder = |word: &str| {
-            Path::new(word).starts_with(&self.surroundings.folder) && Some(&word) == words.first()
+            Path::new(word).starts_with(&self.process_env.folder) && Some(&word) == words.first()
         };
         let absolute = words
             .iter()
@@ -107,7 +107,7 @@ impl Process {
 
     /// The program that it starts, or the script that it gives to an interpreter, if that does not exist.
     pub fn missing_program(&self, definition: &Definition) -> Option<&str> {
-        let super::Surroundings { folder, cwd, env } = &self.surroundings;
+        let super::ProcessEnv { folder, cwd, env } = &self.process_env;
         let cwd = folder.join(cwd.as_ref().map_or(Some(""), as_written)?);
 
         let words: Vec<&str> = match &self.program {

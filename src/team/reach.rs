@@ -7,10 +7,10 @@ use super::{
     Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId,
     Team, ToolKind, Variable,
 };
-use crate::failure::Failure;
+use crate::error::Error;
 use crate::yaml::Problems;
 
-pub struct Reach<'a> {
+pub struct Reachable<'a> {
     team: &'a Team,
     pub agents: Vec<&'a Agent>,
     owners: HashSet<Owner>,
@@ -18,8 +18,8 @@ pub struct Reach<'a> {
 
 impl Team {
     /// Without `models`, as under a script, no provider is needed.
-    pub fn reach(&self, start: AgentId, models: bool) -> Reach<'_> {
-        let mut reach = Reach {
+    pub fn reach(&self, start: AgentId, models: bool) -> Reachable<'_> {
+        let mut reach = Reachable {
             team: self,
             agents: Vec::new(),
             owners: HashSet::from([Owner::Team]),
@@ -103,7 +103,7 @@ fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
         })
 }
 
-impl<'a> Reach<'a> {
+impl<'a> Reachable<'a> {
     /// A tool that is mocked needs none of its variables.
     pub fn without_tools<'n>(mut self, names: impl Iterator<Item = &'n String>) -> Self {
         for name in names {
@@ -120,7 +120,7 @@ impl<'a> Reach<'a> {
     }
 
     /// A limit on cost would mean nothing with a model that has no price.
-    pub fn check_prices(&self, limits: Limits) -> Result<(), Failure> {
+    pub fn check_prices(&self, limits: Limits) -> Result<(), Error> {
         let mut problems = Problems::default();
         let models = self
             .agents

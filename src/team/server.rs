@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Approval, Mention, Process, Surroundings, ValueTemplate};
+use super::{Approval, NameRef, Process, ProcessEnv, ValueTemplate};
 use crate::yaml::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,11 +17,11 @@ pub struct Server {
     /// How it is reached, as the file has it. Null for a Python worker.
     pub written: serde_json::Value,
     pub transport: Transport,
-    pub only: Option<Vec<Mention>>,
+    pub only: Option<Vec<NameRef>>,
     pub timeout: Duration,
     pub approval: PerTool<Approval>,
     pub idempotent: PerTool<bool>,
-    pub bind: Vec<(Mention, Arc<ValueTemplate>)>,
+    pub bind: Vec<(NameRef, Arc<ValueTemplate>)>,
     /// Whether its agents may list and read its resources.
     pub resources: bool,
 }
@@ -62,21 +62,21 @@ pub struct OAuth {
 pub struct PythonFile {
     pub file: PathBuf,
     pub functions: Vec<String>,
-    pub surroundings: Surroundings,
+    pub process_env: ProcessEnv,
 }
 
 /// A server's setting, for all of its tools or for those named.
 #[derive(Default)]
 pub struct PerTool<T> {
     pub all: T,
-    pub named: Vec<(Mention, T)>,
+    pub named: Vec<(NameRef, T)>,
 }
 
 impl<T: Clone> PerTool<T> {
     pub fn of(&self, tool: &str) -> T {
         self.named
             .iter()
-            .find(|(mention, _)| mention.name == tool)
+            .find(|(name_ref, _)| name_ref.name == tool)
             .map_or(&self.all, |(_, value)| value)
             .clone()
     }

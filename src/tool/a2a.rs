@@ -7,8 +7,9 @@ use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
 use super::http::{self, Request};
+use crate::journal::{Outcome, Output, ToolStatus};
 use crate::net::{self, Net};
-use crate::run::{Fate, Job, Outcome, Output};
+use crate::planner::Job;
 use crate::team::{Http, as_text};
 use crate::text;
 
@@ -17,7 +18,7 @@ const POLL: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(agent: &Http, timeout: Duration, job: &Job, net: &Net) -> Outcome {
     match tokio::time::timeout(timeout, converse(agent, job, net)).await {
-        Ok(Ok(answer)) => Outcome::Done(Output::new(Fate::Succeeded, answer)),
+        Ok(Ok(answer)) => Outcome::Done(Output::new(ToolStatus::Succeeded, answer)),
         Ok(Err(outcome)) => outcome,
         Err(_) => super::timed_out(timeout),
     }
@@ -83,7 +84,7 @@ async fn converse(agent: &Http, job: &Job, net: &Net) -> Result<String, Outcome>
         ("", _) => Err(Outcome::Unknown(
             "the remote agent's reply is neither a message nor a task".into(),
         )),
-        (other, _) => Err(Outcome::Rejected(format!(
+        (other, _) => Err(Outcome::PermanentError(format!(
             "the remote agent's task ended as {}: {note}",
             other.to_lowercase()
         ))),
@@ -107,7 +108,9 @@ pub fn text_of(holder: &Value) -> Option<String> {
 
 fn words(holder: &Value) -> Result<String, Outcome> {
     text_of(holder).ok_or_else(|| {
-        Outcome::Rejected("the remote agent answered with a file, which cannot be passed on".into())
+        Outcome::PermanentError(
+            "the remote agent answered with a file, which cannot be passed on".into(),
+        )
     })
 }
 
@@ -120,7 +123,7 @@ struct Remote<'a> {
 
 impl<'a> Remote<'a> {
     async fn find(agent: &Http, job: &Job, net: &'a Net) -> Result<Self, Outcome> {
-        let (mut url, mut headers) = http::place(agent, job).map_err(Outcome::Rejected)?;
+        let (mut url, mut headers) = http::place(agent, job).map_err(Outcome::PermanentError)?;
         headers.insert("a2a-version", HeaderValue::from_static("1.0"));
         if !url.path().ends_with(".json") {
             url.set_path(&format!("{}{CARD}", url.path().trim_end_matches('/')));
@@ -136,10 +139,10 @@ impl<'a> Remote<'a> {
                 .exchange(remote.url.clone(), None)
                 .await
                 .map_err(|outcome| match outcome {
-                    Outcome::Rejected(why) => {
-                        Outcome::Rejected(format!("no agent card was found: {why}"))
+                    Outcome::PermanentError(why) => {
+                        Outcome::PermanentError(format!("no agent card was found: {why}"))
                     }
-                    Outcome::Unknown(why) => Outcome::Failed(why),
+                    Outcome::Unknown(why) => Outcome::TransientError(why),
                     other => other,
                 })?;
         let is_spoken = |it: &&Value| {
@@ -154,14 +157,15 @@ impl<'a> Remote<'a> {
             .as_array()
             .and_then(|all| all.iter().find(is_spoken));
         let interface = interface.ok_or_else(|| {
-            Outcome::Rejected(
+            Outcome::PermanentError(
                 "the agent's card offers A2A 1.0 over neither HTTP+JSON nor JSON-RPC".into(),
             )
         })?;
-        let url = net::url(interface["url"].as_str().unwrap_or("")).map_err(Outcome::Rejected)?;
+        let url =
+            net::url(interface["url"].as_str().unwrap_or("")).map_err(Outcome::PermanentError)?;
         // The headers hold credentials for the host that the team named.
         if url.origin() != remote.url.origin() {
-            return Err(Outcome::Rejected(format!(
+            return Err(Outcome::PermanentError(format!(
                 "the agent's card points to another host, {}; name that one under `a2a`",
                 net::shown(&url)
             )));
@@ -195,7 +199,7 @@ impl<'a> Remote<'a> {
             )
             .await?;
         match reply["error"]["message"].as_str() {
-            Some(why) => Err(Outcome::Rejected(format!(
+            Some(why) => Err(Outcome::PermanentError(format!(
                 "the remote agent refused: {why}"
             ))),
             None => Ok(reply["result"].take()),

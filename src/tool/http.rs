@@ -7,8 +7,9 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION
 use reqwest::{Method, Response, StatusCode, Url};
 use serde_json::Value;
 
+use crate::journal::{Attachment, Outcome, Output, ToolStatus};
 use crate::net::{self, MAX_REDIRECTS, Net};
-use crate::run::{Attachment, Fate, Job, Outcome, Output};
+use crate::planner::Job;
 use crate::team::{Http, as_text};
 use crate::text;
 
@@ -25,7 +26,7 @@ pub(super) struct Request {
 pub(super) async fn run(http: &Http, timeout: Duration, job: &Job, net: &Net) -> Outcome {
     match request(http, job) {
         Ok(request) => send(request, timeout, job, net).await,
-        Err(why) => Outcome::Rejected(why),
+        Err(why) => Outcome::PermanentError(why),
     }
 }
 
@@ -132,7 +133,7 @@ pub(super) async fn send(mut request: Request, timeout: Duration, job: &Job, net
         ))
     };
     match tokio::time::timeout(timeout, exchange).await {
-        Ok(Ok((outcome @ Outcome::Failed(_), Some(wait)))) if job.may_retry => {
+        Ok(Ok((outcome @ Outcome::TransientError(_), Some(wait)))) if job.may_retry => {
             tokio::time::sleep(MAX_RETRY_AFTER.min(wait)).await;
             outcome
         }
@@ -152,7 +153,7 @@ pub(super) async fn follow_redirects(request: Request, net: &Net) -> Result<Resp
     for _ in 0..=MAX_REDIRECTS {
         let mut builder = net
             .client(&url)
-            .map_err(Outcome::Rejected)?
+            .map_err(Outcome::PermanentError)?
             .request(method.clone(), url.clone())
             .headers(headers.clone());
         if let Some(body) = &body {
@@ -166,7 +167,7 @@ pub(super) async fn follow_redirects(request: Request, net: &Net) -> Result<Resp
                 text::with_causes(&error.without_url())
             );
             if never_sent {
-                Outcome::Failed(why)
+                Outcome::TransientError(why)
             } else {
                 Outcome::Unknown(why)
             }
@@ -179,7 +180,7 @@ pub(super) async fn follow_redirects(request: Request, net: &Net) -> Result<Resp
             None => return Ok(response),
         }
     }
-    Err(Outcome::Rejected(format!(
+    Err(Outcome::PermanentError(format!(
         "it was redirected more than {MAX_REDIRECTS} times"
     )))
 }
@@ -194,7 +195,10 @@ pub(super) async fn read(response: Response, idempotent: bool) -> Outcome {
             Ok(body) if is_image && let Some(image) = Attachment::of("image", &body) => {
                 Outcome::Done(Output::image(image))
             }
-            Ok(body) => Outcome::Done(Output::new(Fate::Succeeded, net::text(&headers, &body))),
+            Ok(body) => Outcome::Done(Output::new(
+                ToolStatus::Succeeded,
+                net::text(&headers, &body),
+            )),
             Err(why) => Outcome::Unknown(format!("HTTP {status}, but {why}")),
         };
     }
@@ -208,10 +212,10 @@ pub(super) async fn read(response: Response, idempotent: bool) -> Outcome {
         net::body_start(response, ERROR_BODY).await.trim()
     );
     match status {
-        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Outcome::Failed(why),
+        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Outcome::TransientError(why),
         // A gateway cannot know what became of the request behind it.
         StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Outcome::Unknown(why),
-        _ if status.is_server_error() && idempotent => Outcome::Failed(why),
-        _ => Outcome::Rejected(why),
+        _ if status.is_server_error() && idempotent => Outcome::TransientError(why),
+        _ => Outcome::PermanentError(why),
     }
 }

@@ -15,9 +15,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::built_in::{Call, Workspace};
-use crate::failure::Failure;
+use crate::error::Error;
+use crate::journal::{Outcome, ToolList};
 use crate::net::Net;
-use crate::run::{Job, Listing, Outcome, Work};
+use crate::planner::{Job, Work};
 use crate::team::{ActionKind, BuiltInTool, ServerId, Team};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -25,13 +26,13 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 /// Whoever is watching a call, as a server may want to reach them.
 #[async_trait]
-pub trait Attendant: Send + Sync {
+pub trait ToolContext: Send + Sync {
     fn progress(&self, note: &str);
 
     fn warn(&self, message: &str);
 
     /// Nothing, if nobody is there.
-    async fn ask(&self, question: &str) -> Option<String>;
+    async fn prompt_user(&self, question: &str) -> Option<String>;
 }
 
 /// Performs jobs for all runs of one team, and owns the servers that they share.
@@ -65,22 +66,22 @@ impl Tools {
     }
 
     /// The environment entry by which the job's processes can be found after a crash.
-    pub fn mark(&self, job: &Job) -> String {
+    pub fn process_tag(&self, job: &Job) -> String {
         match (&job.work, job.server()) {
             (
                 Work::Assess(..)
                 | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _),
                 _,
             ) => String::new(),
-            (_, Some(server)) => self.servers[server.0].mark().into(),
-            (_, None) => process::mark(job),
+            (_, Some(server)) => self.servers[server.0].process_tag().into(),
+            (_, None) => process::process_tag(job),
         }
     }
 
-    pub async fn perform(&self, job: &Job, attendant: Arc<dyn Attendant>) -> Outcome {
+    pub async fn perform(&self, job: &Job, tool_context: Arc<dyn ToolContext>) -> Outcome {
         let timeout = job.timeout(&self.team);
         match (&job.replaces, job.attempt) {
-            (Some(mark), _) => process::outlive(mark, timeout).await,
+            (Some(process_tag), _) => process::outlive(process_tag, timeout).await,
             (None, 0) => {}
             (None, retry) => {
                 tokio::time::sleep(LONGEST_RETRY.min(FIRST_RETRY * (1 << (retry - 1).min(8)))).await
@@ -88,7 +89,9 @@ impl Tools {
         }
         match &job.work {
             Work::Served { server, tool: name } | Work::Prompt { server, name } => {
-                self.servers[server.0].request(name, job, attendant).await
+                self.servers[server.0]
+                    .request(name, job, tool_context)
+                    .await
             }
             Work::Assess(tool, policy) => {
                 built_in::assess(*tool, Call::new(self.workspace(), policy, job)).await
@@ -110,7 +113,7 @@ impl Tools {
                 ActionKind::A2a(agent) => Box::pin(a2a::run(agent, timeout, job, &self.net)).await,
                 ActionKind::Python { worker, function } => {
                     self.servers[worker.0]
-                        .request(function, job, attendant)
+                        .request(function, job, tool_context)
                         .await
                 }
             },
@@ -122,12 +125,12 @@ impl Tools {
         self.servers[server.0].warm_up();
     }
 
-    pub async fn list(&self, server: ServerId) -> Result<Arc<Listing>, Failure> {
-        self.servers[server.0].listing().await
+    pub async fn list(&self, server: ServerId) -> Result<Arc<ToolList>, Error> {
+        self.servers[server.0].tool_list().await
     }
 
     /// Whether the server has said that its tools are no longer those of `known`.
-    pub fn has_changed(&self, server: ServerId, known: &Arc<Listing>) -> bool {
+    pub fn has_changed(&self, server: ServerId, known: &Arc<ToolList>) -> bool {
         self.servers[server.0].has_changed(known)
     }
 

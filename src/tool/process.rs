@@ -9,8 +9,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use super::capture::Capture;
-use crate::run::{Fate, Job, Outcome, Output};
-use crate::team::{Definition, Process, Program, Scope, Surroundings, Template, as_text};
+use crate::journal::{Outcome, Output, ToolStatus};
+use crate::planner::Job;
+use crate::team::{Definition, Process, ProcessEnv, Program, Scope, Template, as_text};
 use crate::{os, text};
 
 const KEY_VARIABLE: &str = "CRUMB_IDEMPOTENCY_KEY";
@@ -20,7 +21,7 @@ const MAX_VARIABLE: usize = 130_000;
 /// How long output may still arrive from a program's children once it has ended.
 const LINGER: Duration = Duration::from_millis(250);
 
-pub(super) fn mark(job: &Job) -> String {
+pub(super) fn process_tag(job: &Job) -> String {
     format!("{KEY_VARIABLE}={}", job.idempotency_key())
 }
 
@@ -30,13 +31,13 @@ pub(super) struct Tree {
     /// The group's id, for as long as it is ours to end.
     leader: Option<u32>,
     /// The mark by which processes that left the group are found. A server shares its mark with its successor.
-    own_mark: Option<String>,
+    own_tag: Option<String>,
 }
 
 impl Tree {
-    pub fn spawn(mut command: Command, mark: &str) -> Result<Self, String> {
+    pub fn spawn(mut command: Command, process_tag: &str) -> Result<Self, String> {
         command
-            .envs(mark.split_once('='))
+            .envs(process_tag.split_once('='))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
@@ -55,7 +56,9 @@ impl Tree {
         })?;
         Ok(Self {
             leader: child.id(),
-            own_mark: mark.starts_with(KEY_VARIABLE).then(|| mark.to_owned()),
+            own_tag: process_tag
+                .starts_with(KEY_VARIABLE)
+                .then(|| process_tag.to_owned()),
             child,
         })
     }
@@ -65,21 +68,21 @@ impl Drop for Tree {
     fn drop(&mut self) {
         if let Some(leader) = self.leader {
             os::kill_group(leader);
-            self.own_mark
+            self.own_tag
                 .iter()
-                .flat_map(|mark| os::processes_with(mark))
+                .flat_map(|process_tag| os::processes_with(process_tag))
                 .for_each(os::kill_process);
         }
     }
 }
 
 /// Waits until an interrupted attempt's processes are gone. After `patience` they have timed out.
-pub(super) async fn outlive(mark: &str, patience: Duration) {
+pub(super) async fn outlive(process_tag: &str, patience: Duration) {
     let since = Instant::now();
-    while let left @ [_, ..] = os::processes_with(mark).as_slice() {
+    while let left @ [_, ..] = os::processes_with(process_tag).as_slice() {
         if since.elapsed() > patience {
             // A server may be working for others by now, so it is not ours to end.
-            if !mark.starts_with(KEY_VARIABLE) {
+            if !process_tag.starts_with(KEY_VARIABLE) {
                 return;
             }
             left.iter().copied().for_each(os::kill_process);
@@ -95,10 +98,10 @@ pub(super) async fn run(
     definition: &Definition,
 ) -> Outcome {
     match command(process, &job.scope, &job.input, definition)
-        .and_then(|command| Tree::spawn(command, &mark(job)))
+        .and_then(|command| Tree::spawn(command, &process_tag(job)))
     {
         Ok(tree) => finish(tree, timeout, job).await,
-        Err(why) => Outcome::Rejected(why),
+        Err(why) => Outcome::PermanentError(why),
     }
 }
 
@@ -125,8 +128,8 @@ pub(super) async fn finish(mut tree: Tree, timeout: Duration, job: &Job) -> Outc
             .find(|text| !text.trim().is_empty())
     };
     match status.map(|status| (status.code(), status)) {
-        Ok((Some(0), _)) => Outcome::Done(Output::new(Fate::Succeeded, stdout.text())),
-        Ok((Some(code), _)) => Outcome::Failed(said().map_or_else(
+        Ok((Some(0), _)) => Outcome::Done(Output::new(ToolStatus::Succeeded, stdout.text())),
+        Ok((Some(code), _)) => Outcome::TransientError(said().map_or_else(
             || format!("exit code {code}"),
             |said| format!("{said} (exit code {code})"),
         )),
@@ -169,7 +172,7 @@ pub(super) fn command(
             let words = arguments(words, scope)?;
             let (program, rest) = words.split_first().ok_or("the command is empty")?;
             let mut command =
-                base_command(&locate(program, &process.surroundings.folder)?, definition);
+                base_command(&locate(program, &process.process_env.folder)?, definition);
             command.args(rest);
             command
         }
@@ -181,24 +184,24 @@ pub(super) fn command(
             command
         }
     };
-    situate(&mut command, &process.surroundings, scope)?;
+    situate(&mut command, &process.process_env, scope)?;
     Ok(command)
 }
 
 pub(super) fn situate(
     command: &mut Command,
-    surroundings: &Surroundings,
+    process_env: &ProcessEnv,
     scope: &Scope,
 ) -> Result<(), String> {
-    for (name, value) in &surroundings.env {
+    for (name, value) in &process_env.env {
         command.env(name, value.text(scope)?);
     }
-    let cwd = surroundings
+    let cwd = process_env
         .cwd
         .as_ref()
         .map(|cwd| cwd.text(scope))
         .transpose()?;
-    command.current_dir(surroundings.folder.join(cwd.unwrap_or_default()));
+    command.current_dir(process_env.folder.join(cwd.unwrap_or_default()));
     Ok(())
 }
 

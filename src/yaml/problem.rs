@@ -5,7 +5,7 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::Span;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::text;
 
 const MAX_SHOWN: usize = 50;
@@ -74,7 +74,7 @@ impl Problems {
     }
 
     /// Gives `value` if nothing was wrong.
-    pub fn or<T>(mut self, value: T) -> Result<T, Failure> {
+    pub fn or<T>(mut self, value: T) -> Result<T, Error> {
         if self.0.is_empty() {
             return Ok(value);
         }
@@ -102,13 +102,13 @@ impl fmt::Display for Problems {
     }
 }
 
-impl From<Problems> for Failure {
+impl From<Problems> for Error {
     fn from(problems: Problems) -> Self {
-        Kind::Definition.because(problems.to_string())
+        Error::definition(problems.to_string())
     }
 }
 
-impl From<Problem> for Failure {
+impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         Problems(vec![problem]).into()
     }

@@ -94,16 +94,17 @@ fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_i
         .prints("3 passed");
 }
 
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
     &["cli"],
-    &["batch", "chat", "check", "serve", "testing"],
+    &["batch", "chat", "check", "serve", "eval"],
     &["render"],
-    &["runner"],
+    &["engine"],
     &["model", "store", "tool"],
-    &["run"],
+    &["planner"],
+    &["journal"],
     &["team"],
     &["yaml"],
-    &["failure", "net", "os", "sync", "text"],
+    &["error", "net", "os", "sync", "text"],
 ];
 
 #[test]

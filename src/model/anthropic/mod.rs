@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::request::{self, JsonList, Recipient};
 use super::{Reader, Wire, strict};
-use crate::run::{AgentMessage, Attachment, Brief, Call, Message};
+use crate::journal::{AgentMessage, Attachment, Call, Message};
+use crate::planner::Prompt;
 use crate::team::{Hosted, Model, ToolChoice};
 
 /// The API demands a limit, and thinking counts towards it. Every current model of Anthropic's allows this many.
@@ -39,13 +40,13 @@ impl Wire for Anthropic {
         true
     }
 
-    fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
-        let (settings, cached) = (&brief.agent.settings, json!({"type": "ephemeral"}));
+    fn fields(&self, model: &Model, prompt: &Prompt) -> Map<String, Value> {
+        let (settings, cached) = (&prompt.agent.settings, json!({"type": "ephemeral"}));
         let effort = settings.reasoning_effort.as_deref();
-        let format = brief
+        let format = prompt
             .output
             .and_then(|schema| strict::for_anthropic(schema.json()));
-        let instructions = request::instructions(model, brief, format.is_some());
+        let instructions = request::instructions(model, prompt, format.is_some());
         let output = request::fields([
             ("effort", effort.filter(|&effort| effort != "none").into()),
             (
@@ -70,7 +71,7 @@ impl Wire for Anthropic {
                 effort.map(|effort| json!({"type": if effort == "none" { "disabled" } else { "adaptive" }})).into(),
             ),
             ("output_config", Some(output).filter(|output| !output.is_empty()).into()),
-            ("tool_choice", tool_choice(brief).into()),
+            ("tool_choice", tool_choice(prompt).into()),
         ])
     }
 
@@ -80,13 +81,13 @@ impl Wire for Anthropic {
             .map(|container| ("container", container["id"].clone()))
     }
 
-    fn tools(&self, _: &Model, brief: &Brief, out: &mut JsonList) {
-        for offer in &brief.offers {
-            let signature = offer.target.signature();
-            match offer.target.hosted() {
+    fn tools(&self, _: &Model, prompt: &Prompt, out: &mut JsonList) {
+        for spec in &prompt.tool_specs {
+            let signature = spec.callable.signature();
+            match spec.callable.hosted() {
                 Some(hosted) => out.push(&server_tool(hosted)),
                 None => out.push(&Tool {
-                    name: &offer.name,
+                    name: &spec.name,
                     description: &signature.description,
                     input_schema: signature.parameters.json(),
                 }),
@@ -114,7 +115,7 @@ impl Wire for Anthropic {
                         ("type", "tool_result".into()),
                         ("tool_use_id", to.call_id(said, call).into()),
                         ("content", content.into()),
-                        ("is_error", output.fate.is_error().then_some(true).into()),
+                        ("is_error", output.status.is_error().then_some(true).into()),
                     ]);
                     result.into()
                 });
@@ -130,10 +131,10 @@ impl Wire for Anthropic {
 }
 
 /// An agent that needs a call is not forced to make one, because the newer models of this API refuse that.
-fn tool_choice(brief: &Brief) -> Option<Value> {
-    let one_at_a_time = brief.agent.settings.parallel_tool_calls == Some(false);
-    let mut choice = match brief.tool_choice {
-        _ if brief.offers.is_empty() => return None,
+fn tool_choice(prompt: &Prompt) -> Option<Value> {
+    let one_at_a_time = prompt.agent.settings.parallel_tool_calls == Some(false);
+    let mut choice = match prompt.tool_choice {
+        _ if prompt.tool_specs.is_empty() => return None,
         Some(ToolChoice::None) => return Some(json!({"type": "none"})),
         None if !one_at_a_time => return None,
         None | Some(ToolChoice::Auto) => json!({"type": "auto"}),

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::journal::{AgentMessage, Call, Citation, FinishReason, HostedCall, Raw, Reply, Usage};
 use crate::model::trouble::Trouble;
 use crate::model::{Reader, Received, count, list, string};
-use crate::run::{AgentMessage, Call, Citation, Ending, HostedCall, Raw, Reply, Usage};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -43,7 +43,7 @@ pub(super) struct AnthropicReader {
     usage: Map<String, Value>,
     end: Delta,
     /// Set once the stream has come to a proper end.
-    ending: Option<Ending>,
+    ending: Option<FinishReason>,
 }
 
 impl Reader for AnthropicReader {
@@ -108,7 +108,9 @@ impl Reader for AnthropicReader {
         );
         // A reply that was cut off may end in a block with no signature, or a search with no result.
         let is_plain = |block: &Value| block["type"] == "tool_use" || block["type"] == "text";
-        if reply.ending == Ending::Complete && (message.unfinished || !items.iter().all(is_plain)) {
+        if reply.ending == FinishReason::Complete
+            && (message.unfinished || !items.iter().all(is_plain))
+        {
             message.raw = Some(Raw {
                 origin: String::new(),
                 items,
@@ -158,16 +160,18 @@ impl AnthropicReader {
     }
 }
 
-fn ending_of(end: &Delta) -> Result<Ending, Trouble> {
+fn ending_of(end: &Delta) -> Result<FinishReason, Trouble> {
     match end.stop_reason.as_deref() {
-        Some("end_turn" | "stop_sequence" | "tool_use" | "pause_turn") => Ok(Ending::Complete),
-        Some("max_tokens") => Ok(Ending::CutOff("max_tokens".into())),
+        Some("end_turn" | "stop_sequence" | "tool_use" | "pause_turn") => {
+            Ok(FinishReason::Complete)
+        }
+        Some("max_tokens") => Ok(FinishReason::CutOff("max_tokens".into())),
         Some("model_context_window_exceeded") => Err(Trouble::out_of_context()),
         Some("refusal") => {
             let explanation = end.stop_details["explanation"]
                 .as_str()
                 .unwrap_or("it gave no reason");
-            Ok(Ending::Refused(explanation.into()))
+            Ok(FinishReason::Refused(explanation.into()))
         }
         reason => Err(Trouble::interrupted(
             reason.unwrap_or("no reason was given"),

@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::request::{self, Function, JsonList, Recipient, data_url};
 use super::{Reader, Wire};
-use crate::run::{AgentMessage, Attachment, Brief, Message};
+use crate::journal::{AgentMessage, Attachment, Message};
+use crate::planner::Prompt;
 use crate::team::{Formats, Model, PdfPart, ToolChoice};
 
 pub(super) struct Chat;
@@ -36,9 +37,9 @@ struct Tool<'a> {
     function: Function<'a>,
 }
 
-fn has_tools(model: &Model, brief: &Brief) -> bool {
-    !brief.offers.is_empty()
-        && (!brief.reformatting || model.provider.quirks.formats == Formats::Native)
+fn has_tools(model: &Model, prompt: &Prompt) -> bool {
+    !prompt.tool_specs.is_empty()
+        && (!prompt.reformatting || model.provider.quirks.formats == Formats::Native)
 }
 
 impl Wire for Chat {
@@ -50,13 +51,13 @@ impl Wire for Chat {
         "messages"
     }
 
-    fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
+    fn fields(&self, model: &Model, prompt: &Prompt) -> Map<String, Value> {
         let (settings, quirks, has_tools) = (
-            &brief.agent.settings,
+            &prompt.agent.settings,
             &model.provider.quirks,
-            has_tools(model, brief),
+            has_tools(model, prompt),
         );
-        let tool_choice = request::tool_choice(model, brief)
+        let tool_choice = request::tool_choice(model, prompt)
             .filter(|_| has_tools)
             .map(|choice| match choice {
                 ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": name}}),
@@ -65,8 +66,8 @@ impl Wire for Chat {
         let format = match quirks.formats {
             Formats::WithoutTools | Formats::JsonMode if has_tools => None,
             Formats::InWords => None,
-            Formats::JsonMode => brief.output.map(|_| json!({"type": "json_object"})),
-            Formats::Native | Formats::WithoutTools => request::output_format(brief)
+            Formats::JsonMode => prompt.output.map(|_| json!({"type": "json_object"})),
+            Formats::Native | Formats::WithoutTools => request::output_format(prompt)
                 .map(|it| json!({"type": "json_schema", "json_schema": it})),
         };
         request::fields([
@@ -95,10 +96,14 @@ impl Wire for Chat {
         ])
     }
 
-    fn tools(&self, model: &Model, brief: &Brief, out: &mut JsonList) {
-        for offer in brief.offers.iter().filter(|_| has_tools(model, brief)) {
+    fn tools(&self, model: &Model, prompt: &Prompt, out: &mut JsonList) {
+        for spec in prompt
+            .tool_specs
+            .iter()
+            .filter(|_| has_tools(model, prompt))
+        {
             out.push(&Tool {
-                function: Function::new(offer, model.provider.quirks.strict_tools),
+                function: Function::new(spec, model.provider.quirks.strict_tools),
             });
         }
     }
@@ -123,8 +128,8 @@ impl Wire for Chat {
         Some(message)
     }
 
-    fn preamble(&self, model: &Model, brief: &Brief, out: &mut JsonList) {
-        let instructions = request::instructions(model, brief, true);
+    fn preamble(&self, model: &Model, prompt: &Prompt, out: &mut JsonList) {
+        let instructions = request::instructions(model, prompt, true);
         if !instructions.is_empty() {
             out.push(&Said::by("system", &instructions));
         }

@@ -7,9 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::journal::{AgentMessage, Call, Citation, FinishReason, Raw, Reply, Usage};
 use crate::model::trouble::Trouble;
 use crate::model::{Reader, Received, count, list, request};
-use crate::run::{AgentMessage, Call, Citation, Ending, Raw, Reply, Usage};
 use crate::team::as_text;
 
 /// One of these is parsed for every token, so what is rare is boxed or left unparsed.
@@ -76,7 +76,7 @@ pub(super) struct ChatReader {
     reasoning: String,
     reasoning_details: Vec<Value>,
     citations: Vec<Citation>,
-    ending: Option<Ending>,
+    ending: Option<FinishReason>,
     usage: Usage,
     done: bool,
 }
@@ -113,7 +113,7 @@ impl Reader for ChatReader {
             if self
                 .ending
                 .as_ref()
-                .is_none_or(|earlier| *earlier == Ending::Complete)
+                .is_none_or(|earlier| *earlier == FinishReason::Complete)
             {
                 self.ending = Some(ending);
             }
@@ -129,8 +129,8 @@ impl Reader for ChatReader {
         // Some servers give no finish reason at all, and only end with `[DONE]`.
         let ending = match self.ending {
             None if !self.done => return None,
-            _ if !self.refusal.is_empty() => Ending::Refused(self.refusal),
-            ending => ending.unwrap_or(Ending::Complete),
+            _ if !self.refusal.is_empty() => FinishReason::Refused(self.refusal),
+            ending => ending.unwrap_or(FinishReason::Complete),
         };
         let (calls, extras): (Vec<_>, Vec<_>) = self
             .calls
@@ -314,7 +314,7 @@ impl ChatReader {
 }
 
 /// Only a reason that is known to mean a proper end completes a reply.
-fn ending_of(finish_reason: &str) -> Result<Ending, Trouble> {
+fn ending_of(finish_reason: &str) -> Result<FinishReason, Trouble> {
     // Gemini adds its own reason after a colon.
     let reason = finish_reason
         .split(':')
@@ -325,9 +325,11 @@ fn ending_of(finish_reason: &str) -> Result<Ending, Trouble> {
 
     match reason.as_str() {
         "stop" | "tool_calls" | "tool_call" | "function_call" | "tool_use" | "end_turn"
-        | "stop_sequence" | "eos" | "eos_token" | "complete" | "completed" => Ok(Ending::Complete),
+        | "stop_sequence" | "eos" | "eos_token" | "complete" | "completed" => {
+            Ok(FinishReason::Complete)
+        }
         "length" | "model_length" | "max_tokens" | "model_context_window_exceeded" => {
-            Ok(Ending::CutOff("it reached the token limit".into()))
+            Ok(FinishReason::CutOff("it reached the token limit".into()))
         }
         "content_filter"
         | "content_filtered"
@@ -336,7 +338,7 @@ fn ending_of(finish_reason: &str) -> Result<Ending, Trouble> {
         | "safety"
         | "sensitive"
         | "recitation"
-        | "prohibited_content" => Ok(Ending::Refused(format!(
+        | "prohibited_content" => Ok(FinishReason::Refused(format!(
             "the provider's content filter stopped it ({finish_reason})"
         ))),
         _ => Err(Trouble::interrupted(finish_reason)),

@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::request::{self, Function, JsonList, Recipient, data_url};
 use super::{Reader, Wire};
-use crate::run::{AgentMessage, Attachment, Brief, Call, Message};
+use crate::journal::{AgentMessage, Attachment, Call, Message};
+use crate::planner::Prompt;
 use crate::team::{Model, ToolChoice};
 
 pub(super) struct Responses;
@@ -73,11 +74,11 @@ impl Wire for Responses {
         true
     }
 
-    fn fields(&self, model: &Model, brief: &Brief) -> Map<String, Value> {
-        let (settings, has_tools) = (&brief.agent.settings, !brief.offers.is_empty());
-        let tool_choice = request::tool_choice(model, brief).filter(|_| has_tools).map(|choice| match choice {
+    fn fields(&self, model: &Model, prompt: &Prompt) -> Map<String, Value> {
+        let (settings, has_tools) = (&prompt.agent.settings, !prompt.tool_specs.is_empty());
+        let tool_choice = request::tool_choice(model, prompt).filter(|_| has_tools).map(|choice| match choice {
             ToolChoice::Tool(name) => {
-                match brief.offers.iter().find(|offer| offer.name == *name).and_then(|offer| offer.target.hosted()) {
+                match prompt.tool_specs.iter().find(|spec| spec.name == *name).and_then(|spec| spec.callable.hosted()) {
                     Some(hosted) => {
                         json!({"type": "allowed_tools", "mode": "required", "tools": [{"type": hosted.kind}]})
                     }
@@ -86,21 +87,19 @@ impl Wire for Responses {
             }
             other => other.word().into(),
         });
-        let format = request::output_format(brief).map(|mut format| {
+        let format = request::output_format(prompt).map(|mut format| {
             format.shift_insert(0, "type".into(), "json_schema".into());
             json!({"format": format})
         });
-        let instructions = request::instructions(model, brief, format.is_some());
-        let results =
-            brief
-                .offers
-                .iter()
-                .filter_map(|offer| match offer.target.hosted()?.kind.as_str() {
-                    "web_search" => Some("web_search_call.action.sources"),
-                    "file_search" => Some("file_search_call.results"),
-                    "code_interpreter" => Some("code_interpreter_call.outputs"),
-                    _ => None,
-                });
+        let instructions = request::instructions(model, prompt, format.is_some());
+        let results = prompt.tool_specs.iter().filter_map(|spec| {
+            match spec.callable.hosted()?.kind.as_str() {
+                "web_search" => Some("web_search_call.action.sources"),
+                "file_search" => Some("file_search_call.results"),
+                "code_interpreter" => Some("code_interpreter_call.outputs"),
+                _ => None,
+            }
+        });
         let include: Vec<_> = ["reasoning.encrypted_content"]
             .into_iter()
             .chain(results)
@@ -137,9 +136,9 @@ impl Wire for Responses {
         ])
     }
 
-    fn tools(&self, _: &Model, brief: &Brief, out: &mut JsonList) {
-        for offer in &brief.offers {
-            match offer.target.hosted() {
+    fn tools(&self, _: &Model, prompt: &Prompt, out: &mut JsonList) {
+        for spec in &prompt.tool_specs {
+            match spec.callable.hosted() {
                 Some(hosted) => out.push(
                     &[("type".into(), hosted.kind.as_str().into())]
                         .into_iter()
@@ -147,7 +146,7 @@ impl Wire for Responses {
                         .collect::<Map<_, _>>(),
                 ),
                 None => out.push(&Tool {
-                    function: Function::new(offer, true),
+                    function: Function::new(spec, true),
                 }),
             }
         }

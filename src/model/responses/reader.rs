@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::journal::{AgentMessage, Call, Citation, FinishReason, HostedCall, Raw, Reply, Usage};
 use crate::model::trouble::Trouble;
 use crate::model::{Reader, Received, count, list, request, string};
-use crate::run::{AgentMessage, Call, Citation, Ending, HostedCall, Raw, Reply, Usage};
 use crate::team::as_text;
 
 #[derive(Default, Deserialize)]
@@ -35,7 +35,7 @@ struct Response {
 pub(super) struct ResponsesReader {
     items: Vec<Value>,
     in_commentary: bool,
-    end: Option<(Ending, Usage)>,
+    end: Option<(FinishReason, Usage)>,
 }
 
 impl Reader for ResponsesReader {
@@ -86,16 +86,16 @@ impl Reader for ResponsesReader {
         let of_type =
             |kind: &'static str| self.items.iter().filter(move |item| item["type"] == kind);
         let calls: Vec<_> = of_type("function_call").map(call_of).collect();
-        if ending == Ending::Complete
+        if ending == FinishReason::Complete
             && of_type("function_call")
                 .chain(of_type("message"))
                 .any(|item| item["status"] == "incomplete")
         {
-            ending = Ending::CutOff("a part of it is incomplete".into());
+            ending = FinishReason::CutOff("a part of it is incomplete".into());
         }
         let mut parts = of_type("message").flat_map(|message| list(&message["content"]));
         if let Some(refusal) = parts.find(|part| part["type"] == "refusal") {
-            ending = Ending::Refused(string(&refusal["refusal"]));
+            ending = FinishReason::Refused(string(&refusal["refusal"]));
         }
         let words = |message: &Value| {
             list(&message["content"])
@@ -140,7 +140,7 @@ impl Reader for ResponsesReader {
 }
 
 /// Some servers end every stream with `response.completed`, so the response's own status counts too.
-fn ending_of(event: &str, response: &Response) -> Result<Ending, Trouble> {
+fn ending_of(event: &str, response: &Response) -> Result<FinishReason, Trouble> {
     let status = response.status.as_deref().unwrap_or("completed");
 
     if event == "response.failed" || status == "failed" {
@@ -151,17 +151,17 @@ fn ending_of(event: &str, response: &Response) -> Result<Ending, Trouble> {
             .as_str()
             .unwrap_or("incomplete")
         {
-            "content_filter" => Ok(Ending::Refused(
+            "content_filter" => Ok(FinishReason::Refused(
                 "the provider's content filter stopped it".into(),
             )),
             reason if reason.starts_with("max_") || ["length", "incomplete"].contains(&reason) => {
-                Ok(Ending::CutOff(reason.into()))
+                Ok(FinishReason::CutOff(reason.into()))
             }
             reason => Err(Trouble::interrupted(reason)),
         };
     }
     if status == "completed" {
-        Ok(Ending::Complete)
+        Ok(FinishReason::Complete)
     } else {
         Err(Trouble::interrupted(status))
     }

@@ -12,9 +12,9 @@ use serde_json::{Map, Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::output;
+use crate::journal::State;
 use crate::net::{self, Net};
-use crate::run::State;
-use crate::{runner, text};
+use crate::{engine, text};
 
 /// Runs that wait for the collector. Any more are dropped.
 const QUEUE: usize = 4096;
@@ -67,7 +67,7 @@ pub fn export(state: &State) {
             .to_lowercase();
         let _ = exporter.try_send(Parcel::Spans(spans::spans(
             state,
-            runner::now(),
+            engine::now(),
             capture == "true" || capture.starts_with("span"),
         )));
     }

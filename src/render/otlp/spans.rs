@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::run::{Detail, State, Step};
+use crate::journal::{Detail, State, Step};
 use crate::team::as_text;
 
 const INTERNAL: u8 = 1;
@@ -96,8 +96,12 @@ pub(super) fn spans(state: &State, now: u64, with_text: bool) -> Vec<Value> {
             },
         );
     }
-    let nanoseconds =
-        |worked: u64| format!("{}000000", (now + worked).saturating_sub(state.worked));
+    let nanoseconds = |active_ms: u64| {
+        format!(
+            "{}000000",
+            (now + active_ms).saturating_sub(state.active_ms)
+        )
+    };
     let written = spans.into_iter().map(|(place, Span { name, kind, parent, times, mut fields })| {
         fields["gen_ai.conversation.id"] = json!(state.start.session);
         json!({
@@ -127,7 +131,7 @@ fn run_span(state: &State, with_text: bool) -> Span {
         name: format!("invoke_workflow {team}"),
         kind: INTERNAL,
         parent: None,
-        times: (state.taken_up_at.1, state.worked),
+        times: (state.taken_up_at.1, state.active_ms),
         fields,
     }
 }

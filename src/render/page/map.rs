@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::{Value, json};
 
+use crate::journal::{Detail, Step};
 use crate::render::graph::{self, Link};
-use crate::run::{Detail, Step};
 use crate::team::{AgentId, Team};
 use crate::text;
 
@@ -106,9 +106,10 @@ fn taken(steps: &[Step]) -> HashSet<(&str, &str)> {
                 .map(|&parent| (parent, step.agent.as_str())),
         );
         in_charge.push(&step.agent);
-        if let Detail::Tool { name: target, .. } | Detail::Handoff { to: target, .. } = &step.detail
+        if let Detail::Tool { name: callable, .. } | Detail::Handoff { to: callable, .. } =
+            &step.detail
         {
-            taken.insert((step.agent.as_str(), target.as_str()));
+            taken.insert((step.agent.as_str(), callable.as_str()));
         }
     }
     taken

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 
 use super::steps::{Line, line_of};
 use super::{duration, usage_line};
-use crate::run::{
-    Detail, Entry, Message, PastRequest, State, Step, last_run_at, past_requests, timestamp, view,
-};
+use crate::journal::{Detail, Entry, Message, State, Step, timestamp, view};
+use crate::planner::{PastRequest, last_run_at, past_requests};
 use crate::team::{Team, as_text};
 use crate::text;
 
@@ -27,7 +26,7 @@ pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
         team.map(|team| requests(team, entries)).unwrap_or_default(),
     );
     let mut lanes = IndexMap::<_, Vec<_>>::new();
-    let share = |ms: u64| format!("{:.2}", ms as f64 * 100.0 / state.worked.max(1) as f64);
+    let share = |ms: u64| format!("{:.2}", ms as f64 * 100.0 / state.active_ms.max(1) as f64);
     let steps = report.steps.iter().enumerate().map(|(index, step)| {
         let Line { tone, what, detail, cost } = line_of(step, 240);
         let row = json!({
@@ -42,7 +41,7 @@ pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
     let values = json!({
         "team": state.start.team.file_stem().map(|name| name.to_string_lossy()), "report": {"run": report.run, "session": report.session,
         "path": report.path, "error": report.error, "pending": report.pending, "citations": report.citations, "usage": report.usage},
-        "status": status, "started": timestamp(state.start.time), "time": duration(state.worked),
+        "status": status, "started": timestamp(state.start.time), "time": duration(state.active_ms),
         "cost": report.usage.cost_usd.map(text::dollars),
         "message": state.is_admitted().then_some(&state.start.message.text), "answer": state.answer().map(pretty),
         "lanes": lanes.into_iter().map(lane).collect::<Value>(), "steps": steps, "map": team.map(|team| map::draw(team, &report.steps)), "style": STYLE,
@@ -89,25 +88,25 @@ fn requests(team: &Team, entries: &[Entry]) -> HashMap<usize, Vec<(String, Strin
     past_requests(team, entries, |request| {
         let ask = request.ask;
         let tools: Vec<_> = ask
-            .brief
-            .offers
+            .prompt
+            .tool_specs
             .iter()
-            .map(|offer| offer.name.to_string())
+            .map(|spec| spec.name.to_string())
             .collect();
         let now = (
-            (ask.brief.instructions.to_string(), tools),
-            (ask.edition, ask.view.len()),
+            (ask.prompt.instructions.to_string(), tools),
+            (ask.revision, ask.view.len()),
         );
         let before = frames.insert(ask.frame.clone(), now.clone());
         let known = before
             .as_ref()
-            .filter(|(_, (edition, _))| *edition == ask.edition)
+            .filter(|(_, (revision, _))| *revision == ask.revision)
             .map_or(0, |(_, (_, length))| *length);
         all.insert(
             request.step,
             request_parts(
                 &request,
-                before.is_none_or(|(brief, _)| brief != now.0),
+                before.is_none_or(|(prompt, _)| prompt != now.0),
                 known,
             ),
         );
@@ -121,7 +120,7 @@ pub fn request_parts(
     with_brief: bool,
     known: usize,
 ) -> Vec<(String, String)> {
-    let (brief, mut parts) = (&request.ask.brief, Vec::new());
+    let (prompt, mut parts) = (&request.ask.prompt, Vec::new());
     let transcript = |messages: &[Message]| {
         view::to_json(messages)
             .iter()
@@ -130,20 +129,20 @@ pub fn request_parts(
             .join("\n")
     };
     if with_brief {
-        let tools = brief.offers.iter().map(|offer| {
+        let tools = prompt.tool_specs.iter().map(|spec| {
             format!(
                 "{}: {} {}",
-                offer.name,
-                offer.target.signature().description,
-                offer.target.signature().parameters.json()["properties"]
+                spec.name,
+                spec.callable.signature().description,
+                spec.callable.signature().parameters.json()["properties"]
             )
         });
         parts.extend([
-            ("Instructions".into(), brief.instructions.to_string()),
+            ("Instructions".into(), prompt.instructions.to_string()),
             ("Tools".into(), tools.collect::<Vec<_>>().join("\n")),
         ]);
         parts.extend(
-            brief
+            prompt
                 .output
                 .map(|schema| ("Output schema".into(), as_text(schema.json().clone()))),
         );

@@ -8,11 +8,11 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use serde_json::{Value, json};
 
-use super::error::{Body, Error};
+use super::error::{ApiError, Body};
 use super::live::{self, Narrator};
 use super::{Shared, header};
-use crate::run::{Report, Status};
-use crate::runner::Update;
+use crate::engine::Update;
+use crate::journal::{Report, Status};
 use crate::serve::Service;
 use crate::serve::service::{Order, Refusal, new_conversation};
 use crate::{text, tool};
@@ -22,7 +22,7 @@ const PREFIX: &str = "a2a:";
 const UNIQUE_ID: usize = 16;
 
 pub(super) async fn card(State(service): Shared, headers: HeaderMap) -> Json<Value> {
-    let team = &service.runner.team;
+    let team = &service.engine.team;
     let scheme = if header(&headers, "x-forwarded-proto").is_some_and(|scheme| scheme == "https") {
         "https"
     } else {
@@ -47,7 +47,7 @@ pub(super) async fn send(
     State(service): Shared,
     headers: HeaderMap,
     Body(request): Body<Value>,
-) -> Result<Json<Value>, Error> {
+) -> Result<Json<Value>, ApiError> {
     let report = service
         .accept(order(&service, &headers, &request).await?, None)
         .await?
@@ -60,7 +60,7 @@ pub(super) async fn stream(
     State(service): Shared,
     headers: HeaderMap,
     Body(request): Body<Value>,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     let order = order(&service, &headers, &request).await?;
     let updates = Updates {
         service: service.clone(),
@@ -74,23 +74,24 @@ pub(super) async fn stream(
 pub(super) async fn fetch(
     State(service): Shared,
     Path(run): Path<String>,
-) -> Result<Json<Value>, Error> {
+) -> Result<Json<Value>, ApiError> {
     Ok(Json(task(&service, &service.state(&run).await?.report())))
 }
 
-pub(super) async fn unsupported() -> Error {
-    Error::invalid("this agent's tasks cannot be listed, cancelled or subscribed to")
+pub(super) async fn unsupported() -> ApiError {
+    ApiError::invalid("this agent's tasks cannot be listed, cancelled or subscribed to")
 }
 
-async fn order(service: &Service, headers: &HeaderMap, request: &Value) -> Result<Order, Error> {
+async fn order(service: &Service, headers: &HeaderMap, request: &Value) -> Result<Order, ApiError> {
     let message = &request["message"];
     let field = |name: &str| message[name].as_str().filter(|value| !value.is_empty());
-    let id = field("messageId").ok_or_else(|| Error::invalid("the message needs a `messageId`"))?;
+    let id =
+        field("messageId").ok_or_else(|| ApiError::invalid("the message needs a `messageId`"))?;
     // Some clients count their messages from 1, so a short id does not tell a repeat from another caller.
     let key =
         header(headers, "idempotency-key").or_else(|| (id.len() >= UNIQUE_ID).then(|| id.into()));
     let words = tool::a2a::text_of(message)
-        .ok_or_else(|| Error::invalid("this agent takes text and data parts only"))?;
+        .ok_or_else(|| ApiError::invalid("this agent takes text and data parts only"))?;
     let context = match (field("contextId"), field("taskId")) {
         (Some(context), _) => context.into(),
         (None, Some(run)) => {

@@ -11,9 +11,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 use subtle::ConstantTimeEq;
 
-use super::error::Error;
+use super::error::ApiError;
 use super::{MAX_BODY, header};
-use crate::failure::Failure;
+use crate::error::Error;
 use crate::serve::service::unguessable;
 
 pub struct Access {
@@ -36,7 +36,7 @@ pub(super) enum Role {
 }
 
 impl Token {
-    pub fn given_or_generated(given: Option<&str>) -> Result<Self, Failure> {
+    pub fn given_or_generated(given: Option<&str>) -> Result<Self, Error> {
         let given = given.map(str::trim).filter(|token| !token.is_empty());
         Ok(Self {
             value: given.map_or_else(unguessable, |token| Ok(token.into()))?,
@@ -71,10 +71,10 @@ pub(super) async fn refuse_strangers(
     State(access): State<Arc<Access>>,
     request: Request,
     next: Next,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     let host = header(request.headers(), "host").unwrap_or_default();
     if !access.is_own(&host) {
-        return Err(Error::new(
+        return Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "this server does not go by that Host; name it with --allow-host",
         ));
@@ -84,7 +84,7 @@ pub(super) async fn refuse_strangers(
             .split_once("://")
             .is_none_or(|(_, from)| !from.eq_ignore_ascii_case(&host))
     }) {
-        return Err(Error::new(
+        return Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "pages of another Origin may not call this server",
         ));
@@ -93,7 +93,7 @@ pub(super) async fn refuse_strangers(
         .and_then(|length| length.parse().ok())
         .is_some_and(|length: usize| length > MAX_BODY)
     {
-        return Err(Error::too_large());
+        return Err(ApiError::too_large());
     }
     Ok(next.run(request).await)
 }
@@ -102,7 +102,7 @@ pub(super) async fn require_token(
     State(access): State<Arc<Access>>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     let credentials = header(request.headers(), "authorization").unwrap_or_default();
     let role = match credentials
         .split_once(' ')
@@ -111,7 +111,7 @@ pub(super) async fn require_token(
         Some((_, token)) if access.caller.is(token) => Role::Caller,
         Some((_, token)) if access.staff.is(token) => Role::Staff,
         _ => {
-            return Err(Error::new(
+            return Err(ApiError::new(
                 StatusCode::UNAUTHORIZED,
                 "send the server's token as `Authorization: Bearer TOKEN`",
             ));
@@ -125,10 +125,10 @@ pub(super) async fn require_staff(
     Extension(role): Extension<Role>,
     request: Request,
     next: Next,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     match role {
         Role::Staff => Ok(next.run(request).await),
-        Role::Caller => Err(Error::new(
+        Role::Caller => Err(ApiError::new(
             StatusCode::FORBIDDEN,
             "this needs the staff token, CRUMB_STAFF_TOKEN",
         )),

@@ -9,15 +9,15 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::MAX_BODY;
-use crate::failure::{Failure, Kind};
+use crate::error::{Error, ErrorKind};
 use crate::serve::service::Refusal;
 
-pub(super) struct Error {
+pub(super) struct ApiError {
     status: StatusCode,
     message: String,
 }
 
-impl Error {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self {
             status,
@@ -37,21 +37,24 @@ impl Error {
     }
 }
 
-impl From<Refusal> for Error {
+impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match &refusal {
             Refusal::NotFound => StatusCode::NOT_FOUND,
             Refusal::Full => StatusCode::TOO_MANY_REQUESTS,
             Refusal::Stopping
-            | Refusal::Failed(Failure {
-                kind: Kind::Store, ..
+            | Refusal::Failed(Error {
+                kind: ErrorKind::Store,
+                ..
             }) => StatusCode::SERVICE_UNAVAILABLE,
-            Refusal::Failed(Failure {
-                kind: Kind::Usage, ..
+            Refusal::Failed(Error {
+                kind: ErrorKind::Usage,
+                ..
             }) => StatusCode::BAD_REQUEST,
             Refusal::Paused
-            | Refusal::Failed(Failure {
-                kind: Kind::Busy, ..
+            | Refusal::Failed(Error {
+                kind: ErrorKind::Busy,
+                ..
             }) => StatusCode::CONFLICT,
             Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
@@ -59,13 +62,13 @@ impl From<Refusal> for Error {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<Error> for ApiError {
+    fn from(failure: Error) -> Self {
         Refusal::from(failure).into()
     }
 }
 
-impl IntoResponse for Error {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let advice = match self.status {
             StatusCode::UNAUTHORIZED => Some(("www-authenticate", "Bearer")),
@@ -79,15 +82,15 @@ impl IntoResponse for Error {
     }
 }
 
-pub(super) async fn no_such_path() -> Error {
-    Error::new(
+pub(super) async fn no_such_path() -> ApiError {
+    ApiError::new(
         StatusCode::NOT_FOUND,
         "there is no such path; runs start at POST /v1/runs",
     )
 }
 
-pub(super) async fn no_such_method() -> Error {
-    Error::new(
+pub(super) async fn no_such_method() -> ApiError {
+    ApiError::new(
         StatusCode::METHOD_NOT_ALLOWED,
         "this path takes another method",
     )
@@ -97,17 +100,17 @@ pub(super) async fn no_such_method() -> Error {
 pub(super) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = Error;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
         let bytes = Bytes::from_request(request, state)
             .await
             .map_err(|refused| match refused.status() {
-                StatusCode::PAYLOAD_TOO_LARGE => Error::too_large(),
-                status => Error::new(status, refused.body_text()),
+                StatusCode::PAYLOAD_TOO_LARGE => ApiError::too_large(),
+                status => ApiError::new(status, refused.body_text()),
             })?;
         serde_json::from_slice(&bytes)
             .map(Self)
-            .map_err(|error| Error::invalid(format!("the body is not valid: {error}")))
+            .map_err(|error| ApiError::invalid(format!("the body is not valid: {error}")))
     }
 }

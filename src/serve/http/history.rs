@@ -4,22 +4,22 @@
 
 use serde_json::Value;
 
-use super::error::Error;
-use crate::failure::Kind;
-use crate::run::{AgentMessage, Message, Report, Status};
-use crate::runner::Paused;
+use super::error::ApiError;
+use crate::engine::ClaimedRun;
+use crate::error::Error;
+use crate::journal::{AgentMessage, Message, Report, Status};
 use crate::serve::Service;
 use crate::serve::service::{Order, Refusal};
-use crate::store::{Filter, Note};
+use crate::store::{Filter, KvEntry};
 
-pub(super) fn text_of(message: &Value) -> Result<String, Error> {
+pub(super) fn text_of(message: &Value) -> Result<String, ApiError> {
     let Some(parts) = message["content"].as_array() else {
         return Ok(message["content"].as_str().unwrap_or("").into());
     };
 
     let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
     let texts = texts.ok_or_else(|| {
-        Error::invalid("this endpoint takes text only; leave out images, audio and files")
+        ApiError::invalid("this endpoint takes text only; leave out images, audio and files")
     })?;
     Ok(texts.join("\n"))
 }
@@ -29,8 +29,8 @@ pub(super) async fn recall(
     service: &Service,
     earlier: &[Value],
     order: &mut Order,
-) -> Result<(), Error> {
-    let team = &service.runner.team;
+) -> Result<(), ApiError> {
+    let team = &service.engine.team;
     let is_guarded = team
         .all_checks()
         .any(|checks| !checks.input_guardrails.is_empty());
@@ -38,7 +38,7 @@ pub(super) async fn recall(
     // A greeting that the client put first is no turn of this team's.
     order.lacks_earlier_calls = earlier.iter().any(|message| message["role"] == "user");
     if order.lacks_earlier_calls && team.offers_depend_on_calls() {
-        return Err(Error::invalid(
+        return Err(ApiError::invalid(
             "a `when` of this team reads `calls`, which only a session keeps; send `metadata.session` or X-Crumb-Session",
         ));
     }
@@ -57,7 +57,7 @@ pub(super) async fn recall(
         let mut asked = std::mem::take(&mut unanswered);
         let note = service
             .store
-            .note(&note_name(
+            .kv_get(&note_name(
                 service,
                 asked.last().map_or("", String::as_str),
                 &answer,
@@ -71,7 +71,7 @@ pub(super) async fn recall(
             };
             asked = vec![vouched];
         }
-        if let Some(Note { run, value: agent }) = note {
+        if let Some(KvEntry { run, value: agent }) = note {
             order.agent = Some(agent)
                 .filter(|agent| team.find(agent).is_ok())
                 .or(order.agent.take());
@@ -110,9 +110,10 @@ async fn settle_pause(service: &Service, run: &str, answer: &str) -> Result<(), 
     match summary.status {
         Status::Paused if answer.contains(run) => return Err(Refusal::Paused),
         Status::Running if answer.contains(run) => {
-            return Err(Kind::Busy
-                .because("the last message is still being worked on; try again shortly")
-                .into());
+            return Err(Error::busy(
+                "the last message is still being worked on; try again shortly",
+            )
+            .into());
         }
         _ => {}
     }
@@ -122,11 +123,11 @@ async fn settle_pause(service: &Service, run: &str, answer: &str) -> Result<(), 
         .iter()
         .any(|call| call.is_question && answer.trim_end().ends_with(call.reason.trim()))
     {
-        let paused = Paused::claim(&service.store, run).await?;
+        let paused = ClaimedRun::claim(&service.store, run).await?;
         if paused.state.status() == Status::Paused {
             paused
                 .cancel(
-                    &service.runner,
+                    &service.engine,
                     "its question was answered in a new request",
                 )
                 .await?;
@@ -139,9 +140,9 @@ pub(super) async fn remember(service: &Service, question: &str, answer: &str, re
     if let (Some(run), Some(agent)) = (report.run.clone(), report.last_agent.clone()) {
         let _ = service
             .store
-            .set_note(
+            .kv_set(
                 &note_name(service, question, answer),
-                Note { run, value: agent },
+                KvEntry { run, value: agent },
             )
             .await;
     }

@@ -8,9 +8,9 @@ use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::error::Error;
-use crate::run::Report;
-use crate::runner::{Host, Update};
+use super::error::ApiError;
+use crate::engine::{Host, Update};
+use crate::journal::Report;
 use crate::serve::Service;
 use crate::serve::service::Order;
 use crate::sync::lock;
@@ -42,7 +42,7 @@ pub(super) async fn narrate(
     service: &Arc<Service>,
     order: Order,
     narrator: impl Narrator,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     let (events, mut queue) = mpsc::unbounded_channel();
     let watcher = Arc::new(Watcher {
         narrator: Mutex::new(Some(narrator)),

@@ -23,7 +23,7 @@ use serde_json::{Map, Value};
 pub use self::access::{Access, Token};
 use super::Service;
 use super::mcp_team::TeamServer;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
 use crate::team::names;
 
 const MAX_BODY: usize = 4 << 20;
@@ -83,27 +83,21 @@ fn header(headers: &HeaderMap, name: &str) -> Option<String> {
         .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
 }
 
-pub(super) fn vars_of(headers: &HeaderMap) -> Result<Map<String, Value>, Failure> {
+pub(super) fn vars_of(headers: &HeaderMap) -> Result<Map<String, Value>, Error> {
     let vars = header(headers, "x-crumb-vars")
         .map(|json| serde_json::from_str(&json))
         .transpose();
     Ok(vars
-        .map_err(|error| {
-            Kind::Usage.because(format!("X-Crumb-Vars must be a JSON object: {error}"))
-        })?
+        .map_err(|error| Error::usage(format!("X-Crumb-Vars must be a JSON object: {error}")))?
         .unwrap_or_default())
 }
 
 impl Service {
     /// Clients put things of their own in `metadata`, so only the names that the team declares are vars.
     /// One that comes close is passed on too, to be refused.
-    fn vars_in(
-        &self,
-        headers: &HeaderMap,
-        metadata: &Value,
-    ) -> Result<Map<String, Value>, Failure> {
+    fn vars_in(&self, headers: &HeaderMap, metadata: &Value) -> Result<Map<String, Value>, Error> {
         let is_meant = |name: &str| {
-            self.runner
+            self.engine
                 .team
                 .vars
                 .names()

@@ -8,12 +8,12 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::error::{Body, Error};
+use super::error::{ApiError, Body};
 use super::history::{self, text_of};
 use super::live::{self, Narrator};
 use super::{Shared, header};
-use crate::run::{Report, Status};
-use crate::runner::{self, Update};
+use crate::engine::{self, Update};
+use crate::journal::{Report, Status};
 use crate::serve::Service;
 use crate::serve::keys::Attempt;
 use crate::serve::service::Order;
@@ -22,7 +22,7 @@ use crate::text;
 
 pub(super) async fn models(State(service): Shared) -> Json<Value> {
     Json(
-        json!({"object": "list", "data": [{"id": service.runner.team.name(), "object": "model", "created": 0, "owned_by": "crumb-agents"}]}),
+        json!({"object": "list", "data": [{"id": service.engine.team.name(), "object": "model", "created": 0, "owned_by": "crumb-agents"}]}),
     )
 }
 
@@ -30,7 +30,7 @@ pub(super) async fn complete(
     State(service): Shared,
     headers: HeaderMap,
     Body(request): Body<Value>,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     let messages = request["messages"]
         .as_array()
         .map_or(&[][..], Vec::as_slice);
@@ -38,7 +38,7 @@ pub(super) async fn complete(
         .split_last()
         .filter(|(last, _)| last["role"] == "user")
     else {
-        return Err(Error::invalid(
+        return Err(ApiError::invalid(
             "`messages` must end with a message from the user",
         ));
     };
@@ -91,7 +91,7 @@ pub(super) async fn complete(
 }
 
 /// Clients put ids of their own in `metadata`, so a near miss is refused only where a cap would be lost with it.
-fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), Error> {
+fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), ApiError> {
     let mut written = metadata
         .as_object()
         .into_iter()
@@ -99,8 +99,8 @@ fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(),
     match written
         .find(|name| names::key(name).starts_with("session") || names::is_slip(name, "session"))
     {
-        Some(name) if service.runner.team.approvals_depend_on_calls() => {
-            Err(Error::invalid(format!(
+        Some(name) if service.engine.team.approvals_depend_on_calls() => {
+            Err(ApiError::invalid(format!(
                 "`metadata.{name}` names no session, and this team's approvals need one; send `metadata.session` as a string"
             )))
         }
@@ -131,7 +131,7 @@ struct Completion {
 
 impl Completion {
     fn object(&self, kind: &str, choices: Value, report: Option<&Report>) -> Value {
-        let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": runner::now() / 1000, "model": self.service.runner.team.name(), "choices": choices});
+        let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": engine::now() / 1000, "model": self.service.engine.team.name(), "choices": choices});
         if let Some(Report {
             usage,
             run,

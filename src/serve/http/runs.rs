@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::access::Role;
-use super::error::{Body, Error};
+use super::error::{ApiError, Body};
 use super::live::{self, Narrator};
 use super::{Shared, header, vars_of};
+use crate::engine::Update;
+use crate::journal::{Report, view};
 use crate::render::events::PublicEvent;
-use crate::run::{Report, view};
-use crate::runner::Update;
 use crate::serve::Service;
 use crate::serve::service::Order;
 
@@ -34,7 +34,7 @@ pub(super) async fn start(
     Extension(role): Extension<Role>,
     headers: HeaderMap,
     Body(new): Body<NewRun>,
-) -> Result<Response, Error> {
+) -> Result<Response, ApiError> {
     let vars = new
         .vars
         .into_iter()
@@ -67,13 +67,13 @@ pub(super) async fn fetch(
     State(service): Shared,
     Extension(role): Extension<Role>,
     Path(run): Path<String>,
-) -> Result<Json<Value>, Error> {
+) -> Result<Json<Value>, ApiError> {
     let state = service.state(&run).await?;
     let mut result = json!(role.view(&service, state.report()));
     if role == Role::Staff {
         (result["vars"], result["started"]) = (
             state.start.vars.clone(),
-            crate::run::timestamp(state.start.time).into(),
+            crate::journal::timestamp(state.start.time).into(),
         );
         result["conversation"] = state
             .root()

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Shared;
-use super::error::{Body, Error};
+use super::error::{ApiError, Body};
+use crate::engine;
+use crate::journal::{Decision, Report};
 use crate::render::page as trace_page;
-use crate::run::{Decision, Report};
-use crate::runner;
 use crate::store::Filter;
 
 const LISTED_RUNS: usize = 200;
@@ -30,7 +30,7 @@ pub(super) async fn script() -> impl IntoResponse {
     )
 }
 
-pub(super) async fn runs(State(service): Shared) -> Result<Json<Value>, Error> {
+pub(super) async fn runs(State(service): Shared) -> Result<Json<Value>, ApiError> {
     let (latest, team) = (
         service.store.runs(Filter::All, LISTED_RUNS).await?,
         service.team(),
@@ -47,9 +47,9 @@ pub(super) async fn runs(State(service): Shared) -> Result<Json<Value>, Error> {
 pub(super) async fn trace(
     State(service): Shared,
     Path(run): Path<String>,
-) -> Result<Html<String>, Error> {
+) -> Result<Html<String>, ApiError> {
     let (summary, store) = (service.summary(&run).await?, &*service.store);
-    let team = runner::stored_team(store, &summary.definition).await.ok();
+    let team = engine::stored_team(store, &summary.definition).await.ok();
     Ok(Html(trace_page::page(
         team.as_ref(),
         &store.entries_through(&summary).await?,
@@ -57,7 +57,7 @@ pub(super) async fn trace(
     )))
 }
 
-pub(super) async fn approvals(State(service): Shared) -> Result<Json<Value>, Error> {
+pub(super) async fn approvals(State(service): Shared) -> Result<Json<Value>, ApiError> {
     let team = service.team();
     Ok(Json(
         service
@@ -72,7 +72,7 @@ pub(super) async fn approvals(State(service): Shared) -> Result<Json<Value>, Err
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Verdict {
+pub(super) struct DecisionBody {
     decision: Choice,
     reason: Option<String>,
     by: Option<String>,
@@ -88,14 +88,14 @@ enum Choice {
 pub(super) async fn decide(
     State(service): Shared,
     Path(call): Path<String>,
-    Body(verdict): Body<Verdict>,
-) -> Result<Json<Report>, Error> {
+    Body(verdict): Body<DecisionBody>,
+) -> Result<Json<Report>, ApiError> {
     let by = verdict.by.unwrap_or_else(|| "staff".into());
     let decision = Decision {
         approved: verdict.decision == Choice::Approve,
         reason: verdict.reason,
         by,
-        time: runner::now(),
+        time: engine::now(),
     };
     Ok(Json(service.decide(&call, decision).await?.report.await?))
 }

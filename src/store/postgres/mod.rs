@@ -17,14 +17,14 @@ use tokio_postgres::types::Type;
 
 use self::session::{Parameter, Session};
 use super::{
-    Append, Claim, Erased, Filter, Note, Store, Stored, Summary, UNFINISHED, WAITING, note_owners,
-    parse_lines,
+    Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult, UNFINISHED, WAITING,
+    note_owners, parse_lines,
 };
-use crate::failure::{Failure, Kind};
-use crate::run::Entry;
+use crate::error::Error;
+use crate::journal::Entry;
 use crate::text;
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const CLAIM: &str =
     "INSERT INTO crumb_claims AS old VALUES ($1, $2) ON CONFLICT (subject) DO UPDATE SET owner = $2
@@ -45,12 +45,12 @@ pub(super) struct Postgres {
 
 struct Held {
     session: Arc<Session>,
-    subject: String,
+    lock_key: String,
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let parameters = [words(&self.subject), number(&self.session.owner)];
+        let parameters = [words(&self.lock_key), number(&self.session.owner)];
         self.session
             .query(
                 "DELETE FROM crumb_claims WHERE subject = $1 AND owner = $2",
@@ -80,7 +80,7 @@ fn condition(filter: Filter) -> (String, String) {
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
         Filter::Session { team, name } => (
             "session = $1".into(),
-            key(&super::subject(&team, Some(&name), "")),
+            key(&super::lock_key(&team, Some(&name), "")),
         ),
         Filter::Batch(id) => ("id > $1 AND id < $1 || '~'".into(), id),
         Filter::SessionName(name) => (
@@ -99,13 +99,12 @@ fn condition(filter: Filter) -> (String, String) {
 }
 
 impl Postgres {
-    pub fn open(url: &str) -> Stored<Self> {
+    pub fn open(url: &str) -> StoreResult<Self> {
         let url = Url::parse(url)
             .ok()
             .filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
         let url = url.ok_or_else(|| {
-            Kind::Usage
-                .because("the store must be the path of a SQLite file, or a URL like postgres://user@host/database")
+            Error::usage("the store must be the path of a SQLite file, or a URL like postgres://user@host/database")
         })?;
         Ok(Self {
             url,
@@ -113,15 +112,15 @@ impl Postgres {
         })
     }
 
-    fn failure(&self, error: impl Into<Error>) -> Failure {
+    fn failure(&self, error: impl Into<BoxError>) -> Error {
         let (host, database) = (self.url.host_str().unwrap_or(""), self.url.path());
-        Kind::Store.because(format!(
+        Error::store(format!(
             "cannot use the store postgres://{host}{database}: {}",
             text::with_causes(&*error.into())
         ))
     }
 
-    async fn session(&self) -> Stored<Arc<Session>> {
+    async fn session(&self) -> StoreResult<Arc<Session>> {
         let mut current = self.session.lock().await;
         match current.clone().filter(|session| !session.is_lost()) {
             Some(session) => Ok(session),
@@ -135,7 +134,7 @@ impl Postgres {
         }
     }
 
-    async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Stored<Vec<Row>> {
+    async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> StoreResult<Vec<Row>> {
         self.session()
             .await?
             .query(sql, parameters)
@@ -143,21 +142,23 @@ impl Postgres {
             .map_err(|error| self.failure(error))
     }
 
-    fn summary(&self, row: &Row) -> Stored<Summary> {
+    fn summary(&self, row: &Row) -> StoreResult<RunSummary> {
         serde_json::from_str(row.get(0)).map_err(|error| self.failure(error))
     }
 }
 
 #[async_trait]
 impl Store for Postgres {
-    async fn claim(&self, subject: &str) -> Stored<Option<Claim>> {
-        let (session, subject) = (self.session().await?, key(subject));
+    async fn claim(&self, lock_key: &str) -> StoreResult<Option<Claim>> {
+        let (session, lock_key) = (self.session().await?, key(lock_key));
         let claiming = tokio::spawn(async move {
             // In a task of its own, a claim is released even if its caller has stopped waiting.
             let rows = session
-                .query(CLAIM, &[words(&subject), number(&session.owner)])
+                .query(CLAIM, &[words(&lock_key), number(&session.owner)])
                 .await?;
-            Ok::<_, Error>((!rows.is_empty()).then(|| Claim(Box::new(Held { session, subject }))))
+            Ok::<_, BoxError>(
+                (!rows.is_empty()).then(|| Claim(Box::new(Held { session, lock_key }))),
+            )
         });
         claiming
             .await
@@ -165,15 +166,15 @@ impl Store for Postgres {
             .map_err(|error| self.failure(error))
     }
 
-    async fn is_claimed(&self, subject: &str) -> Stored<bool> {
+    async fn is_claimed(&self, lock_key: &str) -> StoreResult<bool> {
         let session = self.session().await?;
         let rows = session
-            .query(IS_CLAIMED, &[words(&key(subject)), number(&session.owner)])
+            .query(IS_CLAIMED, &[words(&key(lock_key)), number(&session.owner)])
             .await;
         Ok(!rows.map_err(|error| self.failure(error))?.is_empty())
     }
 
-    async fn append(&self, claim: &Claim, append: Append) -> Stored<()> {
+    async fn append(&self, claim: &Claim, append: Append) -> StoreResult<()> {
         let held = claim
             .0
             .downcast_ref::<Held>()
@@ -185,9 +186,9 @@ impl Store for Postgres {
         );
         let session = summary
             .filter(|run| run.session.is_some())
-            .map(|run| key(&run.subject()));
+            .map(|run| key(&run.lock_key()));
         let (state, hash) = (
-            summary.map_or(0, Summary::state),
+            summary.map_or(0, RunSummary::state),
             summary.map(|run| &run.definition),
         );
         let json = summary
@@ -211,7 +212,7 @@ impl Store for Postgres {
             .map_err(|error| self.failure(error))
     }
 
-    async fn entries(&self, filter: Filter) -> Stored<Vec<Entry>> {
+    async fn entries(&self, filter: Filter) -> StoreResult<Vec<Entry>> {
         let ((condition, value), mut entries) = (condition(filter), Vec::new());
         let sql = format!(
             "SELECT lines FROM crumb_runs JOIN crumb_journal ON run = id WHERE {condition} ORDER BY id, after"
@@ -222,7 +223,7 @@ impl Store for Postgres {
         Ok(entries)
     }
 
-    async fn runs(&self, filter: Filter, most: usize) -> Stored<Vec<Summary>> {
+    async fn runs(&self, filter: Filter, most: usize) -> StoreResult<Vec<RunSummary>> {
         let ((condition, value), most) = (condition(filter), most.try_into().unwrap_or(i64::MAX));
         let sql =
             format!("SELECT summary FROM crumb_runs WHERE {condition} ORDER BY id DESC LIMIT $2");
@@ -233,7 +234,7 @@ impl Store for Postgres {
             .collect()
     }
 
-    async fn sessions(&self) -> Stored<Vec<(Summary, u64)>> {
+    async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {
         let sql = "SELECT summary, runs FROM crumb_runs JOIN (SELECT max(id) AS id, count(*) AS runs FROM crumb_runs
             WHERE session IS NOT NULL GROUP BY session) AS latest USING (id) ORDER BY id DESC";
         self.query(sql, &[])
@@ -243,7 +244,7 @@ impl Store for Postgres {
             .collect()
     }
 
-    async fn definition(&self, hash: &str) -> Stored<Option<String>> {
+    async fn definition(&self, hash: &str) -> StoreResult<Option<String>> {
         let rows = self
             .query(
                 "SELECT files FROM crumb_definitions WHERE hash = $1",
@@ -253,27 +254,27 @@ impl Store for Postgres {
         Ok(rows.first().map(|row| row.get(0)))
     }
 
-    async fn note(&self, key: &str) -> Stored<Option<Note>> {
+    async fn kv_get(&self, key: &str) -> StoreResult<Option<KvEntry>> {
         let rows = self
             .query(
                 "SELECT run, value FROM crumb_notes WHERE key = $1",
                 &[words(&key)],
             )
             .await?;
-        Ok(rows.first().map(|row| Note {
+        Ok(rows.first().map(|row| KvEntry {
             run: row.get(0),
             value: row.get(1),
         }))
     }
 
-    async fn set_note(&self, key: &str, note: Note) -> Stored<()> {
+    async fn kv_set(&self, key: &str, note: KvEntry) -> StoreResult<()> {
         let sql = "INSERT INTO crumb_notes VALUES ($1, $2, $3) ON CONFLICT (key) DO UPDATE SET value = $2, run = $3";
         self.query(sql, &[words(&key), words(&note.value), words(&note.run)])
             .await
             .map(drop)
     }
 
-    async fn delete(&self, runs: Vec<String>) -> Stored<()> {
+    async fn delete(&self, runs: Vec<String>) -> StoreResult<()> {
         self.query(
             DELETE,
             &[
@@ -286,7 +287,7 @@ impl Store for Postgres {
     }
 
     /// The files are the database server's business.
-    async fn erase_deleted(&self) -> Stored<Erased> {
+    async fn erase_deleted(&self) -> StoreResult<Erased> {
         self.query(
             "DELETE FROM crumb_definitions WHERE hash NOT IN (SELECT definition FROM crumb_runs)",
             &[],

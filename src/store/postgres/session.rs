@@ -14,7 +14,7 @@ use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Error;
+use super::BoxError;
 use crate::net;
 use crate::store::FORMAT;
 
@@ -59,13 +59,13 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub async fn open(url: &Url) -> Result<Arc<Self>, Error> {
+    pub async fn open(url: &Url) -> Result<Arc<Self>, BoxError> {
         tokio::time::timeout(STALL, Self::connect(url))
             .await
             .map_err(|_| "it does not answer")?
     }
 
-    async fn connect(url: &Url) -> Result<Arc<Self>, Error> {
+    async fn connect(url: &Url) -> Result<Arc<Self>, BoxError> {
         let (config, tls) = settings(url)?;
         let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
@@ -99,7 +99,7 @@ impl Session {
         Ok(session)
     }
 
-    async fn check_tables(&self) -> Result<(), Error> {
+    async fn check_tables(&self) -> Result<(), BoxError> {
         if self
             .query("SELECT WHERE to_regclass('crumb_notes') IS NULL", &[])
             .await?
@@ -131,7 +131,11 @@ impl Session {
     }
 
     /// One statement, which is one transaction. It is on its way from the first poll.
-    pub async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>, Error> {
+    pub async fn query(
+        &self,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>, BoxError> {
         Ok(self.client.query_typed(sql, parameters).await?)
     }
 
@@ -141,7 +145,7 @@ impl Session {
 }
 
 /// Beyond this machine the connection is encrypted and the server verified, unless the URL says `sslmode=disable`.
-fn settings(url: &Url) -> Result<(Config, ClientConfig), Error> {
+fn settings(url: &Url) -> Result<(Config, ClientConfig), BoxError> {
     let option = |name: &str| {
         url.query_pairs()
             .find(|(key, _)| key == name)

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::{Error, file, queries};
-use crate::store::{Erased, Note, note_owners};
+use super::{SqliteError, file, queries};
+use crate::store::{Erased, KvEntry, note_owners};
 
 /// The note that says that the file is due to be rewritten.
 const REWRITE: &str = "rewrite";
@@ -16,7 +16,7 @@ const REWRITE: &str = "rewrite";
 const LOG_TRY: Duration = Duration::from_millis(20);
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(), Error> {
+pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(), SqliteError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
 
     for run in runs {
@@ -32,12 +32,12 @@ pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(),
         transaction.prepare_cached(sql)?.execute([owner])?;
     }
 
-    queries::set_note(&transaction, REWRITE, &Note::default())?;
+    queries::kv_set(&transaction, REWRITE, &KvEntry::default())?;
     Ok(transaction.commit()?)
 }
 
 /// None if a reader keeps the old pages from being overwritten.
-pub(super) fn erase_deleted(connection: &mut Connection) -> Result<Option<Erased>, Error> {
+pub(super) fn erase_deleted(connection: &mut Connection) -> Result<Option<Erased>, SqliteError> {
     const UNUSED: &str =
         "FROM definitions WHERE hash NOT IN (SELECT summary ->> 'definition' FROM runs)";
 
@@ -56,8 +56,8 @@ pub(super) fn erase_deleted(connection: &mut Connection) -> Result<Option<Erased
 }
 
 /// Returns false if the file is still due to be rewritten, because it is in use or the disk is too full.
-pub(super) fn rewrite_if_due(connection: &Connection) -> Result<bool, Error> {
-    if queries::note(connection, REWRITE)?.is_none() {
+pub(super) fn rewrite_if_due(connection: &Connection) -> Result<bool, SqliteError> {
+    if queries::kv_get(connection, REWRITE)?.is_none() {
         return Ok(true);
     }
 
@@ -72,7 +72,7 @@ pub(super) fn rewrite_if_due(connection: &Connection) -> Result<bool, Error> {
 }
 
 /// The log holds old copies of pages. Returns whether it could be emptied.
-fn empty_log(connection: &Connection) -> Result<bool, Error> {
+fn empty_log(connection: &Connection) -> Result<bool, SqliteError> {
     // A checkpoint says in its result, and not by an error, that it was blocked.
     let is_blocked = |mode: &str| {
         connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
-use super::Error;
+use super::SqliteError;
 use super::locks::Locks;
 use crate::os;
 use crate::store::FORMAT;
@@ -57,7 +57,7 @@ pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error> {
+pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, SqliteError> {
     let is_missing = || path.metadata().map_or(true, |file| file.len() == 0);
     while is_missing() {
         match locks.take("creation")? {
@@ -69,7 +69,7 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
     let mut magic = [0; 16];
     if std::fs::File::open(path)?.read_exact(&mut magic).is_err() || magic != *b"SQLite format 3\0"
     {
-        return Err(Error::Foreign);
+        return Err(SqliteError::Foreign);
     }
     let mut connection = Connection::open_with_flags(
         path,
@@ -85,15 +85,15 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
                     Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
                 ) =>
             {
-                Err(Error::Foreign)
+                Err(SqliteError::Foreign)
             }
             other => Ok(other?),
         };
     match (pragma("application_id")?, pragma("user_version")?) {
         (APPLICATION, FORMAT) => {}
         (APPLICATION, 1) => migrate(&mut connection)?,
-        (APPLICATION, format) if format > FORMAT => return Err(Error::Newer(format)),
-        _ => return Err(Error::Foreign),
+        (APPLICATION, format) if format > FORMAT => return Err(SqliteError::Newer(format)),
+        _ => return Err(SqliteError::Foreign),
     }
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     connection.execute_batch(
@@ -103,7 +103,7 @@ pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, Error>
     Ok(connection)
 }
 
-fn migrate(connection: &mut Connection) -> Result<(), Error> {
+fn migrate(connection: &mut Connection) -> Result<(), SqliteError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
 
     // Another process may have done it while this one waited.
@@ -115,7 +115,7 @@ fn migrate(connection: &mut Connection) -> Result<(), Error> {
 
 /// SQLite moves the log into the file when the last connection closes. Two that close at once would each leave that
 /// to the other, so they take turns.
-pub(super) fn close(connection: Connection, locks: &Arc<Locks>) -> Result<(), Error> {
+pub(super) fn close(connection: Connection, locks: &Arc<Locks>) -> Result<(), SqliteError> {
     let _turn = loop {
         match locks.take("closing")? {
             Some(turn) => break turn,
@@ -128,7 +128,7 @@ pub(super) fn close(connection: Connection, locks: &Arc<Locks>) -> Result<(), Er
 }
 
 /// Builds the file under another name, so that nobody ever sees half of it.
-fn create(path: &Path) -> Result<(), Error> {
+fn create(path: &Path) -> Result<(), SqliteError> {
     let draft = beside(path, "-new");
     let file = os::private_file()
         .create(true)

@@ -33,13 +33,13 @@ impl Locks {
         }))
     }
 
-    pub fn is_taken(&self, subject: &str) -> io::Result<bool> {
-        let byte = byte_of(subject);
+    pub fn is_taken(&self, lock_key: &str) -> io::Result<bool> {
+        let byte = byte_of(lock_key);
         Ok(lock(&self.ours).contains(&byte) || os::is_byte_locked(&self.file, byte)?)
     }
 
-    pub fn take(self: &Arc<Self>, subject: &str) -> io::Result<Option<Held>> {
-        let byte = byte_of(subject);
+    pub fn take(self: &Arc<Self>, lock_key: &str) -> io::Result<Option<Held>> {
+        let byte = byte_of(lock_key);
         let mut ours = lock(&self.ours);
         if ours.contains(&byte) || !os::lock_byte(&self.file, byte, true)? {
             return Ok(None);
@@ -52,8 +52,8 @@ impl Locks {
     }
 }
 
-fn byte_of(subject: &str) -> i64 {
-    Sha256::digest(subject)
+fn byte_of(lock_key: &str) -> i64 {
+    Sha256::digest(lock_key)
         .iter()
         .take(7)
         .fold(0, |byte, &part| byte << 8 | i64::from(part))

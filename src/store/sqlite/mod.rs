@@ -16,9 +16,9 @@ use tokio::sync::oneshot;
 
 use self::locks::Locks;
 use self::writer::Order;
-use super::{Append, Claim, Erased, Filter, Note, Store, Stored, Summary};
-use crate::failure::{Failure, Kind};
-use crate::run::Entry;
+use super::{Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult};
+use crate::error::Error;
+use crate::journal::Entry;
 use crate::text;
 
 pub(super) struct Sqlite {
@@ -26,11 +26,11 @@ pub(super) struct Sqlite {
     locks: Arc<Locks>,
     orders: mpsc::Sender<Order>,
     /// Why the file could not be opened.
-    refusal: Arc<OnceLock<Error>>,
+    refusal: Arc<OnceLock<SqliteError>>,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+enum SqliteError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
@@ -47,8 +47,8 @@ enum Error {
     Closed,
 }
 
-fn failure(path: &Path, error: &Error) -> Failure {
-    Kind::Store.because(format!(
+fn failure(path: &Path, error: &SqliteError) -> Error {
+    Error::store(format!(
         "cannot use the store {}: {error}\nName another with --store, or use --no-store.",
         text::shown(path)
     ))
@@ -56,9 +56,12 @@ fn failure(path: &Path, error: &Error) -> Failure {
 
 impl Sqlite {
     /// The file is opened on the store's own thread, beside the rest of start-up, so a fault shows on first use.
-    pub fn open(named: &Path) -> Stored<Self> {
+    pub fn open(named: &Path) -> StoreResult<Self> {
         let open = || {
-            let (path, refusal) = (file::locate(named)?, Arc::<OnceLock<Error>>::default());
+            let (path, refusal) = (
+                file::locate(named)?,
+                Arc::<OnceLock<SqliteError>>::default(),
+            );
             let (locks, (orders, queue)) = (Locks::beside(&path)?, mpsc::channel());
             let store = Self {
                 path: path.clone(),
@@ -79,20 +82,23 @@ impl Sqlite {
 
     async fn order<T>(
         &self,
-        order: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Order,
-    ) -> Stored<T> {
+        order: impl FnOnce(oneshot::Sender<Result<T, SqliteError>>) -> Order,
+    ) -> StoreResult<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.orders.send(order(reply));
-        let answer = answer
-            .await
-            .map_err(|_| failure(&self.path, self.refusal.get().unwrap_or(&Error::Closed)))?;
+        let answer = answer.await.map_err(|_| {
+            failure(
+                &self.path,
+                self.refusal.get().unwrap_or(&SqliteError::Closed),
+            )
+        })?;
         answer.map_err(|error| failure(&self.path, &error))
     }
 
     async fn with<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Connection) -> Result<T, Error> + Send + 'static,
-    ) -> Stored<T> {
+        work: impl FnOnce(&mut Connection) -> Result<T, SqliteError> + Send + 'static,
+    ) -> StoreResult<T> {
         self.order(|reply| Order::Other(Box::new(|connection| drop(reply.send(work(connection))))))
             .await
     }
@@ -100,67 +106,67 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn claim(&self, subject: &str) -> Stored<Option<Claim>> {
+    async fn claim(&self, lock_key: &str) -> StoreResult<Option<Claim>> {
         let held = self
             .locks
-            .take(subject)
+            .take(lock_key)
             .map_err(|error| failure(&self.path, &error.into()))?;
         Ok(held.map(|held| Claim(Box::new(held))))
     }
 
-    async fn is_claimed(&self, subject: &str) -> Stored<bool> {
+    async fn is_claimed(&self, lock_key: &str) -> StoreResult<bool> {
         self.locks
-            .is_taken(subject)
+            .is_taken(lock_key)
             .map_err(|error| failure(&self.path, &error.into()))
     }
 
     /// A claim on this machine cannot lapse while its process lives.
-    async fn append(&self, _: &Claim, append: Append) -> Stored<()> {
+    async fn append(&self, _: &Claim, append: Append) -> StoreResult<()> {
         self.order(|reply| Order::Append(append.into(), reply))
             .await
     }
 
-    async fn entries(&self, filter: Filter) -> Stored<Vec<Entry>> {
+    async fn entries(&self, filter: Filter) -> StoreResult<Vec<Entry>> {
         self.with(move |connection| queries::entries(connection, &filter))
             .await
     }
 
-    async fn runs(&self, filter: Filter, most: usize) -> Stored<Vec<Summary>> {
+    async fn runs(&self, filter: Filter, most: usize) -> StoreResult<Vec<RunSummary>> {
         self.with(move |connection| queries::runs(connection, &filter, most))
             .await
     }
 
-    async fn sessions(&self) -> Stored<Vec<(Summary, u64)>> {
+    async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {
         self.with(|connection| queries::sessions(connection)).await
     }
 
-    async fn definition(&self, hash: &str) -> Stored<Option<String>> {
+    async fn definition(&self, hash: &str) -> StoreResult<Option<String>> {
         let hash = hash.to_owned();
         self.with(move |connection| queries::definition(connection, &hash))
             .await
     }
 
-    async fn note(&self, key: &str) -> Stored<Option<Note>> {
+    async fn kv_get(&self, key: &str) -> StoreResult<Option<KvEntry>> {
         let key = key.to_owned();
-        self.with(move |connection| queries::note(connection, &key))
+        self.with(move |connection| queries::kv_get(connection, &key))
             .await
     }
 
-    async fn set_note(&self, key: &str, note: Note) -> Stored<()> {
+    async fn kv_set(&self, key: &str, note: KvEntry) -> StoreResult<()> {
         let key = key.to_owned();
-        self.with(move |connection| queries::set_note(connection, &key, &note))
+        self.with(move |connection| queries::kv_set(connection, &key, &note))
             .await
     }
 
-    async fn delete(&self, runs: Vec<String>) -> Stored<()> {
+    async fn delete(&self, runs: Vec<String>) -> StoreResult<()> {
         self.with(move |connection| erase::delete(connection, &runs))
             .await
     }
 
-    async fn erase_deleted(&self) -> Stored<Erased> {
+    async fn erase_deleted(&self) -> StoreResult<Erased> {
         let erased = self.with(erase::erase_deleted).await?;
         erased.ok_or_else(|| {
-            Kind::Store.because(format!(
+            Error::store(format!(
                 "the runs are deleted, but their text is still in {}, because another program is reading it. \
                  Close that program, and run `crumb-agents runs` to finish the job",
                 text::shown(&self.path)

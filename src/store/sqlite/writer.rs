@@ -9,10 +9,10 @@ use tokio::sync::oneshot;
 
 use super::checkpoints::Checkpoints;
 use super::locks::Locks;
-use super::{Error, file, queries};
+use super::{SqliteError, file, queries};
 use crate::store::Append;
 
-type Reply = oneshot::Sender<Result<(), Error>>;
+type Reply = oneshot::Sender<Result<(), SqliteError>>;
 
 pub(super) enum Order {
     Append(Box<Append>, Reply),
@@ -59,7 +59,7 @@ pub(super) fn serve(
     }
 }
 
-fn commit(connection: &mut Connection, appends: &[Append]) -> Result<(), Error> {
+fn commit(connection: &mut Connection, appends: &[Append]) -> Result<(), SqliteError> {
     let durable = appends.iter().any(|append| append.durable);
     if durable {
         connection.execute_batch("PRAGMA synchronous = FULL")?;

@@ -8,12 +8,12 @@ use super::Loader;
 use super::texts::{Sees, Use};
 use crate::team::programs::INTERPRETERS;
 use crate::team::{
-    Action, ActionKind, DEFAULT_TIMEOUT, Mention, Process, Program, Role, Surroundings, Template,
+    Action, ActionKind, DEFAULT_TIMEOUT, NameRef, Process, ProcessEnv, Program, Role, Template,
     grammar,
 };
 use crate::yaml::{self, Node};
 
-const PLACE: Use = Use::Setting(Role::Place);
+const PLACE: Use = Use::Setting(Role::Target);
 
 impl Loader<'_> {
     /// An action as a mapping, or a bare template where the grammar allows one.
@@ -113,10 +113,10 @@ impl Loader<'_> {
     pub(super) fn process(&mut self, node: &Node, program: Program, sees: Sees) -> Process {
         let process = Process {
             program,
-            surroundings: self.surroundings(node, sees),
+            process_env: self.process_env(node, sees),
         };
         self.program_folders
-            .push(process.surroundings.folder.clone());
+            .push(process.process_env.folder.clone());
         if let Some(missing) = process.missing_program(&self.definition) {
             let span = node
                 .get("command")
@@ -124,7 +124,7 @@ impl Loader<'_> {
                 .unwrap_or(node)
                 .span
                 .clone();
-            self.missing_programs.push(Mention {
+            self.missing_programs.push(NameRef {
                 name: missing.into(),
                 span,
             });
@@ -134,14 +134,14 @@ impl Loader<'_> {
         process
     }
 
-    pub(super) fn surroundings(&mut self, node: &Node, sees: Sees) -> Surroundings {
+    pub(super) fn process_env(&mut self, node: &Node, sees: Sees) -> ProcessEnv {
         let variable = |(name, value): &(Node, Node)| {
             (
                 name.text().to_owned(),
                 self.template(value, Use::Setting(Role::Passed), sees),
             )
         };
-        Surroundings {
+        ProcessEnv {
             env: node.entries_of("env").iter().map(variable).collect(),
             folder: node.span.folder().to_owned(),
             cwd: node.get("cwd").map(|cwd| self.template(cwd, PLACE, sees)),

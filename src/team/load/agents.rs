@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Loader;
-use super::servers::mention;
+use super::servers::name_ref;
 use super::texts::{self, Sees, Use};
 use crate::team::{
     Agent, AgentId, Filter, Handoff, Instructions, Owner, Signature, StopAt, Template, ToolChoice,
@@ -249,7 +249,7 @@ impl Loader<'_> {
             .and_then(|settings| settings.get("tool_choice"));
         let choice = choice
             .filter(|_| matches!(agent.settings.tool_choice, Some(ToolChoice::Tool(_))))
-            .map(mention);
+            .map(name_ref);
         // Where a server may add tools, the run makes this check once it has their names.
         for named in agent
             .named_tools()
@@ -275,7 +275,7 @@ fn stop_at(node: &Node) -> StopAt {
         _ => StopAt::Tools(
             node.items_of("stop_at_tool_names")
                 .iter()
-                .map(mention)
+                .map(name_ref)
                 .collect(),
         ),
     }

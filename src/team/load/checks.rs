@@ -3,7 +3,7 @@
 use regex::Regex;
 
 use super::Loader;
-use super::servers::mention;
+use super::servers::name_ref;
 use super::texts::Sees;
 use crate::team::{Agent, Checks, Guardrail, Hook, Judge, grammar};
 use crate::text;
@@ -45,7 +45,7 @@ impl Loader<'_> {
             let hook = |node: &Node| {
                 let action = self.action(node, Sees::names(names))?;
                 Some(Hook {
-                    tools: node.items_of("tools").iter().map(mention).collect(),
+                    tools: node.items_of("tools").iter().map(name_ref).collect(),
                     action,
                 })
             };

@@ -28,17 +28,17 @@ use indexmap::IndexMap;
 
 use self::texts::Use;
 use super::{
-    AgentId, Checks, Definition, Environment, Limits, Mention, Options, Owner, Provider, Schema,
+    AgentId, Checks, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema,
     ServerId, Team, Tool, Variable, grammar, names,
 };
-use crate::failure::Failure;
+use crate::error::Error;
 use crate::text;
 use crate::yaml::{self, Node, Problems, Source, Span};
 
 const MAX_FILES: usize = 256;
 
 impl Team {
-    pub fn load(path: &Path, options: Options) -> Result<Self, Failure> {
+    pub fn load(path: &Path, options: Options) -> Result<Self, Error> {
         let definition = Definition::new(path, options)?;
         let environment = Environment::of(&definition)?;
         Self::from_definition(definition, &environment)
@@ -47,7 +47,7 @@ impl Team {
     pub fn from_definition(
         mut definition: Definition,
         environment: &Environment,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, Error> {
         let source = definition.read_named(&definition.path.clone())?;
         let mut problems = Problems::default();
         let Some(root) = yaml::parse(&source, &mut problems) else {
@@ -101,16 +101,16 @@ struct Loader<'a> {
     agent_ids: HashMap<String, AgentId>,
     tools: IndexMap<String, Option<Arc<Tool>>>,
     providers: HashMap<String, Arc<Provider>>,
-    named_tools: Vec<Mention>,
+    named_tools: Vec<NameRef>,
     workers: Vec<python::Worker>,
     programs: Vec<PathBuf>,
     program_folders: Vec<PathBuf>,
-    missing_programs: Vec<Mention>,
+    missing_programs: Vec<NameRef>,
     commented_texts: Vec<Span>,
 }
 
 impl Loader<'_> {
-    fn team(mut self, root: &Node) -> Result<Team, Failure> {
+    fn team(mut self, root: &Node) -> Result<Team, Error> {
         self.declared.files.insert(self.definition.path.clone());
         self.declare(root);
         self.name_agents();
@@ -170,7 +170,7 @@ impl Loader<'_> {
                 .get("check")
                 .map_or([].as_slice(), |check| check.items_of("allow"))
                 .iter()
-                .map(servers::mention)
+                .map(servers::name_ref)
                 .collect(),
             variables: self.variables,
             definition: self.definition,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Loader;
 use super::texts::Use;
-use crate::team::{BuiltInTool, Mention, Mode, Permissions, Role, Rule};
+use crate::team::{BuiltInTool, Mode, NameRef, Permissions, Role, Rule};
 use crate::text;
 use crate::yaml::Node;
 
@@ -44,7 +44,7 @@ impl Loader<'_> {
             })
             .ok()?;
         if BuiltInTool::named(&rule.tool).is_none() {
-            self.named_tools.push(Mention {
+            self.named_tools.push(NameRef {
                 name: rule.tool.clone(),
                 span: node.span.clone(),
             });
@@ -55,7 +55,7 @@ impl Loader<'_> {
     fn place(&mut self, node: &Node) -> PathBuf {
         node.span
             .folder()
-            .join(self.constant(node, Use::Setting(Role::Place)))
+            .join(self.constant(node, Use::Setting(Role::Target)))
     }
 
     pub(super) fn workspace(&mut self, root: &Node) -> PathBuf {

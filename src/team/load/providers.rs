@@ -45,7 +45,7 @@ impl Loader<'_> {
         let get = |key: &str| node.and_then(|node| node.get(key));
 
         let base_url = match (get("base_url"), built_in) {
-            (Some(url), _) => self.constant(url, Use::Setting(Role::Place)),
+            (Some(url), _) => self.constant(url, Use::Setting(Role::Target)),
             (None, Some(built_in)) => self.built_in_url(built_in, span),
             (None, None) => {
                 self.problems.add(
@@ -107,11 +107,11 @@ impl Loader<'_> {
     fn built_in_url(&mut self, built_in: &BuiltIn, span: &Span) -> String {
         for (variable, form) in built_in.url_variables {
             let value = match built_in.default_url {
-                Some(_) => self.optional_variable(span, variable, Role::Place),
+                Some(_) => self.optional_variable(span, variable, Role::Target),
                 None => Some(self.constant_at(
                     span,
                     &format!("${{{variable}}}"),
-                    Use::Setting(Role::Place),
+                    Use::Setting(Role::Target),
                 )),
             };
             if let Some(value) = value {

@@ -38,8 +38,8 @@ impl Loader<'_> {
             );
         }
         self.programs.push(file.clone());
-        let surroundings = self.surroundings(action, Sees::default());
-        self.check_shareable(target, surroundings.templates());
+        let process_env = self.process_env(action, Sees::default());
+        self.check_shareable(target, process_env.templates());
         let settings = ["env", "cwd"]
             .map(|key| {
                 action
@@ -68,7 +68,7 @@ impl Loader<'_> {
                     python: PythonFile {
                         file,
                         functions: Vec::new(),
-                        surroundings,
+                        process_env,
                     },
                 });
                 self.workers.len() - 1

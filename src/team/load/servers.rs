@@ -5,21 +5,21 @@ use std::sync::Arc;
 use super::Loader;
 use super::texts::{Sees, Use};
 use crate::team::{
-    Approval, DEFAULT_TIMEOUT, Mention, OAuth, Owner, PerTool, Program, Remote, Role, Server,
+    Approval, DEFAULT_TIMEOUT, NameRef, OAuth, Owner, PerTool, Program, Remote, Role, Server,
     ServerId, ServerUse, Template, Transport,
 };
 use crate::yaml::Node;
 
-pub(super) fn mention(node: &Node) -> Mention {
-    Mention {
+pub(super) fn name_ref(node: &Node) -> NameRef {
+    NameRef {
         name: node.text().into(),
         span: node.span.clone(),
     }
 }
 
-fn allow_list(node: &Node) -> Option<Vec<Mention>> {
+fn allow_list(node: &Node) -> Option<Vec<NameRef>> {
     node.entry("tools")
-        .map(|(_, tools)| tools.items().iter().map(mention).collect())
+        .map(|(_, tools)| tools.items().iter().map(name_ref).collect())
 }
 
 impl Loader<'_> {
@@ -56,7 +56,7 @@ impl Loader<'_> {
             bind: node
                 .entries_of("bind")
                 .iter()
-                .map(|(name, value)| (mention(name), self.bound(value)))
+                .map(|(name, value)| (name_ref(name), self.bound(value)))
                 .collect(),
         }
     }
@@ -85,7 +85,7 @@ impl Loader<'_> {
         self.refuse(node, ["headers", "oauth"], "command");
         let process = self.process(node, Program::Command(words), Sees::default());
         if let Program::Command(words) = &process.program {
-            self.check_shareable(name, words.iter().chain(process.surroundings.templates()));
+            self.check_shareable(name, words.iter().chain(process.process_env.templates()));
         }
         Transport::Stdio(process)
     }
@@ -170,12 +170,12 @@ impl Loader<'_> {
         let named = if node.is_map() {
             node.entries()
                 .iter()
-                .map(|(tool, rule)| (mention(tool), read(self, rule)))
+                .map(|(tool, rule)| (name_ref(tool), read(self, rule)))
                 .collect()
         } else {
             node.items()
                 .iter()
-                .map(|tool| (mention(tool), listed.clone()))
+                .map(|tool| (name_ref(tool), listed.clone()))
                 .collect()
         };
         PerTool {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Loader;
-use crate::team::{Condition, Mention, Role, Schema, Template, ValueTemplate, Variable};
+use crate::team::{Condition, NameRef, Role, Schema, Template, ValueTemplate, Variable};
 use crate::text;
 use crate::yaml::{Node, Span};
 
@@ -100,7 +100,7 @@ impl Loader<'_> {
         let mut settings: Vec<String> = match (usage, references.first()) {
             (Use::Url, _) => references
                 .iter()
-                .map(|reference| self.look_up(span, reference, Role::Place))
+                .map(|reference| self.look_up(span, reference, Role::Target))
                 .collect(),
             (Use::Setting(role), _) => references
                 .iter()
@@ -221,7 +221,7 @@ impl Loader<'_> {
                 );
             }
             let tool = equal_to.filter(|_| attribute == "tool");
-            self.named_tools.extend(tool.map(|name| Mention {
+            self.named_tools.extend(tool.map(|name| NameRef {
                 name: name.into(),
                 span: node.span.clone(),
             }));

@@ -9,15 +9,15 @@ use regex::{Captures, Regex};
 
 use super::Call;
 use crate::sync::lock;
-use crate::team::{BuiltInTool, Verdict};
+use crate::team::{BuiltInTool, PermissionDecision};
 use crate::text;
 
 const MAX_DIFF: usize = 20_000;
 
 /// A person who is asked sees the change as a diff.
-pub(super) fn verdict(call: &Call, tool: BuiltInTool) -> Result<Verdict, String> {
+pub(super) fn verdict(call: &Call, tool: BuiltInTool) -> Result<PermissionDecision, String> {
     let (path, verdict) = call.locate(true)?;
-    let Verdict::Ask(why) = verdict else {
+    let PermissionDecision::Ask(why) = verdict else {
         return Ok(verdict);
     };
     let (before, after) = versions(call, tool, &path)?;
@@ -28,7 +28,7 @@ pub(super) fn verdict(call: &Call, tool: BuiltInTool) -> Result<Verdict, String>
         .unified_diff()
         .header(&name, &name)
         .to_string();
-    Ok(Verdict::Ask(format!(
+    Ok(PermissionDecision::Ask(format!(
         "{why}\n{}",
         text::keep_ends(diff, MAX_DIFF).trim_end()
     )))

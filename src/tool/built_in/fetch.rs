@@ -6,9 +6,9 @@ use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 
 use super::Call;
+use crate::journal::{Attachment, Output, ToolStatus};
 use crate::net::{self, MAX_REDIRECTS};
-use crate::run::{Attachment, Fate, Output};
-use crate::team::{DEFAULT_TIMEOUT, Permissions, Subject, Verdict};
+use crate::team::{DEFAULT_TIMEOUT, PermissionDecision, Permissions, Subject};
 use crate::text;
 
 /// The converter calls itself for each level of a page.
@@ -16,7 +16,7 @@ const CONVERTER_STACK: usize = 512 << 20;
 const MAX_PAGE: usize = 2 << 20;
 
 /// What the rules say of a URL, and whether one names its host, which may then be private.
-fn judge(policy: &Permissions, url: &Url) -> (Verdict, bool) {
+fn judge(policy: &Permissions, url: &Url) -> (PermissionDecision, bool) {
     let host = url.host_str().unwrap_or_default().trim_end_matches('.');
     let query = url
         .query()
@@ -38,14 +38,14 @@ fn judge(policy: &Permissions, url: &Url) -> (Verdict, bool) {
     };
     let verdict = subjects()
         .find(|&subject| policy.objection(subject).is_some())
-        .or(subjects().find(|&subject| policy.decide(subject) == Verdict::Allow));
+        .or(subjects().find(|&subject| policy.decide(subject) == PermissionDecision::Allow));
     (
         policy.decide(verdict.unwrap_or(Subject::Site(host, &rest))),
         subjects().any(|subject| policy.singles_out(subject)),
     )
 }
 
-pub(super) fn verdict(call: &Call) -> Result<Verdict, String> {
+pub(super) fn verdict(call: &Call) -> Result<PermissionDecision, String> {
     Ok(judge(&call.policy, &net::url(call.text("url"))?).0)
 }
 
@@ -54,8 +54,8 @@ pub(super) async fn fetch(call: &Call) -> Result<Output, String> {
     let mut url = first.clone();
     for _ in 0..=MAX_REDIRECTS {
         let response = match judge(&call.policy, &url) {
-            (Verdict::Deny(why), _) => return Err(format!("{url} was denied: {why}")),
-            (Verdict::Ask(_), _) if url.host() != first.host() => {
+            (PermissionDecision::Deny(why), _) => return Err(format!("{url} was denied: {why}")),
+            (PermissionDecision::Ask(_), _) if url.host() != first.host() => {
                 return Err(format!("it redirects to {url}. Fetch that if you need it"));
             }
             (_, may_be_private) => get(&url, may_be_private).await?,
@@ -112,7 +112,7 @@ async fn readable(response: reqwest::Response) -> Result<Output, String> {
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("html")));
     Ok(Output::new(
-        Fate::Succeeded,
+        ToolStatus::Succeeded,
         if is_html {
             markdown(text::keep_ends(text, MAX_PAGE)).await?
         } else {

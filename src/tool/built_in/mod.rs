@@ -15,8 +15,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 pub(super) use self::workspace::Workspace;
-use crate::run::{Fate, Job, Outcome, Output};
-use crate::team::{BuiltInTool, Permissions, Verdict};
+use crate::journal::{Outcome, Output, ToolStatus};
+use crate::planner::Job;
+use crate::team::{BuiltInTool, PermissionDecision, Permissions};
 
 /// One call, with all that governs it.
 pub(super) struct Call {
@@ -38,7 +39,7 @@ impl Call {
         self.args[name].as_str().unwrap_or_default()
     }
 
-    fn verdict(&self, tool: BuiltInTool) -> Result<Verdict, String> {
+    fn verdict(&self, tool: BuiltInTool) -> Result<PermissionDecision, String> {
         match tool {
             BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep => {
                 Ok(self.locate(false)?.1)
@@ -46,7 +47,7 @@ impl Call {
             BuiltInTool::WriteFile | BuiltInTool::EditFile => edit::verdict(self, tool),
             BuiltInTool::Shell => Ok(shell::verdict(self)),
             BuiltInTool::WebFetch => fetch::verdict(self),
-            BuiltInTool::AskUser => Ok(Verdict::Allow),
+            BuiltInTool::AskUser => Ok(PermissionDecision::Allow),
         }
     }
 
@@ -57,22 +58,22 @@ impl Call {
             BuiltInTool::Grep => search::grep(self),
             _ => edit::change(self, tool),
         };
-        text.map(|text| Output::new(Fate::Succeeded, text))
+        text.map(|text| Output::new(ToolStatus::Succeeded, text))
     }
 }
 
 async fn blocking(work: impl FnOnce() -> Result<Output, String> + Send + 'static) -> Outcome {
     match tokio::task::spawn_blocking(work).await {
-        Ok(done) => done.map_or_else(Outcome::Rejected, Outcome::Done),
+        Ok(done) => done.map_or_else(Outcome::PermanentError, Outcome::Done),
         Err(error) => Outcome::Unknown(error.to_string()),
     }
 }
 
-/// Gives a [`Verdict`] as JSON.
+/// Gives a [`PermissionDecision`] as JSON.
 pub(super) async fn assess(tool: BuiltInTool, call: Call) -> Outcome {
     blocking(move || {
         call.verdict(tool)
-            .map(|verdict| Output::new(Fate::Succeeded, json!(verdict).to_string()))
+            .map(|verdict| Output::new(ToolStatus::Succeeded, json!(verdict).to_string()))
     })
     .await
 }
@@ -82,7 +83,7 @@ pub(super) async fn run(tool: BuiltInTool, call: Call, job: &Job) -> Outcome {
         BuiltInTool::Shell => shell::run(call, job).await,
         BuiltInTool::WebFetch => fetch::fetch(&call)
             .await
-            .map_or_else(Outcome::Rejected, Outcome::Done),
+            .map_or_else(Outcome::PermanentError, Outcome::Done),
         _ => blocking(move || call.on_files(tool)).await,
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use super::Call;
-use crate::run::{Attachment, Fate, Output};
+use crate::journal::{Attachment, Output, ToolStatus};
 use crate::text;
 
 const LINES: u64 = 2000;
@@ -36,7 +36,7 @@ fn contents(mut file: std::fs::File, first: u64, most: u64) -> io::Result<Output
     }
     file.rewind()?;
     Ok(Output::new(
-        Fate::Succeeded,
+        ToolStatus::Succeeded,
         page(BufReader::new(text::decoded(file)), first, most)?,
     ))
 }

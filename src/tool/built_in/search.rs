@@ -13,7 +13,7 @@ use ignore::{WalkBuilder, WalkState};
 
 use super::Call;
 use crate::sync::lock;
-use crate::team::{self, DEFAULT_TIMEOUT, Verdict};
+use crate::team::{self, DEFAULT_TIMEOUT, PermissionDecision};
 
 const MOST: usize = 250;
 const LINE: usize = 300;
@@ -80,7 +80,7 @@ where
             // Few files match, so the rules are consulted only for those that do.
             if let Some((lines, count @ 1..)) = is_wanted.then(|| search(entry.path(), path))
                 && (entry.depth() == 0
-                    || workspace.verdict(&call.policy, path, false) == Verdict::Allow)
+                    || workspace.verdict(&call.policy, path, false) == PermissionDecision::Allow)
             {
                 let found = &mut *lock(found);
                 found.count += count;

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Call;
+use crate::journal::Outcome;
 use crate::os::{self, Grant, Sandbox};
-use crate::run::{Job, Outcome};
-use crate::team::{Mode, Permissions, Subject, Verdict};
+use crate::planner::Job;
+use crate::team::{Mode, PermissionDecision, Permissions, Subject};
 use crate::text;
 use crate::tool::process::{self, Tree};
 
@@ -33,12 +34,14 @@ const SYSTEM: [&str; 16] = [
 ];
 const DEVICES: [&str; 2] = ["/dev/null", "/dev/zero"];
 
-pub(super) fn verdict(call: &Call) -> Verdict {
+pub(super) fn verdict(call: &Call) -> PermissionDecision {
     let can_confine = call.policy.allow_unsandboxed || Sandbox::is_available();
     match call.policy.decide(Subject::Command(call.text("command"))) {
-        Verdict::Allow | Verdict::Ask(_) if !can_confine => Verdict::Ask(
-            "this system has no sandbox, so it would run with all of your rights".into(),
-        ),
+        PermissionDecision::Allow | PermissionDecision::Ask(_) if !can_confine => {
+            PermissionDecision::Ask(
+                "this system has no sandbox, so it would run with all of your rights".into(),
+            )
+        }
         verdict => verdict,
     }
 }
@@ -50,7 +53,7 @@ pub(super) async fn run(call: Call, job: &Job) -> Outcome {
             .unwrap_or(DEFAULT_SECONDS)
             .clamp(1, MAX_SECONDS),
     );
-    let (mark, runtime) = (process::mark(job), tokio::runtime::Handle::current());
+    let (process_tag, runtime) = (process::process_tag(job), tokio::runtime::Handle::current());
     let started = tokio::task::spawn_blocking(move || {
         let scratch = tempfile::tempdir()
             .map_err(|error| format!("no scratch folder could be made: {error}"))?;
@@ -65,16 +68,16 @@ pub(super) async fn run(call: Call, job: &Job) -> Outcome {
             .current_dir(&call.workspace.root)
             .env("HOME", scratch.path())
             .env("TMPDIR", scratch.path());
-        let tree = sandbox.confine(|| (runtime.enter(), Tree::spawn(command, &mark)).1)?;
+        let tree = sandbox.confine(|| (runtime.enter(), Tree::spawn(command, &process_tag)).1)?;
         Ok((tree, scratch, closed))
     });
     let (tree, _scratch, closed) =
         match started.await.unwrap_or_else(|error| Err(error.to_string())) {
             Ok(started) => started,
-            Err(why) => return Outcome::Rejected(why),
+            Err(why) => return Outcome::PermanentError(why),
         };
     match process::finish(tree, timeout, job).await {
-        Outcome::Failed(output) if output.contains("Permission denied") => {
+        Outcome::TransientError(output) if output.contains("Permission denied") => {
             let mut note =
                 "\n[The sandbox allows writing in the workspace and in $TMPDIR only, and no protected file.".to_owned();
             if !closed.is_empty() {
@@ -83,7 +86,7 @@ pub(super) async fn run(call: Call, job: &Job) -> Outcome {
                     text::quoted_list(&closed)
                 );
             }
-            Outcome::Rejected(format!("{output}{note}]"))
+            Outcome::PermanentError(format!("{output}{note}]"))
         }
         other => other,
     }
@@ -172,7 +175,7 @@ fn off_limits(call: &Call) -> (Vec<PathBuf>, Vec<PathBuf>) {
                 &policy,
                 file.strip_prefix(&workspace.root).unwrap_or(&file),
                 writes,
-            ) != Verdict::Allow
+            ) != PermissionDecision::Allow
         };
         match (refuses(false), refuses(true)) {
             (true, _) => unreadable.push(file),

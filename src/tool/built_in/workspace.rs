@@ -7,7 +7,7 @@ use cap_std::fs::Dir;
 
 use super::Call;
 use crate::os;
-use crate::team::{Definition, Permissions, Subject, Team, Verdict};
+use crate::team::{Definition, PermissionDecision, Permissions, Subject, Team};
 
 pub(in crate::tool) struct Workspace {
     pub root: PathBuf,
@@ -50,16 +50,16 @@ impl Workspace {
     }
 
     /// `path` is relative to the workspace.
-    pub fn verdict(&self, policy: &Permissions, path: &Path, writes: bool) -> Verdict {
+    pub fn verdict(&self, policy: &Permissions, path: &Path, writes: bool) -> PermissionDecision {
         let subject = if writes {
             Subject::Write(path)
         } else {
             Subject::Read(path)
         };
         match policy.objection(Subject::Read(path)) {
-            Some(denied @ Verdict::Deny(_)) => denied,
+            Some(denied @ PermissionDecision::Deny(_)) => denied,
             _ if self.is_protected(path, writes) && !policy.singles_out(subject) => {
-                Verdict::Deny(format!("{} is protected", path.display()))
+                PermissionDecision::Deny(format!("{} is protected", path.display()))
             }
             _ => policy.decide(subject),
         }
@@ -106,7 +106,7 @@ fn resolve(path: &Path) -> Result<PathBuf, String> {
 
 impl Call {
     /// The call's `path`, relative to the workspace and with no links, and whether it may be used.
-    pub(super) fn locate(&self, writes: bool) -> Result<(PathBuf, Verdict), String> {
+    pub(super) fn locate(&self, writes: bool) -> Result<(PathBuf, PermissionDecision), String> {
         let (workspace, written) = (&self.workspace, self.text("path"));
         let named = workspace.root.join(written);
         let real = resolve(&named).map_err(|why| format!("`{written}` cannot be used: {why}"))?;
@@ -124,22 +124,24 @@ impl Call {
             .into_iter()
             .chain(as_named)
             .map(|path| workspace.verdict(&self.policy, path, writes));
-        let strictness = |verdict: &Verdict| {
+        let strictness = |verdict: &PermissionDecision| {
             [
-                matches!(verdict, Verdict::Deny(_)),
-                matches!(verdict, Verdict::Ask(_)),
+                matches!(verdict, PermissionDecision::Deny(_)),
+                matches!(verdict, PermissionDecision::Ask(_)),
             ]
         };
         Ok((
             inside.into(),
-            verdicts.max_by_key(strictness).unwrap_or(Verdict::Allow),
+            verdicts
+                .max_by_key(strictness)
+                .unwrap_or(PermissionDecision::Allow),
         ))
     }
 
     /// The same, for a call that has been let through.
     pub(super) fn path(&self, writes: bool) -> Result<PathBuf, String> {
         match self.locate(writes)? {
-            (_, Verdict::Deny(why)) => Err(format!("the call was denied: {why}")),
+            (_, PermissionDecision::Deny(why)) => Err(format!("the call was denied: {why}")),
             (path, _) => Ok(path),
         }
     }

@@ -12,24 +12,25 @@ use super::handler::{Caller, Handler, Shared};
 use super::requests;
 use super::single_flight::SingleFlight;
 use super::tokens::Tokens;
-use crate::failure::{Failure, Kind};
+use crate::error::Error;
+use crate::journal::{Outcome, ToolList};
 use crate::net::Net;
-use crate::run::{Job, Listing, Outcome, Work};
+use crate::planner::{Job, Work};
 use crate::sync::lock;
 use crate::team::{Server, Team, Transport};
 use crate::text;
-use crate::tool::{Attendant, timed_out};
+use crate::tool::{ToolContext, timed_out};
 
 pub(in crate::tool) struct Client {
     team: Arc<Team>,
     server: Arc<Server>,
     net: Arc<Net>,
     handler: Handler,
-    mark: OnceLock<String>,
+    process_tag: OnceLock<String>,
     connection: Mutex<Option<Arc<Connection>>>,
     starting: SingleFlight,
-    listing: SingleFlight,
-    listed: Mutex<Option<Arc<Listing>>>,
+    tool_list: SingleFlight,
+    listed: Mutex<Option<Arc<ToolList>>>,
     warming: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -51,23 +52,23 @@ impl Client {
             }
             .into(),
         );
-        let (mark, connection, starting, listing, listed, warming) = Default::default();
+        let (process_tag, connection, starting, tool_list, listed, warming) = Default::default();
         Self {
             team,
             server,
             net,
             handler,
-            mark,
+            process_tag,
             connection,
             starting,
-            listing,
+            tool_list,
             listed,
             warming,
         }
     }
 
-    pub fn mark(&self) -> &str {
-        self.mark
+    pub fn process_tag(&self) -> &str {
+        self.process_tag
             .get_or_init(|| format!("CRUMB_SERVER={:016x}", fastrand::u64(..)))
     }
 
@@ -75,7 +76,7 @@ impl Client {
     pub fn warm_up(self: &Arc<Self>) {
         lock(&self.warming).get_or_insert_with(|| {
             let client = self.clone();
-            tokio::spawn(async move { drop(client.listing().await) })
+            tokio::spawn(async move { drop(client.tool_list().await) })
         });
     }
 
@@ -95,7 +96,7 @@ impl Client {
             server: &self.server,
             team: &self.team,
             net: &self.net,
-            mark: self.mark(),
+            process_tag: self.process_tag(),
             handler: &self.handler,
         };
         let connection = dialer
@@ -110,13 +111,13 @@ impl Client {
         lock(&self.connection).take_if(|current| Arc::ptr_eq(current, connection));
     }
 
-    fn current_listing(&self) -> Option<Arc<Listing>> {
+    fn current_listing(&self) -> Option<Arc<ToolList>> {
         lock(&self.listed)
             .clone()
             .filter(|_| !self.handler.0.changed.load(Ordering::Relaxed))
     }
 
-    pub fn has_changed(&self, known: &Arc<Listing>) -> bool {
+    pub fn has_changed(&self, known: &Arc<ToolList>) -> bool {
         let has_listed = lock(&self.listed).is_some();
         has_listed
             && self
@@ -124,15 +125,15 @@ impl Client {
                 .is_none_or(|now| !Arc::ptr_eq(&now, known) && now.tools != known.tools)
     }
 
-    pub async fn listing(&self) -> Result<Arc<Listing>, Failure> {
-        let listing = self
-            .listing
+    pub async fn tool_list(&self) -> Result<Arc<ToolList>, Error> {
+        let tool_list = self
+            .tool_list
             .get_or_try(|| self.current_listing(), self.list_tools())
             .await;
-        listing.map_err(|why| Kind::Tool.because(why))
+        tool_list.map_err(|why| Error::tool(why))
     }
 
-    async fn list_tools(&self) -> Result<Arc<Listing>, String> {
+    async fn list_tools(&self) -> Result<Arc<ToolList>, String> {
         let connection = self.connected().await?;
         self.handler.0.changed.store(false, Ordering::Relaxed);
 
@@ -144,7 +145,7 @@ impl Client {
         {
             Ok(Ok(tools)) => {
                 return Ok(lock(&self.listed)
-                    .insert(Listing::new(tools).into())
+                    .insert(ToolList::new(tools).into())
                     .clone());
             }
             Ok(Err(error)) if lock(&self.listed).is_none() => {
@@ -164,13 +165,18 @@ impl Client {
     }
 
     /// Calls the tool or function, or gets the prompt, that `name` names.
-    pub async fn request(&self, name: &str, job: &Job, attendant: Arc<dyn Attendant>) -> Outcome {
+    pub async fn request(
+        &self,
+        name: &str,
+        job: &Job,
+        tool_context: Arc<dyn ToolContext>,
+    ) -> Outcome {
         let connection = match self.connected().await {
             Ok(connection) => connection,
-            Err(why) => return Outcome::Failed(why),
+            Err(why) => return Outcome::TransientError(why),
         };
         let caller = Arc::new(Caller {
-            attendant,
+            tool_context,
             dialogue: 0.into(),
             went_unanswered: false.into(),
         });
@@ -200,7 +206,9 @@ impl Client {
                 Outcome::Done(output)
             }
             Some(Ok(outcome)) => outcome,
-            Some(Err(ServiceError::McpError(error))) => Outcome::Failed(error.message.into_owned()),
+            Some(Err(ServiceError::McpError(error))) => {
+                Outcome::TransientError(error.message.into_owned())
+            }
             Some(Err(error)) if error.to_string().contains("maximum line length") => {
                 Outcome::Unknown(format!(
                     "its result is larger than the limit of {} MB",
@@ -212,7 +220,7 @@ impl Client {
                 let log = connection.last_words();
                 if !log.is_empty() {
                     caller
-                        .attendant
+                        .tool_context
                         .warn(&format!("{} did not answer.{log}", self.server.noun()));
                 }
                 let why = format!(
@@ -221,7 +229,7 @@ impl Client {
                     self.explain(&error)
                 );
                 if error.auth_challenge().is_some() {
-                    Outcome::Rejected(why)
+                    Outcome::PermanentError(why)
                 } else {
                     Outcome::Unknown(why)
                 }

@@ -71,7 +71,7 @@ pub(super) struct Dialer<'a> {
     pub server: &'a Server,
     pub team: &'a Team,
     pub net: &'a Net,
-    pub mark: &'a str,
+    pub process_tag: &'a str,
     pub handler: &'a Handler,
 }
 
@@ -133,7 +133,7 @@ impl Dialer<'_> {
         command: Command,
         mode: ClientLifecycleMode,
     ) -> Result<Connection, Refused> {
-        let mut tree = Tree::spawn(command, self.mark).map_err(Refused::Other)?;
+        let mut tree = Tree::spawn(command, self.process_tag).map_err(Refused::Other)?;
         let child = &mut tree.child;
         let (Some(input), Some(output), Some(mut errors)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())

@@ -3,7 +3,7 @@
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
-use crate::run::{Attachment, Fate, IMAGE_TYPES, Outcome, Output};
+use crate::journal::{Attachment, IMAGE_TYPES, Outcome, Output, ToolStatus};
 use crate::text;
 
 pub(super) fn outcome(result: CallToolResult) -> Outcome {
@@ -26,7 +26,7 @@ pub(super) fn outcome(result: CallToolResult) -> Outcome {
         {
             Outcome::Unknown(output.text.to_string())
         }
-        Some(true) => Outcome::Failed(output.text.to_string()),
+        Some(true) => Outcome::TransientError(output.text.to_string()),
         _ => Outcome::Done(output),
     }
 }
@@ -67,7 +67,7 @@ pub(super) fn output(blocks: impl Iterator<Item = Value>) -> Output {
     Output {
         text: texts.join("\n").into(),
         images,
-        fate: Fate::Succeeded,
+        status: ToolStatus::Succeeded,
         stopped_loop: false,
     }
 }

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::sync::lock;
 use crate::team::{Leniency, Schema};
-use crate::tool::Attendant;
+use crate::tool::ToolContext;
 
 #[derive(Clone)]
 pub(super) struct Handler(pub Arc<Shared>);
@@ -29,7 +29,7 @@ pub(super) struct Shared {
 }
 
 pub(super) struct Caller {
-    pub attendant: Arc<dyn Attendant>,
+    pub tool_context: Arc<dyn ToolContext>,
     /// Goes up when a question is put and when it is answered, so it is odd while a person is thinking.
     pub dialogue: AtomicUsize,
     pub went_unanswered: AtomicBool,
@@ -59,7 +59,7 @@ impl ClientHandler for Handler {
             .map(|total| format!("/{total}"))
             .unwrap_or_default();
         if let Some(caller) = lock(&self.0.callers).last() {
-            caller.attendant.progress(
+            caller.tool_context.progress(
                 format!(
                     "{}: {}{total} {}",
                     self.0.name,
@@ -89,12 +89,12 @@ impl ClientHandler for Handler {
         );
         caller.dialogue.fetch_add(1, Ordering::Relaxed);
         match caller
-            .attendant
-            .ask(&format!("{}\nGo on? y or n", question.trim_end()))
+            .tool_context
+            .prompt_user(&format!("{}\nGo on? y or n", question.trim_end()))
             .await
         {
             Some(answer) if answer.trim().to_lowercase().starts_with('y') => {
-                match fill(&*caller.attendant, &request["requestedSchema"]).await {
+                match fill(&*caller.tool_context, &request["requestedSchema"]).await {
                     Some(form) => {
                         (result.action, result.content) = (
                             ElicitationAction::Accept,
@@ -107,7 +107,7 @@ impl ClientHandler for Handler {
             Some(_) => {}
             None => {
                 caller.went_unanswered.store(true, Ordering::Relaxed);
-                caller.attendant.warn(&format!(
+                caller.tool_context.warn(&format!(
                     "{} Nobody is here to answer, so it was declined.",
                     question.trim_end()
                 ));
@@ -119,15 +119,15 @@ impl ClientHandler for Handler {
 }
 
 /// Asks for each field until the form is valid. An empty answer takes the default.
-async fn fill(attendant: &dyn Attendant, schema: &Value) -> Option<Value> {
+async fn fill(tool_context: &dyn ToolContext, schema: &Value) -> Option<Value> {
     loop {
         let mut form = Map::new();
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             let hints = ["description", "type", "enum", "oneOf", "default"]
                 .iter()
                 .filter_map(|hint| Some(format!("{hint}: {}", field.get(hint)?)));
-            let answer = attendant
-                .ask(&format!(
+            let answer = tool_context
+                .prompt_user(&format!(
                     "{name} ({})",
                     hints.collect::<Vec<_>>().join(", ")
                 ))
@@ -149,7 +149,7 @@ async fn fill(attendant: &dyn Attendant, schema: &Value) -> Option<Value> {
         .accept(form.into(), Leniency::Convert)
         {
             Ok(form) => return Some(form),
-            Err(why) => attendant.warn(&why),
+            Err(why) => tool_context.warn(&why),
         }
     }
 }

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::connection::Connection;
 use super::content;
-use crate::run::{Fate, Job, LIST_RESOURCES, ListedTool, Outcome, Output, READ_RESOURCE};
+use crate::journal::{LIST_RESOURCES, ListedTool, Outcome, Output, READ_RESOURCE, ToolStatus};
+use crate::planner::Job;
 use crate::team::{Server, as_text};
 
 const MAX_PAGES: usize = 1000;
@@ -88,7 +89,7 @@ pub(super) async fn call(
                 .await
                 .unwrap_or_default();
             Ok(Outcome::Done(Output::new(
-                Fate::Succeeded,
+                ToolStatus::Succeeded,
                 json!({"resources": resources, "templates": templates}).to_string(),
             )))
         }

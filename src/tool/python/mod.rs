@@ -19,7 +19,7 @@ pub(super) fn worker(
         .args(["-u", "-c", WORKER])
         .arg(&python.file)
         .args(&python.functions);
-    process::situate(&mut command, &python.surroundings, scope)?;
+    process::situate(&mut command, &python.process_env, scope)?;
     Ok(command)
 }
 

@@ -1,0 +1,24 @@
+//! A run as data: a journal of [`Event`]s, and the [`State`] folded from them. There is no I/O here.
+
+mod event;
+mod fold;
+mod id;
+mod message;
+mod reply;
+mod report;
+pub(crate) mod state;
+pub(crate) mod tool_list;
+pub mod view;
+
+pub use event::*;
+pub use id::Id;
+pub use message::*;
+pub use reply::*;
+pub use report::*;
+pub use state::{Frame, State};
+pub use tool_list::{LIST_RESOURCES, ListedTool, READ_RESOURCE, ToolList};
+
+/// For `skip_serializing_if`: the journal leaves out what it can assume.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

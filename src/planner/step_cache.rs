@@ -1,0 +1,153 @@
+//! What the planner remembers of fixed steps from one pass to the next.
+//!
+//! All of it can be worked out from the journal again. Without it, each pass would walk every finished step.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+use minijinja::value::Serde;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::journal::Id;
+use crate::team::Scope;
+use crate::text;
+
+/// Memoised results of earlier passes. It is valid for one run, until that run is resumed.
+#[derive(Default)]
+pub struct PlanCache {
+    /// What every template sees.
+    pub(super) scope: OnceLock<Scope>,
+    /// The context after each finished step, and before the first.
+    pub(super) contexts: HashMap<Id, StepValues>,
+    /// The round that each `repeat` is in, with the context at its start.
+    pub(super) rounds: HashMap<Id, (u64, StepValues)>,
+    /// How far each unfinished `for_each` has got.
+    pub(super) loops: HashMap<Id, ForEachProgress>,
+}
+
+/// A step's input or output. It may be large, so what is derived from it is derived once.
+pub(super) struct StepValue {
+    pub json: Value,
+    for_templates: OnceLock<minijinja::Value>,
+    has_redaction_marker: OnceLock<bool>,
+}
+
+impl StepValue {
+    pub fn new(json: Value) -> Arc<Self> {
+        Arc::new(Self {
+            json,
+            for_templates: OnceLock::new(),
+            has_redaction_marker: OnceLock::new(),
+        })
+    }
+
+    fn for_templates(&self) -> &minijinja::Value {
+        self.for_templates.get_or_init(|| Serde(&self.json).into())
+    }
+
+    pub fn has_redaction_marker(&self) -> bool {
+        *self
+            .has_redaction_marker
+            .get_or_init(|| self.json.to_string().contains(text::REDACTED))
+    }
+}
+
+/// What a step's templates see.
+#[derive(Clone)]
+pub(super) struct StepValues {
+    pub input: Arc<StepValue>,
+    pub output: Arc<StepValue>,
+    pub item: Option<Arc<StepValue>>,
+    pub outputs: IndexMap<String, Arc<StepValue>>,
+}
+
+impl StepValues {
+    /// The context of an agent's first step.
+    pub fn new(message: &str) -> Self {
+        let input = StepValue::new(message.into());
+        Self {
+            output: input.clone(),
+            input,
+            item: None,
+            outputs: IndexMap::new(),
+        }
+    }
+
+    /// The context of one item of a `for_each`.
+    pub fn for_item(&self, item: &Arc<StepValue>) -> Self {
+        Self {
+            output: item.clone(),
+            item: Some(item.clone()),
+            ..self.clone()
+        }
+    }
+
+    pub fn add_to(&self, scope: Scope) -> Scope {
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|(name, output)| (name.as_str(), output.for_templates().clone()));
+
+        scope
+            .with_value("input", Some(self.input.for_templates()))
+            .with_value("output", Some(self.output.for_templates()))
+            .with_value("outputs", Some(&minijinja::Value::from_pairs(outputs)))
+            .with_value("item", self.item.as_ref().map(|item| item.for_templates()))
+    }
+}
+
+/// The items of a `for_each`, and the results of those that have ended.
+pub(super) struct ForEachProgress {
+    items: Vec<Arc<StepValue>>,
+    results: Vec<Option<Result<Arc<StepValue>, Error>>>,
+    /// The indexes of the items that have begun and not ended.
+    open: Vec<usize>,
+    /// How many items have begun.
+    begun: usize,
+}
+
+impl ForEachProgress {
+    pub fn new(items: Vec<Value>) -> Self {
+        let results = vec![None; items.len()];
+        Self {
+            items: items.into_iter().map(StepValue::new).collect(),
+            results,
+            open: Vec::new(),
+            begun: 0,
+        }
+    }
+
+    pub fn item(&self, index: usize) -> &Arc<StepValue> {
+        &self.items[index]
+    }
+
+    /// The index of the item at `position` among the open ones. If too few are open, the next one begins.
+    pub fn open_item(&mut self, position: usize) -> Option<usize> {
+        if position == self.open.len() && self.begun < self.items.len() {
+            self.open.push(self.begun);
+            self.begun += 1;
+        }
+        self.open.get(position).copied()
+    }
+
+    pub fn close(&mut self, index: usize, result: Result<Arc<StepValue>, Error>) {
+        self.open.retain(|&open| open != index);
+        self.results[index] = Some(result);
+    }
+
+    /// The list of outputs, or the first item's failure. None while any item has not ended.
+    pub fn result(&self) -> Option<Result<Value, Error>> {
+        if !self.open.is_empty() || self.begun < self.items.len() {
+            return None;
+        }
+
+        let results = self.results.iter().flatten().cloned();
+        Some(
+            results
+                .map(|result| result.map(|output| output.json.clone()))
+                .collect(),
+        )
+    }
+}
