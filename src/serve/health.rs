@@ -17,22 +17,25 @@ const FRESH_FOR: Duration = Duration::from_millis(250);
 pub(super) struct Health(Mutex<Option<(bool, Instant)>>);
 
 impl Service {
-    /// It tries a write, because a store on a full disk can still be read.
+    /// Returns whether the store takes a write. A read would not do, because a store on a full
+    /// disk can still be read.
     pub(super) async fn is_healthy(&self) -> bool {
         if self.stopping.is_cancelled() {
             return false;
         }
 
         let mut latest = self.health.0.lock().await;
-        if let Some((is_healthy, _)) = latest.filter(|(_, time)| time.elapsed() < FRESH_FOR) {
+        if let Some((is_healthy, time)) = *latest
+            && time.elapsed() < FRESH_FOR
+        {
             return is_healthy;
         }
 
-        let note = KvEntry {
+        let entry = KvEntry {
             value: engine::now().to_string(),
             ..KvEntry::default()
         };
-        let written = tokio::time::timeout(TIMEOUT, self.store.kv_set("health", note)).await;
+        let written = tokio::time::timeout(TIMEOUT, self.store.kv_set("health", entry)).await;
         let is_healthy = matches!(written, Ok(Ok(())));
 
         *latest = Some((is_healthy, Instant::now()));

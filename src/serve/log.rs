@@ -25,9 +25,9 @@ impl Host for Logging {
 }
 
 pub(super) fn failed_run(report: &Report) {
-    if let (Status::Failed | Status::Invalid, Some(run), Some(failure)) =
+    if let (Status::Failed | Status::Invalid, Some(run), Some(error)) =
         (report.status, &report.run, &report.error)
     {
-        output::warning(&format!("the run {run} failed: {failure}"));
+        output::warning(&format!("the run {run} failed: {error}"));
     }
 }

@@ -11,86 +11,102 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
-use super::mcp_tools::server_info;
-use super::service::{Order, Refusal, new_conversation};
-use super::{Service, http};
+use super::mcp_tools::{idempotency_key, server_info};
+use super::submission::{Refusal, Submission};
+use super::{Service, random, vars};
 use crate::error::Error;
-use crate::store::Filter;
+use crate::journal::Report;
 use crate::team::names;
-use crate::tool::mcp::IDEMPOTENCY_KEY;
 
+/// Keeps these conversations apart from the sessions that the owner's backend names.
+const SESSION_PREFIX: &str = "mcp:";
+
+/// An MCP server whose one tool sends a message to the team.
 pub struct TeamServer(pub Arc<Service>);
 
 impl TeamServer {
     fn tool(&self) -> Tool {
         let team = &self.0.engine.team;
-        let schema = json!({"type": "object", "required": ["message"], "properties": {
-            "message": {"type": "string", "description": "What to say to the team."},
-            "session": {"type": "string", "description": "To continue a conversation: the session of its last answer."},
-        }});
-        Tool::new(
-            names::legal(&team.name()),
-            team.description(),
-            schema.as_object().cloned().unwrap_or_default(),
-        )
+        let schema = json!({
+            "type": "object",
+            "required": ["message"],
+            "properties": {
+                "message": {"type": "string", "description": "What to say to the team."},
+                "session": {
+                    "type": "string",
+                    "description": "To continue a conversation: the session of its last answer.",
+                },
+            },
+        });
+
+        let schema = schema.as_object().cloned().unwrap_or_default();
+        Tool::new(names::legal(&team.name()), team.description(), schema)
     }
 
-    /// A model writes the arguments. So they hold no vars, and can name only a session that this tool began.
+    /// Runs one call. A model writes its arguments, so vars come from the HTTP header alone.
     async fn call(
         &self,
         call: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResult, Refusal> {
-        let (service, args) = (&self.0, Value::from(call.arguments.unwrap_or_default()));
-        let key = context
-            .meta
-            .get(IDEMPOTENCY_KEY)
-            .and_then(Value::as_str)
-            .map(String::from);
-        let name = match args["session"].as_str().filter(|name| !name.is_empty()) {
-            Some(name) => {
-                let chain = Filter::Session {
-                    team: service.team(),
-                    name: format!("mcp:{name}"),
-                };
-                if service.store.runs(chain, 1).await?.is_empty() {
-                    return Err(Error::usage(
-                        "there is no such session; leave it out to begin one",
-                    )
-                    .into());
-                }
-                name.into()
-            }
-            None => new_conversation(key.as_deref())?,
-        };
-        let vars = context
-            .extensions
-            .get::<Parts>()
-            .map(|request| http::vars_of(&request.headers))
-            .transpose()?;
-        let message = args["message"].as_str().unwrap_or("").into();
-        let order = Order {
-            message,
-            session: Some(format!("mcp:{name}")),
-            vars: vars.unwrap_or_default(),
+        let args = Value::from(call.arguments.unwrap_or_default());
+        let key = idempotency_key(context);
+        let session = self
+            .session(args["session"].as_str(), key.as_deref())
+            .await?;
+
+        let mut submission = Submission {
+            message: args["message"].as_str().unwrap_or("").into(),
+            session: Some(format!("{SESSION_PREFIX}{session}")),
             key,
-            ..Order::default()
+            ..Submission::default()
         };
-        let report = service.accept(order, None).await?.report.await?;
-        let words = service.in_words(&report);
+        if let Some(request) = context.extensions.get::<Parts>() {
+            submission.vars = vars::from_header(&request.headers)?;
+        }
+
+        let report = self.0.run_to_end(submission).await?;
+        Ok(self.result(&report, &session))
+    }
+
+    /// Returns the call's session. A model can name only one that this tool began.
+    async fn session(&self, named: Option<&str>, key: Option<&str>) -> Result<String, Error> {
+        let Some(name) = named.filter(|name| !name.is_empty()) else {
+            return random::conversation_name(key);
+        };
+
+        match self
+            .0
+            .latest_run(&format!("{SESSION_PREFIX}{name}"))
+            .await?
+        {
+            Some(_) => Ok(name.into()),
+            None => Err(Error::usage(
+                "there is no such session; leave it out to begin one",
+            )),
+        }
+    }
+
+    fn result(&self, report: &Report, session: &str) -> CallToolResult {
+        let text = self.0.reply_text(report);
         let content = vec![
-            ContentBlock::text(&words),
-            ContentBlock::text(format!("session: {name}")),
+            ContentBlock::text(&text),
+            ContentBlock::text(format!("session: {session}")),
         ];
+
         let mut result = if report.error.is_some() {
             CallToolResult::error(content)
         } else {
             CallToolResult::success(content)
         };
-        result.structured_content = Some(
-            json!({"answer": words, "status": report.status, "last_agent": report.last_agent, "session": name, "run": report.run}),
-        );
-        Ok(result)
+        result.structured_content = Some(json!({
+            "answer": text,
+            "status": report.status,
+            "last_agent": report.last_agent,
+            "session": session,
+            "run": report.run,
+        }));
+        result
     }
 }
 
@@ -118,12 +134,11 @@ impl ServerHandler for TeamServer {
                 None,
             ));
         }
-        let refused =
-            |refusal: Refusal| CallToolResult::error(vec![ContentBlock::text(refusal.message())]);
-        Ok(self
-            .call(call, &context)
-            .await
-            .unwrap_or_else(refused)
-            .into())
+
+        let result = match self.call(call, &context).await {
+            Ok(result) => result,
+            Err(refusal) => CallToolResult::error(vec![ContentBlock::text(refusal.message())]),
+        };
+        Ok(result.into())
     }
 }

@@ -15,19 +15,28 @@ use crate::journal::{Detail, Report, ToolStatus};
 use crate::team::Signature;
 use crate::tool::mcp::{IDEMPOTENCY_KEY, OUTCOME_UNKNOWN};
 
-/// Its runner must be loaded with `direct_calls`.
+/// An MCP server that offers each of a file's tools, with no model in between.
 pub struct ToolServer {
+    /// An engine that was loaded with `direct_calls`.
     pub engine: Arc<Engine>,
+    /// The vars of every call.
     pub vars: Map<String, Value>,
 }
 
+/// Returns the idempotency key that the client sent with a call.
+pub(super) fn idempotency_key(context: &RequestContext<RoleServer>) -> Option<String> {
+    let key = context.meta.get(IDEMPOTENCY_KEY)?.as_str()?;
+    Some(key.into())
+}
+
+/// Describes a server that offers tools and nothing else.
 pub(super) fn server_info(name: String) -> ServerConfig {
     let capabilities = ServerCapabilities::builder().enable_tools().build();
     ServerConfig::new(capabilities)
         .with_server_info(Implementation::new(name, env!("CARGO_PKG_VERSION")))
 }
 
-pub(super) fn listed(signature: &Signature) -> Tool {
+fn mcp_tool(signature: &Signature) -> Tool {
     let schema = signature
         .parameters
         .json()
@@ -56,7 +65,7 @@ impl ServerHandler for ToolServer {
             team[team.start]
                 .tools
                 .iter()
-                .map(|tool| listed(&tool.signature))
+                .map(|tool| mcp_tool(&tool.signature))
                 .collect(),
         ))
     }
@@ -66,64 +75,57 @@ impl ServerHandler for ToolServer {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let key = context
-            .meta
-            .get(IDEMPOTENCY_KEY)
-            .and_then(Value::as_str)
-            .map(String::from);
-        let world =
-            self.engine
-                .calling(&call.name, &call.arguments.unwrap_or_default().into(), key);
-        let report = match self
+        let args = call.arguments.unwrap_or_default().into();
+        let world = self
             .engine
-            .start_in(
-                world,
-                RunRequest {
-                    vars: self.vars.clone(),
-                    ..RunRequest::from(&*call.name)
-                },
-            )
-            .await
-        {
+            .calling(&call.name, &args, idempotency_key(&context));
+        let request = RunRequest {
+            vars: self.vars.clone(),
+            ..RunRequest::from(&*call.name)
+        };
+
+        let report = match self.engine.start_in(world, request).await {
             Ok(mut run) => {
                 run.drive(Arc::new(Unattended), context.ct.cancelled())
                     .await
             }
-            Err(failure) => failure.into(),
+            Err(error) => error.into(),
         };
         Ok(result_of(&report).into())
     }
 }
 
+/// Returns the result of the run's one call, or why it has none.
 fn result_of(report: &Report) -> CallToolResult {
-    let text = |text: &str| {
-        vec![ContentBlock::text(
-            text.strip_prefix("Error: ").unwrap_or(text),
-        )]
-    };
-    let returned = report
-        .steps
-        .iter()
-        .filter(|step| step.depth == 0)
-        .find_map(|step| match &step.detail {
-            Detail::Tool {
-                result: Some(result),
-                error,
-                ..
-            } => Some((result, error)),
-            _ => None,
-        });
-    match (returned, &report.error) {
-        (Some((result, None)), _) => CallToolResult::success(vec![ContentBlock::text(&**result)]),
-        (Some((result, Some(ToolStatus::Unknown))), _) => {
-            let mut unknown = CallToolResult::error(text(result));
-            unknown.meta = serde_json::from_value(json!({OUTCOME_UNKNOWN: true})).ok();
-            unknown
-        }
-        (Some((result, Some(_))), _) => CallToolResult::error(text(result)),
-        (None, Some(failure)) => CallToolResult::error(text(&failure.message)),
-        (None, None) => CallToolResult::error(text(
-            "this call needs a person's approval, and nobody can be asked here",
-        )),
+    for step in report.steps.iter().filter(|step| step.depth == 0) {
+        let Detail::Tool {
+            result: Some(result),
+            error,
+            ..
+        } = &step.detail
+        else {
+            continue;
+        };
+
+        return match error {
+            None => CallToolResult::success(vec![ContentBlock::text(&**result)]),
+            Some(ToolStatus::Unknown) => {
+                let mut unknown = error_result(result);
+                unknown.meta = serde_json::from_value(json!({OUTCOME_UNKNOWN: true})).ok();
+                unknown
+            }
+            Some(_) => error_result(result),
+        };
     }
+
+    match &report.error {
+        Some(error) => error_result(&error.message),
+        None => error_result("this call needs a person's approval, and nobody can be asked here"),
+    }
+}
+
+/// MCP marks an error with a flag, so the text needs no "Error: " of its own.
+fn error_result(message: &str) -> CallToolResult {
+    let message = message.strip_prefix("Error: ").unwrap_or(message);
+    CallToolResult::error(vec![ContentBlock::text(message)])
 }

@@ -1,14 +1,21 @@
 //! A team, or its tools, as a service for other programs.
+//!
+//! [`Service`] takes runs in and drives them. The modules `http`, `mcp_team` and `mcp_tools` put
+//! protocols in front of it.
 
 mod health;
 pub mod http;
-mod keys;
+mod idempotency;
+mod intake;
 mod log;
 pub mod mcp_team;
 pub mod mcp_tools;
 mod outcome;
 mod public;
+mod random;
 mod recovery;
 mod service;
+mod submission;
+mod vars;
 
 pub use service::Service;

@@ -1,4 +1,6 @@
-//! What callers are told of a run. An error from a tool or a provider can hold hosts, paths and other people's data.
+//! What callers are told of a run.
+//!
+//! An error from a tool or a provider can hold hosts, paths and other people's data.
 
 use super::Service;
 use crate::error::{Error, ErrorKind};
@@ -6,12 +8,12 @@ use crate::journal::{Report, Status};
 use crate::team::{Checks, as_text};
 
 impl Service {
-    /// The result object without what is for staff alone.
+    /// Returns the result object without what is for staff alone.
     pub(super) fn for_caller(&self, report: Report) -> Report {
         let error = report
             .error
             .as_ref()
-            .map(|failure| self.without_details(failure));
+            .map(|error| self.without_details(error));
         // Steps hold tools' results, which the agent may have chosen not to pass on.
         Report {
             steps: Vec::new(),
@@ -20,17 +22,18 @@ impl Service {
         }
     }
 
-    pub(super) fn without_details(&self, failure: &Error) -> Error {
-        let what = match failure.kind {
+    /// Returns the error with a message that holds nothing of a tool's or a provider's own.
+    pub(super) fn without_details(&self, error: &Error) -> Error {
+        let what = match error.kind {
             ErrorKind::MaxTurns
             | ErrorKind::Budget
             | ErrorKind::Usage
             | ErrorKind::Busy
             | ErrorKind::Cancelled => {
-                return failure.clone();
+                return error.clone();
             }
             ErrorKind::Guardrail => {
-                return Error::new(failure.kind, self.guardrail_message(failure));
+                return Error::new(error.kind, self.guardrail_message(error));
             }
             ErrorKind::Tool => "a tool failed",
             ErrorKind::Provider | ErrorKind::Script => "the model could not be used",
@@ -39,26 +42,23 @@ impl Service {
             ErrorKind::Definition => "the team has a mistake",
         };
         Error::new(
-            failure.kind,
+            error.kind,
             format!("{what}; staff can see why in the run's trace"),
         )
     }
 
-    /// How a run ended, for a protocol whose text a customer reads.
-    pub(super) fn in_words(&self, report: &Report) -> String {
+    /// Says how a run ended, for a protocol whose text a customer reads.
+    pub(super) fn reply_text(&self, report: &Report) -> String {
         let run = report.run.as_deref().unwrap_or("");
-        match (
-            report.status,
-            &report.error,
-            report.pending.iter().find(|call| call.is_question),
-        ) {
+        let question = report.pending.iter().find(|call| call.is_question);
+
+        match (report.status, &report.error, question) {
             (Status::Completed, ..) => as_text(report.final_output.clone()),
-            (Status::Blocked, Some(failure), _) => self.guardrail_message(failure).into(),
-            (_, Some(_), _) if report.has_effects(&self.engine.team) => {
-                format!(
-                    "The request did not complete, but part of it may have been carried out (run {run})."
-                )
-            }
+            (Status::Blocked, Some(error), _) => self.guardrail_message(error).into(),
+            (_, Some(_), _) if report.has_effects(&self.engine.team) => format!(
+                "The request did not complete, but part of it may have been carried out \
+                 (run {run})."
+            ),
             (_, Some(_), _) => format!("The request did not complete (run {run})."),
             (Status::Paused, _, Some(question)) => question.reason.clone(),
             (Status::Paused, ..) => format!("This waits for a person's approval (run {run})."),
@@ -66,14 +66,12 @@ impl Service {
         }
     }
 
-    /// Only a guardrail's `message` was written for customers. Any other reason may be a program's stderr.
+    /// Returns the `message` of the guardrail that tripped, which was written for customers.
+    /// Any other reason may be a program's stderr.
     fn guardrail_message(&self, blocked: &Error) -> &str {
-        let mut messages = self
-            .engine
-            .team
-            .all_checks()
-            .flat_map(Checks::guardrails)
-            .filter_map(|it| it.message.as_deref());
+        let guardrails = self.engine.team.all_checks().flat_map(Checks::guardrails);
+        let mut messages = guardrails.filter_map(|guardrail| guardrail.message.as_deref());
+
         let message = messages.find(|message| blocked.message.ends_with(&format!(": {message}")));
         message.unwrap_or("The request was blocked by a guardrail.")
     }

@@ -1,4 +1,4 @@
-//! Takes up the served runs whose process died or stalled.
+//! Resumes the served runs that nobody drives, because their process died or their store failed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -9,10 +9,11 @@ use crate::engine::{ClaimedRun, Run};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Id, Outcome, Status};
 use crate::render::output;
-use crate::store::Filter;
+use crate::store::{Filter, RunSummary};
 use crate::sync::lock;
 use crate::team::Limits;
 
+/// How often the store is searched for such runs.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// What this process knows of its runs, and the store may not.
@@ -21,7 +22,7 @@ pub(super) struct RunRecovery(Mutex<HashMap<String, Known>>);
 
 #[derive(Clone)]
 enum Known {
-    /// A task still drives it, although its claim may have been lost with a connection.
+    /// A task still drives the run, although its claim may have been lost with a connection.
     Driven,
     /// The store failed. These tools have finished, so nobody need be asked whether to run them again.
     Outcomes(Vec<(Id, Outcome)>),
@@ -34,66 +35,75 @@ impl RunRecovery {
 
     pub fn drive_ended(&self, run: &Run) {
         let id = &run.state.start.run;
-        match run.store_failure() {
-            Some(_) => lock(&self.0).insert(id.clone(), Known::Outcomes(run.state.outcomes())),
-            None => lock(&self.0).remove(id),
-        };
+        if run.store_failure().is_some() {
+            lock(&self.0).insert(id.clone(), Known::Outcomes(run.state.outcomes()));
+        } else {
+            lock(&self.0).remove(id);
+        }
+    }
+
+    fn runs_with_outcomes(&self) -> Vec<String> {
+        let known = lock(&self.0);
+        let with_outcomes = known
+            .iter()
+            .filter(|(_, known)| matches!(known, Known::Outcomes(_)));
+        with_outcomes.map(|(run, _)| run.clone()).collect()
+    }
+
+    /// Forgets those of `runs` that another replica has finished, or that were never stored.
+    fn forget_finished(&self, runs: &[String], unfinished: &[RunSummary]) {
+        for run in runs {
+            if unfinished.iter().all(|summary| summary.run != *run) {
+                lock(&self.0).remove(run);
+            }
+        }
     }
 }
 
 impl Service {
-    /// Goes on until the service stops. A fault is told once for as long as it lasts.
+    /// Resumes interrupted runs until the service stops. A problem is logged once while it lasts.
     pub async fn recover(self: Arc<Self>) {
-        let mut told = HashSet::new();
+        let mut logged = HashSet::new();
+
         while !self.stopping.is_cancelled() {
-            let faults = self
-                .sweep()
-                .await
-                .unwrap_or_else(|failure| [failure.message].into());
-            faults
-                .difference(&told)
-                .for_each(|fault| output::warning(fault));
-            told = faults;
+            let problems = match self.sweep().await {
+                Ok(problems) => problems,
+                Err(error) => HashSet::from([error.message]),
+            };
+            for problem in problems.difference(&logged) {
+                output::warning(problem);
+            }
+
+            logged = problems;
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
+    /// Resumes each of the team's interrupted runs, oldest first. Returns why some could not be.
     async fn sweep(self: &Arc<Self>) -> Result<HashSet<String>, Error> {
-        let (team, mut faults) = (self.team(), HashSet::new());
-        let waiting: Vec<_> = lock(&self.recovery.0)
-            .iter()
-            .filter(|(_, known)| matches!(known, Known::Outcomes(_)))
-            .map(|(run, _)| run.clone())
-            .collect();
+        let with_outcomes = self.recovery.runs_with_outcomes();
         let unfinished = self.store.runs(Filter::Unfinished, usize::MAX).await?;
+        self.recovery.forget_finished(&with_outcomes, &unfinished);
 
-        // Another replica has finished these, or they were never stored.
-        for run in waiting
-            .iter()
-            .filter(|run| unfinished.iter().all(|other| other.run != **run))
-        {
-            lock(&self.recovery.0).remove(run);
-        }
+        let team = self.team_id();
+        let mut problems = HashSet::new();
+        for summary in unfinished.iter().rev() {
+            let is_ours = summary.served && summary.team == team;
+            if !is_ours || self.store.is_claimed(&summary.lock_key()).await? {
+                continue;
+            }
 
-        for run in unfinished
-            .iter()
-            .rev()
-            .filter(|run| run.served && run.team == team)
-        {
-            if !self.store.is_claimed(&run.lock_key()).await?
-                && let Err(failure) = self.take_up(&run.run).await
-                && failure.kind != ErrorKind::Busy
+            if let Err(error) = self.resume(&summary.run).await
+                && error.kind != ErrorKind::Busy
             {
-                faults.insert(format!(
-                    "cannot take up the interrupted run {}: {failure}",
-                    run.run
-                ));
+                let run = &summary.run;
+                problems.insert(format!("cannot take up the interrupted run {run}: {error}"));
             }
         }
-        Ok(faults)
+        Ok(problems)
     }
 
-    async fn take_up(self: &Arc<Self>, run: &str) -> Result<(), Error> {
+    async fn resume(self: &Arc<Self>, run: &str) -> Result<(), Error> {
         let known = lock(&self.recovery.0).get(run).cloned();
         let outcomes = match known {
             Some(Known::Driven) => return Ok(()),
@@ -105,19 +115,17 @@ impl Service {
         if self.store.run(run).await?.status != Status::Running {
             return Ok(());
         }
-        let Ok(place) = self.place() else {
+        let Ok(permit) = self.permit() else {
             return Ok(());
         };
-        let paused = ClaimedRun::claim(&self.store, run).await?;
-        if paused.state.status() == Status::Running {
-            self.launch(
-                paused
-                    .with_outcomes(outcomes)
-                    .resume(Some(&self.engine), Limits::default())
-                    .await?,
-                None,
-                place,
-            );
+
+        let claimed = ClaimedRun::claim(&self.store, run).await?;
+        if claimed.state.status() == Status::Running {
+            let claimed = claimed.with_outcomes(outcomes);
+            let run = claimed
+                .resume(Some(&self.engine), Limits::default())
+                .await?;
+            self.launch(run, None, permit);
         }
         Ok(())
     }

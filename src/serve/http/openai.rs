@@ -6,106 +6,105 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::error::{ApiError, Body};
-use super::history::{self, text_of};
-use super::live::{self, Narrator};
-use super::{Shared, header};
+use super::chat_request::{ChatRequest, ChatRole};
+use super::error::ApiError;
+use super::history;
+use super::request::{Body, ServiceState, header, invalid_body};
+use super::sse::{self, SseEncoder};
 use crate::engine::{self, Update};
 use crate::journal::{Report, Status};
-use crate::serve::Service;
-use crate::serve::keys::Attempt;
-use crate::serve::service::Order;
+use crate::serve::submission::{Attempt, Submission};
+use crate::serve::{Service, vars};
 use crate::team::names;
 use crate::text;
 
-pub(super) async fn models(State(service): Shared) -> Json<Value> {
-    Json(
-        json!({"object": "list", "data": [{"id": service.engine.team.name(), "object": "model", "created": 0, "owned_by": "crumb-agents"}]}),
-    )
-}
+const CHUNK: &str = "chat.completion.chunk";
 
-pub(super) async fn complete(
-    State(service): Shared,
-    headers: HeaderMap,
-    Body(request): Body<Value>,
-) -> Result<Response, ApiError> {
-    let messages = request["messages"]
-        .as_array()
-        .map_or(&[][..], Vec::as_slice);
-    let Some((last, earlier)) = messages
-        .split_last()
-        .filter(|(last, _)| last["role"] == "user")
-    else {
-        return Err(ApiError::invalid(
-            "`messages` must end with a message from the user",
-        ));
-    };
-    let mut order = Order {
-        message: text_of(last)?,
-        session: header(&headers, "x-crumb-session")
-            .or_else(|| request["metadata"]["session"].as_str().map(Into::into)),
-        vars: service.vars_in(&headers, &request["metadata"])?,
-        key: header(&headers, "idempotency-key"),
-        ..Order::default()
-    };
-    order.attempt = header(&headers, "x-stainless-retry-count").map(|count| Attempt {
-        request: text::digest(
-            [json!([request, order.session, order.vars]).to_string()],
-            26,
-        ),
-        is_retry: count != "0",
+/// `GET /v1/models`
+pub(super) async fn models(State(service): ServiceState) -> Json<Value> {
+    let model = json!({
+        "id": service.engine.team.name(),
+        "object": "model",
+        "created": 0,
+        "owned_by": "crumb-agents",
     });
-
-    if order.session.is_none() {
-        check_no_session_was_meant(&service, &request["metadata"])?;
-        history::recall(&service, earlier, &mut order).await?;
-    }
-    let sent = earlier
-        .iter()
-        .filter(|message| message["role"] == "user" || message["role"] == "assistant")
-        .count();
-    let mut completion = Completion {
-        dropped: if order.session.is_none() {
-            sent - order.history.len()
-        } else {
-            0
-        },
-        service: service.clone(),
-        question: order.session.is_none().then(|| order.message.clone()),
-        wants_usage: request["stream_options"]["include_usage"] == true,
-        run: String::new(),
-        shown: String::new(),
-        is_interrupted: false,
-    };
-    if request["stream"] == true {
-        return live::narrate(&service, order, completion).await;
-    }
-    let report = service.accept(order, None).await?.report.await?;
-    completion.run = report.run.clone().unwrap_or_default();
-    completion.shown = service.in_words(&report);
-    completion.remember(&report).await;
-    let choice = json!({"index": 0, "message": {"role": "assistant", "content": completion.shown}, "finish_reason": finish_reason(&report)});
-    Ok(Json(completion.object("chat.completion", json!([choice]), Some(&report))).into_response())
+    Json(json!({"object": "list", "data": [model]}))
 }
 
-/// Clients put ids of their own in `metadata`, so a near miss is refused only where a cap would be lost with it.
-fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), ApiError> {
-    let mut written = metadata
-        .as_object()
-        .into_iter()
-        .flat_map(|fields| fields.keys());
-    match written
-        .find(|name| names::key(name).starts_with("session") || names::is_slip(name, "session"))
-    {
-        Some(name) if service.engine.team.approvals_depend_on_calls() => {
-            Err(ApiError::invalid(format!(
-                "`metadata.{name}` names no session, and this team's approvals need one; send `metadata.session` as a string"
-            )))
+/// `POST /v1/chat/completions`
+pub(super) async fn complete(
+    State(service): ServiceState,
+    headers: HeaderMap,
+    Body(body): Body<Value>,
+) -> Result<Response, ApiError> {
+    let request = ChatRequest::deserialize(&body).map_err(invalid_body)?;
+    let (last, earlier) = match request.messages.split_last() {
+        Some((last, earlier)) if last.role == ChatRole::User => (last, earlier),
+        _ => {
+            return Err(ApiError::invalid(
+                "`messages` must end with a message from the user",
+            ));
         }
-        _ => Ok(()),
+    };
+
+    let session = request.metadata["session"].as_str().map(String::from);
+    let mut submission = Submission {
+        message: last.text()?,
+        session: header(&headers, "x-crumb-session").or(session),
+        vars: vars::from_metadata_and_header(&service.engine.team, &request.metadata, &headers)?,
+        key: header(&headers, "idempotency-key"),
+        ..Submission::default()
+    };
+    submission.attempt = attempt(&headers, &body, &submission);
+
+    let mut completion = Completion::new(service.clone(), request.wants_usage());
+    if submission.session.is_none() {
+        check_no_session_was_meant(&service, &request.metadata)?;
+        history::recall(&service, earlier, &mut submission).await?;
+
+        let sent = earlier
+            .iter()
+            .filter(|message| message.role != ChatRole::Other);
+        completion.dropped_messages = sent.count() - submission.history.len();
+        completion.question = Some(submission.message.clone());
     }
+
+    if request.wants_stream() {
+        return sse::stream_run(&service, submission, completion).await;
+    }
+    let report = service.run_to_end(submission).await?;
+    Ok(Json(completion.whole(&report).await).into_response())
+}
+
+/// Reads the retry count that OpenAI's own clients send.
+fn attempt(headers: &HeaderMap, body: &Value, submission: &Submission) -> Option<Attempt> {
+    let count = header(headers, "x-stainless-retry-count")?;
+    let request = json!([body, submission.session, submission.vars]);
+
+    Some(Attempt {
+        request: text::digest([request.to_string()], 26),
+        is_retry: count != "0",
+    })
+}
+
+/// Refuses a near miss of `metadata.session` where a cap over `calls` would be lost with it.
+/// Elsewhere it passes, because clients put ids of their own in `metadata`.
+fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), ApiError> {
+    let is_near_miss =
+        |name: &str| names::key(name).starts_with("session") || names::is_slip(name, "session");
+
+    for (name, _) in metadata.as_object().into_iter().flatten() {
+        if is_near_miss(name) && service.engine.team.approvals_depend_on_calls() {
+            return Err(ApiError::invalid(format!(
+                "`metadata.{name}` names no session, and this team's approvals need one; \
+                 send `metadata.session` as a string"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn finish_reason(report: &Report) -> &'static str {
@@ -116,106 +115,150 @@ fn finish_reason(report: &Report) -> &'static str {
     }
 }
 
+/// The response to one request, whole or in chunks.
 struct Completion {
     service: Arc<Service>,
     /// The user's message, if no session keeps the conversation.
     question: Option<String>,
-    /// Earlier messages that had not passed the guardrails, and were left out.
-    dropped: usize,
+    /// How many earlier messages had not passed the guardrails, and were left out.
+    dropped_messages: usize,
     wants_usage: bool,
+    /// The run's id, once it is known.
     run: String,
-    shown: String,
+    /// The text that the client has been sent.
+    sent: String,
     /// The API cannot take text back, so what follows a step or a retry begins a new paragraph.
-    is_interrupted: bool,
+    needs_paragraph: bool,
 }
 
 impl Completion {
-    fn object(&self, kind: &str, choices: Value, report: Option<&Report>) -> Value {
-        let mut object = json!({"id": format!("chatcmpl-{}", self.run), "object": kind, "created": engine::now() / 1000, "model": self.service.engine.team.name(), "choices": choices});
-        if let Some(Report {
-            usage,
-            run,
-            status,
-            last_agent,
-            error,
-            ..
-        }) = report
-        {
-            object["usage"] = json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total_tokens()});
-            let error = error
-                .as_ref()
-                .map(|failure| self.service.without_details(failure));
-            object["crumb"] = json!({"run": run, "status": status, "last_agent": last_agent, "error": error, "dropped_messages": self.dropped});
+    fn new(service: Arc<Service>, wants_usage: bool) -> Self {
+        Self {
+            service,
+            question: None,
+            dropped_messages: 0,
+            wants_usage,
+            run: String::new(),
+            sent: String::new(),
+            needs_paragraph: false,
         }
+    }
+
+    /// Returns the response to a request that is not streamed.
+    async fn whole(mut self, report: &Report) -> Value {
+        self.run = report.run.clone().unwrap_or_default();
+        self.sent = self.service.reply_text(report);
+        self.remember(report).await;
+
+        let choice = json!({
+            "index": 0,
+            "message": {"role": "assistant", "content": self.sent},
+            "finish_reason": finish_reason(report),
+        });
+        self.object("chat.completion", json!([choice]), Some(report))
+    }
+
+    /// Wraps `choices` in a response object. With a report, it also says how the run ended.
+    fn object(&self, kind: &str, choices: Value, report: Option<&Report>) -> Value {
+        let mut object = json!({
+            "id": format!("chatcmpl-{}", self.run),
+            "object": kind,
+            "created": engine::now() / 1000,
+            "model": self.service.engine.team.name(),
+            "choices": choices,
+        });
+        let Some(report) = report else { return object };
+
+        object["usage"] = json!({
+            "prompt_tokens": report.usage.input_tokens,
+            "completion_tokens": report.usage.output_tokens,
+            "total_tokens": report.usage.total_tokens(),
+        });
+        object["crumb"] = json!({
+            "run": report.run,
+            "status": report.status,
+            "last_agent": report.last_agent,
+            "error": report.error.as_ref().map(|error| self.service.without_details(error)),
+            "dropped_messages": self.dropped_messages,
+        });
         object
     }
 
     fn chunk(&self, delta: Value, report: Option<&Report>) -> String {
         let choice =
             json!({"index": 0, "delta": delta, "finish_reason": report.map(finish_reason)});
-        self.object("chat.completion.chunk", json!([choice]), report)
-            .to_string()
+        self.object(CHUNK, json!([choice]), report).to_string()
     }
 
-    fn say(&mut self, text: &str) -> String {
-        let start = self.shown.len();
-        self.shown.extend([
-            if std::mem::take(&mut self.is_interrupted) && start > 0 {
-                "\n\n"
-            } else {
-                ""
-            },
-            text,
-        ]);
-        let role = (start == 0).then_some(("role", "assistant"));
-        self.chunk(
-            role.into_iter()
-                .chain([("content", &self.shown[start..])])
-                .collect(),
-            None,
-        )
+    /// Returns the chunk that adds `text` to the answer.
+    fn text_chunk(&mut self, text: &str) -> String {
+        let start = self.sent.len();
+        if self.needs_paragraph && start > 0 {
+            self.sent.push_str("\n\n");
+        }
+        self.sent.push_str(text);
+        self.needs_paragraph = false;
+
+        let content = &self.sent[start..];
+        let delta = if start == 0 {
+            json!({"role": "assistant", "content": content})
+        } else {
+            json!({"content": content})
+        };
+        self.chunk(delta, None)
     }
 
     async fn remember(&self, report: &Report) {
-        if let Some(question) = self.question.as_ref().filter(|_| report.error.is_none()) {
-            history::remember(&self.service, question, &self.shown, report).await;
+        if let Some(question) = &self.question
+            && report.error.is_none()
+        {
+            history::remember(&self.service, question, &self.sent, report).await;
         }
     }
 }
 
-impl Narrator for Completion {
+impl SseEncoder for Completion {
     fn update(&mut self, update: Update) -> Option<String> {
         match update {
-            Update::Text { text, .. } => return Some(self.say(text)),
-            Update::Started { run, .. } => self.run = run.into(),
-            Update::Retry { .. } if !self.shown.is_empty() && !self.is_interrupted => {
-                self.is_interrupted = true;
-                let notice = self.say("[That reply broke off, and begins again.]");
-                self.is_interrupted = true;
-                return Some(notice);
+            Update::Text { text, .. } => Some(self.text_chunk(text)),
+            Update::Started { run, .. } => {
+                self.run = run.into();
+                None
             }
-            _ => self.is_interrupted = true,
+            Update::Retry { .. } if !self.sent.is_empty() && !self.needs_paragraph => {
+                self.needs_paragraph = true;
+                let notice = self.text_chunk("[That reply broke off, and begins again.]");
+                self.needs_paragraph = true;
+                Some(notice)
+            }
+            _ => {
+                self.needs_paragraph = true;
+                None
+            }
         }
-        None
     }
 
     async fn finish(mut self, report: Report) -> Vec<String> {
-        let words = self.service.in_words(&report);
-        (self.run, self.is_interrupted) = (report.run.clone().unwrap_or_default(), true);
+        let text = self.service.reply_text(&report);
+        self.run = report.run.clone().unwrap_or_default();
+        self.needs_paragraph = true;
+
         // A structured answer was streamed with the model's own spacing.
-        let is_shown = self.shown.trim_end().ends_with(words.trim())
-            || serde_json::from_str(&self.shown)
+        let was_streamed = self.sent.trim_end().ends_with(text.trim())
+            || serde_json::from_str(&self.sent)
                 .is_ok_and(|json: Value| json == report.final_output);
-        let rest = (!is_shown).then(|| self.say(&words));
+
+        let mut events = Vec::new();
+        if !was_streamed {
+            events.push(self.text_chunk(&text));
+        }
         self.remember(&report).await;
-        let usage = self.wants_usage.then(|| {
-            self.object("chat.completion.chunk", json!([]), Some(&report))
-                .to_string()
-        });
-        rest.into_iter()
-            .chain([self.chunk(json!({}), Some(&report))])
-            .chain(usage)
-            .chain(["[DONE]".into()])
-            .collect()
+
+        events.push(self.chunk(json!({}), Some(&report)));
+        if self.wants_usage {
+            events.push(self.object(CHUNK, json!([]), Some(&report)).to_string());
+        }
+        events.push("[DONE]".into());
+        events
     }
 }

@@ -10,15 +10,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::access::Role;
-use super::error::{ApiError, Body};
-use super::live::{self, Narrator};
-use super::{Shared, header, vars_of};
+use super::error::ApiError;
+use super::request::{Body, ServiceState, header};
+use super::sse::{self, SseEncoder};
 use crate::engine::Update;
-use crate::journal::{Report, view};
+use crate::journal::{Report, timestamp, view};
 use crate::render::events::PublicEvent;
-use crate::serve::Service;
-use crate::serve::service::Order;
+use crate::serve::submission::Submission;
+use crate::serve::{Service, vars};
 
+/// The body of `POST /v1/runs`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewRun {
@@ -29,101 +30,91 @@ pub(super) struct NewRun {
     stream: bool,
 }
 
+/// `POST /v1/runs`
 pub(super) async fn start(
-    State(service): Shared,
+    State(service): ServiceState,
     Extension(role): Extension<Role>,
     headers: HeaderMap,
-    Body(new): Body<NewRun>,
+    Body(body): Body<NewRun>,
 ) -> Result<Response, ApiError> {
-    let vars = new
-        .vars
-        .into_iter()
-        .flatten()
-        .chain(vars_of(&headers)?)
-        .collect();
-    let session = header(&headers, "x-crumb-session").or(new.session);
-    let order = Order {
-        message: new.message,
-        session,
+    let mut vars = body.vars.unwrap_or_default();
+    vars.extend(vars::from_header(&headers)?);
+    let submission = Submission {
+        message: body.message,
+        session: header(&headers, "x-crumb-session").or(body.session),
         vars,
         key: header(&headers, "idempotency-key"),
-        ..Order::default()
+        ..Submission::default()
     };
-    if new.stream {
-        return live::narrate(
-            &service,
-            order,
-            Events {
-                service: service.clone(),
-                role,
-            },
-        )
-        .await;
+
+    if body.stream {
+        let encoder = EventEncoder {
+            service: service.clone(),
+            role,
+        };
+        return sse::stream_run(&service, submission, encoder).await;
     }
-    Ok(Json(role.view(&service, service.accept(order, None).await?.report.await?)).into_response())
+
+    let report = service.run_to_end(submission).await?;
+    Ok(Json(visible_to(role, &service, report)).into_response())
 }
 
+/// `GET /v1/runs/ID`
 pub(super) async fn fetch(
-    State(service): Shared,
+    State(service): ServiceState,
     Extension(role): Extension<Role>,
     Path(run): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
     let state = service.state(&run).await?;
-    let mut result = json!(role.view(&service, state.report()));
+    let mut result = json!(visible_to(role, &service, state.report()));
+
     if role == Role::Staff {
-        (result["vars"], result["started"]) = (
-            state.start.vars.clone(),
-            crate::journal::timestamp(state.start.time).into(),
-        );
-        result["conversation"] = state
-            .root()
-            .map(|root| view::to_json(&root.view))
-            .unwrap_or_default()
-            .into();
+        let conversation = state.root().map(|root| view::to_json(&root.view));
+        result["vars"] = state.start.vars.clone();
+        result["started"] = timestamp(state.start.time).into();
+        result["conversation"] = conversation.unwrap_or_default().into();
     }
     Ok(Json(result))
 }
 
-pub(super) async fn health(State(service): Shared) -> (StatusCode, &'static str) {
-    match service.is_healthy().await {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "unavailable\n"),
+/// `GET /healthz`
+pub(super) async fn health(State(service): ServiceState) -> (StatusCode, &'static str) {
+    if service.is_healthy().await {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "unavailable\n")
     }
 }
 
-impl Role {
-    fn view(self, service: &Service, report: Report) -> Report {
-        if self == Self::Staff {
-            report
-        } else {
-            service.for_caller(report)
-        }
+fn visible_to(role: Role, service: &Service, report: Report) -> Report {
+    match role {
+        Role::Staff => report,
+        Role::Caller => service.for_caller(report),
     }
 }
 
-struct Events {
+/// Streams the events that `--events` prints, as far as the role may see them.
+struct EventEncoder {
     service: Arc<Service>,
     role: Role,
 }
 
-impl Narrator for Events {
+impl SseEncoder for EventEncoder {
     fn update(&mut self, update: Update) -> Option<String> {
-        let update = match (self.role, update) {
-            (Role::Staff, _) | (Role::Caller, Update::Started { .. } | Update::Text { .. }) => {
-                update
-            }
-            (Role::Caller, Update::Retry { wait, .. }) => Update::Retry {
+        let visible = match update {
+            _ if self.role == Role::Staff => update,
+            Update::Started { .. } | Update::Text { .. } => update,
+            Update::Retry { wait, .. } => Update::Retry {
                 why: "the model's reply failed",
                 wait,
             },
-            (Role::Caller, _) => return None,
+            _ => return None,
         };
-        serde_json::to_string(&PublicEvent::of(update)?).ok()
+        serde_json::to_string(&PublicEvent::of(visible)?).ok()
     }
 
     async fn finish(self, report: Report) -> Vec<String> {
-        serde_json::to_string(&PublicEvent::Result(&self.role.view(&self.service, report)))
-            .into_iter()
-            .collect()
+        let report = visible_to(self.role, &self.service, report);
+        vec![serde_json::to_string(&PublicEvent::Result(&report)).unwrap_or_default()]
     }
 }

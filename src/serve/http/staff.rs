@@ -6,16 +6,20 @@ use axum::response::{Html, IntoResponse};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
-use super::error::{ApiError, Body};
+use super::error::ApiError;
+use super::request::{Body, ServiceState};
 use crate::engine;
 use crate::journal::{Decision, Report};
 use crate::render::page as trace_page;
 use crate::store::Filter;
 
+/// How many of the store's latest runs are searched for the team's own.
 const LISTED_RUNS: usize = 200;
-const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'; form-action 'none'";
+/// The page's content security policy: it loads nothing but its own script.
+const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; \
+    style-src 'unsafe-inline'; frame-ancestors 'none'; form-action 'none'";
 
+/// `GET /`
 pub(super) async fn page() -> impl IntoResponse {
     (
         [("content-security-policy", POLICY)],
@@ -23,6 +27,7 @@ pub(super) async fn page() -> impl IntoResponse {
     )
 }
 
+/// `GET /staff.js`
 pub(super) async fn script() -> impl IntoResponse {
     (
         [("content-type", "text/javascript; charset=utf-8")],
@@ -30,46 +35,39 @@ pub(super) async fn script() -> impl IntoResponse {
     )
 }
 
-pub(super) async fn runs(State(service): Shared) -> Result<Json<Value>, ApiError> {
-    let (latest, team) = (
-        service.store.runs(Filter::All, LISTED_RUNS).await?,
-        service.team(),
-    );
-    Ok(Json(
-        latest
-            .iter()
-            .filter(|run| run.team == team)
-            .map(|run| json!(run))
-            .collect(),
-    ))
+/// `GET /v1/runs`
+pub(super) async fn runs(State(service): ServiceState) -> Result<Json<Value>, ApiError> {
+    let team = service.team_id();
+    let mut latest = service.store.runs(Filter::All, LISTED_RUNS).await?;
+
+    latest.retain(|run| run.team == team);
+    Ok(Json(json!(latest)))
 }
 
+/// `GET /v1/runs/ID/trace`
 pub(super) async fn trace(
-    State(service): Shared,
+    State(service): ServiceState,
     Path(run): Path<String>,
 ) -> Result<Html<String>, ApiError> {
-    let (summary, store) = (service.summary(&run).await?, &*service.store);
+    let store = &*service.store;
+    let summary = service.summary(&run).await?;
+
     let team = engine::stored_team(store, &summary.definition).await.ok();
-    Ok(Html(trace_page::page(
-        team.as_ref(),
-        &store.entries_through(&summary).await?,
-        store.status(&summary).await?,
-    )))
+    let entries = store.entries_through(&summary).await?;
+    let status = store.status(&summary).await?;
+    Ok(Html(trace_page::page(team.as_ref(), &entries, status)))
 }
 
-pub(super) async fn approvals(State(service): Shared) -> Result<Json<Value>, ApiError> {
-    let team = service.team();
-    Ok(Json(
-        service
-            .store
-            .waiting()
-            .await?
-            .into_iter()
-            .filter(|call| call["team"] == team)
-            .collect(),
-    ))
+/// `GET /v1/approvals`
+pub(super) async fn approvals(State(service): ServiceState) -> Result<Json<Value>, ApiError> {
+    let team = service.team_id();
+    let mut waiting = service.store.waiting().await?;
+
+    waiting.retain(|call| call["team"] == team);
+    Ok(Json(json!(waiting)))
 }
 
+/// The body of `POST /v1/approvals/ID`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DecisionBody {
@@ -85,17 +83,18 @@ enum Choice {
     Reject,
 }
 
+/// `POST /v1/approvals/ID`
 pub(super) async fn decide(
-    State(service): Shared,
+    State(service): ServiceState,
     Path(call): Path<String>,
-    Body(verdict): Body<DecisionBody>,
+    Body(body): Body<DecisionBody>,
 ) -> Result<Json<Report>, ApiError> {
-    let by = verdict.by.unwrap_or_else(|| "staff".into());
+    let by = body.by.unwrap_or_else(|| "staff".into());
     let decision = Decision {
-        approved: verdict.decision == Choice::Approve,
-        reason: verdict.reason,
+        approved: body.decision == Choice::Approve,
+        reason: body.reason,
         by,
         time: engine::now(),
     };
-    Ok(Json(service.decide(&call, decision).await?.report.await?))
+    Ok(Json(service.decide(&call, decision).await?))
 }
