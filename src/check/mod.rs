@@ -1,4 +1,5 @@
-//! Mistakes that load, and that no model is needed to find.
+//! The lints of `crumb-agents check`: mistakes that do not stop a team from loading, and that no
+//! model is needed to find.
 
 mod keys;
 mod pitfalls;
@@ -29,31 +30,36 @@ pub const RULES: [&str; 13] = [
     "model_without_provider",
 ];
 
-/// An agent, with all that it is known to be offered.
+/// An agent, with all the tools and handoffs that it is known to be offered.
 pub type Equipped<'a> = (&'a Agent, Vec<ToolSpec<'a>>);
 
+/// Collects the warnings about one team.
 struct Warnings<'a> {
     team: &'a Team,
     found: Vec<Problem>,
 }
 
 impl Warnings<'_> {
-    /// `subject` is the agent or tool that it is about, by which this one warning can be allowed.
-    fn add(&mut self, rule: &str, subject: &str, span: &Span, message: String, remedy: &str) {
+    /// Adds a warning, unless `check.allow` lists `rule` or `rule(subject)`. The subject is what
+    /// the warning is about, such as an agent or a tool.
+    fn add(&mut self, rule: &str, subject: &str, span: &Span, message: String, advice: &str) {
         let exact = format!("{rule}({subject})");
-        if !self
+        let is_allowed = self
             .team
             .allowed_warnings
             .iter()
-            .any(|allowed| allowed.name == rule || allowed.name == exact)
-        {
-            let help = format!("{remedy}\nIf it is intended, add `check: {{allow: [{exact}]}}`");
-            self.found.push(Problem::new(span, message, help));
+            .any(|allowed| allowed.name == rule || allowed.name == exact);
+        if is_allowed {
+            return;
         }
+
+        let help = format!("{advice}\nIf it is intended, add `check: {{allow: [{exact}]}}`");
+        self.found.push(Problem::new(span, message, help));
     }
 }
 
-/// Fails if the team allows a warning that does not exist.
+/// Runs every lint, and returns the warnings that the team does not allow. Fails if the team allows
+/// a warning that does not exist.
 pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate::error::Error> {
     let mut problems = Problems::default();
     for allowed in &team.allowed_warnings {
@@ -66,6 +72,7 @@ pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate:
             );
         }
     }
+
     let mut warnings = Warnings {
         team,
         found: Vec::new(),
@@ -74,5 +81,6 @@ pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate:
     tools::check(&mut warnings, agents);
     keys::check(&mut warnings);
     pitfalls::check(&mut warnings);
+
     problems.or(warnings.found)
 }

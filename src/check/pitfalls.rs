@@ -1,25 +1,35 @@
-//! Things that are right on some machine or for some author, and a mistake everywhere else.
+//! Warns of things that are right on some machine or for some author, and a mistake everywhere
+//! else.
 
 use std::collections::HashSet;
 
 use super::Warnings;
 
+/// Runs the lints of this module.
 pub(super) fn check(warnings: &mut Warnings) {
-    let team = warnings.team;
+    check_missing_programs(warnings);
+    check_commented_texts(warnings);
+    check_model_providers(warnings);
+}
 
-    for program in &team.missing_programs {
+/// Warns of programs that the team names and this machine lacks.
+fn check_missing_programs(warnings: &mut Warnings) {
+    for program in &warnings.team.missing_programs {
         let message = format!("there is no program `{}`", program.name);
-        let remedy = "install it, or fix its name; a path is relative to the file that names it";
+        let advice = "install it, or fix its name; a path is relative to the file that names it";
         warnings.add(
             "missing_program",
             &program.name,
             &program.span,
             message,
-            remedy,
+            advice,
         );
     }
+}
 
-    for span in &team.commented_texts {
+/// Warns of texts that a YAML comment may have cut short.
+fn check_commented_texts(warnings: &mut Warnings) {
+    for span in &warnings.team.commented_texts {
         let message = "YAML reads the `#` after this text as the start of a comment".into();
         let file = span
             .source
@@ -27,24 +37,27 @@ pub(super) fn check(warnings: &mut Warnings) {
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        let remedy = "quote the whole value, or put two spaces before a comment";
-        warnings.add("cut_by_comment", &file, span, message, remedy);
+        let advice = "quote the whole value, or put two spaces before a comment";
+        warnings.add("cut_by_comment", &file, span, message, advice);
     }
+}
 
+/// Warns, once for each name, of models that seem to lack their provider's prefix.
+fn check_model_providers(warnings: &mut Warnings) {
+    let team = warnings.team;
     let mut seen = HashSet::new();
-    for model in team
-        .agents
-        .iter()
-        .flat_map(|agent| &agent.models)
-        .filter(|model| seen.insert(&model.name))
-    {
-        if let Some((message, remedy)) = model.missing_provider() {
+
+    for model in team.agents.iter().flat_map(|agent| &agent.models) {
+        if !seen.insert(&model.name) {
+            continue;
+        }
+        if let Some((message, advice)) = model.missing_provider() {
             warnings.add(
                 "model_without_provider",
                 &model.name,
                 &model.span,
                 message,
-                &remedy,
+                &advice,
             );
         }
     }

@@ -1,19 +1,22 @@
-//! The team as a graph: cycles, dead ends, and choices that a model cannot make.
+//! Lints the team as a graph: cycles, unreachable agents, and choices that a model cannot make.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::Warnings;
 use crate::team::{Agent, AgentId, Handoff, Team};
 
-/// From this likeness on, two descriptions are nearly alike.
-const ALIKE: f64 = 0.7;
+/// The Sørensen–Dice coefficient from which two descriptions count as nearly alike.
+const SIMILARITY_THRESHOLD: f64 = 0.7;
 
+/// Runs the lints of this module, agent by agent.
 pub(super) fn check(warnings: &mut Warnings) {
     let team = warnings.team;
     if team.agents.is_empty() {
         return;
     }
-    let reached: HashSet<_> = team
+
+    let reachable: HashSet<_> = team
         .reach(team.start, false)
         .agents
         .iter()
@@ -21,101 +24,112 @@ pub(super) fn check(warnings: &mut Warnings) {
         .collect();
     let nested: HashSet<_> = team.agents.iter().flat_map(Agent::nested).collect();
     let mut in_reported_cycle = HashSet::new();
+
     for agent in &team.agents {
-        let name = &agent.name;
-        if !reached.contains(&agent.id) {
-            let message = format!(
-                "no run that starts at {} can reach {name}",
-                team[team.start].name
-            );
-            warnings.add(
-                "unreachable_agent",
-                name,
-                &agent.span,
-                message,
-                "add it to an agent's `handoffs` or `tools`, or remove it",
-            );
+        if !reachable.contains(&agent.id) {
+            warn_unreachable(warnings, agent);
         }
         if !in_reported_cycle.contains(&agent.id)
             && let Some((cycle, closing)) = cycle_through(team, agent)
         {
-            let path: Vec<_> = cycle
-                .iter()
-                .chain([&agent.id])
-                .map(|&id| team[id].name.as_str())
-                .collect();
-            let remedy =
-                "only `max_turns` ends such a loop; remove one handoff, or give it a `when`";
-            warnings.add(
-                "handoff_cycle",
-                name,
-                &closing.span,
-                format!("agents can hand off in a circle: {}", path.join(" → ")),
-                remedy,
-            );
+            warn_cycle(warnings, agent, &cycle, closing);
             in_reported_cycle.extend(cycle);
         }
-        if let Some(guardrail) = agent
-            .checks
-            .input_guardrails
-            .first()
-            .filter(|_| agent.id != team.start && !nested.contains(&agent.id))
-        {
-            let message =
-                format!("this guardrail never runs on a message that is handed off to {name}");
-            warnings.add(
-                "guardrail_never_runs",
-                name,
-                &guardrail.span,
-                message,
-                "move it to the top of the file, where it covers every message",
-            );
-        }
-        if let Some(guardrail) = agent
-            .checks
-            .output_guardrails
-            .first()
-            .filter(|_| agent.must_hand_off)
-        {
-            let message = format!("this guardrail never runs, as {name} never answers");
-            warnings.add(
-                "guardrail_never_runs",
-                name,
-                &guardrail.span,
-                message,
-                "move it to the top of the file, where it covers every answer",
-            );
-        }
+
+        let starts_frame = agent.id == team.start || nested.contains(&agent.id);
+        check_guardrails(warnings, agent, starts_frame);
         check_descriptions(warnings, agent);
     }
 }
 
-/// The shortest way from `first` back to it, and the handoff that closes it.
+/// Warns of an agent that no run can reach.
+fn warn_unreachable(warnings: &mut Warnings, agent: &Agent) {
+    let team = warnings.team;
+    let name = &agent.name;
+    let start_name = &team[team.start].name;
+    let message = format!("no run that starts at {start_name} can reach {name}");
+    let advice = "add it to an agent's `handoffs` or `tools`, or remove it";
+    warnings.add("unreachable_agent", name, &agent.span, message, advice);
+}
+
+/// Warns of a cycle that begins at `agent`, pointing at the handoff that closes it.
+fn warn_cycle(warnings: &mut Warnings, agent: &Agent, cycle: &[AgentId], closing: &Handoff) {
+    let team = warnings.team;
+    let path: Vec<_> = cycle
+        .iter()
+        .chain([&agent.id])
+        .map(|&id| team[id].name.as_str())
+        .collect();
+
+    let message = format!("agents can hand off in a circle: {}", path.join(" → "));
+    let advice = "only `max_turns` ends such a loop; remove one handoff, or give it a `when`";
+    warnings.add("handoff_cycle", &agent.name, &closing.span, message, advice);
+}
+
+/// Warns of guardrails that never run. Input guardrails run only on an agent that starts a frame,
+/// and output guardrails only on one that answers.
+fn check_guardrails(warnings: &mut Warnings, agent: &Agent, starts_frame: bool) {
+    let name = &agent.name;
+
+    if !starts_frame && let Some(guardrail) = agent.checks.input_guardrails.first() {
+        let message =
+            format!("this guardrail never runs on a message that is handed off to {name}");
+        let advice = "move it to the top of the file, where it covers every message";
+        warnings.add(
+            "guardrail_never_runs",
+            name,
+            &guardrail.span,
+            message,
+            advice,
+        );
+    }
+
+    if agent.must_hand_off
+        && let Some(guardrail) = agent.checks.output_guardrails.first()
+    {
+        let message = format!("this guardrail never runs, as {name} never answers");
+        let advice = "move it to the top of the file, where it covers every answer";
+        warnings.add(
+            "guardrail_never_runs",
+            name,
+            &guardrail.span,
+            message,
+            advice,
+        );
+    }
+}
+
+/// Searches breadth-first for the shortest chain of unconditional handoffs from `first` back to it.
+/// Returns its agents, and the handoff that closes it.
 fn cycle_through<'a>(team: &'a Team, first: &Agent) -> Option<(Vec<AgentId>, &'a Handoff)> {
-    let (mut came_from, mut waiting) = (HashMap::new(), VecDeque::from([first.id]));
-    while let Some(id) = waiting.pop_front() {
-        for handoff in team[id]
-            .handoffs
-            .iter()
-            .filter(|handoff| handoff.when.is_none())
-        {
+    let mut came_from = HashMap::new();
+    let mut queue = VecDeque::from([first.id]);
+
+    while let Some(id) = queue.pop_front() {
+        for handoff in &team[id].handoffs {
+            if handoff.when.is_some() {
+                continue;
+            }
             if handoff.to == first.id {
                 let mut cycle: Vec<_> =
                     std::iter::successors(Some(id), |id| came_from.get(id).copied()).collect();
                 cycle.reverse();
                 return Some((cycle, handoff));
             }
-            came_from
-                .entry(handoff.to)
-                .or_insert_with(|| (waiting.push_back(handoff.to), id).1);
+            if let Entry::Vacant(entry) = came_from.entry(handoff.to) {
+                entry.insert(id);
+                queue.push_back(handoff.to);
+            }
         }
     }
     None
 }
 
+/// Warns of handoffs that have no description, or nearly the same one as an earlier handoff.
 fn check_descriptions(warnings: &mut Warnings, agent: &Agent) {
     let team = warnings.team;
-    let described = |handoff: &Handoff| {
+    // Default descriptions all begin alike, so compare only the target's own part.
+    let description_of = |handoff: &Handoff| {
         let own = &handoff.signature.description;
         if own.starts_with("Handoff to the ") {
             team[handoff.to].description.to_lowercase()
@@ -123,28 +137,30 @@ fn check_descriptions(warnings: &mut Warnings, agent: &Agent) {
             own.to_lowercase()
         }
     };
+
     for (index, handoff) in agent.handoffs.iter().enumerate() {
-        let (callable, description) = (&team[handoff.to].name, described(handoff));
+        let target_name = &team[handoff.to].name;
+        let description = description_of(handoff);
+        let is_similar = |other: &&Handoff| {
+            strsim::sorensen_dice(&description_of(other), &description) >= SIMILARITY_THRESHOLD
+        };
         if description.is_empty() {
-            let message = format!("{} must choose {callable} by its name alone", agent.name);
+            let message = format!("{} must choose {target_name} by its name alone", agent.name);
             warnings.add(
                 "missing_description",
-                callable,
+                target_name,
                 &handoff.span,
                 message,
-                &format!("give {callable} a `description` of what it handles"),
+                &format!("give {target_name} a `description` of what it handles"),
             );
-        } else if let Some(other) = agent.handoffs[..index]
-            .iter()
-            .find(|other| strsim::sorensen_dice(&described(other), &description) >= ALIKE)
-        {
+        } else if let Some(other) = agent.handoffs[..index].iter().find(is_similar) {
             let message = format!(
-                "{} can hardly tell {callable} from {}: their descriptions are nearly alike",
+                "{} can hardly tell {target_name} from {}: their descriptions are nearly alike",
                 agent.name, team[other.to].name
             );
             warnings.add(
                 "similar_descriptions",
-                callable,
+                target_name,
                 &handoff.span,
                 message,
                 "say in each what sets it apart",

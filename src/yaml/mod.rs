@@ -3,6 +3,7 @@
 //! A file is parsed into [`Node`]s and checked against a [`Shape`]. Every mistake becomes a
 //! [`Problem`], so that they can all be reported together.
 
+mod hints;
 mod json_schema;
 mod node;
 mod parse;

@@ -1,23 +1,26 @@
-//! Builds the tree from the parser's events: aliases, merge keys, limits and YAML's usual traps.
+//! Builds the tree from the parser's events. It expands aliases and merge keys, enforces size
+//! limits, and reports YAML's usual traps.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError};
 
-use super::node::Form;
-use super::{Node, Problem, Problems, Source, Span};
+use super::node::NodeKind;
+use super::{Node, Problem, Problems, Source, Span, hints};
 
+/// How deeply lists and mappings may nest.
 const MAX_DEPTH: usize = 64;
-/// Counted with every alias expanded.
+/// The most values in a document, counted with every alias expanded.
 const MAX_VALUES: usize = 2_000_000;
+/// The most bytes of scalar text in a document, counted with every alias expanded.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 
-pub(super) const NO_BREAK_SPACE: &str =
-    "there is a no-break space here, as in text from a web page; type a plain space";
-const QUOTE_TEMPLATE: &str = "put quotes around a value that holds `{{ }}`";
+/// The anchor id that the parser gives to a value with no anchor.
+const NO_ANCHOR: usize = 0;
 
-/// Parses one document. Gives nothing if the rest of the file cannot be understood.
+/// Parses one document, adding its mistakes to `problems`. Returns None if the rest of the file
+/// cannot be understood.
 pub fn parse(source: &Arc<Source>, problems: &mut Problems) -> Option<Node> {
     let mut builder = Builder {
         source,
@@ -26,12 +29,17 @@ pub fn parse(source: &Arc<Source>, problems: &mut Problems) -> Option<Node> {
         anchors: HashMap::new(),
         size: Size::default(),
     };
-    builder
-        .document()
-        .map_err(|problem| problems.push(problem))
-        .ok()
+
+    match builder.document() {
+        Ok(root) => Some(root),
+        Err(problem) => {
+            problems.push(problem);
+            None
+        }
+    }
 }
 
+/// The size of a document or a value, with its aliases expanded.
 #[derive(Clone, Copy, Default)]
 struct Size {
     values: usize,
@@ -39,45 +47,57 @@ struct Size {
 }
 
 /// A list or mapping whose end has not come yet.
-struct Open {
+struct OpenCollection {
     span: Span,
-    anchor: usize,
+    anchor_id: usize,
+    /// The items so far. In a mapping, keys and values alternate.
     children: Vec<Node>,
+    /// The size of the document before this collection began.
     size_before: Size,
+    /// The height of its highest child so far.
     height: usize,
 }
 
+/// A finished value.
+#[derive(Clone)]
+struct Subtree {
+    node: Node,
+    /// How many levels of collections it has, which is 0 for a scalar.
+    height: usize,
+}
+
+/// A value that aliases can refer to.
+struct Anchored {
+    subtree: Subtree,
+    /// What each alias adds to the size of the document.
+    size: Size,
+}
+
+/// The state of one parse.
 struct Builder<'a> {
     source: &'a Arc<Source>,
+    /// Collects the problems after which parsing can go on. A fatal one is returned as an `Err`.
     problems: &'a mut Problems,
-    open: Vec<Open>,
-    anchors: HashMap<usize, (Node, Size, usize)>,
+    /// The collections that enclose the current event, outermost first.
+    open: Vec<OpenCollection>,
+    /// The finished values that have an anchor, by the parser's anchor id.
+    anchors: HashMap<usize, Anchored>,
+    /// The size of the document so far.
     size: Size,
 }
 
 impl Builder<'_> {
+    /// Consumes all of the parser's events, and returns the root of the file's one document.
     fn document(&mut self) -> Result<Node, Problem> {
         let mut root = None;
         for event in Parser::new_from_str(&self.source.text) {
-            let (event, place) = event.map_err(|error| self.syntax_error(&error))?;
-            let span = self.span(place.byte_range().unwrap_or(0..0));
-            let Some((node, height)) = self.finished_by(event, span)? else {
+            let (event, location) = event.map_err(|error| self.syntax_error(&error))?;
+            let span = self.span(location.byte_range().unwrap_or(0..0));
+            let Some(Subtree { node, height }) = self.handle_event(event, span)? else {
                 continue;
             };
-            if height + self.open.len() > MAX_DEPTH {
-                return Err(too_deep(&node.span));
-            }
-            if self.size.values > MAX_VALUES || self.size.bytes > MAX_EXPANDED_BYTES {
-                let limits = format!(
-                    "the limits are {MAX_VALUES} values and {} MB",
-                    MAX_EXPANDED_BYTES >> 20
-                );
-                return Err(Problem::new(
-                    &node.span,
-                    "the file is too large once its aliases are expanded",
-                    limits,
-                ));
-            }
+            self.check_limits(&node.span, height)?;
+
             match self.open.last_mut() {
                 Some(parent) => {
                     parent.height = parent.height.max(height);
@@ -94,6 +114,7 @@ impl Builder<'_> {
                 None => root = Some(node),
             }
         }
+
         root.ok_or_else(|| {
             Problem::new(
                 &self.span(0..0),
@@ -103,14 +124,24 @@ impl Builder<'_> {
         })
     }
 
-    /// The node that `event` completes, if any, and how deeply it nests.
-    fn finished_by(
-        &mut self,
-        event: Event<'_>,
-        span: Span,
-    ) -> Result<Option<(Node, usize)>, Problem> {
-        let before = self.size;
-        let (node, anchor, before, height) = match event {
+    /// Fails if the value that has just been finished makes the document too deep or too large.
+    fn check_limits(&self, span: &Span, height: usize) -> Result<(), Problem> {
+        if height + self.open.len() > MAX_DEPTH {
+            return Err(too_deep(span));
+        }
+
+        if self.size.values > MAX_VALUES || self.size.bytes > MAX_EXPANDED_BYTES {
+            let message = "the file is too large once its aliases are expanded";
+            let megabytes = MAX_EXPANDED_BYTES >> 20;
+            let help = format!("the limits are {MAX_VALUES} values and {megabytes} MB");
+            return Err(Problem::new(span, message, help));
+        }
+        Ok(())
+    }
+
+    /// Handles one event of the parser. Returns the value that it finishes, if any.
+    fn handle_event(&mut self, event: Event<'_>, span: Span) -> Result<Option<Subtree>, Problem> {
+        match event {
             Event::Scalar {
                 value,
                 style,
@@ -118,101 +149,119 @@ impl Builder<'_> {
                 tag,
                 ..
             } => {
-                self.size = Size {
-                    values: before.values + 1,
-                    bytes: before.bytes + value.len(),
-                };
+                let size_before = self.size;
+                self.size.values += 1;
+                self.size.bytes += value.len();
+
                 if tag.as_ref().is_some_and(|tag| !tag.is_yaml_core_schema()) {
-                    self.problems.add(
-                        &span,
-                        "YAML reads a word that begins with `!` as a tag",
-                        "quote the value",
-                    );
+                    let message = "YAML reads a word that begins with `!` as a tag";
+                    self.problems.add(&span, message, "quote the value");
                 }
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 if plain {
                     self.check_not_cut_by_comment(&span);
                 }
-                (
-                    Node {
-                        form: Form::Scalar {
-                            text: value.into(),
-                            plain,
-                        },
-                        span,
-                    },
-                    anchor_id,
-                    before,
-                    0,
-                )
-            }
-            Event::Alias { anchor_id, .. } => {
-                let inside_itself =
-                    || Problem::new(&span, "this alias is inside its own anchor", "remove it");
-                let (node, size, height) =
-                    self.anchors.get(&anchor_id).ok_or_else(inside_itself)?;
-                self.size = Size {
-                    values: before.values + size.values,
-                    bytes: before.bytes + size.bytes,
+
+                let kind = NodeKind::Scalar {
+                    text: value.into(),
+                    plain,
                 };
-                return Ok(Some((node.clone(), *height)));
-            }
-            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                if self.open.len() == MAX_DEPTH {
-                    return Err(too_deep(&span));
-                }
-                self.size.values += 1;
-                self.open.push(Open {
-                    span,
-                    anchor: anchor_id,
-                    children: Vec::new(),
-                    size_before: before,
+                let subtree = Subtree {
+                    node: Node { kind, span },
                     height: 0,
-                });
-                return Ok(None);
-            }
-            end @ (Event::SequenceEnd { .. } | Event::MappingEnd { .. }) => {
-                let Some(open) = self.open.pop() else {
-                    return Ok(None);
                 };
-                let form = match end {
-                    Event::SequenceEnd { .. } => Form::List(open.children.into()),
-                    _ => self.mapping(&open.span, open.children),
-                };
-                (
-                    Node {
-                        form,
-                        span: open.span,
-                    },
-                    open.anchor,
-                    open.size_before,
-                    open.height + 1,
-                )
+                self.record_anchor(anchor_id, &subtree, size_before);
+                Ok(Some(subtree))
             }
-            _ => return Ok(None),
-        };
-        if anchor != 0 {
-            let size = Size {
-                values: self.size.values - before.values,
-                bytes: self.size.bytes - before.bytes,
-            };
-            self.anchors.insert(anchor, (node.clone(), size, height));
+            Event::Alias { anchor_id, .. } => self.expand_alias(anchor_id, &span).map(Some),
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                self.open_collection(anchor_id, span)?;
+                Ok(None)
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                Ok(self.close_collection(&event))
+            }
+            _ => Ok(None),
         }
-        Ok(Some((node, height)))
     }
 
-    fn mapping(&mut self, span: &Span, children: Vec<Node>) -> Form {
+    /// Returns the value that an alias refers to, and counts its size again.
+    fn expand_alias(&mut self, anchor_id: usize, span: &Span) -> Result<Subtree, Problem> {
+        // An anchor is recorded when its value ends, so a missing one is still open.
+        let Some(anchored) = self.anchors.get(&anchor_id) else {
+            let message = "this alias is inside its own anchor";
+            return Err(Problem::new(span, message, "remove it"));
+        };
+
+        self.size.values += anchored.size.values;
+        self.size.bytes += anchored.size.bytes;
+        Ok(anchored.subtree.clone())
+    }
+
+    /// Begins a list or a mapping.
+    fn open_collection(&mut self, anchor_id: usize, span: Span) -> Result<(), Problem> {
+        if self.open.len() == MAX_DEPTH {
+            return Err(too_deep(&span));
+        }
+
+        self.open.push(OpenCollection {
+            span,
+            anchor_id,
+            children: Vec::new(),
+            size_before: self.size,
+            height: 0,
+        });
+        self.size.values += 1;
+        Ok(())
+    }
+
+    /// Finishes the innermost open collection, as a list or a mapping according to `end`.
+    fn close_collection(&mut self, end: &Event<'_>) -> Option<Subtree> {
+        let open = self.open.pop()?;
+        let kind = match end {
+            Event::SequenceEnd { .. } => NodeKind::List(open.children.into()),
+            _ => self.mapping(&open.span, open.children),
+        };
+
+        let subtree = Subtree {
+            node: Node {
+                kind,
+                span: open.span,
+            },
+            height: open.height + 1,
+        };
+        self.record_anchor(open.anchor_id, &subtree, open.size_before);
+        Some(subtree)
+    }
+
+    /// Keeps a finished value for later aliases, if it has an anchor.
+    fn record_anchor(&mut self, anchor_id: usize, subtree: &Subtree, size_before: Size) {
+        if anchor_id == NO_ANCHOR {
+            return;
+        }
+
+        let size = Size {
+            values: self.size.values - size_before.values,
+            bytes: self.size.bytes - size_before.bytes,
+        };
+        let subtree = subtree.clone();
+        self.anchors.insert(anchor_id, Anchored { subtree, size });
+    }
+
+    /// Builds a mapping from alternating keys and values, resolving `<<` merge keys.
+    fn mapping(&mut self, span: &Span, children: Vec<Node>) -> NodeKind {
         if self.source.text[span.range.start..].starts_with("{{") {
             self.problems.add(
                 span,
                 "YAML reads an unquoted `{{ }}` as a mapping",
-                QUOTE_TEMPLATE,
+                hints::QUOTE_TEMPLATE,
             );
-            return Form::Scalar {
+            return NodeKind::Scalar {
                 text: "…".into(),
                 plain: false,
             };
         }
+
         let (pairs, _) = children.as_chunks();
         let mut seen = HashSet::new();
         let mut entries = Vec::with_capacity(pairs.len());
@@ -230,11 +279,10 @@ impl Builder<'_> {
                 );
             }
         }
-        for merged in pairs
-            .iter()
-            .filter(|[key, _]| key.plain() == Some("<<"))
-            .flat_map(|[_, value]| value.items())
-        {
+
+        // Merged entries come last, so that the mapping's own keys win.
+        let merges = pairs.iter().filter(|[key, _]| key.plain() == Some("<<"));
+        for merged in merges.flat_map(|[_, value]| value.items()) {
             if !merged.is_map() {
                 self.problems.add(
                     &merged.span,
@@ -242,18 +290,17 @@ impl Builder<'_> {
                     "give it the alias of one",
                 );
             }
-            entries.extend(
-                merged
-                    .entries()
-                    .iter()
-                    .filter(|(key, _)| seen.insert(key.text()))
-                    .cloned(),
-            );
+            for (key, value) in merged.entries() {
+                if seen.insert(key.text()) {
+                    entries.push((key.clone(), value.clone()));
+                }
+            }
         }
-        Form::Map(entries.into())
+
+        NodeKind::Map(entries.into())
     }
 
-    /// `Ask about order #12` would lose its end without a word.
+    /// Reports a text such as `Ask about order #12`, which would silently lose its end.
     fn check_not_cut_by_comment(&mut self, span: &Span) {
         let rest = self.source.text[span.range.end..].strip_prefix(" #");
         if rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
@@ -266,37 +313,12 @@ impl Builder<'_> {
         }
     }
 
+    /// Converts the parser's error to a problem, with advice on its likely cause.
     fn syntax_error(&self, error: &ScanError) -> Problem {
         let text = &self.source.text;
         let start = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
-        let line = text
-            .lines()
-            .nth(error.marker().line().saturating_sub(1))
-            .unwrap_or("");
-        let help = if line.trim_start_matches(' ').starts_with('\t') {
-            "indent with spaces: YAML does not allow a tab here"
-        } else if text.lines().any(|line| line.starts_with("```")) {
-            "remove the lines of backticks: they are Markdown, and not part of the file"
-        } else if text
-            .lines()
-            .skip(error.marker().line().saturating_sub(2))
-            .take(2)
-            .any(|line| line.contains('\u{a0}'))
-        {
-            NO_BREAK_SPACE
-        } else if line.contains("{{") || line.contains("{%") {
-            QUOTE_TEMPLATE
-        } else if line.contains("${") {
-            "inside `[ ]` or `{ }`, put quotes around a value that holds `${ }`"
-        } else if line.contains(['[', '{']) {
-            "check that each bracket is closed; inside brackets, quote any text that holds `,` `:` or a bracket"
-        } else if line.matches(": ").count() > 1 || (line.contains(": ") && line.ends_with(':')) {
-            "a colon in a sentence needs quotes around the whole value, or `|` and the text on the next line"
-        } else if text.contains('\0') {
-            "the file holds zero bytes; save it as UTF-8"
-        } else {
-            "check the indentation, quotes and brackets here and on the line above"
-        };
+        let help = hints::for_syntax_error(text, error.marker().line());
+
         Problem::new(
             &self.span(start..start),
             format!("this is not valid YAML: {}", error.info()),

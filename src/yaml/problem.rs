@@ -1,4 +1,4 @@
-//! Mistakes in a file, each shown with its source line and a remedy.
+//! Mistakes in a file, each shown with its source line and advice on how to fix it.
 
 use std::fmt;
 
@@ -8,16 +8,22 @@ use super::Span;
 use crate::error::Error;
 use crate::text;
 
+/// The most problems that one error lists.
 const MAX_SHOWN: usize = 50;
 
+/// One mistake in a file.
 #[derive(Clone, Debug)]
 pub struct Problem {
+    /// Where the mistake is.
     pub span: Span,
+    /// What is wrong.
     pub message: String,
+    /// How to fix it.
     pub help: String,
 }
 
 impl Problem {
+    /// Creates a problem at `span`.
     pub fn new(span: &Span, message: impl Into<String>, help: impl Into<String>) -> Self {
         Self {
             span: span.clone(),
@@ -26,10 +32,12 @@ impl Problem {
         }
     }
 
+    /// Renders the problem as an error, with its source line.
     pub fn as_error(&self) -> String {
         self.render(Level::ERROR)
     }
 
+    /// Renders the problem as a warning, with its source line.
     pub fn as_warning(&self) -> String {
         self.render(Level::WARNING)
     }
@@ -40,8 +48,11 @@ impl Problem {
             .rfind('\n')
             .map_or(0, |end| end + 1);
         let line = source.text[line_start..].lines().next().unwrap_or("");
-        let marked =
-            (range.start - line_start).min(line.len())..(range.end - line_start).min(line.len());
+
+        // Only the first line of a span is shown.
+        let mark_start = (range.start - line_start).min(line.len());
+        let mark_end = (range.end - line_start).min(line.len());
+        let marked = mark_start..mark_end;
         let path = text::shown(&source.path);
         let snippet = Snippet::source(line)
             .line_start(self.span.line())
@@ -54,30 +65,36 @@ impl Problem {
     }
 }
 
+/// Collects problems, so that they can all be reported in one error.
 #[derive(Clone, Debug, Default)]
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
+    /// Creates a problem and adds it as [`Self::push`] does.
     pub fn add(&mut self, span: &Span, message: impl Into<String>, help: impl Into<String>) {
         self.push(Problem::new(span, message, help));
     }
 
-    /// Keeps the first problem at each place: later ones follow from it.
+    /// Adds a problem, unless its span has one already: later ones follow from the first.
     pub fn push(&mut self, problem: Problem) {
-        let same_place = |known: &Problem| {
+        let same_span = |known: &Problem| {
             known.span.range == problem.span.range
                 && known.span.source.path == problem.span.source.path
         };
-        if self.0.len() <= MAX_SHOWN && !self.0.iter().any(same_place) {
+
+        // One more than is shown is kept, to know that there are more.
+        if self.0.len() <= MAX_SHOWN && !self.0.iter().any(same_span) {
             self.0.push(problem);
         }
     }
 
-    /// Gives `value` if nothing was wrong.
+    /// Returns `value` if there are no problems, and otherwise an error that lists them by file and
+    /// position.
     pub fn or<T>(mut self, value: T) -> Result<T, Error> {
         if self.0.is_empty() {
             return Ok(value);
         }
+
         self.0.sort_by_cached_key(|problem| {
             (problem.span.source.path.clone(), problem.span.range.start)
         });
@@ -86,7 +103,7 @@ impl Problems {
 }
 
 impl fmt::Display for Problems {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown: Vec<_> = self
             .0
             .iter()
@@ -96,9 +113,10 @@ impl fmt::Display for Problems {
         if self.0.len() > MAX_SHOWN {
             shown.push("There are more errors; fix these first.".into());
         }
-        // Whoever prints a failure puts the first label back.
+
+        // Whoever prints an `Error` adds its own "error: ", so drop the first label.
         let all = shown.join("\n\n");
-        out.write_str(all.strip_prefix("error: ").unwrap_or(&all))
+        formatter.write_str(all.strip_prefix("error: ").unwrap_or(&all))
     }
 }
 

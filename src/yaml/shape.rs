@@ -1,20 +1,29 @@
 //! A file format's grammar as data. The same table checks a file and describes it to editors.
 
-use super::{Node, Problems};
+use super::{Node, Problems, hints};
 use crate::text;
 
+/// What a value in a file may look like.
 pub enum Shape {
+    /// Any value.
     Any,
+    /// Any scalar.
     Text,
+    /// A boolean, as [`Node::flag`] reads it.
     Flag,
+    /// A whole number, as [`Node::count`] reads it.
     Count,
+    /// A finite number.
     Number,
+    /// A duration with its unit.
     Duration,
+    /// One of these words.
     Word(&'static [&'static str]),
     /// A list, or a lone item.
     List(&'static Shape),
     /// A mapping whose keys the user chooses.
     Named(&'static Shape),
+    /// A mapping with fixed keys.
     Record(&'static Record),
     /// The first of these that is written the same way: as a scalar, a list or a mapping.
     Either(&'static [Shape]),
@@ -24,6 +33,7 @@ pub enum Shape {
 pub struct Record {
     /// What to call it in a message, with its article.
     pub noun: &'static str,
+    /// Its keys, in groups that records can share.
     pub keys: &'static [&'static [Key]],
 }
 
@@ -31,71 +41,76 @@ pub struct Record {
 pub struct Key(pub &'static str, pub Shape, pub &'static str);
 
 impl Record {
+    /// Returns the keys of all its groups.
     pub fn keys(&self) -> impl Iterator<Item = &'static Key> {
         self.keys.iter().copied().flatten()
     }
 
+    /// Reports the unknown keys of a mapping, and the values that do not fit their key's shape.
     fn check(&self, node: &Node, problems: &mut Problems) {
-        for (key, value) in node
-            .entries()
-            .iter()
-            .filter(|(key, _)| !key.text().starts_with("x-"))
-        {
+        for (key, value) in entries_to_check(node) {
             let name = key.text();
-            match self.keys().find(|known| known.0 == name) {
-                Some(Key(_, shape, _)) if value.is_null() && !shape.may_be_empty() => {
-                    problems.add(
-                        &key.span,
-                        format!("`{name}` has no value"),
-                        format!("give it {}", shape.noun()),
-                    );
-                }
-                Some(Key(_, shape, _)) => shape.check(value, problems),
-                None => {
-                    let help = if value.is_null()
-                        && key.span.source.text[..key.span.range.start].ends_with(", ")
-                    {
-                        "inside `{ }` a comma ends the value; put quotes around the whole sentence"
-                            .into()
-                    } else if name.contains('\u{a0}') {
-                        super::parse::NO_BREAK_SPACE.into()
-                    } else {
-                        text::suggest(name, self.keys().map(|known| known.0))
-                    };
-                    problems.add(
-                        &key.span,
-                        format!("unknown key `{name}` in {}", self.noun),
-                        help,
-                    );
-                }
+            let Some(Key(_, shape, _)) = self.keys().find(|known| known.0 == name) else {
+                let message = format!("unknown key `{name}` in {}", self.noun);
+                problems.add(&key.span, message, self.unknown_key_help(key, value));
+                continue;
+            };
+
+            if value.is_null() && !shape.may_be_empty() {
+                let help = format!("give it {}", shape.noun());
+                problems.add(&key.span, format!("`{name}` has no value"), help);
+            } else {
+                shape.check(value, problems);
             }
         }
     }
+
+    /// Returns the advice for an unknown key, which may be the tail of an unquoted sentence.
+    fn unknown_key_help(&self, key: &Node, value: &Node) -> String {
+        let follows_comma = || key.span.source.text[..key.span.range.start].ends_with(", ");
+
+        if value.is_null() && follows_comma() {
+            "inside `{ }` a comma ends the value; put quotes around the whole sentence".into()
+        } else if key.text().contains('\u{a0}') {
+            hints::NO_BREAK_SPACE.into()
+        } else {
+            text::suggest(key.text(), self.keys().map(|known| known.0))
+        }
+    }
+}
+
+/// Returns a mapping's entries without the `x-` extension keys, which may hold anything.
+fn entries_to_check(node: &Node) -> impl Iterator<Item = &(Node, Node)> {
+    node.entries()
+        .iter()
+        .filter(|(key, _)| !key.text().starts_with("x-"))
 }
 
 impl Shape {
     /// Reports everything in `node` that does not fit.
     pub fn check(&self, node: &Node, problems: &mut Problems) {
+        if node.is_null() && self.may_be_empty() {
+            return;
+        }
+
         match self {
-            _ if node.is_null() && self.may_be_empty() => {}
-            Self::List(item) => node
-                .items()
-                .iter()
-                .for_each(|node| item.check(node, problems)),
-            Self::Named(value) if node.is_map() => {
-                let entries = node
-                    .entries()
-                    .iter()
-                    .filter(|(key, _)| !key.text().starts_with("x-"));
-                entries.for_each(|(_, node)| value.check(node, problems));
+            Self::List(item_shape) => {
+                for item in node.items() {
+                    item_shape.check(item, problems);
+                }
+            }
+            Self::Named(value_shape) if node.is_map() => {
+                for (_, value) in entries_to_check(node) {
+                    value_shape.check(value, problems);
+                }
             }
             Self::Record(record) if node.is_map() => record.check(node, problems),
             Self::Either(shapes)
-                if let Some(shape) = shapes.iter().find(|shape| shape.takes(node)) =>
+                if let Some(shape) = shapes.iter().find(|shape| shape.accepts(node)) =>
             {
                 shape.check(node, problems);
             }
-            _ if self.takes(node) => {}
+            _ if self.accepts(node) => {}
             _ => problems.add(
                 &node.span,
                 format!("expected {}", self.noun()),
@@ -104,7 +119,8 @@ impl Shape {
         }
     }
 
-    fn takes(&self, node: &Node) -> bool {
+    /// Returns whether `node` has this shape at its top level. Its children are not looked at.
+    fn accepts(&self, node: &Node) -> bool {
         match self {
             Self::Any => true,
             Self::Text => node.is_scalar(),
@@ -113,12 +129,13 @@ impl Shape {
             Self::Number => node.number().is_some(),
             Self::Duration => node.duration().is_some(),
             Self::Word(words) => words.contains(&node.text()),
-            Self::List(item) => node.is_list() || item.takes(node),
+            Self::List(item) => node.is_list() || item.accepts(node),
             Self::Named(_) | Self::Record(_) => node.is_map(),
-            Self::Either(shapes) => shapes.iter().any(|shape| shape.takes(node)),
+            Self::Either(shapes) => shapes.iter().any(|shape| shape.accepts(node)),
         }
     }
 
+    /// Returns whether null is a valid value of this shape.
     fn may_be_empty(&self) -> bool {
         matches!(
             self,
@@ -126,6 +143,7 @@ impl Shape {
         )
     }
 
+    /// Returns what to call this shape in a message, such as "a list".
     fn noun(&self) -> String {
         match self {
             Self::Any => "a value".into(),
@@ -146,6 +164,7 @@ impl Shape {
         }
     }
 
+    /// Returns the advice for a `node` that does not have this shape.
     fn help(&self, node: &Node) -> String {
         match self {
             Self::Text => {

@@ -1,10 +1,11 @@
-//! Agents and their handoffs.
+//! Loads agents, with their instructions and handoffs.
 
 use std::collections::HashMap;
 
-use super::Loader;
-use super::servers::name_ref;
-use super::texts::{self, Sees, Use};
+use super::models::Models;
+use super::substitution::TextKind;
+use super::templates::{TemplateVars, known_arg_fields};
+use super::{Loader, name_ref, name_refs};
 use crate::team::{
     Agent, AgentId, Filter, Handoff, Instructions, Owner, Signature, StopAt, Template, ToolChoice,
     ValueTemplate, grammar, names,
@@ -13,27 +14,26 @@ use crate::text;
 use crate::yaml::{Node, Span};
 
 impl Loader<'_> {
+    /// Loads every declared agent, in the order of their ids.
     pub(super) fn agents(&mut self) -> Vec<Agent> {
-        let declared = self.declared.agents.clone().into_values().enumerate();
+        let declared = self.declared.agents.clone();
         let team_models = self.team_models();
-        let load = |(index, (name, node)): (usize, (Node, Node))| {
+
+        let mut agents = Vec::with_capacity(declared.len());
+        for (index, (name, node)) in declared.values().enumerate() {
             let id = AgentId(index);
-            self.owned_by(Owner::Agent(id), |loader| {
-                loader.agent(id, &name, &node, &team_models)
-            })
-        };
-        declared.map(load).collect()
+            let agent = self.owned_by(Owner::Agent(id), |loader| {
+                loader.agent(id, name, node, &team_models)
+            });
+            agents.push(agent);
+        }
+        agents
     }
 
-    fn agent(
-        &mut self,
-        id: AgentId,
-        name: &Node,
-        node: &Node,
-        team_models: &super::models::Models,
-    ) -> Agent {
-        if let (Some(_), Some((other, _))) =
-            (node.get("description"), node.entry("handoff_description"))
+    /// Loads one agent. It uses `team_models` unless it names models of its own.
+    fn agent(&mut self, id: AgentId, name: &Node, node: &Node, team_models: &Models) -> Agent {
+        if node.get("description").is_some()
+            && let Some((other, _)) = node.entry("handoff_description")
         {
             self.problems.add(
                 &other.span,
@@ -41,16 +41,18 @@ impl Loader<'_> {
                 "keep one of the two",
             );
         }
-        let mut spans = Vec::new();
-        let mut tool = |entry: &Node| {
-            self.tool_entry(entry)
-                .inspect(|_| spans.push(entry.span.clone()))
-        };
-        let tools = node
-            .items_of("tools")
-            .iter()
-            .filter_map(&mut tool)
-            .collect();
+
+        // A shared tool's own span is its definition, so keep where this agent lists each one.
+        let mut tools = Vec::new();
+        let mut tool_spans = Vec::new();
+        for entry in node.items_of("tools") {
+            if let Some(tool) = self.tool_entry(entry) {
+                tools.push(tool);
+                tool_spans.push(entry.span.clone());
+            }
+        }
+
+        // The fields load in this order, which decides the order of problems and variables.
         let agent = Agent {
             id,
             name: name.text().into(),
@@ -83,9 +85,10 @@ impl Loader<'_> {
             permissions: self.permissions(node),
             steps: self.steps(node),
         };
-        if let Some((key, _)) = node
-            .entry("must_hand_off")
-            .filter(|_| agent.must_hand_off && node.items_of("handoffs").is_empty())
+
+        if agent.must_hand_off
+            && node.items_of("handoffs").is_empty()
+            && let Some((key, _)) = node.entry("must_hand_off")
         {
             self.problems.add(
                 &key.span,
@@ -93,11 +96,13 @@ impl Loader<'_> {
                 "add `handoffs`",
             );
         }
-        self.check_tool_names(&agent, node, &spans);
+        self.check_tool_names(&agent, node, &tool_spans);
         self.check_models_can_host(&agent);
         agent
     }
 
+    /// Returns an agent's description. It reads the declaration, so the agent need not be loaded
+    /// yet.
     pub(super) fn description(&mut self, agent: AgentId) -> String {
         let node = self.declared.agents[agent.0].1.clone();
         self.prose_of(&node, "description")
@@ -105,24 +110,24 @@ impl Loader<'_> {
             .unwrap_or_default()
     }
 
+    /// Loads `instructions`: an MCP server's prompt, or a list of texts and files.
     fn instructions(&mut self, node: &Node) -> Option<Instructions> {
         let Some(name) = node.get("prompt") else {
-            return Some(Instructions::Text(
-                node.items()
-                    .iter()
-                    .filter_map(|part| self.paragraph(part))
-                    .collect(),
-            ));
+            let parts = node
+                .items()
+                .iter()
+                .filter_map(|part| self.instructions_part(part))
+                .collect();
+            return Some(Instructions::Text(parts));
         };
+
         self.refuse(node, ["file", "optional", "raw"], "prompt");
-        let server = self
-            .required(node, "server", "a prompt")
-            .and_then(|server| self.server_id(server))?;
-        let args = node
-            .get("args")
-            .map_or(ValueTemplate::Map(Vec::new()), |args| {
-                self.value_template(args, Use::Prose, Sees::default())
-            });
+        let server_name = self.required(node, "server", "a prompt")?;
+        let server = self.server_id(server_name)?;
+        let args = match node.get("args") {
+            Some(args) => self.value_template(args, TextKind::Prose, TemplateVars::default()),
+            None => ValueTemplate::Map(Vec::new()),
+        };
         Some(Instructions::Prompt {
             server,
             name: name.text().into(),
@@ -130,11 +135,14 @@ impl Loader<'_> {
         })
     }
 
-    fn paragraph(&mut self, node: &Node) -> Option<Template> {
+    /// Loads one text or file of the instructions. Returns None for an optional file that does not
+    /// exist, and after a problem.
+    fn instructions_part(&mut self, node: &Node) -> Option<Template> {
         if !node.is_map() {
             self.check_is_no_path(node);
-            return Some(self.template(node, Use::Prose, Sees::default()));
+            return Some(self.template(node, TextKind::Prose, TemplateVars::default()));
         }
+
         let path = self.required(node, "file", "this part of the instructions")?;
         if !self.check_path_is_fixed(path) {
             return None;
@@ -147,34 +155,41 @@ impl Loader<'_> {
         {
             return None;
         }
-        let source = self.read(path)?;
+        let source = self.read_file(path)?;
+
         // An AGENTS.md is written for many tools, and its braces and dollars are not ours.
         let is_raw = node
             .get("raw")
             .and_then(Node::flag)
             .unwrap_or(path.path().ends_with("AGENTS.md"));
-        Some(if is_raw {
-            Template::fixed(&source.text)
-        } else {
-            self.template_at(&path.span, &source.text, Use::Prose, Sees::default())
-        })
+        if is_raw {
+            return Some(Template::fixed(&source.text));
+        }
+        Some(self.template_at(
+            &path.span,
+            &source.text,
+            TextKind::Prose,
+            TemplateVars::default(),
+        ))
     }
 
+    /// Loads one entry of `handoffs`: an agent's name, or a mapping with `to`.
     fn handoff(&mut self, entry: &Node) -> Option<Handoff> {
         let parameters = self.schema(entry.get("parameters"));
-        let fields = texts::fields(&parameters, &[]);
-        let sees = Sees {
+        let fields = known_arg_fields(&parameters, &[]);
+        let template_vars = TemplateVars {
             names: &["from", "to", "args"],
             args: fields.as_deref(),
-            data: false,
+            has_data: false,
         };
         let on_handoff = entry
             .get("on_handoff")
-            .and_then(|action| self.action(action, sees));
+            .and_then(|action| self.action(action, template_vars));
         let filter = entry
             .get("input_filter")
-            .and_then(|filter| self.filter(filter));
+            .and_then(|filter| self.input_filter(filter));
         let when = self.when(entry);
+
         let target = self.required(entry, "to", "a handoff")?;
         let to = self.agent_id(target)?;
         let name = match entry.get("tool_name") {
@@ -193,6 +208,7 @@ impl Loader<'_> {
             description,
             parameters: parameters.clone(),
         };
+
         Some(Handoff {
             to,
             span: target.span.clone(),
@@ -203,33 +219,33 @@ impl Loader<'_> {
         })
     }
 
-    fn filter(&mut self, node: &Node) -> Option<Filter> {
+    /// Loads a handoff's `input_filter`: a built-in filter's name, `keep_last` or an action.
+    fn input_filter(&mut self, node: &Node) -> Option<Filter> {
         if !node.is_map() {
-            return Some(if node.text() == "remove_all_tools" {
-                Filter::RemoveAllTools
-            } else {
-                Filter::LastUserMessage
-            });
+            return match node.text() {
+                "remove_all_tools" => Some(Filter::RemoveAllTools),
+                _ => Some(Filter::LastUserMessage),
+            };
         }
-        match self.one_of(
-            node,
-            node,
-            &[["keep_last"].as_slice(), &grammar::ACTION_KINDS].concat(),
-        )? {
-            ("keep_last", count) => Some(Filter::KeepLast(count.count()? as usize)),
-            _ => self
-                .action(node, Sees::names(&["messages"]))
-                .map(Filter::Action),
+
+        let kinds = [["keep_last"].as_slice(), &grammar::ACTION_KINDS].concat();
+        let (kind, body) = self.one_of(node, node, &kinds)?;
+        if kind == "keep_last" {
+            return Some(Filter::KeepLast(body.count()? as usize));
         }
+        self.action(node, TemplateVars::names(&["messages"]))
+            .map(Filter::Action)
     }
 
-    /// No two of an agent's tools share a name, and every name that it singles out is one of them.
+    /// Checks that no two of an agent's tools share a name, and that every tool that its settings
+    /// name is one of them.
     fn check_tool_names(&mut self, agent: &Agent, node: &Node, tool_spans: &[Span]) {
         let tools = agent.tools.iter().map(|tool| tool.name()).zip(tool_spans);
         let handoffs = agent
             .handoffs
             .iter()
             .map(|handoff| (handoff.signature.name.as_str(), &handoff.span));
+
         let mut offered = HashMap::new();
         for (name, span) in tools.chain(handoffs) {
             if let Some(first) = offered.insert(name, span) {
@@ -244,18 +260,20 @@ impl Loader<'_> {
                 );
             }
         }
-        let choice = node
-            .get("model_settings")
-            .and_then(|settings| settings.get("tool_choice"));
-        let choice = choice
-            .filter(|_| matches!(agent.settings.tool_choice, Some(ToolChoice::Tool(_))))
-            .map(name_ref);
-        // Where a server may add tools, the run makes this check once it has their names.
-        for named in agent
-            .named_tools()
-            .chain(&choice)
-            .filter(|_| agent.servers.is_empty())
-        {
+
+        // Where a server may add tools, the run makes the next check once it has their names.
+        if !agent.servers.is_empty() {
+            return;
+        }
+
+        let forced_tool = match agent.settings.tool_choice {
+            Some(ToolChoice::Tool(_)) => node
+                .get("model_settings")
+                .and_then(|settings| settings.get("tool_choice"))
+                .map(name_ref),
+            _ => None,
+        };
+        for named in agent.named_tools().chain(&forced_tool) {
             if !offered.keys().any(|name| named.matches(name)) {
                 let message = format!("{} has no tool `{}`", agent.name, named.name);
                 self.problems.add(
@@ -268,15 +286,11 @@ impl Loader<'_> {
     }
 }
 
+/// Reads `tool_use_behavior`, which says whether a tool's result ends the agent's turn.
 fn stop_at(node: &Node) -> StopAt {
     match node.text() {
         "stop_on_first_tool" => StopAt::FirstTool,
         "run_llm_again" => StopAt::Never,
-        _ => StopAt::Tools(
-            node.items_of("stop_at_tool_names")
-                .iter()
-                .map(name_ref)
-                .collect(),
-        ),
+        _ => StopAt::Tools(name_refs(node.items_of("stop_at_tool_names"))),
     }
 }

@@ -1,35 +1,43 @@
-//! `http` actions.
+//! Loads the request of an `http` or `a2a` action.
 
 use super::Loader;
-use super::texts::{Sees, Use};
+use super::substitution::TextKind;
+use super::templates::TemplateVars;
 use crate::team::{Http, Role};
 use crate::yaml::Node;
 
 impl Loader<'_> {
-    pub(super) fn http(&mut self, node: &Node, sees: Sees) -> Option<Http> {
-        let written = self.required(node, "url", "an HTTP request")?;
-        let url = self.template(written, Use::Url, sees);
+    /// Loads a request from a mapping, or from a bare URL.
+    pub(super) fn http(&mut self, node: &Node, template_vars: TemplateVars) -> Option<Http> {
+        let url_node = self.required(node, "url", "an HTTP request")?;
+        let url = self.template(url_node, TextKind::Url, template_vars);
         if url.lets_values_choose_host() {
             let help = "put a `/` after the host, and use the value in the path or the query";
             self.problems
-                .add(&written.span, "a model could choose the host here", help);
+                .add(&url_node.span, "a model could choose the host here", help);
         }
+
         let header = |(name, value): &(Node, Node)| {
+            let text_kind = TextKind::Setting(Role::in_header(name.text()));
             (
                 name.text().into(),
-                self.template(value, Use::Setting(Role::in_header(name.text())), sees),
+                self.template(value, text_kind, template_vars),
             )
         };
         let headers = node.entries_of("headers").iter().map(header).collect();
-        let mut value = |key| {
-            node.get(key)
-                .map(|value| self.value_template(value, Use::Setting(Role::Passed), sees))
+
+        let mut payload = |key| {
+            let value = node.get(key)?;
+            Some(self.value_template(value, TextKind::Setting(Role::Passed), template_vars))
         };
-        let (query, json) = (value("query"), value("json"));
-        let method = node
-            .string_of("method")
-            .unwrap_or_else(|| if json.is_some() { "POST" } else { "GET" }.into())
-            .to_uppercase();
+        let query = payload("query");
+        let json = payload("json");
+
+        let method = match node.get("method") {
+            Some(method) => method.text().to_uppercase(),
+            None if json.is_some() => "POST".into(),
+            None => "GET".into(),
+        };
         Some(Http {
             method,
             url,

@@ -1,8 +1,15 @@
-//! From files to a [`Team`]. The loader goes on after a mistake, to report all of them together.
+//! Loads a team file and its includes into a [`Team`].
+//!
+//! The first pass (`declarations`) checks each file against the grammar and collects its names. The
+//! second builds each part of the team. The loader goes on after a mistake, to report all of them
+//! together: a method that cannot build its part records a problem and returns None or a
+//! placeholder.
 
 mod actions;
 mod agents;
 mod checks;
+mod commands;
+mod declarations;
 mod hosted;
 mod http;
 mod models;
@@ -12,38 +19,40 @@ mod providers;
 mod python;
 mod schemas;
 mod servers;
-mod stand_ins;
 mod steps;
-mod texts;
+mod substitution;
+mod synthetic_agents;
+mod templates;
 mod tools;
 
 pub use checks::pattern;
-pub use stand_ins::JUDGE;
+pub use synthetic_agents::JUDGE;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use self::texts::Use;
+use self::declarations::Declared;
+use self::substitution::TextKind;
 use super::{
     AgentId, Checks, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema,
-    ServerId, Team, Tool, Variable, grammar, names,
+    Team, Tool, Variable,
 };
 use crate::error::Error;
 use crate::text;
 use crate::yaml::{self, Node, Problems, Source, Span};
 
-const MAX_FILES: usize = 256;
-
 impl Team {
+    /// Loads the team file at `path`, with the environment of this process.
     pub fn load(path: &Path, options: Options) -> Result<Self, Error> {
         let definition = Definition::new(path, options)?;
         let environment = Environment::of(&definition)?;
         Self::from_definition(definition, &environment)
     }
 
+    /// Loads a team from a definition, whose files may come from disk or from a stored run.
     pub fn from_definition(
         mut definition: Definition,
         environment: &Environment,
@@ -53,6 +62,7 @@ impl Team {
         let Some(root) = yaml::parse(&source, &mut problems) else {
             return Err(problems.into());
         };
+
         let loader = Loader {
             definition,
             environment,
@@ -76,47 +86,53 @@ impl Team {
     }
 }
 
-type Section = IndexMap<String, (Node, Node)>;
-
-/// The named things of the team file and of all that it includes, as written.
-#[derive(Default)]
-struct Declared {
-    agents: Section,
-    tools: Section,
-    servers: Section,
-    providers: Section,
-    files: HashSet<PathBuf>,
-}
-
+/// The state of one load. Each submodule adds the methods for one part of the team.
 struct Loader<'a> {
+    /// Reads the team's files, and keeps them so that the same team can be loaded again.
     definition: Definition,
     environment: &'a Environment,
     problems: Problems,
-    /// The part that is being loaded, which owns the variables that turn up.
+    /// The part that is being loaded, which owns the environment variables that turn up.
     owner: Owner,
+    /// Every use of an environment variable so far.
     variables: Vec<Variable>,
+    /// The top-level mapping of the team file.
     root: Node,
     declared: Declared,
+    /// The schema of the team's `vars`.
     vars: Schema,
+    /// The agents' ids, by normalized name.
     agent_ids: HashMap<String, AgentId>,
+    /// The top-level tools. None marks one that failed to load, so that its uses are not reported
+    /// too.
     tools: IndexMap<String, Option<Arc<Tool>>>,
+    /// The providers built so far. Each is built when a model first uses it.
     providers: HashMap<String, Arc<Provider>>,
+    /// The tools that hooks, rules and conditions name, which must turn out to exist.
     named_tools: Vec<NameRef>,
+    /// The Python workers that the actions loaded so far need.
     workers: Vec<python::Worker>,
+    /// The local programs and source files that actions and servers run.
     programs: Vec<PathBuf>,
+    /// The folders in which those programs start.
     program_folders: Vec<PathBuf>,
+    /// The programs that are named and do not exist.
     missing_programs: Vec<NameRef>,
+    /// The texts that a YAML comment may have cut short.
     commented_texts: Vec<Span>,
 }
 
 impl Loader<'_> {
+    /// Runs both passes. Returns the team, or an error that lists every problem.
     fn team(mut self, root: &Node) -> Result<Team, Error> {
         self.declared.files.insert(self.definition.path.clone());
         self.declare(root);
-        self.name_agents();
+        self.assign_agent_ids();
+
+        // `vars` comes before anything with a template, whose names are checked against it.
         self.definition.written_id = root
             .get("id")
-            .map(|id| self.constant(id, Use::Prose))
+            .map(|id| self.constant(id, TextKind::Prose))
             .filter(|id| !id.is_empty());
         self.vars = self.schema(root.get("vars"));
         let mut checks = self.checks(root);
@@ -124,15 +140,13 @@ impl Loader<'_> {
             .get("start")
             .and_then(|name| self.agent_id(name))
             .unwrap_or_default();
-        let (workspace, permissions) = (self.workspace(root), self.permissions(root));
+        let workspace = self.workspace(root);
+        let permissions = self.permissions(root);
+
         let mut servers = self.servers();
-        for (name, (key, node)) in self.declared.tools.clone() {
-            let tool = self.owned_by(Owner::Tool(name.clone()), |loader| {
-                loader.tool(Some(&key), &node)
-            });
-            self.tools.insert(name, tool);
-        }
+        self.load_top_level_tools();
         let mut agents = self.agents();
+
         self.check_tools_exist(&checks, &agents);
         self.check_judges(&checks, &agents);
         if agents.is_empty() && self.tools.is_empty() {
@@ -140,17 +154,23 @@ impl Loader<'_> {
             self.problems
                 .add(&root.span, "the file defines no agents", help);
         }
+
         if self.definition.options.direct_calls {
             start = AgentId(agents.len());
-            agents.extend(self.stand_ins(&agents));
-            // There is no message to guard, and no answer.
+            agents.extend(self.synthetic_agents(&agents));
+            // A direct call has no message and no answer to guard, so only tool hooks apply.
             checks = Checks {
                 before_tool: checks.before_tool,
                 after_tool: checks.after_tool,
                 ..Checks::default()
             };
         }
-        servers.extend(self.workers());
+        servers.extend(self.take_python_workers());
+
+        let allowed_warnings = match root.get("check") {
+            Some(check) => name_refs(check.items_of("allow")),
+            None => Vec::new(),
+        };
         self.problems.or(Team {
             agents,
             start,
@@ -166,154 +186,31 @@ impl Loader<'_> {
             missing_programs: self.missing_programs,
             commented_texts: self.commented_texts,
             named_tools: self.named_tools,
-            allowed_warnings: root
-                .get("check")
-                .map_or([].as_slice(), |check| check.items_of("allow"))
-                .iter()
-                .map(servers::name_ref)
-                .collect(),
+            allowed_warnings,
             variables: self.variables,
             definition: self.definition,
             by_name: self.agent_ids,
         })
     }
 
-    fn declare(&mut self, file: &Node) {
-        grammar::TEAM.check(file, &mut self.problems);
-        self.check_not_cut_by_comments(file, false);
-        let Declared {
-            agents,
-            tools,
-            servers,
-            providers,
-            ..
-        } = &mut self.declared;
-        for (keys, section) in [
-            (["agents"].as_slice(), agents),
-            (&["tools"], tools),
-            (&["mcp_servers", "mcpServers"], servers),
-            (&["providers"], providers),
-        ] {
-            for (name, node) in keys
-                .iter()
-                .flat_map(|key| file.entries_of(key))
-                .filter(|(name, _)| !name.text().starts_with("x-"))
-            {
-                if let Some((first, _)) = section.get(name.text()) {
-                    let message = format!("`{}` is already defined at {}", name.text(), first.span);
-                    self.problems
-                        .add(&name.span, message, "rename or remove one of the two");
-                } else {
-                    section.insert(name.text().into(), (name.clone(), node.clone()));
-                }
-            }
-        }
-        file.items_of("include")
-            .iter()
-            .for_each(|path| self.include(path));
-    }
-
-    fn include(&mut self, named: &Node) {
-        if !self.declared.files.insert(without_detours(&named.path())) {
-            return;
-        }
-        if self.declared.files.len() > MAX_FILES {
-            return self.problems.add(
-                &named.span,
-                format!("a team may have {MAX_FILES} files"),
-                "merge some of them",
-            );
-        }
-        let Some(file) = self
-            .read(named)
-            .and_then(|source| yaml::parse(&source, &mut self.problems))
-        else {
-            return;
-        };
-        self.declare(&file);
-        let merged = |key: &str| grammar::INCLUDED.contains(&key) || key.starts_with("x-");
-        for (key, _) in file.entries().iter().filter(|(key, _)| !merged(key.text())) {
-            let message = format!("`{}` would have no effect in an included file", key.text());
-            self.problems.add(
-                &key.span,
-                message,
-                "move it to the team file, or onto an agent",
-            );
-        }
-    }
-
-    fn read(&mut self, named: &Node) -> Option<Arc<Source>> {
-        if !self.check_path_is_fixed(named) {
+    /// Reads the file that `path` names. Reports a problem and returns None if it cannot.
+    fn read_file(&mut self, path: &Node) -> Option<Arc<Source>> {
+        if !self.check_path_is_fixed(path) {
             return None;
         }
-        let source = self.definition.read(&named.path()).map_err(|error| {
-            let message = format!("cannot read {}: {error}", text::shown(&named.path()));
-            self.problems.add(
-                &named.span,
-                message,
-                "a path is relative to the file that names it",
-            );
-        });
-        source.ok()
-    }
 
-    fn name_agents(&mut self) {
-        for (index, (name, (key, _))) in self.declared.agents.iter().enumerate() {
-            let simplified = names::key(name);
-            if simplified.is_empty() {
-                self.problems.add(
-                    &key.span,
-                    "an agent's name needs a letter or a digit",
-                    "rename it",
-                );
-            } else if let Some(other) = self.agent_ids.insert(simplified, AgentId(index)) {
-                let message = format!(
-                    "`{name}` and `{}` are the same name",
-                    self.agent_name(other)
-                );
-                self.problems.add(
-                    &key.span,
-                    message,
-                    "case, spaces and punctuation do not count; rename one",
-                );
+        match self.definition.read(&path.path()) {
+            Ok(source) => Some(source),
+            Err(error) => {
+                let message = format!("cannot read {}: {error}", text::shown(&path.path()));
+                let help = "a path is relative to the file that names it";
+                self.problems.add(&path.span, message, help);
+                None
             }
         }
     }
 
-    fn agent_name(&self, id: AgentId) -> &str {
-        self.declared.agents[id.0].0.text()
-    }
-
-    fn agent_id(&mut self, name: &Node) -> Option<AgentId> {
-        let id = self.agent_ids.get(&names::key(name.text())).copied();
-        if id.is_none() {
-            let help = text::suggest(name.text(), self.declared.agents.keys());
-            self.problems.add(
-                &name.span,
-                format!("there is no agent `{}`", name.text()),
-                help,
-            );
-        }
-        id
-    }
-
-    fn server_id(&mut self, name: &Node) -> Option<ServerId> {
-        let id = self
-            .declared
-            .servers
-            .get_index_of(name.text())
-            .map(ServerId);
-        if id.is_none() {
-            let help = text::suggest(name.text(), self.declared.servers.keys());
-            self.problems.add(
-                &name.span,
-                format!("there is no MCP server `{}`", name.text()),
-                help,
-            );
-        }
-        id
-    }
-
+    /// Runs `load`, attributing the environment variables that it reads to `owner`.
     fn owned_by<T>(&mut self, owner: Owner, load: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.owner, owner);
         let loaded = load(self);
@@ -321,24 +218,26 @@ impl Loader<'_> {
         loaded
     }
 
-    /// The value of a key that `node` cannot do without.
-    fn required<'n>(&mut self, node: &'n Node, key: &str, what: &str) -> Option<&'n Node> {
+    /// Returns the value of `key`, or `node` itself if it is the short form. If the key is missing,
+    /// reports that `noun` needs it.
+    fn required<'n>(&mut self, node: &'n Node, key: &str, noun: &str) -> Option<&'n Node> {
         let value = node.short_for(key);
         if value.is_none() {
             self.problems.add(
                 &node.span,
-                format!("{what} needs `{key}`"),
+                format!("{noun} needs `{key}`"),
                 format!("add `{key}:`"),
             );
         }
         value
     }
 
-    /// The one of `kinds` that `node` has.
+    /// Returns the key and value of the first of `kinds` that `node` has. Reports any further ones,
+    /// and reports at `report_at` if there is none.
     fn one_of<'n>(
         &mut self,
         node: &'n Node,
-        at: &Node,
+        report_at: &Node,
         kinds: &[&str],
     ) -> Option<(&'n str, &'n Node)> {
         let mut present = node
@@ -347,12 +246,13 @@ impl Loader<'_> {
             .filter(|(key, _)| kinds.contains(&key.text()));
         let Some((kind, value)) = present.next() else {
             self.problems.add(
-                &at.span,
+                &report_at.span,
                 "this does not say what to do",
                 format!("add one of {}", text::quoted_list(kinds)),
             );
             return None;
         };
+
         for (other, _) in present {
             let message = format!(
                 "`{}` and `{}` cannot be combined",
@@ -365,7 +265,7 @@ impl Loader<'_> {
         Some((kind.text(), value))
     }
 
-    /// Refuses those of `keys` that `node` has, as they mean nothing beside `kind`.
+    /// Reports those of `keys` that `node` has, as they mean nothing beside `kind`.
     fn refuse<'k>(&mut self, node: &Node, keys: impl IntoIterator<Item = &'k str>, kind: &str) {
         for (key, _) in keys.into_iter().filter_map(|key| node.entry(key)) {
             self.problems.add(
@@ -377,17 +277,20 @@ impl Loader<'_> {
     }
 }
 
-/// Folds `..` away, so that a file included along two paths is read once.
-fn without_detours(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut folded, part| {
-        match part {
-            std::path::Component::ParentDir => drop(folded.pop()),
-            part => folded.push(part),
-        }
-        folded
-    })
+/// Returns the name written at `node`, with its span for later error messages.
+fn name_ref(node: &Node) -> NameRef {
+    NameRef {
+        name: node.text().into(),
+        span: node.span.clone(),
+    }
 }
 
+/// Returns a [`NameRef`] for each of `nodes`.
+fn name_refs(nodes: &[Node]) -> Vec<NameRef> {
+    nodes.iter().map(name_ref).collect()
+}
+
+/// Reads the team's `limits`.
 fn limits(node: &Node) -> Limits {
     Limits {
         max_turns: node.count_of("max_turns"),

@@ -1,19 +1,21 @@
-//! `permissions` and `workspace`.
+//! Loads `permissions` and `workspace`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Loader;
-use super::texts::Use;
+use super::substitution::TextKind;
 use crate::team::{BuiltInTool, Mode, NameRef, Permissions, Role, Rule};
 use crate::text;
 use crate::yaml::Node;
 
 impl Loader<'_> {
+    /// Loads the `permissions` of `owner`, which is the team file or an agent.
     pub(super) fn permissions(&mut self, owner: &Node) -> Permissions {
         let Some(node) = owner.get("permissions") else {
             return Permissions::default();
         };
+
         let mut rules = |key| {
             node.items_of(key)
                 .iter()
@@ -29,20 +31,24 @@ impl Loader<'_> {
             shell_reads: node
                 .items_of("shell_reads")
                 .iter()
-                .map(|path| self.place(path))
+                .map(|path| self.path_setting(path))
                 .collect(),
             allow_unsandboxed: node.is_set("allow_unsandboxed"),
         }
     }
 
+    /// Parses one rule, and records the tool that it names for the check that it exists.
     fn rule(&mut self, node: &Node) -> Option<Arc<Rule>> {
-        let help = "write a tool's name, or one of `read_file(src/**)`, `shell(git diff *)` and `web_fetch(example.com)`";
-        let rule = Rule::parse(node.text())
-            .map_err(|why| {
-                self.problems
-                    .add(&node.span, format!("this rule cannot match: {why}"), help)
-            })
-            .ok()?;
+        let help = "write a tool's name, or one of `read_file(src/**)`, `shell(git diff \
+                    *)` and `web_fetch(example.com)`";
+        let rule = match Rule::parse(node.text()) {
+            Ok(rule) => rule,
+            Err(reason) => {
+                let message = format!("this rule cannot match: {reason}");
+                self.problems.add(&node.span, message, help);
+                return None;
+            }
+        };
         if BuiltInTool::named(&rule.tool).is_none() {
             self.named_tools.push(NameRef {
                 name: rule.tool.clone(),
@@ -52,36 +58,36 @@ impl Loader<'_> {
         Some(rule.into())
     }
 
-    fn place(&mut self, node: &Node) -> PathBuf {
+    /// Substitutes `${ }` in a path, and resolves it against the folder of the file that holds it.
+    fn path_setting(&mut self, node: &Node) -> PathBuf {
         node.span
             .folder()
-            .join(self.constant(node, Use::Setting(Role::Target)))
+            .join(self.constant(node, TextKind::Setting(Role::Target)))
     }
 
+    /// Returns the folder that the team works in: `--workspace`, or else the file's `workspace`, or
+    /// else the definition's default.
     pub(super) fn workspace(&mut self, root: &Node) -> PathBuf {
-        let Some(node) = root
-            .get("workspace")
-            .filter(|_| self.definition.options.workspace.is_none())
-        else {
-            return self
-                .definition
-                .options
-                .workspace
-                .clone()
-                .unwrap_or_else(|| self.definition.workspace.clone());
+        if let Some(workspace) = &self.definition.options.workspace {
+            return workspace.clone();
+        }
+        let Some(node) = root.get("workspace") else {
+            return self.definition.workspace.clone();
         };
-        let named = self.place(node);
-        named
-            .canonicalize()
-            .ok()
-            .filter(|folder| folder.is_dir())
-            .unwrap_or_else(|| {
-                self.problems.add(
-                    &node.span,
-                    format!("there is no folder {}", text::shown(&named)),
-                    "make it, or name another with --workspace",
-                );
-                named
-            })
+
+        let path = self.path_setting(node);
+        if let Ok(folder) = path.canonicalize()
+            && folder.is_dir()
+        {
+            return folder;
+        }
+
+        let message = format!("there is no folder {}", text::shown(&path));
+        self.problems.add(
+            &node.span,
+            message,
+            "make it, or name another with --workspace",
+        );
+        path
     }
 }

@@ -1,4 +1,4 @@
-//! Things that would load, and then quietly do something else than their author meant.
+//! Reports things that would load, and then quietly do something other than their author meant.
 
 use super::Loader;
 use crate::team::{Agent, Checks, Judge, Template};
@@ -15,10 +15,12 @@ const PROSE_KEYS: [&str; 8] = [
     "message",
     "on_error",
 ];
+/// The extensions of files that usually hold a prompt.
 const PROMPT_EXTENSIONS: [&str; 7] = ["md", "markdown", "txt", "prompt", "j2", "jinja", "jinja2"];
 
 impl Loader<'_> {
-    /// A stored run must be able to go on under the files that it began with, whatever is wrong with them.
+    /// Reports a problem, unless the definition comes from the store. A stored run must be able to
+    /// go on under the files that it began with, whatever is wrong with them.
     fn refuse_in_new_files(
         &mut self,
         span: &Span,
@@ -30,7 +32,9 @@ impl Loader<'_> {
         }
     }
 
-    /// In `Orders look like #W123. Never refund.`, YAML drops all from the `#`.
+    /// Looks under `node` for prose that a YAML comment cuts short: in
+    /// `Orders look like #W123. Never refund.`, YAML drops all from the `#`. A clear case is an
+    /// error, and a doubtful one is recorded for `check` to warn about.
     pub(super) fn check_not_cut_by_comments(&mut self, node: &Node, is_prose: bool) {
         for (key, value) in node.entries() {
             self.check_not_cut_by_comments(value, PROSE_KEYS.contains(&key.text()));
@@ -41,7 +45,10 @@ impl Loader<'_> {
             }
         }
 
-        let Some(comment) = node.comment_after().filter(|_| is_prose) else {
+        if !is_prose {
+            return;
+        }
+        let Some(comment) = node.comment_after() else {
             return;
         };
         let ends_sentence = node.text().ends_with(['.', '!', '?']);
@@ -58,6 +65,7 @@ impl Loader<'_> {
         }
     }
 
+    /// Reports instructions that are only a file's path, where `{file: ...}` was meant.
     pub(super) fn check_is_no_path(&mut self, instructions: &Node) {
         let text = instructions.text().trim();
         let has_extension = text
@@ -77,27 +85,34 @@ impl Loader<'_> {
         }
     }
 
-    /// Returns false if the path is refused.
+    /// Reports a path that holds `{{ }}` or `${ }`. Returns false if the path is refused.
     pub(super) fn check_path_is_fixed(&mut self, path: &Node) -> bool {
         let is_template = Template::has_jinja(path.text()) || path.text().contains("${");
-        if is_template {
-            let help =
-                "files are read before any run; use a tool, or `data`, to choose a text by a var";
-            self.refuse_in_new_files(&path.span, "a path cannot hold `{{ }}` or `${ }`", help);
+        if !is_template {
+            return true;
         }
-        !(is_template && self.definition.is_from_disk)
+
+        let help =
+            "files are read before any run; use a tool, or `data`, to choose a text by a var";
+        self.refuse_in_new_files(&path.span, "a path cannot hold `{{ }}` or `${ }`", help);
+        !self.definition.is_from_disk
     }
 
-    /// A guardrail's agent that cannot say `tripwire` would block every text.
+    /// Reports a guardrail's agent whose output schema has no boolean `tripwire`, since it would
+    /// block every text.
     pub(super) fn check_judges(&mut self, team: &Checks, agents: &[Agent]) {
-        let all = agents.iter().map(|agent| &agent.checks).chain([team]);
+        let all_checks = agents.iter().map(|agent| &agent.checks).chain([team]);
 
-        for guardrail in all.flat_map(Checks::guardrails) {
+        for guardrail in all_checks.flat_map(Checks::guardrails) {
             let Judge::Agent(judge) = guardrail.judge else {
                 continue;
             };
             let judge = &agents[judge.0];
-            let Some(schema) = judge.output.as_ref().filter(|_| judge.handoffs.is_empty()) else {
+            // After a handoff, another agent's schema shapes the answer.
+            if !judge.handoffs.is_empty() {
+                continue;
+            }
+            let Some(schema) = &judge.output else {
                 continue;
             };
 

@@ -1,23 +1,28 @@
-//! `python` actions. Functions of one file, with the same `env` and `cwd`, share a worker.
+//! Loads `python` actions. Functions of one file, with the same `env` and `cwd`, share a worker
+//! process.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Loader;
-use super::texts::Sees;
-use crate::team::{ActionKind, DEFAULT_TIMEOUT, PythonFile, Server, ServerId, Transport};
+use super::templates::TemplateVars;
+use crate::team::{ActionKind, DEFAULT_TIMEOUT, PerTool, PythonFile, Server, ServerId, Transport};
 use crate::text;
 use crate::yaml::{Node, Span};
 
+/// A Python process that serves the functions of one file.
 pub(super) struct Worker {
-    /// What tells it from the others, in any run.
+    /// Identifies the worker, and is the same in every run.
     name: String,
+    /// Where the first action that needs it names its function.
     span: Span,
     python: PythonFile,
 }
 
 impl Loader<'_> {
+    /// Loads an action whose `target` is `file.py:function`, and adds the function to its worker.
     pub(super) fn python(&mut self, action: &Node, target: &Node) -> Option<ActionKind> {
-        let Some((written, function)) = target
+        let Some((written_path, function)) = target
             .text()
             .rsplit_once(':')
             .filter(|(_, function)| !function.is_empty())
@@ -29,7 +34,13 @@ impl Loader<'_> {
             );
             return None;
         };
-        let file: std::path::PathBuf = target.span.folder().join(written).components().collect();
+
+        let file: PathBuf = target
+            .span
+            .folder()
+            .join(written_path)
+            .components()
+            .collect();
         if !file.is_file() {
             self.problems.add(
                 &target.span,
@@ -38,74 +49,77 @@ impl Loader<'_> {
             );
         }
         self.programs.push(file.clone());
-        let process_env = self.process_env(action, Sees::default());
+
+        let process_env = self.process_env(action, TemplateVars::default());
         self.check_shareable(target, process_env.templates());
-        let settings = ["env", "cwd"]
-            .map(|key| {
-                action
-                    .get(key)
-                    .map(|value| value.json().to_string())
-                    .unwrap_or_default()
-            })
-            .concat();
-        let relative = file
-            .strip_prefix(self.root.span.folder())
-            .unwrap_or(&file)
-            .display();
-        let name = if settings.is_empty() {
-            relative.to_string()
-        } else {
-            format!("{relative}#{}", text::digest([settings], 4))
-        };
-        let index = self
-            .workers
-            .iter()
-            .position(|worker| worker.name == name)
-            .unwrap_or_else(|| {
+
+        let name = self.worker_name(action, &file);
+        let index = match self.workers.iter().position(|worker| worker.name == name) {
+            Some(index) => index,
+            None => {
+                let python = PythonFile {
+                    file,
+                    functions: Vec::new(),
+                    process_env,
+                };
                 self.workers.push(Worker {
                     name,
                     span: target.span.clone(),
-                    python: PythonFile {
-                        file,
-                        functions: Vec::new(),
-                        process_env,
-                    },
+                    python,
                 });
                 self.workers.len() - 1
-            });
+            }
+        };
         let functions = &mut self.workers[index].python.functions;
         if !functions.iter().any(|known| known == function) {
             functions.push(function.into());
         }
+
         Some(ActionKind::Python {
             worker: ServerId(self.declared.servers.len() + index),
             function: function.into(),
         })
     }
 
-    /// The workers, as servers that follow those which the team declares.
-    pub(super) fn workers(&mut self) -> Vec<Arc<Server>> {
-        let server = |(Worker { name, span, python }, id): (Worker, usize)| {
-            let (only, approval, idempotent, bind, resources, written) = Default::default();
-            let (id, transport) = (ServerId(id), Transport::Python(python));
-            Arc::new(Server {
-                id,
-                name,
-                span,
-                transport,
+    /// Returns the name of the worker for `file`: its path relative to the team file, with a digest
+    /// of the action's `env` and `cwd` if it has either.
+    fn worker_name(&self, action: &Node, file: &Path) -> String {
+        let mut settings = String::new();
+        for key in ["env", "cwd"] {
+            if let Some(value) = action.get(key) {
+                settings.push_str(&value.json().to_string());
+            }
+        }
+
+        let team_folder = self.root.span.folder();
+        let relative = file.strip_prefix(team_folder).unwrap_or(file).display();
+        if settings.is_empty() {
+            relative.to_string()
+        } else {
+            format!("{relative}#{}", text::digest([settings], 4))
+        }
+    }
+
+    /// Turns the workers into servers, whose ids follow those of the declared servers.
+    pub(super) fn take_python_workers(&mut self) -> Vec<Arc<Server>> {
+        let first_id = self.declared.servers.len();
+
+        let mut servers = Vec::new();
+        for (index, worker) in self.workers.drain(..).enumerate() {
+            servers.push(Arc::new(Server {
+                id: ServerId(first_id + index),
+                name: worker.name,
+                span: worker.span,
+                transport: Transport::Python(worker.python),
                 timeout: DEFAULT_TIMEOUT,
-                only,
-                approval,
-                idempotent,
-                bind,
-                resources,
-                written,
-            })
-        };
-        self.workers
-            .drain(..)
-            .zip(self.declared.servers.len()..)
-            .map(server)
-            .collect()
+                only: None,
+                approval: PerTool::default(),
+                idempotent: PerTool::default(),
+                bind: Vec::new(),
+                resources: false,
+                written: serde_json::Value::Null,
+            }));
+        }
+        servers
     }
 }

@@ -1,4 +1,5 @@
-//! `parameters`, `output_schema` and `vars`: the short form, or a whole JSON Schema.
+//! Loads `parameters`, `output_schema` and `vars`, each of which is a short form (a mapping of
+//! names to types) or a whole JSON Schema.
 
 use serde_json::{Map, Value, json};
 
@@ -6,37 +7,41 @@ use super::Loader;
 use crate::team::{Schema, grammar};
 use crate::yaml::Node;
 
+/// The keywords whose values the grammar cannot check, so that the schema must be compiled.
+const KEYWORDS_TO_COMPILE: [&str; 5] = [
+    "pattern",
+    "patternProperties",
+    "$ref",
+    "$schema",
+    "multipleOf",
+];
+
 impl Loader<'_> {
+    /// Loads a schema in either form. None stands for the default schema.
     pub(super) fn schema(&mut self, node: Option<&Node>) -> Schema {
         let Some(node) = node else {
             return Schema::default();
         };
+
         let is_whole = node.get("type").is_some_and(|kind| kind.text() == "object")
             && node.entry("properties").is_some();
         let schema = if is_whole {
             grammar::FIELD.check(node, &mut self.problems);
             Schema::whole(expand(node, Form::Whole))
         } else {
-            node.entries()
-                .iter()
-                .for_each(|(_, field)| grammar::FIELD.check(field, &mut self.problems));
+            for (_, field) in node.entries() {
+                grammar::FIELD.check(field, &mut self.problems);
+            }
             Schema::of_properties(properties(node, Form::Short), required(node))
         };
+
         // The grammar has checked the rest, so most schemas need no compiling before they are used.
-        if mentions(
-            node,
-            &[
-                "pattern",
-                "patternProperties",
-                "$ref",
-                "$schema",
-                "multipleOf",
-            ],
-        ) && let Err(why) = schema.validator()
+        if mentions(node, &KEYWORDS_TO_COMPILE)
+            && let Err(reason) = schema.validator()
         {
             self.problems.add(
                 &node.span,
-                format!("this is not a valid JSON Schema: {why}"),
+                format!("this is not a valid JSON Schema: {reason}"),
                 "fix or remove that keyword",
             );
         }
@@ -44,13 +49,16 @@ impl Loader<'_> {
     }
 }
 
+/// The form in which a schema is written.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
-    /// Nested properties are required too, unless they say otherwise.
+    /// A mapping of names to types. Nested properties are required too, unless they say otherwise.
     Short,
+    /// A whole JSON Schema, in which only `required` makes a property required.
     Whole,
 }
 
+/// Returns whether any of `keywords` is a key in `node`, at any depth.
 fn mentions(node: &Node, keywords: &[&str]) -> bool {
     let in_entry =
         |(key, value): &(Node, Node)| keywords.contains(&key.text()) || mentions(value, keywords);
@@ -58,6 +66,7 @@ fn mentions(node: &Node, keywords: &[&str]) -> bool {
         || (node.is_list() && node.items().iter().any(|item| mentions(item, keywords)))
 }
 
+/// Expands a mapping of names to schemas.
 fn properties(node: &Node, form: Form) -> Map<String, Value> {
     node.entries()
         .iter()
@@ -65,6 +74,7 @@ fn properties(node: &Node, form: Form) -> Map<String, Value> {
         .collect()
 }
 
+/// Returns the names of the fields that have no `default` and are not `optional`.
 fn required(fields: &Node) -> Vec<String> {
     let is_required = |field: &Node| field.entry("default").is_none() && !field.is_set("optional");
     fields
@@ -75,12 +85,15 @@ fn required(fields: &Node) -> Vec<String> {
         .collect()
 }
 
+/// Converts one schema to JSON Schema. A bare word, such as `string`, is its type.
 fn expand(node: &Node, form: Form) -> Value {
     if !node.is_map() {
-        return node
-            .flag()
-            .map_or_else(|| json!({"type": node.text()}), Value::Bool);
+        return match node.flag() {
+            Some(flag) => Value::Bool(flag),
+            None => json!({"type": node.text()}),
+        };
     }
+
     // Where the type is a string, `default: 10` and `enum: [1, 2]` mean text.
     let is_text = node.get("type").is_some_and(|kind| kind.text() == "string");
     let literal = |node: &Node| {
@@ -90,6 +103,7 @@ fn expand(node: &Node, form: Form) -> Value {
             node.json()
         }
     };
+
     let mut schema = Map::new();
     for (key, value) in node.entries() {
         let expanded = match key.text() {
@@ -102,9 +116,11 @@ fn expand(node: &Node, form: Form) -> Value {
             "properties" | "patternProperties" | "$defs" | "definitions" => {
                 properties(value, form).into()
             }
-            "anyOf" | "oneOf" | "allOf" | "prefixItems" => {
-                value.items().iter().map(|it| expand(it, form)).collect()
-            }
+            "anyOf" | "oneOf" | "allOf" | "prefixItems" => value
+                .items()
+                .iter()
+                .map(|item| expand(item, form))
+                .collect(),
             "items"
             | "contains"
             | "additionalProperties"
@@ -115,22 +131,31 @@ fn expand(node: &Node, form: Form) -> Value {
             | "then"
             | "else" => expand(value, form),
             "uniqueItems" | "deprecated" | "readOnly" => value.flag().into(),
-            bound
-                if bound.starts_with("min")
-                    || bound.starts_with("max")
-                    || bound.starts_with("exclusive") =>
-            {
-                let whole = value.text().replace('_', "").parse::<i64>();
-                whole.map_or_else(|_| value.number().into(), Value::from)
-            }
+            keyword if is_bound(keyword) => bound_value(value),
             _ => value.json(),
         };
         schema.insert(key.text().into(), expanded);
     }
-    if let Some(fields) = node.get("properties").filter(|_| form == Form::Short) {
+
+    if form == Form::Short
+        && let Some(fields) = node.get("properties")
+    {
         schema
             .entry("required")
             .or_insert_with(|| required(fields).into());
     }
     schema.into()
+}
+
+/// Returns whether the keyword is a numeric bound, such as `minLength` or `exclusiveMaximum`.
+fn is_bound(keyword: &str) -> bool {
+    keyword.starts_with("min") || keyword.starts_with("max") || keyword.starts_with("exclusive")
+}
+
+/// Reads a bound as an integer if it is one, and otherwise as a float.
+fn bound_value(node: &Node) -> Value {
+    match node.text().replace('_', "").parse::<i64>() {
+        Ok(integer) => integer.into(),
+        Err(_) => node.number().into(),
+    }
 }

@@ -1,37 +1,37 @@
-//! MCP servers, and an agent's use of one.
+//! Loads MCP servers, and an agent's use of one.
 
 use std::sync::Arc;
 
-use super::Loader;
-use super::texts::{Sees, Use};
+use super::substitution::TextKind;
+use super::templates::TemplateVars;
+use super::{Loader, name_ref, name_refs};
 use crate::team::{
     Approval, DEFAULT_TIMEOUT, NameRef, OAuth, Owner, PerTool, Program, Remote, Role, Server,
     ServerId, ServerUse, Template, Transport,
 };
 use crate::yaml::Node;
 
-pub(super) fn name_ref(node: &Node) -> NameRef {
-    NameRef {
-        name: node.text().into(),
-        span: node.span.clone(),
-    }
-}
-
+/// Returns the only tools that `node` allows, or None if it has no `tools` key and so allows all.
 fn allow_list(node: &Node) -> Option<Vec<NameRef>> {
-    node.entry("tools")
-        .map(|(_, tools)| tools.items().iter().map(name_ref).collect())
+    let (_, tools) = node.entry("tools")?;
+    Some(name_refs(tools.items()))
 }
 
 impl Loader<'_> {
+    /// Loads every declared server, in the order of their ids.
     pub(super) fn servers(&mut self) -> Vec<Arc<Server>> {
-        let declared = self.declared.servers.clone().into_values().enumerate();
-        let load = |(index, (name, node)): (usize, (Node, Node))| {
+        let declared = self.declared.servers.clone();
+
+        let mut servers = Vec::with_capacity(declared.len());
+        for (index, (name, node)) in declared.values().enumerate() {
             let id = ServerId(index);
-            Arc::new(self.owned_by(Owner::Server(id), |loader| loader.server(id, &name, &node)))
-        };
-        declared.map(load).collect()
+            let server = self.owned_by(Owner::Server(id), |loader| loader.server(id, name, node));
+            servers.push(Arc::new(server));
+        }
+        servers
     }
 
+    /// Loads one server.
     fn server(&mut self, id: ServerId, name: &Node, node: &Node) -> Server {
         let approval = |loader: &mut Self, rule: &Node| loader.approval(rule, None);
         Server {
@@ -56,106 +56,110 @@ impl Loader<'_> {
             bind: node
                 .entries_of("bind")
                 .iter()
-                .map(|(name, value)| (name_ref(name), self.bound(value)))
+                .map(|(name, value)| (name_ref(name), self.bound_argument(value)))
                 .collect(),
         }
     }
 
+    /// Loads how a server is reached: by `command` over stdio, or by `url` over HTTP.
     fn transport(&mut self, name: &Node, node: &Node) -> Transport {
-        if let Some(old) = node.get("type").filter(|kind| kind.text() == "sse") {
+        if let Some(kind) = node.get("type").filter(|kind| kind.text() == "sse") {
             let help = "use the server's streamable HTTP address, which often ends in /mcp";
             self.problems.add(
-                &old.span,
+                &kind.span,
                 "the HTTP+SSE transport of 2024 is not supported",
                 help,
             );
         }
-        if let Some((key, _)) = node.entry("disabled").filter(|_| node.is_set("disabled")) {
+        if node.is_set("disabled")
+            && let Some((key, _)) = node.entry("disabled")
+        {
             self.problems.add(
                 &key.span,
                 "a server starts whenever an agent has it",
                 "remove it from the agents instead",
             );
         }
+
         let words = match self.one_of(node, name, &["command", "url"]) {
             Some(("url", url)) => return Transport::Http(self.remote(node, url)),
-            Some((_, command)) => self.command(command, node.items_of("args"), Sees::default()),
+            Some((_, command)) => {
+                self.command(command, node.items_of("args"), TemplateVars::default())
+            }
             None => Vec::new(),
         };
         self.refuse(node, ["headers", "oauth"], "command");
-        let process = self.process(node, Program::Command(words), Sees::default());
+        let process = self.process(node, Program::Command(words), TemplateVars::default());
         if let Program::Command(words) = &process.program {
             self.check_shareable(name, words.iter().chain(process.process_env.templates()));
         }
         Transport::Stdio(process)
     }
 
+    /// Reports settings that use a run's values, in a process that is shared between runs.
     pub(super) fn check_shareable<'t>(
         &mut self,
-        at: &Node,
+        report_at: &Node,
         settings: impl Iterator<Item = &'t Template>,
     ) {
-        if settings
-            .flat_map(Template::names)
-            .any(|name| name != "workspace")
-        {
+        let mut names = settings.flat_map(Template::names);
+        if names.any(|name| name != "workspace") {
             let help =
                 "use `bind` to pass a var to its tools, or `${NAME}` to read the environment";
             self.problems.add(
-                &at.span,
+                &report_at.span,
                 "this process is shared between runs, so its settings cannot use `vars`",
                 help,
             );
         }
     }
 
+    /// Loads the settings of a server that is reached over HTTP.
     fn remote(&mut self, node: &Node, url: &Node) -> Remote {
         self.refuse(node, ["args", "env", "cwd"], "url");
-        let oauth = node.get("oauth").map(|oauth| {
-            let mut setting = |key, role| {
-                oauth
-                    .get(key)
-                    .map(|value| self.constant(value, Use::Setting(role)))
-            };
-            OAuth {
-                client_id: setting("client_id", Role::Other),
-                client_secret: setting("client_secret", Role::Credential),
-                client_metadata_url: setting("client_metadata_url", Role::Other),
-                scopes: oauth
-                    .items_of("scopes")
-                    .iter()
-                    .map(|scope| scope.text().into())
-                    .collect(),
-                port: oauth
-                    .count_of("port")
-                    .and_then(|port| port.try_into().ok())
-                    .unwrap_or(0),
-            }
-        });
+
+        let oauth = node.get("oauth").map(|oauth| self.oauth(oauth));
         Remote {
-            url: self.constant(url, Use::Url),
+            url: self.constant(url, TextKind::Url),
             headers: self.headers(node.entries_of("headers")),
             oauth: oauth.unwrap_or_default(),
         }
     }
 
-    pub(super) fn headers(&mut self, entries: &[(Node, Node)]) -> Vec<(String, String)> {
-        entries
-            .iter()
-            .map(|(name, value)| {
-                (
-                    name.text().into(),
-                    self.constant(value, Use::Setting(Role::in_header(name.text()))),
-                )
-            })
-            .collect()
+    /// Loads a server's OAuth settings.
+    fn oauth(&mut self, node: &Node) -> OAuth {
+        let mut setting = |key, role| {
+            let value = node.get(key)?;
+            Some(self.constant(value, TextKind::Setting(role)))
+        };
+        let scopes = node.items_of("scopes").iter();
+        let port = node.count_of("port").and_then(|port| port.try_into().ok());
+
+        OAuth {
+            client_id: setting("client_id", Role::Other),
+            client_secret: setting("client_secret", Role::Credential),
+            client_metadata_url: setting("client_metadata_url", Role::Other),
+            scopes: scopes.map(|scope| scope.text().into()).collect(),
+            port: port.unwrap_or(0),
+        }
     }
 
-    /// `true`, a list of tools (each of which gets `listed`), or a mapping of tool to value.
+    /// Loads HTTP headers whose values are fixed before any run.
+    pub(super) fn headers(&mut self, entries: &[(Node, Node)]) -> Vec<(String, String)> {
+        let mut headers = Vec::with_capacity(entries.len());
+        for (name, value) in entries {
+            let text_kind = TextKind::Setting(Role::in_header(name.text()));
+            headers.push((name.text().into(), self.constant(value, text_kind)));
+        }
+        headers
+    }
+
+    /// Loads a setting that can differ between a server's tools. It is a flag for all of them, a
+    /// list of tools that each get `listed_value`, or a mapping of tool to value.
     fn per_tool<T: Clone + Default>(
         &mut self,
         node: Option<&Node>,
-        listed: T,
+        listed_value: T,
         read: impl Fn(&mut Self, &Node) -> T,
     ) -> PerTool<T> {
         let Some(node) = node else {
@@ -167,6 +171,7 @@ impl Loader<'_> {
                 named: Vec::new(),
             };
         }
+
         let named = if node.is_map() {
             node.entries()
                 .iter()
@@ -175,7 +180,7 @@ impl Loader<'_> {
         } else {
             node.items()
                 .iter()
-                .map(|tool| (name_ref(tool), listed.clone()))
+                .map(|tool| (name_ref(tool), listed_value.clone()))
                 .collect()
         };
         PerTool {
@@ -184,6 +189,7 @@ impl Loader<'_> {
         }
     }
 
+    /// Loads one entry of an agent's `mcp_servers`: a server's name, or a mapping with `name`.
     pub(super) fn server_use(&mut self, entry: &Node) -> Option<ServerUse> {
         let name = self.required(entry, "name", "an agent's server")?;
         Some(ServerUse {

@@ -1,19 +1,22 @@
-//! An agent's `steps`.
+//! Loads an agent's `steps`, a fixed workflow that takes the place of a model.
 
 use std::collections::HashSet;
 
 use super::Loader;
-use super::texts::{Sees, Use};
+use super::substitution::TextKind;
+use super::templates::TemplateVars;
 use crate::team::{FixedStep, StepKind, Template, ValueTemplate, grammar};
 use crate::yaml::Node;
 
-const SEES: Sees = Sees {
+/// The variables that a step's templates and conditions may use.
+const STEP_VARS: TemplateVars = TemplateVars {
     names: &["input", "output", "item", "outputs"],
     args: None,
-    data: false,
+    has_data: false,
 };
-const FORMS: [&str; 3] = ["agent", "parallel", "repeat"];
-/// What belongs to an agent that has a model of its own.
+/// The keys that make a step something other than an action.
+const NON_ACTION_FORMS: [&str; 3] = ["agent", "parallel", "repeat"];
+/// The keys of an agent that has a model of its own, which mean nothing beside `steps`.
 const MODEL_KEYS: [&str; 10] = [
     "instructions",
     "tools",
@@ -28,6 +31,7 @@ const MODEL_KEYS: [&str; 10] = [
 ];
 
 impl Loader<'_> {
+    /// Loads an agent's steps. Returns an empty list if it has none.
     pub(super) fn steps(&mut self, agent: &Node) -> Vec<FixedStep> {
         let Some((key, steps)) = agent.entry("steps") else {
             return Vec::new();
@@ -36,108 +40,104 @@ impl Loader<'_> {
         self.step_list(key, steps)
     }
 
-    fn step_list(&mut self, at: &Node, list: &Node) -> Vec<FixedStep> {
+    /// Loads a list of steps, and reports at `report_at` if it is empty.
+    fn step_list(&mut self, report_at: &Node, list: &Node) -> Vec<FixedStep> {
         if list.items().is_empty() {
             self.problems.add(
-                &at.span,
+                &report_at.span,
                 "there are no steps here",
                 "list at least one agent or action",
             );
         }
+
         list.items()
             .iter()
             .filter_map(|node| self.step(node))
             .collect()
     }
 
+    /// Loads one step: an agent's name, or a mapping. With `for_each`, the step is wrapped in a
+    /// loop.
     fn step(&mut self, node: &Node) -> Option<FixedStep> {
         let (form, body) = if node.is_map() {
-            self.one_of(
-                node,
-                node,
-                &[FORMS.as_slice(), &grammar::ACTION_KINDS].concat(),
-            )?
+            let forms = [NON_ACTION_FORMS.as_slice(), &grammar::ACTION_KINDS].concat();
+            self.one_of(node, node, &forms)?
         } else {
             ("agent", node)
         };
-        self.refuse(
-            node,
-            ["until", "max"].into_iter().filter(|_| form != "repeat"),
-            form,
-        );
-        self.refuse(
-            node,
-            ["data", "env", "cwd", "timeout", "idempotent"]
-                .into_iter()
-                .filter(|_| FORMS.contains(&form)),
-            form,
-        );
-        let (name, kind) = match form {
-            "agent" => self
-                .agent_id(body)
-                .map(|agent| (self.agent_name(agent).into(), StepKind::Agent(agent)))?,
-            "parallel" => (form.into(), self.parallel(node, body)),
-            "repeat" => {
-                let (steps, until) = (
-                    self.step_list(node, body),
-                    node.get("until")
-                        .and_then(|until| self.condition(until, SEES)),
-                );
-                (
-                    form.into(),
-                    StepKind::Repeat {
-                        steps,
-                        until,
-                        max: self.required(node, "max", "`repeat`")?.count()?,
-                    },
-                )
-            }
-            _ => {
-                let action = self.action(node, SEES)?;
-                (
-                    action.label(),
-                    StepKind::Action {
-                        idempotent: node
-                            .get("idempotent")
-                            .and_then(Node::flag)
-                            .unwrap_or(action.is_idempotent()),
-                        action,
-                    },
-                )
-            }
-        };
+        if form != "repeat" {
+            self.refuse(node, ["until", "max"], form);
+        }
+        if NON_ACTION_FORMS.contains(&form) {
+            self.refuse(node, ["data", "env", "cwd", "timeout", "idempotent"], form);
+        }
+
+        let (default_name, kind) = self.step_kind(node, form, body)?;
         let input = node
             .get("input")
-            .map(|input| self.value_template(input, Use::Prose, SEES));
+            .map(|input| self.value_template(input, TextKind::Prose, STEP_VARS));
         let step = FixedStep {
-            name: node.string_of("name").unwrap_or(name),
+            name: node.string_of("name").unwrap_or(default_name),
             input,
             kind,
         };
+
         let Some(items) = node.get("for_each") else {
             return Some(step);
-        };
-        let items = match items.is_scalar() && !Template::has_jinja(items.text()) {
-            true => ValueTemplate::Text(self.template_at(
-                &items.span,
-                &format!("{{{{ {} }}}}", items.text()),
-                Use::Prose,
-                SEES,
-            )),
-            false => self.value_template(items, Use::Prose, SEES),
         };
         Some(FixedStep {
             name: step.name.clone(),
             input: None,
             kind: StepKind::ForEach {
-                items,
+                items: self.for_each_items(items),
                 step: step.into(),
             },
         })
     }
 
+    /// Returns a step's default name and what it does. `body` is the value of the key `form`.
+    fn step_kind(&mut self, node: &Node, form: &str, body: &Node) -> Option<(String, StepKind)> {
+        match form {
+            "agent" => {
+                let agent = self.agent_id(body)?;
+                Some((self.agent_name(agent).into(), StepKind::Agent(agent)))
+            }
+            "parallel" => Some((form.into(), self.parallel(node, body))),
+            "repeat" => {
+                let steps = self.step_list(node, body);
+                let until = node
+                    .get("until")
+                    .and_then(|until| self.condition(until, STEP_VARS));
+                let max = self.required(node, "max", "`repeat`")?.count()?;
+                Some((form.into(), StepKind::Repeat { steps, until, max }))
+            }
+            _ => {
+                let action = self.action(node, STEP_VARS)?;
+                let name = action.label();
+                let idempotent = node
+                    .get("idempotent")
+                    .and_then(Node::flag)
+                    .unwrap_or(action.is_idempotent());
+                Some((name, StepKind::Action { idempotent, action }))
+            }
+        }
+    }
+
+    /// Loads the items of `for_each`. A text without braces is read as one Jinja expression.
+    fn for_each_items(&mut self, items: &Node) -> ValueTemplate {
+        if items.is_scalar() && !Template::has_jinja(items.text()) {
+            let source = format!("{{{{ {} }}}}", items.text());
+            ValueTemplate::Text(self.template_at(&items.span, &source, TextKind::Prose, STEP_VARS))
+        } else {
+            self.value_template(items, TextKind::Prose, STEP_VARS)
+        }
+    }
+
+    /// Loads the branches of `parallel`. Their names must differ, as each is a key of the output.
     fn parallel(&mut self, node: &Node, branches: &Node) -> StepKind {
-        let (steps, mut names) = (self.step_list(node, branches), HashSet::new());
+        let steps = self.step_list(node, branches);
+
+        let mut names = HashSet::new();
         if let Some(repeated) = steps.iter().find(|step| !names.insert(&step.name)) {
             self.problems.add(
                 &branches.span,
