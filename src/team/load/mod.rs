@@ -10,6 +10,8 @@ mod agents;
 mod checks;
 mod commands;
 mod declarations;
+#[cfg(test)]
+mod grammar_tests;
 mod hosted;
 mod http;
 mod models;
