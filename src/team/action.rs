@@ -1,4 +1,5 @@
-//! The one mechanism behind tools, hooks, guardrails and filters: JSON in, text or JSON out.
+//! Actions, the one mechanism behind tools, hooks, guardrails and filters. An action takes JSON and
+//! returns text or JSON.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,63 +7,91 @@ use std::time::Duration;
 use super::{ServerId, Template, ValueTemplate};
 use crate::yaml::Span;
 
+/// Something that a team can run: a template, a program, an HTTP request, a remote agent or a
+/// Python function.
 pub struct Action {
+    /// What the action runs.
     pub kind: ActionKind,
+    /// Where the action is defined.
     pub span: Span,
-    /// Its keys as the file has them, with its `data`. A recording is stale once these change.
+    /// The action's keys as the file has them, with its `data`. A recording is stale once these
+    /// change.
     pub written: serde_json::Value,
     /// The table that its templates see as `data`.
     pub data: Option<minijinja::Value>,
+    /// How long one attempt may take.
     pub timeout: Duration,
 }
 
+/// The ways in which an action can produce its result.
 pub enum ActionKind {
+    /// Renders a template, with no side effect.
     Template(ValueTemplate),
+    /// Runs a local program or a shell script.
     Process(Process),
+    /// Sends an HTTP request.
     Http(Box<Http>),
-    /// A remote agent, of which only the address and the headers are given.
+    /// Calls a remote A2A agent. Only the request's URL and headers are set.
     A2a(Box<Http>),
+    /// Calls a function in a Python worker.
     Python {
+        /// The worker that has loaded the function's file.
         worker: ServerId,
+        /// The function's name.
         function: String,
     },
 }
 
+/// The templates of an HTTP request.
 pub struct Http {
+    /// The method, in upper case.
     pub method: String,
+    /// The URL. Values from the run are percent-encoded in it.
     pub url: Template,
+    /// The headers, as (name, value).
     pub headers: Vec<(String, Template)>,
+    /// The query parameters, if the file gives any.
     pub query: Option<ValueTemplate>,
+    /// The JSON body, if the file gives one.
     pub json: Option<ValueTemplate>,
 }
 
+/// A local program and the environment that it starts in.
 pub struct Process {
+    /// What to run.
     pub program: Program,
+    /// The environment to run it in.
     pub process_env: ProcessEnv,
 }
 
-/// A program's variables and working folder.
+/// A program's environment variables and working folder.
 pub struct ProcessEnv {
+    /// The variables from `env:`, as (name, value).
     pub env: Vec<(String, Template)>,
-    /// The folder of the file that names it.
+    /// The folder of the file that names the program.
     pub folder: PathBuf,
-    /// Relative to `folder`.
+    /// The working folder, relative to `folder`. None means `folder` itself.
     pub cwd: Option<Template>,
 }
 
 impl ProcessEnv {
+    /// Returns the templates of the variables' values and of the working folder.
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         self.env.iter().map(|(_, value)| value).chain(&self.cwd)
     }
 }
 
+/// How a program is written in a team file.
 pub enum Program {
+    /// A program and its arguments, which run without a shell.
     Command(Vec<Template>),
+    /// A shell script. It is not a template.
     Shell(String),
 }
 
 impl Action {
-    /// Whether running it twice is as good as running it once, unless the team says otherwise.
+    /// Returns whether running the action twice is as good as running it once. A team file can
+    /// override this default.
     pub fn is_idempotent(&self) -> bool {
         match &self.kind {
             ActionKind::Template(_) => true,
@@ -71,30 +100,25 @@ impl Action {
         }
     }
 
+    /// Returns whether the action reaches outside this process, as all but a template do.
     pub fn acts_outside(&self) -> bool {
         !matches!(self.kind, ActionKind::Template(_))
     }
 
-    /// A few words that tell it from the others in a trace.
+    /// Returns a few words that identify the action in a trace.
     pub fn label(&self) -> String {
         match &self.kind {
             ActionKind::Template(_) => "template".into(),
             ActionKind::Http(http) => format!("{} {}", http.method, http.url.source()),
             ActionKind::A2a(agent) => agent.url.source().into(),
             ActionKind::Python { function, .. } => function.clone(),
-            ActionKind::Process(Process {
-                program: Program::Shell(_),
-                ..
-            }) => "sh".into(),
-            ActionKind::Process(Process {
-                program: Program::Command(words),
-                ..
-            }) => words
-                .iter()
-                .take(2)
-                .map(Template::source)
-                .collect::<Vec<_>>()
-                .join(" "),
+            ActionKind::Process(process) => match &process.program {
+                Program::Shell(_) => "sh".into(),
+                Program::Command(words) => {
+                    let first_words: Vec<_> = words.iter().take(2).map(Template::source).collect();
+                    first_words.join(" ")
+                }
+            },
         }
     }
 }

@@ -3,92 +3,106 @@
 use std::sync::Arc;
 
 use regex::Regex;
-use wildmatch::WildMatch;
 
 use super::{
-    Action, Condition, FixedStep, Model, ModelSettings, Permissions, Schema, ServerId, Signature,
-    Template, Tool, ValueTemplate,
+    Action, AgentId, Condition, FixedStep, Model, ModelSettings, NameRef, Permissions, Schema,
+    ServerId, Signature, Template, Tool, ValueTemplate,
 };
 use crate::yaml::Span;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct AgentId(pub(super) usize);
-
+/// One agent of a team, with every name in its definition resolved.
 pub struct Agent {
+    /// The agent's index in its team.
     pub id: AgentId,
+    /// The agent's name, as the team file spells it.
     pub name: String,
+    /// Where the agent is defined.
     pub span: Span,
+    /// What the agent is for. Other agents read this to choose it. It may be empty.
     pub description: String,
+    /// The source of the system prompt, if the agent has one.
     pub instructions: Option<Instructions>,
-    /// The first that answers is used. Never empty.
+    /// The model and its fallbacks, of which the first that answers is used. Never empty.
     pub models: Vec<Arc<Model>>,
-    /// `model` and `model_settings` as the files have them, which is the same on every machine.
+    /// `model` and `model_settings` as the files have them, so the same on every machine.
     pub written_model: serde_json::Value,
+    /// The settings sent with each model request.
     pub settings: ModelSettings,
+    /// The agent's tools, apart from those of its MCP servers.
     pub tools: Vec<Arc<Tool>>,
+    /// The MCP servers whose tools the agent has.
     pub servers: Vec<ServerUse>,
+    /// The agents that it may pass the conversation to.
     pub handoffs: Vec<Handoff>,
+    /// The schema of the final answer, or None if the answer is plain text.
     pub output: Option<Schema>,
+    /// Which tools' results are the final answer.
     pub stop_at: StopAt,
+    /// The agent's own guardrails and hooks.
     pub checks: Checks,
+    /// Replaces `limits.max_turns` for conversations that this agent starts.
     pub max_turns: Option<u64>,
+    /// Whether the agent must hand off instead of answering.
     pub must_hand_off: bool,
+    /// The agent's own `permissions:` block.
     pub permissions: Permissions,
-    /// If there are any, they run in place of a model.
+    /// Fixed steps. If there are any, they run in place of a model.
     pub steps: Vec<FixedStep>,
 }
 
 impl Agent {
+    /// Returns every fixed step, including nested ones.
     pub fn all_steps(&self) -> impl Iterator<Item = &FixedStep> {
         self.steps.iter().flat_map(FixedStep::all)
     }
 
-    /// The tools that its hooks and its `tool_use_behavior` single out.
+    /// Returns the tools that the agent's hooks and its `tool_use_behavior` name.
     pub fn named_tools(&self) -> impl Iterator<Item = &NameRef> {
-        let final_tools = if let StopAt::Tools(tools) = &self.stop_at {
-            tools.as_slice()
-        } else {
-            &[]
+        let hooked_tools = self.checks.hooks().flat_map(|hook| &hook.tools);
+        let final_tools = match &self.stop_at {
+            StopAt::Tools(tools) => tools.as_slice(),
+            StopAt::Never | StopAt::FirstTool => &[],
         };
-        self.checks
-            .hooks()
-            .flat_map(|hook| &hook.tools)
-            .chain(final_tools)
+
+        hooked_tools.chain(final_tools)
     }
 }
 
+/// The source of an agent's system prompt.
 pub enum Instructions {
-    /// Paragraphs, in order.
+    /// Templates that render to the prompt's paragraphs, in order.
     Text(Vec<Template>),
-    /// One of a server's prompts.
+    /// A prompt that an MCP server provides.
     Prompt {
+        /// The server that has the prompt.
         server: ServerId,
+        /// The prompt's name on that server.
         name: String,
+        /// The prompt's arguments.
         args: ValueTemplate,
     },
 }
 
+/// An entry of an agent's `mcp_servers`.
 pub struct ServerUse {
+    /// The server whose tools the agent gets.
     pub server: ServerId,
-    /// Narrows the server's own allow-list.
+    /// The only tools that the agent gets, if set. This narrows the server's own allow-list.
     pub only: Option<Vec<NameRef>>,
-}
-
-/// A name that only a running server can confirm, with where it was written.
-#[derive(Clone)]
-pub struct NameRef {
-    pub name: String,
-    pub span: Span,
 }
 
 /// Which tool's result is the final answer, with no further request to the model.
 pub enum StopAt {
+    /// No result is final. The model always gets another turn.
     Never,
+    /// The result of the first tool that is called is final.
     FirstTool,
+    /// The result of any of these tools is final.
     Tools(Vec<NameRef>),
 }
 
 impl StopAt {
+    /// Returns whether the result of `tool` is the final answer.
     pub fn includes(&self, tool: &str) -> bool {
         match self {
             Self::Never => false,
@@ -98,40 +112,60 @@ impl StopAt {
     }
 }
 
+/// A transfer of the conversation to another agent, which the model sees as a tool.
 pub struct Handoff {
+    /// The agent that takes over.
     pub to: AgentId,
+    /// Where the handoff is defined.
     pub span: Span,
+    /// The tool that the model calls to hand off.
     pub signature: Signature,
+    /// An action that runs once before the handoff. Its failure stops the handoff.
     pub on_handoff: Option<Arc<Action>>,
+    /// What the next agent sees of the conversation. None means all of it.
     pub filter: Option<Filter>,
+    /// A condition that must hold for the handoff to be offered.
     pub when: Option<Condition>,
 }
 
 /// What the target of a handoff sees of the conversation.
 pub enum Filter {
+    /// Everything but the tool calls and their results.
     RemoveAllTools,
+    /// Only the user's last message.
     LastUserMessage,
+    /// About this many of the latest messages, cut at a user's message.
     KeepLast(usize),
+    /// Whatever this action returns.
     Action(Arc<Action>),
 }
 
 /// The guardrails and hooks of the team, or of one agent.
 #[derive(Default)]
 pub struct Checks {
+    /// Checks on a message, before any model or tool sees it.
     pub input_guardrails: Vec<Guardrail>,
+    /// Checks on an answer, before anyone sees it.
     pub output_guardrails: Vec<Guardrail>,
+    /// Hooks that may allow, deny, ask about or change a call.
     pub before_tool: Vec<Hook>,
+    /// Hooks that may replace or withhold a result.
     pub after_tool: Vec<Hook>,
+    /// Hooks whose failure sends the agent back to work.
     pub before_finish: Vec<Hook>,
+    /// Hooks that get the result object when a run pauses.
     pub on_pause: Vec<Hook>,
+    /// Hooks that get the result object when a run ends.
     pub on_end: Vec<Hook>,
 }
 
 impl Checks {
+    /// Returns the input guardrails, and then the output guardrails.
     pub fn guardrails(&self) -> impl Iterator<Item = &Guardrail> {
         self.input_guardrails.iter().chain(&self.output_guardrails)
     }
 
+    /// Returns the hooks of every kind.
     pub fn hooks(&self) -> impl Iterator<Item = &Hook> {
         [
             &self.before_tool,
@@ -145,34 +179,39 @@ impl Checks {
     }
 }
 
+/// A check that can block a message or an answer.
 pub struct Guardrail {
+    /// The guardrail's name in the trace.
     pub name: String,
+    /// Where the guardrail is defined.
     pub span: Span,
-    /// Shown in place of the judge's own reason.
+    /// The message to show when it trips, in place of the judge's own reason.
     pub message: Option<String>,
+    /// What decides whether it trips.
     pub judge: Judge,
 }
 
+/// What decides whether a guardrail trips.
 pub enum Judge {
+    /// A regular expression. A match trips the guardrail.
     Pattern(Regex),
+    /// An action that inspects the text.
     Action(Arc<Action>),
+    /// An agent that answers `{tripwire, reason}`.
     Agent(AgentId),
 }
 
+/// An action that runs at a fixed point of a run.
 pub struct Hook {
-    /// Patterns of tool names; none means every tool.
+    /// Wildcard patterns for the tools that the hook applies to. Empty means every tool.
     pub tools: Vec<NameRef>,
+    /// The action to run.
     pub action: Arc<Action>,
 }
 
 impl Hook {
+    /// Returns whether the hook applies to calls of `tool`.
     pub fn covers(&self, tool: &str) -> bool {
         self.tools.is_empty() || self.tools.iter().any(|pattern| pattern.matches(tool))
-    }
-}
-
-impl NameRef {
-    pub fn matches(&self, name: &str) -> bool {
-        WildMatch::new(&self.name).matches(name)
     }
 }

@@ -2,27 +2,33 @@
 
 use super::{Api, Formats, KeyHeader, PdfPart, Quirks};
 
+/// A provider that a team can use without defining it.
 pub(super) struct BuiltIn {
+    /// The prefix in a model's `provider/name`.
     pub name: &'static str,
+    /// The API that the provider speaks.
     pub api: Api,
-    /// The provider's own address. None where each customer has their own.
+    /// The provider's own base URL, or None if each customer has their own.
     pub default_url: Option<&'static str>,
-    /// The variables that give another address. The first one that is set is used.
+    /// The variables that override the base URL. The first one that is set is used.
     pub url_variables: &'static [(&'static str, UrlForm)],
     /// The variables that hold its key, and no other provider's. The first one that is set is used.
     pub key_variables: &'static [(&'static str, KeyHeader)],
     /// Headers that are sent if their variable is set, as (header, variable).
     pub header_variables: &'static [(&'static str, &'static str)],
-    /// Its id in the table of list prices.
+    /// The provider's id in the table of list prices.
     pub price_list: Option<&'static str>,
-    /// How its models' names begin, for a provider that is often pointed at servers with other models.
+    /// The prefixes of its own models' names, for a provider that is often pointed at servers with
+    /// other models.
     pub model_prefixes: Option<&'static [&'static str]>,
+    /// How the provider departs from its API.
     pub quirks: Quirks,
 }
 
-/// What a variable's value needs to become a base URL.
+/// The form in which an environment variable gives a provider's address.
 #[derive(Clone, Copy)]
 pub(super) enum UrlForm {
+    /// A complete base URL.
     BaseUrl,
     /// A resource's address, which may or may not end in `/openai/v1`.
     AzureEndpoint,
@@ -31,6 +37,7 @@ pub(super) enum UrlForm {
 }
 
 impl UrlForm {
+    /// Converts a variable's value in this form to a base URL.
     pub fn base_url(self, value: &str) -> String {
         let value = value.trim();
         let trimmed = value.trim_end_matches('/').trim_end_matches("/v1");
@@ -43,6 +50,7 @@ impl UrlForm {
     }
 }
 
+/// Completes an `OLLAMA_HOST` value with the default scheme, host and port.
 fn ollama_origin(host: &str) -> String {
     // The server listens on 0.0.0.0 to accept every address. A client finds it on this machine.
     let origin = match host.split_once("://") {
@@ -54,7 +62,7 @@ fn ollama_origin(host: &str) -> String {
     origin.replace("//0.0.0.0", "//127.0.0.1")
 }
 
-/// What is safe to send to a server that nothing is known about.
+/// The quirks that are safe to assume of an unknown OpenAI-compatible server.
 pub(super) const COMPATIBLE: Quirks = Quirks {
     max_tokens: "max_tokens",
     strict_tools: false,
@@ -69,7 +77,8 @@ pub(super) const COMPATIBLE: Quirks = Quirks {
     truncates_prompts: false,
 };
 
-const OPENAI: Quirks = Quirks {
+/// The quirks of OpenAI's own service, which Azure shares.
+const OPENAI_QUIRKS: Quirks = Quirks {
     max_tokens: "max_completion_tokens",
     strict_tools: true,
     formats: Formats::Native,
@@ -77,7 +86,8 @@ const OPENAI: Quirks = Quirks {
     ..COMPATIBLE
 };
 
-const CHAT: BuiltIn = BuiltIn {
+/// The values for the fields that an entry of [`BUILT_IN`] leaves out.
+const CHAT_DEFAULTS: BuiltIn = BuiltIn {
     name: "",
     api: Api::Chat,
     default_url: None,
@@ -89,6 +99,7 @@ const CHAT: BuiltIn = BuiltIn {
     quirks: COMPATIBLE,
 };
 
+/// Every built-in provider.
 pub(super) const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "openai",
@@ -102,7 +113,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         ],
         price_list: Some("openai"),
         model_prefixes: Some(&["gpt-", "chatgpt-", "codex-", "ft:", "o1", "o3", "o4"]),
-        quirks: OPENAI,
+        quirks: OPENAI_QUIRKS,
     },
     BuiltIn {
         name: "anthropic",
@@ -119,7 +130,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             formats: Formats::Native,
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "azure",
@@ -130,8 +141,8 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             ("AZURE_OPENAI_AD_TOKEN", KeyHeader::Bearer),
         ],
         price_list: Some("azure"),
-        quirks: OPENAI,
-        ..CHAT
+        quirks: OPENAI_QUIRKS,
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "gemini",
@@ -146,7 +157,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             needs_signature: true,
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "ollama",
@@ -160,13 +171,13 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             truncates_prompts: true,
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "llamacpp",
         default_url: Some("http://127.0.0.1:8080/v1"),
         url_variables: &[("LLAMACPP_BASE_URL", UrlForm::BaseUrl)],
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "openrouter",
@@ -179,7 +190,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             cache_marks_for: Some("anthropic/"),
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "groq",
@@ -192,7 +203,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             formats: Formats::InWords,
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "deepseek",
@@ -206,7 +217,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             formats: Formats::JsonMode,
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "mistral",
@@ -220,7 +231,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
             pdf_part: Some(PdfPart::DocumentUrl),
             ..COMPATIBLE
         },
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
     BuiltIn {
         name: "xai",
@@ -228,7 +239,7 @@ pub(super) const BUILT_IN: &[BuiltIn] = &[
         url_variables: &[("XAI_BASE_URL", UrlForm::BaseUrl)],
         key_variables: &[("XAI_API_KEY", KeyHeader::Usual)],
         price_list: Some("x-ai"),
-        ..CHAT
+        ..CHAT_DEFAULTS
     },
 ];
 

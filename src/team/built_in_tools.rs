@@ -4,15 +4,24 @@ use serde_json::{Map, json};
 
 use super::{Schema, Signature};
 
+/// A tool that this program implements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BuiltInTool {
+    /// Asks the user a question and waits for the answer.
     AskUser,
+    /// Reads a text file or an image.
     ReadFile,
+    /// Creates or overwrites a file.
     WriteFile,
+    /// Replaces a piece of a file.
     EditFile,
+    /// Lists files by name.
     Glob,
+    /// Searches inside files.
     Grep,
+    /// Runs a shell command in the workspace.
     Shell,
+    /// Fetches a web page as Markdown.
     WebFetch,
 }
 
@@ -26,12 +35,14 @@ const FOLDER: Parameter = (
     "Where to search. Default: the whole workspace.",
 );
 
-/// In the order of [`BuiltInTool`].
-const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
+/// Each tool with its name, description and parameters. The order must be that of [`BuiltInTool`]'s
+/// variants, which index this table.
+const SPECS: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
     (
         BuiltInTool::AskUser,
         "ask_user",
-        "Ask the user a question and wait for the answer. Use it only when you cannot go on without one.",
+        "Ask the user a question and wait for the answer. Use it only when you cannot go on \
+         without one.",
         &[("question", "string", "One clear question.")],
     ),
     (
@@ -103,41 +114,42 @@ const ALL: [(BuiltInTool, &str, &str, &[Parameter]); 8] = [
 ];
 
 impl BuiltInTool {
+    /// Returns the name of every built-in tool.
     pub fn names() -> impl Iterator<Item = &'static str> + Clone {
-        ALL.iter().map(|(_, name, ..)| *name)
+        SPECS.iter().map(|(_, name, ..)| *name)
     }
 
+    /// Returns the built-in tool called `name`, or None if there is none.
     pub fn named(name: &str) -> Option<Self> {
-        ALL.iter()
+        SPECS
+            .iter()
             .find(|(_, known, ..)| *known == name)
             .map(|(tool, ..)| *tool)
     }
 
-    /// Whether it only looks.
+    /// Returns whether a call may run twice, which is so for the tools that change nothing.
     pub fn is_idempotent(self) -> bool {
         !matches!(self, Self::WriteFile | Self::EditFile | Self::Shell)
     }
 
+    /// Returns what a model is told about the tool.
     pub(super) fn signature(self) -> Signature {
-        let (_, name, description, parameters) = ALL[self as usize];
-        let property = |(name, kind, description): &Parameter| {
-            (
-                name.trim_end_matches('?').into(),
-                json!({"type": kind, "description": description}),
-            )
-        };
-        let required = parameters
-            .iter()
-            .filter(|(name, ..)| !name.ends_with('?'))
-            .map(|(name, ..)| name.to_string());
-        let parameters = Schema::of_properties(
-            parameters.iter().map(property).collect::<Map<_, _>>(),
-            required.collect(),
-        );
+        let (_, name, description, parameters) = SPECS[self as usize];
+
+        let mut properties = Map::new();
+        let mut required = Vec::new();
+        for &(parameter, json_type, description) in parameters {
+            let schema = json!({"type": json_type, "description": description});
+            properties.insert(parameter.trim_end_matches('?').into(), schema);
+            if !parameter.ends_with('?') {
+                required.push(parameter.to_owned());
+            }
+        }
+
         Signature {
             name: name.into(),
             description: description.into(),
-            parameters,
+            parameters: Schema::of_properties(properties, required),
         }
     }
 }

@@ -1,20 +1,25 @@
-//! Conditions guard money, so a slip in one must be an error and never a quiet "no".
+//! Conditions, such as `when` and `needs_approval`.
+//!
+//! They guard actions such as payments, so a mistake in one must be an error and never silently
+//! false.
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use minijinja::{Environment, Error, ErrorKind, Expression, UndefinedBehavior, Value};
 
-use super::Scope;
-use super::template::{defined, explain, is_function, jinja};
+use super::expression::check_expression;
+use super::jinja::{Scope, error_message, is_function, new_environment, require_defined};
 
+/// The environment for conditions, in which any use of an undefined value is an error.
 static CONDITIONS: LazyLock<Environment> = LazyLock::new(|| {
-    let mut jinja = jinja(UndefinedBehavior::Strict);
+    let mut jinja = new_environment(UndefinedBehavior::Strict);
     jinja.add_filter("sum", sum);
     jinja
 });
 
-/// Calls that lack the attribute add nothing, but if all lack it, it is misspelled.
+/// The `sum` filter for conditions. A call that lacks the summed attribute adds nothing, but if all
+/// calls lack it, it is taken to be misspelled.
 fn sum(items: Vec<Value>) -> Result<f64, Error> {
     let present: Vec<_> = items.iter().filter(|item| !item.is_undefined()).collect();
     if present.is_empty() && !items.is_empty() {
@@ -32,34 +37,42 @@ fn sum(items: Vec<Value>) -> Result<f64, Error> {
 /// A Jinja expression that is true or false.
 #[derive(Clone)]
 pub struct Condition {
+    /// The expression's text, without any surrounding `{{ }}`.
     pub source: String,
+    /// Whether the expression reads `calls`, the earlier tool calls.
     pub reads_calls: bool,
     expression: Arc<Expression<'static, 'static>>,
-    /// The names and quoted texts that stand beside `<` or `>`. Jinja orders any text after any number.
-    ordered: Arc<[Expression<'static, 'static>]>,
+    /// The names and literals beside `<` or `>`. They are checked on their own, because Jinja
+    /// orders any string after any number instead of failing.
+    ordering_operands: Arc<[Expression<'static, 'static>]>,
 }
 
 impl Condition {
+    /// Compiles a condition, which may be written with or without `{{ }}`.
     pub fn new(source: &str) -> Result<Self, String> {
         let source = source.trim();
-        let bare = source
+        let code = source
             .strip_prefix("{{")
             .and_then(|rest| rest.strip_suffix("}}"))
             .unwrap_or(source)
             .trim();
-        super::expression::check(bare)?;
-        let compile = |source: &str| CONDITIONS.compile_expression_owned(source.to_owned());
-        let expression = compile(bare).map_err(|error| explain(&error, bare))?;
+        check_expression(code)?;
+
+        let compile = |code: &str| CONDITIONS.compile_expression_owned(code.to_owned());
+        let expression = compile(code).map_err(|error| error_message(&error, code))?;
+        let ordering_operands = ordering_operands(code)
+            .filter_map(|operand| compile(operand).ok())
+            .collect();
+
         Ok(Self {
-            source: bare.into(),
+            source: code.into(),
             reads_calls: expression.undeclared_variables(false).contains("calls"),
             expression: expression.into(),
-            ordered: ordered_operands(bare)
-                .filter_map(|operand| compile(operand).ok())
-                .collect(),
+            ordering_operands,
         })
     }
 
+    /// Returns the variables that it reads, with their attributes, such as `args.amount`.
     pub fn names(&self) -> HashSet<String> {
         self.expression
             .undeclared_variables(true)
@@ -68,57 +81,82 @@ impl Condition {
             .collect()
     }
 
-    /// The attributes of `calls` that it names in quotes, each with the text that it must equal, if any.
+    /// Returns the attributes of `calls` that it names in quotes, each with the string that it
+    /// must equal, if any. For `selectattr('a', 'eq', 'b')` that is `("a", Some("b"))`.
     pub fn quoted_attributes(&self) -> Vec<(&str, Option<&str>)> {
+        if !self.reads_calls {
+            return Vec::new();
+        }
+
+        // The parts alternate: code at even indices, and string literals at odd ones.
         let parts: Vec<_> = self.source.split(['\'', '"']).collect();
-        let introduces = |code: &str| {
-            ["selectattr(", "rejectattr(", "attribute="]
-                .iter()
-                .any(|it| code.replace(' ', "").ends_with(it))
-        };
-        let named = (1..parts.len())
-            .step_by(2)
-            .filter(|&at| self.reads_calls && introduces(parts[at - 1]));
-        let compared = |at: usize| match parts.get(at + 2..at + 5)? {
-            ["eq" | "equalto" | "==", comma, text] if comma.trim() == "," => Some(*text),
-            _ => None,
-        };
-        named.map(|at| (parts[at], compared(at))).collect()
+        let mut attributes = Vec::new();
+        for index in (1..parts.len()).step_by(2) {
+            if !precedes_attribute_name(parts[index - 1]) {
+                continue;
+            }
+            let equal_to = match parts.get(index + 2..index + 5) {
+                Some(["eq" | "equalto" | "==", comma, text]) if comma.trim() == "," => Some(*text),
+                _ => None,
+            };
+            attributes.push((parts[index], equal_to));
+        }
+        attributes
     }
 
+    /// Evaluates the condition. An undefined value is an error, and so is using `<` or `>` on
+    /// none or on a number that is held in a string.
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         let context = scope.context(&[]);
-        let mut operands = self
-            .ordered
-            .iter()
-            .filter_map(|operand| operand.eval(context.clone()).ok());
-        if let Some(text) = operands.find(|value| {
-            value.is_none()
-                || value
-                    .as_str()
-                    .is_some_and(|text| text.trim().parse::<f64>().is_ok())
-        }) {
-            return Err(format!(
-                "it compares {text:?}, which is not a number; give it the type `integer` or `number`"
-            ));
+
+        for operand in self.ordering_operands.iter() {
+            if let Ok(value) = operand.eval(context.clone())
+                && is_none_or_numeric_string(&value)
+            {
+                return Err(format!(
+                    "it compares {value:?}, which is not a number; give it the type `integer` or \
+                     `number`"
+                ));
+            }
         }
-        let value = self.expression.eval(context);
-        value
-            .and_then(|value| defined(&value).map(|()| value.is_true()))
-            .map_err(|error| explain(&error, &self.source))
+
+        let describe = |error: Error| error_message(&error, &self.source);
+        let value = self.expression.eval(context).map_err(describe)?;
+        require_defined(&value).map_err(describe)?;
+        Ok(value.is_true())
     }
 }
 
-fn ordered_operands(source: &str) -> impl Iterator<Item = &str> {
+/// Returns whether a string literal right after `code` is the name of an attribute.
+fn precedes_attribute_name(code: &str) -> bool {
+    let code = code.replace(' ', "");
+    ["selectattr(", "rejectattr(", "attribute="]
+        .iter()
+        .any(|opening| code.ends_with(opening))
+}
+
+fn is_none_or_numeric_string(value: &Value) -> bool {
+    let is_numeric = |text: &str| text.trim().parse::<f64>().is_ok();
+    value.is_none() || value.as_str().is_some_and(is_numeric)
+}
+
+/// Returns the names and literals on either side of each `<`, `<=`, `>` or `>=` in `source`.
+fn ordering_operands(source: &str) -> impl Iterator<Item = &str> {
     let ends_operand = |c: char| !c.is_alphanumeric() && !"_.'\"".contains(c);
-    source.match_indices(['<', '>']).flat_map(move |(at, _)| {
-        let left = source[..at].trim_end().rsplit(ends_operand).next();
-        let after = source[at + 1..].trim_start_matches('=').trim_start();
-        let right = after.split(ends_operand).next().filter(|operand| {
-            !after[operand.len()..]
-                .trim_start()
-                .starts_with(['|', '(', '['])
-        });
-        left.into_iter().chain(right)
-    })
+
+    source
+        .match_indices(['<', '>'])
+        .flat_map(move |(index, _)| {
+            let before = source[..index].trim_end();
+            let left = before.rsplit(ends_operand).next();
+
+            // A name that is filtered, called or indexed is not itself the value that is compared.
+            let after = source[index + 1..].trim_start_matches('=').trim_start();
+            let right = after.split(ends_operand).next().filter(|operand| {
+                let following = after[operand.len()..].trim_start();
+                !following.starts_with(['|', '(', '['])
+            });
+
+            left.into_iter().chain(right)
+        })
 }

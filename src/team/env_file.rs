@@ -1,6 +1,7 @@
 //! `.env` files, read as python-dotenv reads them.
 //!
-//! The Rust crates follow the shell instead: they expand `$word`, and refuse a value with a space or a lone quote.
+//! The Rust crates follow the shell instead: they expand `$word`, and refuse a value with a
+//! space or a lone quote.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -8,23 +9,29 @@ use std::path::{Path, PathBuf};
 use crate::error::Error;
 use crate::text;
 
+/// The parsed contents of a `.env` file.
 #[derive(Default)]
 pub struct EnvFile {
+    /// The variables by name, with `${NAME}` references expanded.
     pub values: HashMap<String, String>,
-    /// The numbers of the lines that could not be read. The lines themselves may hold keys.
+    /// The numbers of the lines that could not be parsed. Their text is not kept, as it may hold
+    /// keys.
     pub skipped_lines: Vec<usize>,
 }
 
-/// The nearest `.env` at or above `folder`, inside its repository, unless it is another user's.
+/// Returns the nearest `.env` at or above `folder`, without leaving its repository. Returns None
+/// if there is none, or if it is another user's.
 pub fn nearest(folder: &Path) -> Option<PathBuf> {
-    let folder = folder
-        .ancestors()
-        .find(|folder| folder.join(".env").is_file() || folder.join(".git").exists())?;
-    let file = folder.join(".env");
-    (file.is_file() && crate::os::is_trusted(&file)).then_some(file)
+    let ends_search =
+        |folder: &&Path| folder.join(".env").is_file() || folder.join(".git").exists();
+    let file = folder.ancestors().find(ends_search)?.join(".env");
+
+    let is_usable = file.is_file() && crate::os::is_trusted(&file);
+    is_usable.then_some(file)
 }
 
 impl EnvFile {
+    /// Reads and parses the file at `path`. A malformed line is skipped, and is not an error.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let contents = text::read_file(path).map_err(|error| {
             Error::definition(format!(
@@ -35,41 +42,47 @@ impl EnvFile {
         Ok(Self::parse(&contents, |name| std::env::var(name).ok()))
     }
 
-    fn parse(contents: &str, real_value: impl Fn(&str) -> Option<String>) -> Self {
+    /// Parses `contents`. In a `${NAME}` reference, `process_value` takes precedence over the
+    /// file's earlier lines.
+    fn parse(contents: &str, process_value: impl Fn(&str) -> Option<String>) -> Self {
         let mut file = Self::default();
         let mut rest = contents.trim_start();
-        let mut line = 1 + contents[..contents.len() - rest.len()]
-            .matches('\n')
-            .count();
+        let mut line_number = 1 + lines_consumed(contents, rest);
 
         while !rest.is_empty() {
-            let start = rest;
-            match statement(&mut rest) {
+            let statement_start = rest;
+            match parse_statement(&mut rest) {
                 Ok(Some((name, value))) => {
                     let value = expand(&value, |name| {
-                        real_value(name).or_else(|| file.values.get(name).cloned())
+                        process_value(name).or_else(|| file.values.get(name).cloned())
                     });
                     file.values.insert(name.into(), value);
                 }
                 Ok(None) => {}
-                Err(Malformed) => file.skipped_lines.push(line),
+                Err(Malformed) => file.skipped_lines.push(line_number),
             }
 
             take_until(&mut rest, |c| c == '\n');
             rest = rest.trim_start();
-            line += start[..start.len() - rest.len()].matches('\n').count();
+            line_number += lines_consumed(statement_start, rest);
         }
         file
     }
 }
 
+/// Counts the line breaks in `text` before its suffix `rest`.
+fn lines_consumed(text: &str, rest: &str) -> usize {
+    text[..text.len() - rest.len()].matches('\n').count()
+}
+
+/// The error for a statement that cannot be parsed.
 struct Malformed;
 
-/// Reads `NAME=value` from the start of `rest`. None for a comment. A name alone has an empty value.
-fn statement<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, String)>, Malformed> {
-    if let Some(after) = rest
-        .strip_prefix("export")
-        .filter(|after| after.starts_with(is_blank))
+/// Consumes `NAME=value` from the start of `rest`. Returns None for a comment. A name alone has an
+/// empty value.
+fn parse_statement<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, String)>, Malformed> {
+    if let Some(after) = rest.strip_prefix("export")
+        && after.starts_with(is_blank)
     {
         *rest = after.trim_start_matches(is_blank);
     }
@@ -77,30 +90,31 @@ fn statement<'a>(rest: &mut &'a str) -> Result<Option<(&'a str, String)>, Malfor
         return Ok(None);
     }
 
-    let name = name(rest)?;
+    let name = parse_name(rest)?;
     *rest = rest.trim_start_matches(is_blank);
     let value = match rest.strip_prefix('=') {
         Some(after) => {
             *rest = after;
-            value(rest)?
+            parse_value(rest)?
         }
         None => String::new(),
     };
 
-    let after = rest.trim_start_matches(is_blank);
-    if !after.is_empty() && !after.starts_with(['#', '\n']) {
+    let trailing = rest.trim_start_matches(is_blank);
+    if !trailing.is_empty() && !trailing.starts_with(['#', '\n']) {
         return Err(Malformed);
     }
     Ok(Some((name, value)))
 }
 
-fn name<'a>(rest: &mut &'a str) -> Result<&'a str, Malformed> {
+/// Consumes a variable's name, which may be in single quotes.
+fn parse_name<'a>(rest: &mut &'a str) -> Result<&'a str, Malformed> {
     let (name, after) = match rest.strip_prefix('\'') {
         Some(quoted) => quoted.split_once('\'').ok_or(Malformed)?,
-        None => rest.split_at(
-            rest.find(|c: char| c == '=' || c == '#' || c.is_whitespace())
-                .unwrap_or(rest.len()),
-        ),
+        None => {
+            let end = rest.find(|c: char| c == '=' || c == '#' || c.is_whitespace());
+            rest.split_at(end.unwrap_or(rest.len()))
+        }
     };
     if name.is_empty() {
         return Err(Malformed);
@@ -110,34 +124,29 @@ fn name<'a>(rest: &mut &'a str) -> Result<&'a str, Malformed> {
     Ok(name)
 }
 
-fn value(rest: &mut &str) -> Result<String, Malformed> {
+/// Consumes what follows the `=`: a quoted value, or the rest of the line.
+fn parse_value(rest: &mut &str) -> Result<String, Malformed> {
     let trimmed = rest.trim_start_matches(is_blank);
     if trimmed.starts_with(['"', '\'']) {
         *rest = trimmed;
-        return quoted_value(rest);
+        return parse_quoted_value(rest);
     }
 
     // A `#` begins a comment only after a space.
     let line = take_until(rest, |c| c == '\n');
     let comment = line
         .match_indices('#')
-        .find(|&(at, _)| line[..at].ends_with(char::is_whitespace));
-    Ok(comment.map_or(line, |(at, _)| &line[..at]).trim().into())
+        .find(|&(index, _)| line[..index].ends_with(char::is_whitespace));
+    let value = match comment {
+        Some((index, _)) => &line[..index],
+        None => line,
+    };
+    Ok(value.trim().into())
 }
 
-/// It may span lines. A backslash that begins no escape stays, as in a Windows path.
-fn quoted_value(rest: &mut &str) -> Result<String, Malformed> {
-    const CONTROLS: [(char, char); 8] = [
-        ('"', '"'),
-        ('a', '\x07'),
-        ('b', '\x08'),
-        ('f', '\x0c'),
-        ('n', '\n'),
-        ('r', '\r'),
-        ('t', '\t'),
-        ('v', '\x0b'),
-    ];
-
+/// Consumes a quoted value, which may span lines. A backslash that begins no escape stays, as in a
+/// Windows path.
+fn parse_quoted_value(rest: &mut &str) -> Result<String, Malformed> {
     let mut characters = rest.chars();
     let quote = characters.next().ok_or(Malformed)?;
     let mut value = String::new();
@@ -146,12 +155,8 @@ fn quoted_value(rest: &mut &str) -> Result<String, Malformed> {
         match characters.next().ok_or(Malformed)? {
             '\\' => {
                 let escaped = characters.next().ok_or(Malformed)?;
-                match CONTROLS
-                    .iter()
-                    .find(|(letter, _)| quote == '"' && *letter == escaped)
-                {
-                    Some((_, control)) => value.push(*control),
-                    None if escaped == '\\' || escaped == '\'' => value.push(escaped),
+                match unescape(escaped, quote) {
+                    Some(c) => value.push(c),
                     None => value.extend(['\\', escaped]),
                 }
             }
@@ -162,6 +167,21 @@ fn quoted_value(rest: &mut &str) -> Result<String, Malformed> {
 
     *rest = characters.as_str();
     Ok(value)
+}
+
+/// Returns what `escaped` means after a backslash inside `quote`, or None if it is no escape.
+fn unescape(escaped: char, quote: char) -> Option<char> {
+    match (quote, escaped) {
+        (_, '\\' | '\'') | ('"', '"') => Some(escaped),
+        ('"', 'a') => Some('\x07'),
+        ('"', 'b') => Some('\x08'),
+        ('"', 'f') => Some('\x0c'),
+        ('"', 'n') => Some('\n'),
+        ('"', 'r') => Some('\r'),
+        ('"', 't') => Some('\t'),
+        ('"', 'v') => Some('\x0b'),
+        _ => None,
+    }
 }
 
 /// Replaces `${NAME}` and `${NAME:-default}`. Any other `$` is text.
@@ -184,10 +204,12 @@ fn expand(mut text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     expanded + text
 }
 
+/// Returns whether `c` is whitespace within a line.
 fn is_blank(c: char) -> bool {
     c.is_whitespace() && c != '\n'
 }
 
+/// Consumes and returns the text before the first character for which `is_end` holds.
 fn take_until<'a>(rest: &mut &'a str, is_end: impl Fn(char) -> bool) -> &'a str {
     let (taken, after) = rest.split_at(rest.find(is_end).unwrap_or(rest.len()));
     *rest = after;

@@ -1,23 +1,26 @@
-//! Numbers that parsing would round. An amount or an id must reach a tool as it was written.
+//! Detects numbers that JSON parsing would round. An amount or an id must reach a tool as it was
+//! written.
 
 use serde_json::Value;
 
-/// Checks that parsing `text` into `parsed` rounded no number, as it does with one that 64 bits cannot hold.
+/// Checks that parsing `text` into `parsed` rounded no number, as it does with one that 64 bits
+/// cannot hold.
 pub fn check_exact(text: &str, parsed: &Value) -> Result<(), String> {
+    // A number that was rounded always ends up as a float.
     if !has_float(parsed) {
         return Ok(());
     }
 
-    match number_literals(text)
-        .into_iter()
-        .find(|literal| !is_exact(literal))
-    {
-        Some(literal) => Err(format!(
-            "the number {} has too many digits to be passed exactly; use fewer digits, or a field that takes a string",
-            crate::text::excerpt(literal, 60)
-        )),
-        None => Ok(()),
+    for literal in number_literals(text) {
+        if !is_exact(literal) {
+            return Err(format!(
+                "the number {} has too many digits to be passed exactly; use fewer digits, or a \
+                 field that takes a string",
+                crate::text::excerpt(literal, 60)
+            ));
+        }
     }
+    Ok(())
 }
 
 fn has_float(value: &Value) -> bool {
@@ -29,7 +32,7 @@ fn has_float(value: &Value) -> bool {
     }
 }
 
-/// The numbers of a valid JSON text, as they are written.
+/// Returns the numbers of a valid JSON text, as they are written.
 fn number_literals(json: &str) -> Vec<&str> {
     let bytes = json.as_bytes();
     let mut literals = Vec::new();
@@ -55,18 +58,22 @@ fn number_literals(json: &str) -> Vec<&str> {
     literals
 }
 
+/// Returns whether a JSON number survives being parsed and written back.
 fn is_exact(literal: &str) -> bool {
-    if !literal.contains(['.', 'e', 'E']) {
+    let is_integer = !literal.contains(['.', 'e', 'E']);
+    if is_integer {
         return literal.parse::<i64>().is_ok() || literal.parse::<u64>().is_ok();
     }
 
-    // A float is written back in its shortest form, so it is exact if that form has the same digits.
-    let written_back = literal
-        .parse::<f64>()
-        .map(|float| Value::from(float).to_string());
-    written_back.is_ok_and(|float| significant_digits(&float) == significant_digits(literal))
+    // A float is written back in its shortest form, so it is exact if that has the same digits.
+    let Ok(float) = literal.parse::<f64>() else {
+        return false;
+    };
+    let written_back = Value::from(float).to_string();
+    significant_digits(&written_back) == significant_digits(literal)
 }
 
+/// Returns a number's digits without its sign, point, exponent and leading or trailing zeros.
 fn significant_digits(literal: &str) -> String {
     let mantissa = literal.split(['e', 'E']).next().unwrap_or(literal);
     mantissa
@@ -106,7 +113,10 @@ mod tests {
             "1e-400",
         ] {
             let parsed = parse_exact(&format!(r#"{{"a\"": [{rounded}]}}"#));
-            assert!(parsed.is_err_and(|why| why.contains(rounded)), "{rounded}");
+            assert!(
+                parsed.is_err_and(|reason| reason.contains(rounded)),
+                "{rounded}"
+            );
         }
 
         assert!(parse_exact(r#"["25000000000000000001", 0.5]"#).is_ok());

@@ -5,6 +5,7 @@ use crate::yaml::shape::Shape::{
 };
 use crate::yaml::shape::{Key, Record, Shape};
 
+/// The shape of a whole team file.
 pub static TEAM: Shape = Of(&Record {
     noun: "a team file",
     keys: &[
@@ -75,6 +76,7 @@ pub const INCLUDED: [&str; 6] = [
     "include",
 ];
 
+/// The keys that choose a model, which both a team and an agent may have.
 static MODEL: [Key; 2] = [
     Key(
         "model",
@@ -337,6 +339,7 @@ static PERMISSIONS: Record = Record {
     ]],
 };
 
+/// The ways to write a step: as a name or as a mapping.
 static STEP_FORMS: [Shape; 2] = [Text, Of(&STEP)];
 
 static STEP: Record = Record {
@@ -359,7 +362,8 @@ static STEP: Record = Record {
             Key(
                 "for_each",
                 Any,
-                "A list, or an expression that gives one. The step runs for each `item`, and gives a list.",
+                "A list, or an expression that gives one. The step runs for each `item`, and \
+                 gives a list.",
             ),
             Key(
                 "input",
@@ -422,6 +426,7 @@ static HANDOFF: Record = Record {
     ]],
 };
 
+/// The names of the built-in input filters.
 const FILTERS: [&str; 2] = ["remove_all_tools", "last_user_message"];
 
 static FILTER: Record = Record {
@@ -444,6 +449,7 @@ static ACTION: Record = Record {
 /// The keys that say what kind of action it is.
 pub const ACTION_KINDS: [&str; 5] = ["template", "command", "sh", "http", "python"];
 
+/// The keys of an action, wherever one can be written.
 static ACTION_KEYS: [Key; 9] = [
     Key(
         "template",
@@ -523,6 +529,7 @@ static TOOL: Record = Record {
     keys: &[&TOOL_KEYS, &ACTION_KEYS, &AS_TOOL_KEYS],
 };
 
+/// A tool that is defined inside an agent's list, and so needs a `name`.
 static TOOL_IN_PLACE: Record = Record {
     noun: "a tool",
     keys: &[
@@ -588,6 +595,7 @@ static TOOL_KEYS: [Key; 12] = [
     ),
 ];
 
+/// The keys that only a tool with `as_tool` may have.
 pub static AS_TOOL_KEYS: [Key; 6] = [
     Key(
         "arg_name",
@@ -724,6 +732,7 @@ static SERVER_USE: Record = Record {
     ]],
 };
 
+/// The keys for guardrails and hooks, which both a team and an agent may have.
 static CHECKS: [Key; 3] = [
     Key(
         "input_guardrails",
@@ -794,13 +803,15 @@ static TOOL_HOOK: Record = Record {
     ],
 };
 
-/// Names with a type each, or a whole JSON Schema: the loader tells which, and checks against [`FIELD`].
+/// Either names with a type each, or a whole JSON Schema. The loader tells which, and checks it
+/// against [`FIELD`].
 const FIELDS: Shape = Named(&Any);
 
 const TYPES: Shape = Word(&[
     "string", "integer", "number", "boolean", "array", "object", "null",
 ]);
 
+/// The shape of one field's schema: a type's name, a boolean or a JSON Schema.
 pub static FIELD: Shape = Either(&FIELD_FORMS);
 
 static FIELD_FORMS: [Shape; 3] = [TYPES, Flag, Of(&JSON_SCHEMA)];

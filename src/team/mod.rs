@@ -1,4 +1,7 @@
-//! A team file, resolved into a graph in which no name can dangle.
+//! A team file, resolved into a graph in which every name refers to something that exists.
+//!
+//! [`grammar`] lists the keys of a team file, and `load` turns the files into a [`Team`]. The other
+//! modules define the parts of a team.
 
 mod action;
 mod agent;
@@ -11,6 +14,8 @@ mod environment;
 mod exact_json;
 mod expression;
 pub mod grammar;
+mod jinja;
+mod limits;
 mod load;
 pub mod names;
 mod permissions;
@@ -18,6 +23,8 @@ mod prices;
 mod programs;
 mod provider;
 mod reach;
+mod reference;
+mod rule;
 mod schema;
 mod secret_values;
 mod server;
@@ -27,10 +34,8 @@ mod template;
 mod tool;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 pub use action::{Action, ActionKind, Http, Process, ProcessEnv, Program};
 pub use agent::*;
@@ -39,133 +44,152 @@ pub use condition::Condition;
 pub use definition::{Definition, Options};
 pub use environment::{Environment, Owner, Role, Variable};
 pub use exact_json::check_exact;
+pub use jinja::Scope;
+pub use limits::Limits;
 pub use load::{JUDGE, pattern};
-pub use permissions::{Mode, PermissionDecision, Permissions, Rule, Subject, glob};
+pub use permissions::{Mode, PermissionDecision, Permissions};
 pub use prices::{Billed, Pricing};
 pub use programs::fingerprint;
 pub use provider::*;
 pub use reach::Reachable;
+pub use reference::{AgentId, NameRef, ServerId};
+pub use rule::{Rule, Subject, glob};
 pub use schema::{Leniency, Schema};
 pub use secret_values::{KEY_PREFIXES, MIN_SECRET_LENGTH, Secret, secret_values};
 pub use server::*;
 pub use steps::{FixedStep, StepKind};
-pub use template::{Scope, Template, ValueTemplate, url_part};
+pub use template::{Template, ValueTemplate, as_text, url_part};
 pub use tool::*;
 
 use crate::error::Error;
 use crate::text;
 use crate::yaml::{Node, Problems, Span};
 
+/// A loaded team: its agents, tools, servers and settings. Index it with an [`AgentId`].
 pub struct Team {
+    /// Every agent, in the order of their ids.
     pub agents: Vec<Agent>,
+    /// The agent that receives the first message, unless a run names another.
     pub start: AgentId,
     /// The tools defined under `tools:`, whether or not an agent has them.
     pub tools: Vec<Arc<Tool>>,
+    /// Every MCP server and Python worker, in the order of their ids.
     pub servers: Vec<Arc<Server>>,
+    /// The schema of the values that each run is given.
     pub vars: Schema,
+    /// The limits that apply where a run sets none of its own.
     pub limits: Limits,
+    /// The team-wide guardrails and hooks.
     pub checks: Checks,
     /// The folder that the team works in.
-    pub workspace: std::path::PathBuf,
+    pub workspace: PathBuf,
+    /// The team-wide `permissions:` block.
     pub permissions: Permissions,
     /// The local programs and source files that its actions and servers run.
-    pub programs: Vec<std::path::PathBuf>,
+    pub programs: Vec<PathBuf>,
     /// The folders in which its programs start.
-    program_folders: Vec<std::path::PathBuf>,
-    /// Programs that it names and that do not exist.
+    program_folders: Vec<PathBuf>,
+    /// The programs that it names and that do not exist.
     pub missing_programs: Vec<NameRef>,
-    /// Texts that a YAML comment may have cut short.
+    /// The locations of strings that a YAML comment may have cut short.
     pub commented_texts: Vec<Span>,
-    /// Tools that its hooks, rules and conditions name, which some agent must have.
+    /// The tools that its hooks, rules and conditions name, which some agent must have.
     pub named_tools: Vec<NameRef>,
     /// The entries of `check.allow`.
     pub allowed_warnings: Vec<NameRef>,
     /// Every use of an environment variable.
     pub variables: Vec<Variable>,
-    /// What it was loaded from, to load the same team again later.
+    /// The files and options that it was loaded from, to load the same team again later.
     pub definition: Definition,
+    /// Each agent's id, by the [`names::key`] of its name.
     by_name: HashMap<String, AgentId>,
 }
 
 impl Team {
-    /// The agent of that name, without regard to case, spaces or punctuation.
+    /// Finds an agent by name, without regard to case, spaces or punctuation.
     pub fn find(&self, name: &str) -> Result<AgentId, Error> {
-        self.by_name.get(&names::key(name)).copied().ok_or_else(|| {
-            let help = text::suggest(name, self.agents.iter().map(|agent| &agent.name));
-            Error::usage(format!("the team has no agent `{name}`; {help}"))
-        })
-    }
-
-    /// The agent that another file, such as a script, names at `node`.
-    pub fn named(&self, node: &Node, problems: &mut Problems) -> Option<AgentId> {
-        let found = self.find(node.text()).ok();
-        if found.is_none() {
-            let help = text::suggest(node.text(), self.agents.iter().map(|agent| &agent.name));
-            problems.add(
-                &node.span,
-                format!("the team has no agent `{}`", node.text()),
-                help,
-            );
+        if let Some(&id) = self.by_name.get(&names::key(name)) {
+            return Ok(id);
         }
-        found
+
+        let help = self.suggest_agent(name);
+        Err(Error::usage(format!(
+            "the team has no agent `{name}`; {help}"
+        )))
     }
 
-    /// The tools that its files define, by name or in place. One that agents share comes more than once.
+    /// Finds the agent that another file, such as a script, names at `node`. If there is none,
+    /// adds a problem and returns None.
+    pub fn named(&self, node: &Node, problems: &mut Problems) -> Option<AgentId> {
+        let name = node.text();
+        if let Ok(id) = self.find(name) {
+            return Some(id);
+        }
+
+        let help = self.suggest_agent(name);
+        problems.add(&node.span, format!("the team has no agent `{name}`"), help);
+        None
+    }
+
+    fn suggest_agent(&self, unknown_name: &str) -> String {
+        text::suggest(unknown_name, self.agents.iter().map(|agent| &agent.name))
+    }
+
+    /// Returns the tools that the team's files define, under `tools:` or inside an agent. A tool
+    /// that agents share appears more than once.
     pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> + Clone {
-        self.tools
-            .iter()
-            .chain(self.agents.iter().flat_map(|agent| &agent.tools))
+        let agent_tools = self.agents.iter().flat_map(|agent| &agent.tools);
+        self.tools.iter().chain(agent_tools)
     }
 
-    /// The guardrails and hooks of the team, and of each agent.
+    /// Returns the guardrails and hooks of each agent, and then the team's own.
     pub fn all_checks(&self) -> impl Iterator<Item = &Checks> {
-        self.agents
-            .iter()
-            .map(|agent| &agent.checks)
-            .chain([&self.checks])
+        let agent_checks = self.agents.iter().map(|agent| &agent.checks);
+        agent_checks.chain([&self.checks])
     }
 
+    /// Returns whether any `needs_approval` condition reads the earlier tool calls.
     pub fn approvals_depend_on_calls(&self) -> bool {
-        let of_servers = self
+        let tool_approvals = self.all_tools().map(|tool| &tool.approval);
+        let server_approvals = self
             .servers
             .iter()
             .flat_map(|server| &server.approval.named)
             .map(|(_, approval)| approval);
-        let mut all = self
-            .all_tools()
-            .map(|tool| &tool.approval)
-            .chain(of_servers);
-        all.any(|approval| matches!(approval, Approval::When(condition) if condition.reads_calls))
+
+        tool_approvals
+            .chain(server_approvals)
+            .any(|approval| matches!(approval, Approval::When(condition) if condition.reads_calls))
     }
 
-    /// Whether a tool or a handoff is offered, or not, by the calls that came before.
+    /// Returns whether the `when` condition of any tool or handoff reads the earlier tool calls.
     pub fn offers_depend_on_calls(&self) -> bool {
-        let of_handoffs = self
+        let tool_conditions = self.all_tools().filter_map(|tool| tool.when.as_ref());
+        let handoff_conditions = self
             .agents
             .iter()
             .flat_map(|agent| &agent.handoffs)
-            .map(|handoff| &handoff.when);
-        self.all_tools()
-            .map(|tool| &tool.when)
-            .chain(of_handoffs)
-            .flatten()
-            .any(|when| when.reads_calls)
+            .filter_map(|handoff| handoff.when.as_ref());
+
+        tool_conditions
+            .chain(handoff_conditions)
+            .any(|condition| condition.reads_calls)
     }
 
-    /// The team's file name without its extension.
+    /// Returns the team file's name without its extension.
     pub fn name(&self) -> String {
-        self.definition
-            .path
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
+        let stem = self.definition.path.file_stem().unwrap_or_default();
+        stem.to_string_lossy().into_owned()
     }
 
-    /// What other programs are told that it does.
+    /// Returns the description that other programs see: the starting agent's, or a default.
     pub fn description(&self) -> String {
-        let written = Some(self[self.start].description.clone()).filter(|it| !it.is_empty());
-        written.unwrap_or_else(|| format!("Ask the {} team.", self.name()))
+        let description = &self[self.start].description;
+        if description.is_empty() {
+            format!("Ask the {} team.", self.name())
+        } else {
+            description.clone()
+        }
     }
 }
 
@@ -174,45 +198,5 @@ impl std::ops::Index<AgentId> for Team {
 
     fn index(&self, id: AgentId) -> &Agent {
         &self.agents[id.0]
-    }
-}
-
-/// A run's limits. What is unset takes its default, or is unlimited.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Limits {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_turns: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_depth: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_repeats: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_requests: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_total_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_cost: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Duration>,
-}
-
-impl Limits {
-    pub const DEFAULT_TURNS: u64 = 10;
-    pub const DEFAULT_DEPTH: u64 = 5;
-    pub const DEFAULT_REPEATS: u64 = 2;
-    pub const REQUESTS_PER_TURN: u64 = 20;
-
-    /// These limits, with `base` filling what they leave unset.
-    pub fn over(self, base: Self) -> Self {
-        Self {
-            max_turns: self.max_turns.or(base.max_turns),
-            max_depth: self.max_depth.or(base.max_depth),
-            max_repeats: self.max_repeats.or(base.max_repeats),
-            max_requests: self.max_requests.or(base.max_requests),
-            max_total_tokens: self.max_total_tokens.or(base.max_total_tokens),
-            max_cost: self.max_cost.or(base.max_cost),
-            timeout: self.timeout.or(base.timeout),
-        }
     }
 }

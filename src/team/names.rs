@@ -2,30 +2,36 @@
 
 use crate::text;
 
+/// The longest tool name that every model API accepts, in bytes.
 pub const MAX_TOOL_NAME: usize = 64;
+/// The prefix of a handoff's default tool name.
 pub const TRANSFER: &str = "transfer_to_";
-const HASH: usize = 6;
+/// The length of the suffix that [`with_hash`] adds, without its underscore.
+const HASH_LENGTH: usize = 6;
 
-/// What two spellings of one agent's name share.
+/// Returns the lookup key for a name, which ignores case, spaces and punctuation.
 pub fn key(name: &str) -> String {
-    let counts = |c: &char| {
-        if c.is_ascii() {
-            c.is_ascii_alphanumeric()
-        } else {
-            !is_separator(*c)
-        }
-    };
     name.chars()
-        .filter(counts)
+        .filter(|&c| is_significant(c))
         .flat_map(char::to_lowercase)
         .collect()
 }
 
+/// Returns whether a character is part of a name's key.
+fn is_significant(c: char) -> bool {
+    if c.is_ascii() {
+        c.is_ascii_alphanumeric()
+    } else {
+        !is_separator(c)
+    }
+}
+
+/// Returns whether `c` is whitespace or common non-ASCII punctuation, such as a dash or a quote.
 fn is_separator(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{2010}'..='\u{2027}' | '\u{3001}'..='\u{3003}' | '·')
 }
 
-/// A name that every model API accepts for a tool.
+/// Returns whether every model API accepts `name` for a tool.
 pub fn is_legal(name: &str) -> bool {
     name.len() <= MAX_TOOL_NAME
         && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
@@ -34,13 +40,15 @@ pub fn is_legal(name: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
 }
 
-/// The tool name for an agent, as the OpenAI Agents SDK makes it.
-/// Other scripts are spelled in ASCII, with a hash to keep those that sound alike apart.
+/// Returns the tool name for an agent, as the OpenAI Agents SDK makes it.
+///
+/// A non-ASCII name is transliterated, and gets a hash to keep names that sound alike apart.
 pub fn for_agent(prefix: &str, agent: &str) -> String {
-    let spelled = deunicode::deunicode(agent)
+    let transliterated = deunicode::deunicode(agent)
         .to_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let name = legal(&format!("{prefix}{spelled}"));
+    let name = legal(&format!("{prefix}{transliterated}"));
+
     if agent.is_ascii() {
         name
     } else {
@@ -48,13 +56,14 @@ pub fn for_agent(prefix: &str, agent: &str) -> String {
     }
 }
 
-/// The nearest legal name, the same each time.
+/// Returns the nearest legal tool name. The result is deterministic.
 pub fn legal(name: &str) -> String {
     let mut legal =
         deunicode::deunicode(name).replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     if !legal.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
         legal.insert(0, '_');
     }
+
     if legal.len() > MAX_TOOL_NAME {
         with_hash(&legal, name)
     } else {
@@ -62,15 +71,14 @@ pub fn legal(name: &str) -> String {
     }
 }
 
+/// Appends a hash of `original` to the name `legal`, which is shortened as needed to stay legal.
 pub fn with_hash(legal: &str, original: &str) -> String {
-    format!(
-        "{}_{}",
-        &legal[..legal.len().min(MAX_TOOL_NAME - HASH - 1)],
-        text::digest([original], HASH)
-    )
+    let stem_length = legal.len().min(MAX_TOOL_NAME - HASH_LENGTH - 1);
+    let hash = text::digest([original], HASH_LENGTH);
+    format!("{}_{hash}", &legal[..stem_length])
 }
 
-/// Whether `written` looks like `name` with one slip in it.
+/// Returns whether `written` looks like `name` with one typo in it.
 pub fn is_slip(written: &str, name: &str) -> bool {
     let written = key(written);
     written.len() > 3 && strsim::damerau_levenshtein(&key(name), &written) == 1

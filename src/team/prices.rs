@@ -1,4 +1,4 @@
-//! What a model costs and how much it holds: from the team's `prices`, or from the `genai-prices` table.
+//! A model's prices and context window, from the team's `prices` or from the `genai-prices` table.
 
 use std::sync::OnceLock;
 
@@ -6,15 +6,19 @@ use genai_prices::{Calculator, PriceRequest, Usage, UsageKey};
 
 /// Providers charge this many times the input price for tokens that they write to their cache.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
+/// The same factor for tokens that are cached for an hour.
 const HOUR_CACHE_WRITE_FACTOR: f64 = 2.0;
-/// A shorter conversation fits every listed model, so it need not load the table.
+/// A conversation of fewer tokens fits every listed model, so the table need not be loaded for it.
 const NEAR_SMALLEST_WINDOW: u64 = 3000;
 
 /// A price from the team file, in US dollars a million tokens.
 #[derive(Clone, Copy)]
 pub struct Price {
+    /// The price of uncached input tokens.
     pub input: f64,
+    /// The price of input tokens that are read from the cache.
     pub cached: f64,
+    /// The price of output tokens.
     pub output: f64,
 }
 
@@ -23,11 +27,15 @@ pub struct Price {
 pub struct Billed {
     /// All input tokens, including those read from or written to the cache.
     pub input: u64,
+    /// The input tokens read from the cache.
     pub cache_read: u64,
     /// All tokens written to the cache, including those kept for an hour.
     pub cache_write: u64,
+    /// The tokens written to the cache for an hour.
     pub hour_cache_write: u64,
+    /// All output tokens.
     pub output: u64,
+    /// The number of searches that the provider ran.
     pub web_searches: u64,
 }
 
@@ -35,10 +43,13 @@ pub struct Billed {
 pub struct TableKey {
     /// The provider's address. It is tried first, as it says who sends the bill.
     pub base_url: String,
+    /// The provider's id in the table, which is used if the address is not listed.
     pub provider_id: Option<&'static str>,
+    /// The model's name at the provider.
     pub model: String,
 }
 
+/// A model that was found in the table, under the names that found it.
 struct TableEntry {
     provider_id: String,
     model: String,
@@ -47,14 +58,17 @@ struct TableEntry {
 
 /// One model's prices and context window.
 pub struct Pricing {
+    /// The price from the team file, which takes precedence over the table.
     written: Option<Price>,
-    /// None for a model that cannot be in the table.
+    /// Where to look in the table, or None for a model that cannot be in it.
     key: Option<TableKey>,
-    /// Decoding the table takes longer than a whole run's own work, so it waits until it is needed.
+    /// The result of the lookup. It is lazy, because decoding the table takes longer than a whole
+    /// run's own work.
     entry: OnceLock<Option<TableEntry>>,
 }
 
 impl Pricing {
+    /// Creates a model's pricing without loading the table.
     pub fn new(written: Option<Price>, key: Option<TableKey>) -> Self {
         Self {
             written,
@@ -63,20 +77,23 @@ impl Pricing {
         }
     }
 
-    /// Whether working out a cost would have to wait for the table.
+    /// Returns whether working out a cost would have to wait for the table.
     pub fn needs_loading(&self) -> bool {
         self.written.is_none() && self.key.is_some() && self.entry.get().is_none()
     }
 
+    /// Looks the model up now, so that later calls need not wait for the table.
     pub fn load(&self) {
         self.entry();
     }
 
+    /// Returns whether the model has a price. This may load the table.
     pub fn is_known(&self) -> bool {
         self.written.is_some() || self.entry().is_some()
     }
 
-    /// The model's context window, if it is listed and a conversation of `tokens` could be near it.
+    /// Returns the model's context window, or None if it is not listed or a conversation of
+    /// `tokens` cannot be near it.
     pub fn context_window(&self, tokens: u64) -> Option<u64> {
         if tokens < NEAR_SMALLEST_WINDOW {
             return None;
@@ -84,7 +101,7 @@ impl Pricing {
         self.entry()?.context_window
     }
 
-    /// The cost in US dollars, or None if the model has no price.
+    /// Returns the cost in US dollars, or None if the model has no price.
     pub fn cost(&self, billed: Billed) -> Option<f64> {
         match self.written {
             Some(price) => Some(price.cost(billed)),
@@ -113,13 +130,11 @@ impl Price {
 impl TableKey {
     fn look_up(&self) -> Option<TableEntry> {
         let table = Calculator::bundled();
-        let by_address = table
+        let by_url = table
             .find_provider(None, Some(&self.base_url))
             .ok()
             .flatten();
-        let provider_id = by_address
-            .map(|provider| provider.id())
-            .or(self.provider_id)?;
+        let provider_id = by_url.map(|provider| provider.id()).or(self.provider_id)?;
 
         // Vertex puts the publisher before a model's name, and the table does not.
         let bare_name = self.model.rsplit('/').next().unwrap_or(&self.model);

@@ -1,5 +1,7 @@
-//! The local programs that a team runs: where they are, and fingerprints that change when their code does.
+//! The local programs that a team runs: where they are, and fingerprints that change when their
+//! code does.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -8,86 +10,93 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 use super::{
-    Action, ActionKind, Definition, Process, Program, Server, StepKind, Team, Template, ToolKind,
-    Transport,
+    Action, ActionKind, Definition, Process, ProcessEnv, Program, Server, StepKind, Team, Template,
+    ToolKind, Transport,
 };
 use crate::{os, text};
 
-/// The extensions of source files. Other files that a command names are more likely its data, or its output.
-const SOURCE: [&str; 14] = [
+/// The extensions of source files. Any other file that a command names is more likely its data or
+/// its output.
+const SOURCE_EXTENSIONS: [&str; 14] = [
     "py", "js", "mjs", "cjs", "ts", "sh", "bash", "rb", "pl", "php", "lua", "jq", "awk", "yaml",
 ];
+/// The programs that run a script that is given as an argument.
 pub(super) const INTERPRETERS: [&str; 9] = [
     "sh", "bash", "dash", "zsh", "python", "python3", "node", "perl", "ruby",
 ];
 
-static IMPORT: LazyLock<Result<Regex, regex::Error>> =
+/// Matches a Python import. Group 1 is the module after `from`, and group 2 the imported names.
+static PYTHON_IMPORT: LazyLock<Result<Regex, regex::Error>> =
     LazyLock::new(|| Regex::new(r"(?m-u)^[ \t]*(?:from +([\w.]+) +)?import +\(?([\w., ]*)"));
 
 impl Process {
-    /// Each local program or source file that it names, as it is named and where it is.
+    /// Returns each existing program or source file that the command names by a relative path or
+    /// by `-m module`, as (the word that names it, its path).
     pub fn local_files(&self) -> Vec<(&str, PathBuf)> {
         let words = self.words();
-        let is_source = |word: &&&str| {
-            word.strip_prefix("./")
-                .is_some_and(|name| !name.contains('.'))
-                || is_script(word)
-        };
-        let super::ProcessEnv { folder, cwd, .. } = &self.process_env;
-        let folders = [
-            folder.clone(),
-            folder.join(cwd.as_ref().map_or("", Template::source)),
-        ];
-        let named = words
+        let mut files = Vec::new();
+
+        let sources = words
             .iter()
-            .filter(is_source)
-            .chain(words.first().filter(|program| program.contains('/')))
-            .filter(|word| !word.starts_with('/'));
-        let modules = words
-            .windows(2)
-            .filter(|pair| pair[0] == "-m")
-            .map(|pair| (pair[1], pair[1].replace('.', "/") + ".py"));
-        let find = |(word, path): (_, String)| {
-            Some((
-                word,
-                folders
-                    .iter()
-                    .map(|folder| folder.join(&path))
-                    .find(|file| file.is_file())?,
-            ))
-        };
-        named
-            .map(|&word| (word, word.into()))
-            .chain(modules)
-            .filter_map(find)
-            .collect()
+            .filter(|word| is_dot_slash_program(word) || is_script(word));
+        let program_path = words.first().filter(|program| program.contains('/'));
+        for &word in sources.chain(program_path) {
+            if !word.starts_with('/')
+                && let Some(file) = self.find_file(word)
+            {
+                files.push((word, file));
+            }
+        }
+
+        for pair in words.windows(2) {
+            if let ["-m", module] = *pair
+                && let Some(file) = self.find_file(&(module.replace('.', "/") + ".py"))
+            {
+                files.push((module, file));
+            }
+        }
+        files
     }
 
-    /// The files that it runs, as opposed to those that it may read or write.
+    /// Looks for a file in the defining file's folder, and then in the working folder.
+    fn find_file(&self, relative_path: &str) -> Option<PathBuf> {
+        let ProcessEnv { folder, cwd, .. } = &self.process_env;
+        let working_folder = folder.join(cwd.as_ref().map_or("", Template::source));
+
+        [folder, &working_folder]
+            .into_iter()
+            .map(|folder| folder.join(relative_path))
+            .find(|file| file.is_file())
+    }
+
+    /// Returns the files that the command runs, as opposed to those that it may read or write.
     fn code_files(&self) -> Vec<PathBuf> {
         let words = self.words();
-        let runs_team_file = words.contains(&"crumb-agents");
-        let is_code = |file: &PathBuf| match file.extension().and_then(|it| it.to_str()) {
-            Some("yaml") => runs_team_file,
-            Some(_) => true,
-            None => os::is_executable(file) || words.iter().any(|word| INTERPRETERS.contains(word)),
-        };
 
-        let in_folder = |word: &str| {
+        let is_own_program = |word: &str| {
             Path::new(word).starts_with(&self.process_env.folder) && Some(&word) == words.first()
         };
-        let absolute = words
+        let relative_files = self.local_files().into_iter().map(|(_, file)| file);
+        let absolute_files = words
             .iter()
-            .filter(|word| word.starts_with('/') && (is_script(word) || in_folder(word)))
+            .filter(|word| word.starts_with('/') && (is_script(word) || is_own_program(word)))
             .map(PathBuf::from);
-        self.local_files()
-            .into_iter()
-            .map(|(_, file)| file)
-            .chain(absolute)
+
+        let runs_team_file = words.contains(&"crumb-agents");
+        let runs_interpreter = words.iter().any(|word| INTERPRETERS.contains(word));
+        let is_code = |file: &PathBuf| match file.extension().and_then(OsStr::to_str) {
+            Some("yaml") => runs_team_file,
+            Some(_) => true,
+            None => os::is_executable(file) || runs_interpreter,
+        };
+
+        relative_files
+            .chain(absolute_files)
             .filter(is_code)
             .collect()
     }
 
+    /// Returns the command's unexpanded words. A shell script is only roughly split into words.
     fn words(&self) -> Vec<&str> {
         match &self.program {
             Program::Command(words) => words.iter().map(Template::source).collect(),
@@ -97,7 +106,7 @@ impl Process {
         }
     }
 
-    /// The fingerprint of each of its local files, by name.
+    /// Returns a JSON object with the fingerprint of each local file, by the word that names it.
     pub fn fingerprints(&self) -> Value {
         self.local_files()
             .into_iter()
@@ -105,26 +114,24 @@ impl Process {
             .collect()
     }
 
-    /// The program that it starts, or the script that it gives to an interpreter, if that does not exist.
+    /// Returns the command's program, or the script that it passes to an interpreter, if that does
+    /// not exist. Returns None if both exist, or if that cannot be known before it runs.
     pub fn missing_program(&self, definition: &Definition) -> Option<&str> {
-        let super::ProcessEnv { folder, cwd, env } = &self.process_env;
-        let cwd = folder.join(cwd.as_ref().map_or(Some(""), as_written)?);
-
-        let words: Vec<&str> = match &self.program {
-            Program::Command(words) => words.iter().map_while(as_written).collect(),
-            Program::Shell(script) => script
-                .split_whitespace()
-                .take_while(|word| is_plain_word(word))
-                .collect(),
+        let ProcessEnv { folder, cwd, env } = &self.process_env;
+        let relative_cwd = match cwd {
+            Some(cwd) => literal_text(cwd)?,
+            None => "",
         };
+        let cwd = folder.join(relative_cwd);
+
+        let words = self.leading_literal_words();
         let (&program, arguments) = words.split_first()?;
 
+        let sets_own_path = env.iter().any(|(name, _)| name == "PATH");
         let is_found = match &self.program {
             Program::Command(_) if program.contains('/') => folder.join(program).is_file(),
             Program::Shell(_) if program.contains('/') => cwd.join(program).is_file(),
-            Program::Command(_)
-                if program != "crumb-agents" && env.iter().all(|(name, _)| name != "PATH") =>
-            {
+            Program::Command(_) if program != "crumb-agents" && !sets_own_path => {
                 let path = definition.child_environment.get("PATH")?;
                 std::env::split_paths(path).any(|folder| folder.join(program).is_file())
             }
@@ -135,58 +142,82 @@ impl Process {
             return Some(program);
         }
 
-        let script = arguments.first().copied().filter(|word| is_script(word))?;
-        (INTERPRETERS.contains(&program) && !cwd.join(script).is_file()).then_some(script)
+        let script = *arguments.first()?;
+        let runs_script = is_script(script) && INTERPRETERS.contains(&program);
+        if runs_script && !cwd.join(script).is_file() {
+            return Some(script);
+        }
+        None
+    }
+
+    /// Returns the command's words up to the first one that a template or the shell would expand.
+    fn leading_literal_words(&self) -> Vec<&str> {
+        match &self.program {
+            Program::Command(words) => words.iter().map_while(literal_text).collect(),
+            Program::Shell(script) => script
+                .split_whitespace()
+                .take_while(|word| is_plain_word(word))
+                .collect(),
+        }
     }
 }
 
+/// Returns whether `word` ends in the extension of a source file.
 fn is_script(word: &str) -> bool {
     word.rsplit_once('.')
-        .is_some_and(|(_, extension)| SOURCE.contains(&extension))
+        .is_some_and(|(_, extension)| SOURCE_EXTENSIONS.contains(&extension))
 }
 
-/// None if a value of the run or of the environment is part of it.
-fn as_written(word: &Template) -> Option<&str> {
+/// Returns whether `word` is a relative path with no extension, such as `./build`.
+fn is_dot_slash_program(word: &str) -> bool {
+    word.strip_prefix("./")
+        .is_some_and(|name| !name.contains('.'))
+}
+
+/// Returns a template's text, or None if a value from the run or the environment is part of it.
+fn literal_text(word: &Template) -> Option<&str> {
     word.constant().filter(|text| *text == word.source())
 }
 
-/// A word that the shell takes as it is written.
+/// Returns whether the shell takes `word` as it is written.
 fn is_plain_word(word: &str) -> bool {
     word.chars()
         .all(|c| c.is_alphanumeric() || "./_-".contains(c))
 }
 
 /// What a call runs on this machine.
-enum Code<'a> {
+enum LocalCode<'a> {
     Process(&'a Process),
     Python(&'a Path),
 }
 
 impl Team {
-    /// Changes when the local code behind an agent's tool or step does. None if it has no such code.
+    /// Returns a digest that changes when the local code behind an agent's tool or step does, or
+    /// None if there is no such code.
     pub fn programs_fingerprint(&self, agent: &str, tool: &str) -> Option<String> {
         let files = self
             .code_behind(agent, tool)
             .into_iter()
             .flat_map(|code| match code {
-                Code::Process(process) => process.code_files(),
-                Code::Python(file) => vec![file.to_owned()],
+                LocalCode::Process(process) => process.code_files(),
+                LocalCode::Python(file) => vec![file.to_owned()],
             });
 
         let fingerprints: Vec<_> = files.filter_map(|file| fingerprint(&file)).collect();
         (!fingerprints.is_empty()).then(|| text::digest(fingerprints, 16))
     }
 
+    /// Returns a program that an agent's tool or step needs and that does not exist.
     pub fn missing_program(&self, agent: &str, tool: &str) -> Option<&str> {
         self.code_behind(agent, tool)
             .into_iter()
             .find_map(|code| match code {
-                Code::Process(process) => process.missing_program(&self.definition),
-                Code::Python(_) => None,
+                LocalCode::Process(process) => process.missing_program(&self.definition),
+                LocalCode::Python(_) => None,
             })
     }
 
-    /// A folder that its tools work in, and that no longer exists.
+    /// Returns a folder that the team's tools work in and that no longer exists.
     pub fn missing_folder(&self) -> Option<&Path> {
         let uses_workspace = self
             .all_tools()
@@ -200,96 +231,116 @@ impl Team {
             .find(|folder| !folder.is_dir())
     }
 
-    /// A name that the agent does not define itself belongs to one of its servers.
-    fn code_behind(&self, agent: &str, name: &str) -> Vec<Code<'_>> {
-        let Ok(agent) = self.find(agent).map(|id| &self[id]) else {
-            return Vec::new();
+    /// Returns the local code behind an agent's tool or step called `name`. A name that is not one
+    /// of the agent's own tools may belong to any of its servers, so their code is included.
+    fn code_behind(&self, agent: &str, name: &str) -> Vec<LocalCode<'_>> {
+        let mut code = Vec::new();
+        let Ok(agent_id) = self.find(agent) else {
+            return code;
         };
+        let agent = &self[agent_id];
 
         if let Some(tool) = agent.tools.iter().find(|tool| tool.name() == name) {
-            return tool
-                .action()
-                .and_then(|action| self.code_of_action(action))
-                .into_iter()
-                .collect();
+            if let Some(action) = tool.action() {
+                code.extend(self.code_of_action(action));
+            }
+            return code;
         }
-        let steps = agent
-            .all_steps()
-            .filter(|step| step.name == name)
-            .filter_map(|step| match &step.kind {
-                StepKind::Action { action, .. } => self.code_of_action(action),
-                _ => None,
-            });
-        steps
-            .chain(
-                agent
-                    .servers
-                    .iter()
-                    .filter_map(|used| code_of_server(&self.servers[used.server.0])),
-            )
-            .collect()
+
+        for step in agent.all_steps().filter(|step| step.name == name) {
+            if let StepKind::Action { action, .. } = &step.kind {
+                code.extend(self.code_of_action(action));
+            }
+        }
+        for server_use in &agent.servers {
+            code.extend(code_of_server(&self.servers[server_use.server.0]));
+        }
+        code
     }
 
-    fn code_of_action<'a>(&'a self, action: &'a Action) -> Option<Code<'a>> {
+    fn code_of_action<'a>(&'a self, action: &'a Action) -> Option<LocalCode<'a>> {
         match &action.kind {
-            ActionKind::Process(process) => Some(Code::Process(process)),
+            ActionKind::Process(process) => Some(LocalCode::Process(process)),
             ActionKind::Python { worker, .. } => code_of_server(&self.servers[worker.0]),
             ActionKind::Template(_) | ActionKind::Http(_) | ActionKind::A2a(_) => None,
         }
     }
 }
 
-fn code_of_server(server: &Server) -> Option<Code<'_>> {
+fn code_of_server(server: &Server) -> Option<LocalCode<'_>> {
     match &server.transport {
-        Transport::Stdio(process) => Some(Code::Process(process)),
-        Transport::Python(python) => Some(Code::Python(&python.file)),
+        Transport::Stdio(process) => Some(LocalCode::Process(process)),
+        Transport::Python(python) => Some(LocalCode::Python(&python.file)),
         Transport::Http(_) => None,
     }
 }
 
-/// Covers the modules that a Python file imports from its own folder, and is the same with Windows line ends.
+/// Returns a digest of a file, or None if it cannot be read.
+///
+/// For a Python file, the digest covers the modules that it imports from its own folder, directly
+/// or not. It is the same with Windows line endings.
 pub fn fingerprint(file: &Path) -> Option<String> {
-    let (mut files, mut contents) = (IndexSet::from([file.to_owned()]), Vec::new());
-    while let Some(next) = files.get_index(contents.len()).cloned() {
-        let mut bytes = std::fs::read(&next).ok()?;
+    // `files` is both the queue and the set of files seen. `contents` has those that were read.
+    let mut files = IndexSet::from([file.to_owned()]);
+    let mut contents = Vec::new();
+
+    while let Some(current) = files.get_index(contents.len()).cloned() {
+        let mut bytes = std::fs::read(&current).ok()?;
         bytes.retain(|&byte| byte != b'\r');
-        if next.extension().is_some_and(|it| it == "py") {
-            files.extend(
-                [file, &next]
-                    .iter()
-                    .filter_map(|it| it.parent())
-                    .flat_map(|folder| imported(&bytes, folder)),
-            );
+
+        if current
+            .extension()
+            .is_some_and(|extension| extension == "py")
+        {
+            for folder in [file.parent(), current.parent()].into_iter().flatten() {
+                files.extend(imported_files(&bytes, folder));
+            }
         }
         contents.push(bytes);
     }
     Some(text::digest(contents, 10))
 }
 
-fn imported(code: &[u8], folder: &Path) -> Vec<PathBuf> {
-    let modules = IMPORT
-        .iter()
-        .flat_map(|import| import.captures_iter(code))
-        .flat_map(|found| {
-            let [from, names] = [1, 2].map(|at| {
-                String::from_utf8_lossy(found.get(at).map_or(&[], |it| it.as_bytes())).into_owned()
-            });
-            names
-                .split([',', ' '])
-                .map(|name| format!("{from}.{name}"))
-                .chain([from.clone()])
-                .collect::<Vec<_>>()
-        });
-    let paths = modules
-        .map(|module| module.trim_matches('.').replace('.', "/"))
-        .filter(|path| !path.is_empty());
-    paths
-        .flat_map(|path| {
-            [
-                folder.join(format!("{path}.py")),
-                folder.join(path).join("__init__.py"),
-            ]
-        })
-        .filter(|file| file.is_file())
-        .collect()
+/// Returns the files below `folder` that the Python source `code` imports.
+fn imported_files(code: &[u8], folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for module in imported_modules(code) {
+        let path = module.trim_matches('.').replace('.', "/");
+        if path.is_empty() {
+            continue;
+        }
+
+        let module_file = folder.join(format!("{path}.py"));
+        let package_file = folder.join(path).join("__init__.py");
+        files.extend(
+            [module_file, package_file]
+                .into_iter()
+                .filter(|file| file.is_file()),
+        );
+    }
+    files
+}
+
+/// Returns the dotted names that could be modules that `code` imports. For `from a import b`,
+/// those are `a.b` and `a`. A name may have stray dots at its ends.
+fn imported_modules(code: &[u8]) -> Vec<String> {
+    let Ok(import) = &*PYTHON_IMPORT else {
+        return Vec::new();
+    };
+
+    let mut modules = Vec::new();
+    for captures in import.captures_iter(code) {
+        let group = |index| match captures.get(index) {
+            Some(found) => String::from_utf8_lossy(found.as_bytes()).into_owned(),
+            None => String::new(),
+        };
+        let package = group(1);
+        let names = group(2);
+
+        for name in names.split([',', ' ']) {
+            modules.push(format!("{package}.{name}"));
+        }
+        modules.push(package);
+    }
+    modules
 }

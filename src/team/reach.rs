@@ -1,4 +1,5 @@
-//! What a run can get to from the agent that starts it. It needs nothing else.
+//! The parts of a team that a run can reach from its starting agent. The run needs no other part's
+//! variables, servers or providers.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,91 +11,100 @@ use super::{
 use crate::error::Error;
 use crate::yaml::Problems;
 
+/// The parts of a team that one run can reach.
 pub struct Reachable<'a> {
     team: &'a Team,
+    /// The reachable agents, including the starting one.
     pub agents: Vec<&'a Agent>,
+    /// Every reachable part, in the form in which a variable names its owner.
     owners: HashSet<Owner>,
 }
 
 impl Team {
-    /// Without `models`, as under a script, no provider is needed.
-    pub fn reach(&self, start: AgentId, models: bool) -> Reachable<'_> {
-        let mut reach = Reachable {
-            team: self,
-            agents: Vec::new(),
-            owners: HashSet::from([Owner::Team]),
-        };
-        let mut waiting: Vec<AgentId> = judges(&self.checks).chain([start]).collect();
-        while let Some(id) = waiting.pop() {
-            if !reach.owners.insert(Owner::Agent(id)) {
+    /// Finds what a run that starts at `start` can reach. If `uses_models` is false, as under a
+    /// script, the run needs no provider.
+    pub fn reach(&self, start: AgentId, uses_models: bool) -> Reachable<'_> {
+        let mut agents = Vec::new();
+        let mut owners = HashSet::from([Owner::Team]);
+        let mut to_visit: Vec<AgentId> = guardrail_agents(&self.checks).chain([start]).collect();
+
+        while let Some(id) = to_visit.pop() {
+            let is_new = owners.insert(Owner::Agent(id));
+            if !is_new {
                 continue;
             }
+
             let agent = &self[id];
-            reach.agents.push(agent);
-            reach.owners.extend(
+            agents.push(agent);
+            owners.extend(
                 agent
                     .tools
                     .iter()
                     .map(|tool| Owner::Tool(tool.name().into())),
             );
-            reach.owners.extend(agent.all_servers().map(Owner::Server));
-            waiting.extend(
-                agent
-                    .handoffs
-                    .iter()
-                    .map(|handoff| handoff.to)
-                    .chain(agent.nested()),
-            );
-            if models && agent.steps.is_empty() {
-                let providers = agent
-                    .models
-                    .iter()
-                    .map(|model| Owner::Provider(model.provider.name.clone()));
-                let hosted = agent.tools.iter().filter_map(|tool| {
-                    if let ToolKind::Hosted(hosted) = &tool.kind {
-                        Some(Owner::Hosted(hosted.kind.clone()))
-                    } else {
-                        None
-                    }
-                });
-                reach
-                    .owners
-                    .extend(providers.chain(hosted).chain([Owner::Models]));
+            owners.extend(agent.all_servers().map(Owner::Server));
+            if uses_models && agent.steps.is_empty() {
+                add_model_owners(agent, &mut owners);
             }
+
+            to_visit.extend(agent.handoffs.iter().map(|handoff| handoff.to));
+            to_visit.extend(agent.nested());
         }
-        reach
+
+        Reachable {
+            team: self,
+            agents,
+            owners,
+        }
     }
 }
 
 impl Agent {
-    /// The servers behind its tools, its Python functions and its instructions.
+    /// Returns the servers behind the agent's MCP tools, Python functions and instructions.
     pub fn all_servers(&self) -> impl Iterator<Item = ServerId> {
-        let workers = self.tools.iter().filter_map(|tool| Some(tool.python()?.0));
-        let prompt = if let Some(Instructions::Prompt { server, .. }) = &self.instructions {
-            Some(*server)
-        } else {
-            None
-        };
-        self.servers
+        let mcp_servers = self.servers.iter().map(|server_use| server_use.server);
+        let python_workers = self
+            .tools
             .iter()
-            .map(|used| used.server)
-            .chain(workers)
-            .chain(prompt)
+            .filter_map(|tool| tool.python())
+            .map(|(worker, _)| worker);
+        let prompt_server = match &self.instructions {
+            Some(Instructions::Prompt { server, .. }) => Some(*server),
+            _ => None,
+        };
+
+        mcp_servers.chain(python_workers).chain(prompt_server)
     }
 
-    /// The agents that it runs in frames of their own.
+    /// Returns the agents that this one runs in child frames: as tools, guardrails or steps.
     pub fn nested(&self) -> impl Iterator<Item = AgentId> {
         let as_tools = self.tools.iter().filter_map(|tool| match &tool.kind {
-            ToolKind::Agent(nested) => Some(nested.agent),
+            ToolKind::Agent(as_tool) => Some(as_tool.agent),
             _ => None,
         });
+        let as_steps = self.all_steps().filter_map(FixedStep::agent);
+
         as_tools
-            .chain(judges(&self.checks))
-            .chain(self.all_steps().filter_map(FixedStep::agent))
+            .chain(guardrail_agents(&self.checks))
+            .chain(as_steps)
     }
 }
 
-fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
+/// Adds what an agent needs only if it sends real model requests.
+fn add_model_owners(agent: &Agent, owners: &mut HashSet<Owner>) {
+    owners.insert(Owner::Models);
+    for model in &agent.models {
+        owners.insert(Owner::Provider(model.provider.name.clone()));
+    }
+    for tool in &agent.tools {
+        if let ToolKind::Hosted(hosted) = &tool.kind {
+            owners.insert(Owner::Hosted(hosted.kind.clone()));
+        }
+    }
+}
+
+/// Returns the agents that act as guardrails in `checks`.
+fn guardrail_agents(checks: &Checks) -> impl Iterator<Item = AgentId> {
     checks
         .guardrails()
         .filter_map(|guardrail| match guardrail.judge {
@@ -104,7 +114,7 @@ fn judges(checks: &Checks) -> impl Iterator<Item = AgentId> {
 }
 
 impl<'a> Reachable<'a> {
-    /// A tool that is mocked needs none of its variables.
+    /// Removes the named tools, because a tool that is mocked needs none of its variables.
     pub fn without_tools<'n>(mut self, names: impl Iterator<Item = &'n String>) -> Self {
         for name in names {
             self.owners.remove(&Owner::Tool(name.clone()));
@@ -112,6 +122,7 @@ impl<'a> Reachable<'a> {
         self
     }
 
+    /// Returns the uses of environment variables in the reachable parts.
     pub fn variables(&self) -> impl Iterator<Item = &'a Variable> {
         self.team
             .variables
@@ -119,29 +130,33 @@ impl<'a> Reachable<'a> {
             .filter(|variable| self.owners.contains(&variable.owner))
     }
 
-    /// A limit on cost would mean nothing with a model that has no price.
+    /// Checks that every reachable model has a price if `max_cost` is set, because the limit would
+    /// otherwise mean nothing.
     pub fn check_prices(&self, limits: Limits) -> Result<(), Error> {
-        let mut problems = Problems::default();
+        if limits.over(self.team.limits).max_cost.is_none() {
+            return Ok(());
+        }
+
         let models = self
             .agents
             .iter()
             .filter(|agent| agent.steps.is_empty())
-            .flat_map(|agent| &agent.models)
-            .filter(|_| limits.over(self.team.limits).max_cost.is_some());
+            .flat_map(|agent| &agent.models);
+
+        let mut problems = Problems::default();
         for model in models.filter(|model| !model.pricing.is_known()) {
+            let label = model.label();
+            let message = format!("`max_cost` is set, and {label} has no price");
             let help = format!(
-                "add `prices: {{{}: {{input: ..., output: ...}}}}`, in US dollars a million tokens",
-                model.label()
+                "add `prices: {{{label}: {{input: ..., output: ...}}}}`, in US dollars a million \
+                 tokens"
             );
-            problems.add(
-                &model.span,
-                format!("`max_cost` is set, and {} has no price", model.label()),
-                help,
-            );
+            problems.add(&model.span, message, help);
         }
         problems.or(())
     }
 
+    /// Returns the reachable MCP servers and Python workers.
     pub fn servers(&self) -> impl Iterator<Item = &'a Arc<Server>> {
         self.team
             .servers
@@ -149,7 +164,7 @@ impl<'a> Reachable<'a> {
             .filter(|server| self.owners.contains(&Owner::Server(server.id)))
     }
 
-    /// None, if the run needs no provider.
+    /// Returns the models that the run may call. There are none if it needs no provider.
     pub fn models(&self) -> impl Iterator<Item = &'a Arc<Model>> {
         let needed = self.owners.contains(&Owner::Models);
         self.agents

@@ -1,7 +1,7 @@
-//! Which values in the environment are credentials.
+//! Finds the values in the environment that are credentials, so that they can be redacted.
 //!
-//! A name alone does not tell: `JIRA_PROJECT_KEY=PLATFORM` and `OTHER_API_KEY=placeholder` hold words that also occur
-//! in people's data. So the value counts too.
+//! A name alone does not tell: `JIRA_PROJECT_KEY=PLATFORM` and `OTHER_API_KEY=placeholder` hold
+//! words that also occur in people's data. So the value counts too.
 
 use std::path::Path;
 
@@ -10,10 +10,13 @@ use serde_json::{Map, Value};
 
 use super::{Environment, Role, Variable};
 
-/// A shorter value would match ordinary text by chance.
+/// The shortest value that is redacted wherever it occurs. A shorter one would match ordinary text
+/// by chance.
 pub const MIN_SECRET_LENGTH: usize = 8;
+/// The shortest credential that is redacted at all.
 const MIN_PASSWORD_LENGTH: usize = 4;
-const LONGEST_WORD: usize = 15;
+/// The longest run of letters or digits that counts as an ordinary word or number.
+const MAX_WORD_LENGTH: usize = 15;
 
 /// A name that ends in one of these words is a credential's.
 const CREDENTIAL_WORDS: [&str; 12] = [
@@ -30,16 +33,17 @@ const CREDENTIAL_WORDS: [&str; 12] = [
     "SIG",
     "SIGNATURE",
 ];
-/// So is one that ends in `KEY` after one of these.
+/// A name that ends in one of these words and then `KEY` is a credential's.
 const KINDS_OF_KEY: [&str; 4] = ["API", "SECRET", "ACCESS", "PRIVATE"];
-/// A name with one of these words, or with one of the above before its end, may be a credential's or an identifier's.
-const DOUBTFUL_WORDS: [&str; 4] = ["KEY", "CREDENTIALS", "AUTH", "SALT"];
+/// A name with one of these words, or with one of [`CREDENTIAL_WORDS`] before its end, may be a
+/// credential's or an identifier's.
+const AMBIGUOUS_WORDS: [&str; 4] = ["KEY", "CREDENTIALS", "AUTH", "SALT"];
 /// A name that ends in one of these says something about a credential, and is none itself.
-const DESCRIBING_WORDS: [&str; 13] = [
+const METADATA_WORDS: [&str; 13] = [
     "URL", "URI", "ENDPOINT", "HOST", "DOMAIN", "ID", "NAME", "USER", "EMAIL", "PATH", "FILE",
     "DIR", "SOCK",
 ];
-/// How the keys of some well-known services begin.
+/// The prefixes of some well-known services' keys.
 pub const KEY_PREFIXES: [&str; 10] = [
     "sk-",
     "sk_live_",
@@ -52,18 +56,22 @@ pub const KEY_PREFIXES: [&str; 10] = [
     "xoxp-",
     "AIza",
 ];
-/// What people set for a server that takes no key.
+/// The dummy values that people set for a server that takes no key.
 const PLACEHOLDERS: [&str; 4] = ["not-needed", "not_needed", "not-required", "lm-studio"];
 
 /// A value to redact wherever it stands between `before` and `after`, which are usually empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Secret {
+    /// The text that must precede the value.
     pub before: String,
+    /// The text to redact.
     pub value: String,
+    /// The text that must follow the value.
     pub after: &'static str,
 }
 
 impl Secret {
+    /// Creates a secret that is redacted wherever it occurs.
     pub fn anywhere(value: &str) -> Self {
         Self::between("", value, "")
     }
@@ -77,35 +85,42 @@ impl Secret {
     }
 }
 
-/// The credentials in the whole environment, as a tool may read the `.env` file itself, and in the team's variables.
+/// Returns the credentials in the team's variables and in the whole environment. All of the
+/// environment counts, because a tool may read the `.env` file itself.
 pub fn secret_values(variables: &[Variable], environment: &Environment) -> Vec<Secret> {
     let mut secrets = Vec::new();
 
-    for (name, value) in environment.all_with_hidden() {
+    for (name, value) in environment.all_with_overridden() {
         let value = value.trim();
-        secrets.extend(by_name(name, value));
-        secrets.extend(in_address(name, value));
-        secrets.extend(in_json(value));
+        secrets.extend(secrets_by_name(name, value));
+        secrets.extend(secrets_in_address(name, value));
+        secrets.extend(secrets_in_json(value));
     }
 
     for variable in variables {
         match (variable.role, variable.value.as_deref().map(str::trim)) {
-            (Role::Credential, Some(value)) => secrets.extend(of_credential(&variable.name, value)),
-            (Role::Header, Some(value)) => secrets.extend(unless_identifier(value)),
+            (Role::Credential, Some(value)) => {
+                secrets.extend(secrets_for_credential(&variable.name, value))
+            }
+            (Role::Header, Some(value)) => secrets.extend(secret_unless_identifier(value)),
             _ => {}
         }
     }
     secrets
 }
 
+/// What the name of a variable or a field suggests about its value.
 #[derive(PartialEq)]
-enum Naming {
+enum NameKind {
+    /// The value is a credential, as with `DB_PASSWORD`.
     Credential,
-    Doubtful,
+    /// The value may be a credential or an identifier, as with `PROJECT_KEY`.
+    Ambiguous,
+    /// Nothing suggests a credential.
     Ordinary,
 }
 
-fn naming(name: &str) -> Naming {
+fn classify_name(name: &str) -> NameKind {
     let name = name.to_ascii_uppercase();
     let words: Vec<_> = name.split(['_', '-', '.']).collect();
     let last = words[words.len() - 1];
@@ -119,56 +134,64 @@ fn naming(name: &str) -> Naming {
         }
     };
     let is_kind_of_key = matches!(words[..], [.., kind, "KEY"] if KINDS_OF_KEY.contains(&kind));
-    let has_telling_word = words
+    let has_suspicious_word = words
         .iter()
-        .any(|word| CREDENTIAL_WORDS.contains(word) || DOUBTFUL_WORDS.contains(word));
+        .any(|word| CREDENTIAL_WORDS.contains(word) || AMBIGUOUS_WORDS.contains(word));
 
     if is_kind_of_key || CREDENTIAL_WORDS.into_iter().any(ends_in) {
-        Naming::Credential
-    } else if last.ends_with("KEY") || (has_telling_word && !DESCRIBING_WORDS.contains(&last)) {
-        Naming::Doubtful
+        NameKind::Credential
+    } else if last.ends_with("KEY") || (has_suspicious_word && !METADATA_WORDS.contains(&last)) {
+        NameKind::Ambiguous
     } else {
-        Naming::Ordinary
+        NameKind::Ordinary
     }
 }
 
+/// Returns whether a variable of this name may hold a credential.
 pub(super) fn has_secret_name(name: &str) -> bool {
-    naming(name) != Naming::Ordinary
+    classify_name(name) != NameKind::Ordinary
 }
 
-fn by_name(name: &str, value: &str) -> Vec<Secret> {
-    const SHORTEST_KNOWN_KEY: usize = 16;
+/// Returns the secrets for a value that its name, or a well-known prefix, marks as a credential.
+fn secrets_by_name(name: &str, value: &str) -> Vec<Secret> {
+    const MIN_KNOWN_KEY_LENGTH: usize = 16;
 
-    let is_known_key = value.len() >= SHORTEST_KNOWN_KEY
+    let is_known_key = value.len() >= MIN_KNOWN_KEY_LENGTH
         && KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
-    match naming(name) {
-        _ if is_known_key => vec![Secret::anywhere(value)],
-        Naming::Credential => of_credential(name, value),
-        Naming::Doubtful
-            if !value.contains("://")
-                && (!value.contains(' ') || value.starts_with("-----BEGIN")) =>
-        {
-            unless_identifier(value).into_iter().collect()
+    if is_known_key {
+        return vec![Secret::anywhere(value)];
+    }
+
+    match classify_name(name) {
+        NameKind::Credential => secrets_for_credential(name, value),
+        NameKind::Ambiguous if !is_url_or_prose(value) => {
+            secret_unless_identifier(value).into_iter().collect()
         }
-        Naming::Doubtful | Naming::Ordinary => Vec::new(),
+        NameKind::Ambiguous | NameKind::Ordinary => Vec::new(),
     }
 }
 
-/// The credentials in a JSON object, such as a service account's.
-fn in_json(value: &str) -> Vec<Secret> {
-    let fields: Map<String, Value> = if value.starts_with('{') {
-        serde_json::from_str(value).unwrap_or_default()
-    } else {
-        Map::new()
-    };
+/// Returns whether `value` is a URL, or has spaces and is not a PEM block.
+fn is_url_or_prose(value: &str) -> bool {
+    value.contains("://") || (value.contains(' ') && !value.starts_with("-----BEGIN"))
+}
+
+/// Returns the credentials in a JSON object, such as a service account's.
+fn secrets_in_json(value: &str) -> Vec<Secret> {
+    if !value.starts_with('{') {
+        return Vec::new();
+    }
+
+    let fields: Map<String, Value> = serde_json::from_str(value).unwrap_or_default();
     fields
         .iter()
-        .flat_map(|(name, value)| by_name(name, value.as_str().unwrap_or("").trim()))
+        .flat_map(|(name, value)| secrets_by_name(name, value.as_str().unwrap_or("").trim()))
         .collect()
 }
 
-/// A credential that is a plain word or a number, or is short, is redacted only where it is written as a credential.
-fn of_credential(name: &str, value: &str) -> Vec<Secret> {
+/// Returns the secrets for a value that is known to be a credential. One that is short, a plain
+/// word or a number is redacted only where it is written as a credential.
+fn secrets_for_credential(name: &str, value: &str) -> Vec<Secret> {
     let value = value
         .trim_start_matches("Bearer ")
         .trim_start_matches("Basic ");
@@ -191,7 +214,9 @@ fn of_credential(name: &str, value: &str) -> Vec<Secret> {
     ]
 }
 
-fn unless_identifier(value: &str) -> Option<Secret> {
+/// Returns a secret for a value that may be a credential, or None if it is short or looks like an
+/// identifier, a number or a file.
+fn secret_unless_identifier(value: &str) -> Option<Secret> {
     let is_secret = value.len() >= MIN_SECRET_LENGTH
         && !is_identifier(value)
         && !is_number(value)
@@ -199,49 +224,61 @@ fn unless_identifier(value: &str) -> Option<Secret> {
     is_secret.then(|| Secret::anywhere(value))
 }
 
-/// The credentials inside a URL, a connection string or a list of headers.
-fn in_address(name: &str, value: &str) -> Vec<Secret> {
-    let decoded = |written| percent_decode_str(written).decode_utf8_lossy();
+/// Returns the credentials inside a URL, a connection string or a list of headers.
+fn secrets_in_address(name: &str, value: &str) -> Vec<Secret> {
+    let decode = |encoded| percent_decode_str(encoded).decode_utf8_lossy();
     let mut secrets = Vec::new();
 
-    for (field, written) in value
-        .split(['?', '&', ';', ',', ' '])
-        .filter_map(|pair| pair.split_once('='))
-    {
-        secrets.extend(by_name(field, written));
-        secrets.extend(by_name(field, &decoded(written)));
+    // Look at `field=value` pairs, as in a query or a connection string.
+    for pair in value.split(['?', '&', ';', ',', ' ']) {
+        if let Some((field, encoded)) = pair.split_once('=') {
+            secrets.extend(secrets_by_name(field, encoded));
+            secrets.extend(secrets_by_name(field, &decode(encoded)));
+        }
     }
 
-    let (scheme, rest) = value.split_once("://").unwrap_or(("", value));
-    let rest = rest.split(['?', ' ']).next().unwrap_or(rest);
-    let (user_info, place) = rest.rsplit_once('@').unwrap_or(("", rest));
+    // Look at `user:password@` or `token@` before the host.
+    let (scheme, after_scheme) = value.split_once("://").unwrap_or(("", value));
+    let before_query = after_scheme
+        .split(['?', ' '])
+        .next()
+        .unwrap_or(after_scheme);
+    let (user_info, host_and_path) = before_query.rsplit_once('@').unwrap_or(("", before_query));
     match user_info.split_once(':') {
         Some((user, password)) if user != "mailto" => {
-            secrets.extend(of_credential(name, password));
-            secrets.extend(of_credential(name, &decoded(password)));
+            secrets.extend(secrets_for_credential(name, password));
+            secrets.extend(secrets_for_credential(name, &decode(password)));
         }
         None if is_random(user_info) && !scheme.is_empty() => {
-            secrets.push(Secret::anywhere(user_info))
+            secrets.push(Secret::anywhere(user_info));
         }
         _ => {}
     }
 
-    if let Some((host, path)) = place.split_once('/')
+    // Look at a URL's path.
+    if let Some((host, path)) = host_and_path.split_once('/')
         && !scheme.is_empty()
     {
-        let is_webhook = name.to_ascii_uppercase().contains("HOOK")
-            || host.starts_with("hook")
-            || path
-                .split('/')
-                .any(|part| part == "hooks" || part.starts_with("webhook"));
-        secrets.extend(in_path(path.trim_end_matches('/'), is_webhook));
+        let is_webhook = is_webhook_url(name, host, path);
+        secrets.extend(secrets_in_url_path(path.trim_end_matches('/'), is_webhook));
     }
     secrets
 }
 
-/// Whoever knows a webhook's path can post to it. In another URL a random part may be a key, or may be an id that
-/// also occurs in data, so it is redacted only as part of the path.
-fn in_path(path: &str, is_webhook: bool) -> Vec<Secret> {
+/// Returns whether a variable's name, or its URL's host or path, suggests a webhook.
+fn is_webhook_url(name: &str, host: &str, path: &str) -> bool {
+    name.to_ascii_uppercase().contains("HOOK")
+        || host.starts_with("hook")
+        || path
+            .split('/')
+            .any(|part| part == "hooks" || part.starts_with("webhook"))
+}
+
+/// Returns the secrets in a URL's path.
+///
+/// Whoever knows a webhook's path can post to it. In another URL a random part may be a key, or may
+/// be an id that also occurs in data, so it is redacted only as part of the path.
+fn secrets_in_url_path(path: &str, is_webhook: bool) -> Vec<Secret> {
     let random_parts: Vec<_> = path.split('/').filter(|part| is_random(part)).collect();
     let whole_path = Secret::between("/", path, "");
 
@@ -258,58 +295,66 @@ fn in_path(path: &str, is_webhook: bool) -> Vec<Secret> {
     }
 }
 
-/// Whether it has a long run of letters and digits mixed, which a title or a number does not.
+/// Returns whether `text` has a long run of mixed letters and digits, which a title or a number
+/// does not.
 fn is_random(text: &str) -> bool {
-    const RANDOM_RUN: usize = 16;
+    const MIN_RUN_LENGTH: usize = 16;
 
     text.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
-        run.len() >= RANDOM_RUN
+        run.len() >= MIN_RUN_LENGTH
             && run.contains(char::is_numeric)
             && run.contains(char::is_alphabetic)
     })
 }
 
 fn is_number(value: &str) -> bool {
-    value.len() <= LONGEST_WORD && value.bytes().all(|byte| byte.is_ascii_digit())
+    value.len() <= MAX_WORD_LENGTH && value.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Returns whether `value` is the path of something that exists.
 fn is_file(value: &str) -> bool {
     value.starts_with(['/', '.']) && Path::new(value).exists()
 }
 
-/// Letters alone, as in `placeholder`, `PLATFORM` or `customerId`. A word such as `supersecret` is no one's data.
+/// Returns whether `text` is an ordinary word, such as `placeholder`, `PLATFORM` or `customerId`.
+/// A word such as `supersecret` does not count, because it is no one's data.
 fn is_word(text: &str) -> bool {
-    let capitals = text
+    let inner_capitals = text
         .chars()
         .skip(1)
         .filter(char::is_ascii_uppercase)
         .count();
-    let has_plain_case = capitals <= 1 || !text.contains(char::is_lowercase);
+    let has_plain_case = inner_capitals <= 1 || !text.contains(char::is_lowercase);
 
     let lowercase = text.to_lowercase();
-    let announces_secret = ["secret", "passw", "token"]
+    let has_secret_marker = ["secret", "passw", "token"]
         .iter()
-        .any(|it| lowercase.contains(it))
-        && lowercase != "password";
+        .any(|marker| lowercase.contains(marker));
+    let announces_secret = has_secret_marker && lowercase != "password";
 
     text.chars().all(char::is_alphabetic)
-        && text.chars().count() <= LONGEST_WORD
+        && text.chars().count() <= MAX_WORD_LENGTH
         && has_plain_case
         && !announces_secret
 }
 
-/// A few words with small numbers, as in `customer_id`, `PLAT-1234` or `2024-10-01`, or a path of such words.
+/// Returns whether `text` is a few words with small numbers, as in `customer_id`, `PLAT-1234` or
+/// `2024-10-01`, or is a path of such words.
 fn is_identifier(text: &str) -> bool {
-    let mut words = 0;
+    let mut word_count = 0;
+
     for part in text.split(['-', '_', '.', '/', ' ', '~']) {
         let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
-        let most_digits = if letters.is_empty() { 4 } else { 2 };
-        if !is_word(letters) || part.len() - letters.len() > most_digits {
+        let digit_count = part.len() - letters.len();
+        let max_digits = if letters.is_empty() { 4 } else { 2 };
+        if !is_word(letters) || digit_count > max_digits {
             return false;
         }
-        words += usize::from(!letters.is_empty());
+        if !letters.is_empty() {
+            word_count += 1;
+        }
     }
-    words <= 3 || text.contains('/')
+    word_count <= 3 || text.contains('/')
 }
 
 #[cfg(test)]
@@ -327,7 +372,7 @@ mod tests {
             "2024-10-01-preview",
             "reports/2026/may.csv",
         ] {
-            assert_eq!(unless_identifier(value), None, "{value}");
+            assert_eq!(secret_unless_identifier(value), None, "{value}");
         }
         for value in [
             "abcDEF123/ghi+jkl==",
@@ -336,7 +381,7 @@ mod tests {
             "correct-horse-battery-staple",
         ] {
             assert_eq!(
-                unless_identifier(value),
+                secret_unless_identifier(value),
                 Some(Secret::anywhere(value)),
                 "{value}"
             );
@@ -356,7 +401,11 @@ mod tests {
             "TWILIO_AUTH",
             "APP_KEY",
         ] {
-            assert_eq!(by_name(name, VALUE), [Secret::anywhere(VALUE)], "{name}");
+            assert_eq!(
+                secrets_by_name(name, VALUE),
+                [Secret::anywhere(VALUE)],
+                "{name}"
+            );
         }
         for name in [
             "OLDPWD",
@@ -365,10 +414,10 @@ mod tests {
             "AUTHOR",
             "BYPASS",
         ] {
-            assert_eq!(by_name(name, VALUE), [], "{name}");
+            assert_eq!(secrets_by_name(name, VALUE), [], "{name}");
         }
         assert_eq!(
-            in_json(&format!(
+            secrets_in_json(&format!(
                 r#"{{"project": "shop-1234567", "private_key": "{VALUE}"}}"#
             )),
             [Secret::anywhere(VALUE)]
@@ -396,7 +445,7 @@ mod tests {
             ),
         ] {
             assert!(
-                in_address("URL", address).contains(&Secret::anywhere(secret)),
+                secrets_in_address("URL", address).contains(&Secret::anywhere(secret)),
                 "{address}"
             );
         }
@@ -410,7 +459,7 @@ mod tests {
             "https://example.com/react-hooks-guide",
             "firstname.lastname1990@example.com",
         ] {
-            assert_eq!(in_address("URL", address), [], "{address}");
+            assert_eq!(secrets_in_address("URL", address), [], "{address}");
         }
     }
 }

@@ -4,30 +4,37 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Approval, NameRef, Process, ProcessEnv, ValueTemplate};
+use super::{Approval, NameRef, Process, ProcessEnv, ServerId, ValueTemplate};
 use crate::yaml::Span;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ServerId(pub usize);
-
+/// The definition of an MCP server or a Python worker.
 pub struct Server {
+    /// The server's index in its team.
     pub id: ServerId,
+    /// The server's name in the team file.
     pub name: String,
+    /// Where the server is defined.
     pub span: Span,
-    /// How it is reached, as the file has it. Null for a Python worker.
+    /// The keys that say how it is reached, as the file has them. Null for a Python worker.
     pub written: serde_json::Value,
+    /// How to start it or connect to it.
     pub transport: Transport,
+    /// The only tools that agents get, or None for all of them.
     pub only: Option<Vec<NameRef>>,
+    /// How long starting, or one call, may take.
     pub timeout: Duration,
+    /// When a call needs a person's approval.
     pub approval: PerTool<Approval>,
+    /// Whether a call with an unknown outcome may run again.
     pub idempotent: PerTool<bool>,
+    /// Arguments that the model neither sees nor sets, for every tool that has them.
     pub bind: Vec<(NameRef, Arc<ValueTemplate>)>,
     /// Whether its agents may list and read its resources.
     pub resources: bool,
 }
 
 impl Server {
-    /// What to call it in a message.
+    /// Returns the phrase that names the server in a message.
     pub fn noun(&self) -> String {
         match self.transport {
             Transport::Python(_) => format!("the Python worker for {}", self.name),
@@ -36,48 +43,70 @@ impl Server {
     }
 }
 
+/// How a server is reached.
 pub enum Transport {
+    /// A child process that speaks MCP on its stdin and stdout.
     Stdio(Process),
+    /// A server that speaks MCP over streamable HTTP.
     Http(Remote),
+    /// A worker process that serves the functions of a Python file.
     Python(PythonFile),
 }
 
+/// The address and credentials of an MCP server over HTTP.
 pub struct Remote {
+    /// The server's endpoint.
     pub url: String,
+    /// The headers for each request, as (name, value).
     pub headers: Vec<(String, String)>,
+    /// The settings for logging in.
     pub oauth: OAuth,
 }
 
-/// What `login` uses where the server's own registration is not enough.
+/// The OAuth settings that `login` uses where dynamic client registration is not enough.
 #[derive(Default)]
 pub struct OAuth {
+    /// The id of a client that is already registered.
     pub client_id: Option<String>,
+    /// That client's secret.
     pub client_secret: Option<String>,
+    /// The URL of a client ID metadata document.
     pub client_metadata_url: Option<String>,
+    /// Scopes that replace those that the server asks for.
     pub scopes: Vec<String>,
-    /// 0 for any free one.
+    /// The port of the loopback callback, or 0 for any free one.
     pub port: u16,
 }
 
+/// A Python file whose functions a worker serves.
 pub struct PythonFile {
+    /// The file's path.
     pub file: PathBuf,
+    /// The names of the functions that the team uses.
     pub functions: Vec<String>,
+    /// The environment that the worker starts in.
     pub process_env: ProcessEnv,
 }
 
-/// A server's setting, for all of its tools or for those named.
+/// A server's setting that can differ between its tools.
 #[derive(Default)]
 pub struct PerTool<T> {
+    /// The value for every tool that is not in `named`.
     pub all: T,
+    /// The values for individual tools.
     pub named: Vec<(NameRef, T)>,
 }
 
 impl<T: Clone> PerTool<T> {
+    /// Returns the value that applies to `tool`.
     pub fn of(&self, tool: &str) -> T {
-        self.named
+        let entry = self
+            .named
             .iter()
-            .find(|(name_ref, _)| name_ref.name == tool)
-            .map_or(&self.all, |(_, value)| value)
-            .clone()
+            .find(|(name_ref, _)| name_ref.name == tool);
+        match entry {
+            Some((_, value)) => value.clone(),
+            None => self.all.clone(),
+        }
     }
 }

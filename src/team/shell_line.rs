@@ -1,47 +1,60 @@
 //! What a shell would make of a command line, as far as permission rules must know.
 
-/// The words of a command, if a shell would run it as one program with no substitution and no redirection.
+/// Returns a command's words, or None unless a shell would run it as one program with no
+/// substitution and no redirection.
 pub(super) fn plain_words(command: &str) -> Option<Vec<String>> {
-    let mut quote = None;
+    let mut open_quote = None;
     for c in command.trim_matches([' ', '\t', '\n']).chars() {
-        match (quote, c) {
-            (Some(open), c) if c == open => quote = None,
+        match (open_quote, c) {
+            (Some(quote), c) if c == quote => open_quote = None,
+            // Nothing is special inside single quotes.
             (Some('\''), _) => {}
-            (_, '$' | '`' | '\\')
-            | (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '{' | '}' | '#') => return None,
-            (None, '\'' | '"') => quote = Some(c),
+            // These are special even inside double quotes.
+            (_, '$' | '`' | '\\') => return None,
+            (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '{' | '}' | '#') => return None,
+            (None, '\'' | '"') => open_quote = Some(c),
             (None, c) if c.is_control() && c != '\t' => return None,
             _ => {}
         }
     }
+
     shlex::split(command)
 }
 
-/// Everything in a line that could be a command: each tail of each part, as in `sudo /bin/rm x`.
+/// Returns everything in a line that could be a command.
+///
+/// The line is split at shell operators, and a command may start at any word of a part. So
+/// `sudo /bin/rm x` yields `rm x`, among others.
 pub(super) fn possible_commands(line: &str) -> impl Iterator<Item = String> {
-    const MAX_WORDS: usize = 64;
     let unquoted = line.replace("\\\n", "").replace(['\'', '"', '\\'], "");
     let parts: Vec<Vec<String>> = unquoted
         .split(|c| ";&|<>(){}`\n".contains(c))
         .map(|part| part.split_whitespace().map(Into::into).collect())
         .collect();
+
     parts.into_iter().flat_map(|words| {
-        (0..words.len()).flat_map(move |first| {
-            let tail = words[first..words.len().min(first + MAX_WORDS)].join(" ");
-            [
-                tail[words[first].rfind('/').map_or(0, |slash| slash + 1)..].to_owned(),
-                tail,
-            ]
-        })
+        (0..words.len()).flat_map(move |start| command_spellings(&words[start..]))
     })
 }
 
-/// Whether the shell works out a program's name, so that no rule can know it.
+/// Returns the command that `words` form, first without its program's folder and then with it.
+fn command_spellings(words: &[String]) -> [String; 2] {
+    /// Words past this many are ignored, which keeps the work linear in the line's words.
+    const MAX_WORDS: usize = 64;
+
+    let command = words[..words.len().min(MAX_WORDS)].join(" ");
+    let name_start = words[0].rfind('/').map_or(0, |slash| slash + 1);
+    [command[name_start..].to_owned(), command]
+}
+
+/// Returns whether the shell may compute a program's name, so that no rule can know it.
 pub(super) fn hides_its_program(line: &str) -> bool {
-    let mut programs = line
-        .split([';', '&', '|', '(', '\n'])
-        .filter_map(|part| part.split_whitespace().find(|word| !word.contains('=')));
-    line.contains('`')
-        || line.contains("$(")
-        || programs.any(|program| program.contains(['$', '*', '?']) || program == "eval")
+    if line.contains('`') || line.contains("$(") {
+        return true;
+    }
+
+    // A part's program is its first word that is not a variable assignment.
+    line.split([';', '&', '|', '(', '\n'])
+        .filter_map(|part| part.split_whitespace().find(|word| !word.contains('=')))
+        .any(|program| program.contains(['$', '*', '?']) || program == "eval")
 }

@@ -4,57 +4,70 @@ use std::sync::Arc;
 
 use super::{Action, AgentId, Condition, ValueTemplate};
 
+/// One of an agent's `steps`, which run in a fixed order in place of a model.
 pub struct FixedStep {
-    /// Its key in `outputs`, in a `parallel`'s result, and in a test's `mock`.
+    /// The step's key in `outputs`, in a `parallel`'s result, and in a test's `mock`.
     pub name: String,
-    /// Replaces the output of the step before.
+    /// A template of the step's input. None means the output of the step before.
     pub input: Option<ValueTemplate>,
+    /// What the step does.
     pub kind: StepKind,
 }
 
+/// What a fixed step does.
 pub enum StepKind {
+    /// Runs an agent.
     Agent(AgentId),
+    /// Runs an action.
     Action {
+        /// The action to run.
         action: Arc<Action>,
+        /// Whether it may run again after an interruption.
         idempotent: bool,
     },
+    /// Runs these steps concurrently, and returns their outputs by name.
     Parallel(Vec<FixedStep>),
+    /// Runs steps in a loop.
     Repeat {
+        /// The steps of one round.
         steps: Vec<FixedStep>,
+        /// The condition that ends the loop.
         until: Option<Condition>,
+        /// The limit on rounds.
         max: u64,
     },
+    /// Runs a step for each item of a list, and returns the list of outputs.
     ForEach {
+        /// A template of the list.
         items: ValueTemplate,
+        /// The step to run for each item.
         step: Box<FixedStep>,
     },
 }
 
 impl FixedStep {
-    /// This step, and every step inside it.
+    /// Returns this step and every step inside it, parents first.
     pub fn all(&self) -> Vec<&Self> {
-        let inner = match &self.kind {
+        let children = match &self.kind {
             StepKind::Parallel(steps) | StepKind::Repeat { steps, .. } => steps,
             StepKind::ForEach { step, .. } => std::slice::from_ref(&**step),
             StepKind::Agent(_) | StepKind::Action { .. } => &[],
         };
-        [self]
-            .into_iter()
-            .chain(inner.iter().flat_map(Self::all))
-            .collect()
+
+        let mut steps = vec![self];
+        steps.extend(children.iter().flat_map(Self::all));
+        steps
     }
 
+    /// Returns the agent that the step runs, or None for another kind of step.
     pub fn agent(&self) -> Option<AgentId> {
-        if let StepKind::Agent(agent) = self.kind {
-            Some(agent)
-        } else {
-            None
+        match self.kind {
+            StepKind::Agent(agent) => Some(agent),
+            _ => None,
         }
     }
-}
 
-impl FixedStep {
-    /// Whether the step's own action, if it has one, may run twice.
+    /// Returns whether the step's own action may run twice. True if it has no action.
     pub fn is_idempotent(&self) -> bool {
         match &self.kind {
             StepKind::Action { idempotent, .. } => *idempotent,
