@@ -1,4 +1,4 @@
-//! What a line that begins with `/` does.
+//! The chat's slash commands.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use crate::render::{self, output, table};
 use crate::team::Options;
 use crate::{eval, text};
 
-/// Each command, its argument and its purpose.
+/// The name, argument and purpose of each command, for `/help` and for completion.
 pub(super) const COMMANDS: [(&str, &str, &str); 13] = [
     ("/help", "", "Show this list"),
     ("/agent", "NAME", "Give the next message to this agent"),
@@ -48,92 +48,94 @@ pub(super) const COMMANDS: [(&str, &str, &str); 13] = [
     ("/exit", "", "Leave, as Ctrl-D does"),
 ];
 
-const KEYS: &str = "Ctrl-C stops a turn. Ctrl-R searches the history. Tab completes. Alt-Enter, or \\ and Enter, begins a new line.";
+const KEY_HELP: &str = "Ctrl-C stops a turn. Ctrl-R searches the history. Tab completes. \
+                        Alt-Enter, or \\ and Enter, begins a new line.";
 
-/// A line such as `/etc/hosts is wrong` is a message.
+/// Splits a line into a command and its argument.
+/// Returns `None` for a message, even one such as `/etc/hosts is wrong`.
 pub(super) fn parse(line: &str) -> Option<(&str, &str)> {
-    let (command, argument) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
-    command
-        .strip_prefix('/')
-        .filter(|name| name.chars().all(|c| c.is_ascii_alphabetic() || c == '-'))
-        .map(|_| (command, argument.trim()))
+    let line = line.trim();
+    let (command, argument) = line.split_once(' ').unwrap_or((line, ""));
+
+    let name = command.strip_prefix('/')?;
+    let is_command = name.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
+    is_command.then_some((command, argument.trim()))
 }
 
-/// As it was typed, completed or dropped onto the terminal.
-fn path(argument: &str) -> PathBuf {
-    let unquoted = shlex::split(argument)
-        .filter(|words| words.len() == 1)
-        .map_or(argument.into(), |words| words.concat());
-    unquoted
-        .strip_prefix("~/")
-        .zip(std::env::home_dir())
-        .map_or_else(|| PathBuf::from(&unquoted), |(rest, home)| home.join(rest))
+/// Parses a path that was typed, completed or dropped onto the terminal, and so may be quoted.
+fn parse_path(argument: &str) -> PathBuf {
+    let unquoted = match shlex::split(argument).as_deref() {
+        Some([word]) => word.clone(),
+        _ => argument.to_owned(),
+    };
+
+    match (unquoted.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(&unquoted),
+    }
+}
+
+fn help() -> String {
+    let rows =
+        COMMANDS.map(|(name, argument, purpose)| [format!("{name} {argument}"), purpose.into()]);
+    format!("{}\n{KEY_HELP}", table(["COMMAND", ""], rows))
 }
 
 impl Chat {
-    pub(super) async fn command(&mut self, command: &str, argument: &str) -> Result<(), Error> {
-        let plain = |text: String| text::printable(&text).into_owned();
-        let said = match (command, argument) {
-            ("/help", _) => format!(
-                "{}\n{KEYS}",
-                table(
-                    ["COMMAND", ""],
-                    COMMANDS.map(|(name, argument, purpose)| [
-                        format!("{name} {argument}"),
-                        purpose.into()
-                    ])
-                )
-            ),
-            ("/agents", _) | ("/agent", "") => table(
-                ["AGENT", "FOR"],
-                self.engine
-                    .team
-                    .agents
-                    .iter()
-                    .map(|it| [it.name.clone(), it.description.clone()]),
-            ),
+    /// Runs a slash command, and prints its response on stderr.
+    pub(super) async fn run_command(&mut self, command: &str, argument: &str) -> Result<(), Error> {
+        let printable = |text: String| text::printable(&text).into_owned();
+        let response = match (command, argument) {
+            ("/help", _) => help(),
+            ("/agents", _) | ("/agent", "") => self.agent_table(),
             ("/agent", name) => {
-                self.settings.agent =
-                    Some(self.engine.team[self.engine.team.find(name)?].name.clone());
-                plain(format!("{} is listening.", self.listening().name))
+                let team = &self.engine.team;
+                self.settings.agent = Some(team[team.find(name)?].name.clone());
+                printable(format!("{} is listening.", self.listening().name))
             }
-            ("/tools", _) => self.tools()?,
-            ("/model", "") => plain(
-                self.listening()
-                    .models
-                    .iter()
-                    .map(|model| model.label())
-                    .collect::<Vec<_>>()
-                    .join(", then "),
-            ),
-            ("/model", name) => self
-                .reload(Some(name))
-                .await
-                .map(|()| plain(format!("Every agent now uses {name}.")))?,
+            ("/tools", _) => self.tool_table()?,
+            ("/model", "") => {
+                let models = self.listening().models.iter();
+                let labels: Vec<_> = models.map(|model| model.label()).collect();
+                printable(labels.join(", then "))
+            }
+            ("/model", name) => {
+                self.reload(Some(name)).await?;
+                printable(format!("Every agent now uses {name}."))
+            }
             ("/trace", _) => render::numbered_steps(&self.last_turn()?.steps, output::width()),
-            ("/usage", _) => self.usage(),
+            ("/usage", _) => self.usage_table(),
             ("/retry", _) => return self.retry().await,
             ("/new", _) => {
-                self.begin_again();
+                self.begin_conversation();
                 "This is a new conversation.".into()
             }
             ("/attach", "") => return Err(Error::usage("name the file: /attach FILE")),
-            ("/attach", file) => engine::attach(&mut self.draft, &path(file))
-                .map(|()| "It will go with your next message.".into())?,
-            ("/reload", _) => self
-                .reload(None)
-                .await
-                .map(|()| "Reloaded; the conversation goes on.".into())?,
-            ("/save-test", file) => plain(self.save_test(file).await?),
+            ("/attach", file) => {
+                engine::attach(&mut self.draft, &parse_path(file))?;
+                "It will go with your next message.".into()
+            }
+            ("/reload", _) => {
+                self.reload(None).await?;
+                "Reloaded; the conversation goes on.".into()
+            }
+            ("/save-test", file) => printable(self.save_test(file).await?),
             _ => {
+                let suggestion = text::suggest(command, COMMANDS.map(|(name, ..)| name));
                 return Err(Error::usage(format!(
-                    "there is no command `{command}`; {}",
-                    text::suggest(command, COMMANDS.map(|it| it.0))
+                    "there is no command `{command}`; {suggestion}"
                 )));
             }
         };
-        output::note(&said);
+
+        output::note(&response);
         Ok(())
+    }
+
+    fn agent_table(&self) -> String {
+        let agents = self.engine.team.agents.iter();
+        let rows = agents.map(|agent| [agent.name.clone(), agent.description.clone()]);
+        table(["AGENT", "FOR"], rows)
     }
 
     fn last_turn(&self) -> Result<&State, Error> {
@@ -142,13 +144,13 @@ impl Chat {
             .ok_or_else(|| Error::usage("nothing has been said yet"))
     }
 
-    fn tools(&self) -> Result<String, Error> {
-        let (agent, fresh) = (self.listening(), State::default());
-        let tool_specs = planner::offered(
-            &self.engine.team,
-            self.state.as_ref().unwrap_or(&fresh),
-            agent,
-        )?;
+    /// Returns a table of the listening agent's tools and MCP servers.
+    fn tool_table(&self) -> Result<String, Error> {
+        let agent = self.listening();
+        let empty_state = State::default();
+        let state = self.state.as_ref().unwrap_or(&empty_state);
+        let tool_specs = planner::offered(&self.engine.team, state, agent)?;
+
         let rows = tool_specs.iter().map(|spec| {
             [
                 spec.name.to_string(),
@@ -164,36 +166,40 @@ impl Chat {
         Ok(table(["TOOL", "FOR"], rows.chain(servers)))
     }
 
-    fn usage(&self) -> String {
+    /// Returns a table of each agent's usage in this chat, with the total last.
+    fn usage_table(&self) -> String {
+        let row = |agent: &str, usage: &Usage| {
+            [
+                agent.to_owned(),
+                usage.requests.to_string(),
+                render::usage_line(usage),
+            ]
+        };
+
+        let mut rows = Vec::new();
         let mut total = Usage::default();
-        self.usage.values().for_each(|usage| total.add(usage));
-        let rows = self
-            .usage
-            .iter()
-            .map(|(agent, usage)| (agent.as_str(), usage))
-            .chain([("All", &total)]);
-        table(
-            ["AGENT", "REQUESTS", "TOKENS"],
-            rows.map(|(agent, usage)| {
-                [
-                    agent.into(),
-                    usage.requests.to_string(),
-                    render::usage_line(usage),
-                ]
-            }),
-        )
+        for (agent, usage) in &self.usage {
+            rows.push(row(agent, usage));
+            total.add(usage);
+        }
+        rows.push(row("All", &total));
+
+        table(["AGENT", "REQUESTS", "TOKENS"], rows)
     }
 
+    /// Sends the last message again in place of its turn, to the same agent if that still exists.
     async fn retry(&mut self) -> Result<(), Error> {
         let start = self.last_turn()?.start.clone();
         output::note(
             "Trying again. Side effects stand: what the last turn's tools did is not undone.",
         );
-        self.settings.agent =
-            Some(start.agent.clone()).filter(|agent| self.engine.team.find(agent).is_ok());
+
+        let agent_exists = self.engine.team.find(&start.agent).is_ok();
+        self.settings.agent = agent_exists.then(|| start.agent.clone());
         self.send((*start.message).clone(), true).await
     }
 
+    /// Loads the team file again, giving every agent `model` if one is named.
     /// A file with a mistake in it leaves the team as it was.
     async fn reload(&mut self, model: Option<&str>) -> Result<(), Error> {
         let definition = &self.engine.team.definition;
@@ -207,30 +213,31 @@ impl Chat {
         };
         let engine = Engine::load(&definition.path, options, self.engine.store.clone())?;
         engine.check(None)?;
-        std::mem::replace(&mut self.engine, engine)
-            .shut_down()
-            .await;
+
+        let old_engine = std::mem::replace(&mut self.engine, engine);
+        old_engine.shut_down().await;
         Ok(())
     }
 
+    /// Saves the conversation as a test case in `file`, or beside the team if that is empty.
+    /// Returns the message for the user.
     async fn save_test(&self, file: &str) -> Result<String, Error> {
         let store = self
             .engine
             .store
             .as_ref()
             .ok_or_else(|| Error::usage("this needs the store; start without --no-store"))?;
-        let (team, last) = (
-            &self.engine.team,
-            store.run(&self.last_turn()?.start.run).await?,
-        );
+        let last_run = store.run(&self.last_turn()?.start.run).await?;
+
+        let team = &self.engine.team;
         let file = if file.is_empty() {
             team.definition
                 .path
                 .with_file_name(format!("{}-chats.test.yaml", team.name()))
         } else {
-            path(file)
+            parse_path(file)
         };
-        let name = eval::import(&**store, &last, &file).await?;
+        let name = eval::import(&**store, &last_run, &file).await?;
         Ok(format!(
             "Saved the case `{name}`. Run it with: crumb-agents test {}",
             text::shown(&file)

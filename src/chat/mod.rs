@@ -1,4 +1,4 @@
-//! The REPL. An error never ends it.
+//! The interactive chat: a REPL in which each message starts a run. A failed turn never ends it.
 
 mod commands;
 mod editor;
@@ -19,33 +19,41 @@ use crate::render::{DIM, Terminal, Verbosity, otlp, output, paint};
 use crate::store::Filter;
 use crate::team::{Agent, Limits};
 
-/// Begins the name of a session that the user did not name.
-const UNNAMED: &str = "chat-";
+/// The prefix of the generated name of a session that the user did not name.
+const UNNAMED_SESSION_PREFIX: &str = "chat-";
 /// How many stored runs are searched for earlier messages.
-const HISTORY: usize = 200;
+const HISTORY_RUN_LIMIT: usize = 200;
 
+/// The settings with which a chat starts each run.
 pub struct Settings {
+    /// The session to continue, or `None` to begin a new one.
     pub session: Option<String>,
-    /// Who hears the next message, if not the agent that is listening.
+    /// The agent that gets the next message, or `None` for the one that is listening.
     pub agent: Option<String>,
+    /// The values of the team's vars.
     pub vars: Map<String, Value>,
+    /// The limits of each turn, which override the team's own.
     pub limits: Limits,
 }
 
+/// A conversation with a team, read from stdin.
 pub struct Chat {
     engine: Arc<Engine>,
     settings: Settings,
+    /// Whether stdin is a terminal.
     is_interactive: bool,
-    /// What the last turn left.
+    /// The state after the last turn, or `None` before the first.
     state: Option<State>,
     /// The files that will go with the next message.
     draft: UserMessage,
+    /// The usage of this chat so far, by agent name.
     usage: IndexMap<String, Usage>,
-    /// The last turn that did not complete.
-    pub setback: Option<Report>,
+    /// The report of the last turn that did not complete, unless that run completed later.
+    pub incomplete_turn: Option<Report>,
 }
 
 impl Chat {
+    /// Checks the team and its vars, and loads the named session or begins a new one.
     pub async fn open(engine: Arc<Engine>, settings: Settings) -> Result<Self, Error> {
         engine.check(settings.agent.as_deref())?;
         let is_interactive = std::io::stdin().is_terminal();
@@ -56,74 +64,66 @@ impl Chat {
             state: None,
             draft: UserMessage::default(),
             usage: IndexMap::new(),
-            setback: None,
+            incomplete_turn: None,
         };
+
         match (&chat.engine.store, chat.settings.session.clone()) {
             (Some(store), Some(name)) => {
-                let entries = store
-                    .entries(Filter::Session {
-                        team: chat.team_id(),
-                        name,
-                    })
-                    .await?;
-                chat.state = (!entries.is_empty()).then(|| State::of(entries));
+                let team = chat.team_id();
+                let entries = store.entries(Filter::Session { team, name }).await?;
+                if !entries.is_empty() {
+                    chat.state = Some(State::of(entries));
+                }
             }
-            _ => chat.begin_again(),
+            _ => chat.begin_conversation(),
         }
-        chat.engine.vars(
-            chat.settings.vars.clone(),
-            chat.state.as_ref().map(|state| &state.start.vars),
-        )?;
+
+        let stored_vars = chat.state.as_ref().map(|state| &state.start.vars);
+        chat.engine.vars(chat.settings.vars.clone(), stored_vars)?;
         Ok(chat)
     }
 
-    /// The session to come back to, if anything was said.
+    /// Returns the session to come back to, or `None` if no turn has been stored.
     pub fn session(&self) -> Option<&str> {
         self.state.as_ref()?.start.session.as_deref()
     }
 
-    /// Reads and answers until the input ends, or the system asks the program to.
+    /// Reads and answers lines until the input ends, stdout is closed or a signal arrives.
     pub async fn converse(&mut self) -> Result<(), Error> {
         let mut editor = Editor::new(&self.history().await?)?;
-        let mut leave = std::pin::pin!(os::signalled(!self.is_interactive)?);
+        let mut stop_signal = std::pin::pin!(os::signalled(!self.is_interactive)?);
+
         if self.is_interactive {
-            output::note(&paint(
-                DIM,
-                format!(
-                    "Chatting with {}. /help lists the commands, and Ctrl-D leaves.",
-                    self.engine.team.name()
-                ),
-            ));
-            self.settle_pause()
-                .await
-                .unwrap_or_else(|failure| output::error(&failure.message));
-        }
-        while (&mut leave).now_or_never().is_none() && !output::reader_left() {
-            let line = tokio::select! {
-                line = editor.read(&self.listening().name, self.engine.team.agents.iter().map(|agent| &agent.name)) => line?,
-                () = &mut leave => None,
-            };
-            let done = match line.as_deref().map(|line| (line, commands::parse(line))) {
-                None | Some((_, Some(("/exit" | "/quit", _)))) => break,
-                Some((_, Some((command, argument)))) => self.command(command, argument).await,
-                Some((blank, None)) if blank.trim().is_empty() => Ok(()),
-                Some((line, None)) => {
-                    let draft = std::mem::take(&mut self.draft);
-                    self.send(
-                        UserMessage {
-                            text: format!("{line}{}", draft.text),
-                            ..draft
-                        },
-                        false,
-                    )
-                    .await
-                }
-            };
-            if let Err(failure) = done {
-                output::error(&failure.message);
-                self.setback = self.setback.take().or(Some(failure.into()));
+            let greeting = format!(
+                "Chatting with {}. /help lists the commands, and Ctrl-D leaves.",
+                self.engine.team.name()
+            );
+            output::note(&paint(DIM, greeting));
+            if let Err(error) = self.resume_if_paused().await {
+                output::error(&error.message);
             }
         }
+
+        while (&mut stop_signal).now_or_never().is_none() && !output::reader_left() {
+            let agent_names = self.engine.team.agents.iter().map(|agent| &agent.name);
+            let line = tokio::select! {
+                line = editor.read(&self.listening().name, agent_names) => line?,
+                () = &mut stop_signal => None,
+            };
+            let Some(line) = line else { break };
+
+            let result = match commands::parse(&line) {
+                Some(("/exit" | "/quit", _)) => break,
+                Some((command, argument)) => self.run_command(command, argument).await,
+                None if line.trim().is_empty() => Ok(()),
+                None => self.send_line(&line).await,
+            };
+            if let Err(error) = result {
+                output::error(&error.message);
+                self.incomplete_turn.get_or_insert_with(|| error.into());
+            }
+        }
+
         self.engine.shut_down().await;
         Ok(())
     }
@@ -132,40 +132,41 @@ impl Chat {
         self.engine.team.definition.id()
     }
 
+    /// Returns the agent that gets the next message: the one that the user chose, or else the one
+    /// that ended the last turn, or else the team's start agent.
     fn listening(&self) -> &Agent {
         let team = &self.engine.team;
-        let name = self
-            .settings
-            .agent
-            .as_deref()
-            .or_else(|| Some(self.state.as_ref()?.root()?.agent()));
-        &team[name
-            .and_then(|name| team.find(name).ok())
-            .unwrap_or(team.start)]
+        let last_agent = || Some(self.state.as_ref()?.root()?.agent());
+        let name = self.settings.agent.as_deref().or_else(last_agent);
+        let id = name.and_then(|name| team.find(name).ok());
+        &team[id.unwrap_or(team.start)]
     }
 
+    /// Begins an empty conversation.
     /// Every stored chat is a session, so that a pause in it can be continued from anywhere.
-    fn begin_again(&mut self) {
-        self.settings.session = self
-            .engine
-            .store
-            .as_ref()
-            .map(|_| format!("{UNNAMED}{}", engine::new_run_id("")));
-        (self.state, self.draft) = Default::default();
+    fn begin_conversation(&mut self) {
+        let is_stored = self.engine.store.is_some();
+        self.settings.session =
+            is_stored.then(|| format!("{UNNAMED_SESSION_PREFIX}{}", engine::new_run_id("")));
+        self.state = None;
+        self.draft = UserMessage::default();
     }
 
-    /// Earlier messages come from the store, so deleting a session deletes them here too.
+    /// Returns the messages of earlier chats with this team, oldest first, for the line editor.
+    /// They come from the store, so deleting a session deletes them here too.
     async fn history(&self) -> Result<Vec<String>, Error> {
-        let (Some(store), mut history) = (
-            self.engine.store.as_ref().filter(|_| self.is_interactive),
-            Vec::new(),
-        ) else {
-            return Ok(Vec::new());
+        let store = match &self.engine.store {
+            Some(store) if self.is_interactive => store,
+            _ => return Ok(Vec::new()),
         };
         let is_chat = |session: &String| {
-            session.starts_with(UNNAMED) || Some(session) == self.settings.session.as_ref()
+            session.starts_with(UNNAMED_SESSION_PREFIX)
+                || Some(session) == self.settings.session.as_ref()
         };
-        for run in store.runs(Filter::All, HISTORY).await?.into_iter().rev() {
+
+        let runs = store.runs(Filter::All, HISTORY_RUN_LIMIT).await?;
+        let mut history = Vec::new();
+        for run in runs.into_iter().rev() {
             if run.team == self.team_id()
                 && run.session.as_ref().is_some_and(is_chat)
                 && !run.message.is_empty()
@@ -178,86 +179,83 @@ impl Chat {
         Ok(history)
     }
 
-    /// A session that was left paused asks its question first.
-    async fn settle_pause(&mut self) -> Result<(), Error> {
-        let (Some(store), Some(state)) = (
-            &self.engine.store,
-            self.state
-                .as_ref()
-                .filter(|state| state.status() == Status::Paused),
-        ) else {
+    /// Resumes a session that was left paused, so that its pending question is asked first.
+    async fn resume_if_paused(&mut self) -> Result<(), Error> {
+        let (Some(store), Some(state)) = (&self.engine.store, &self.state) else {
             return Ok(());
         };
-        let run = ClaimedRun::claim(store, &state.start.run)
-            .await?
+        if state.status() != Status::Paused {
+            return Ok(());
+        }
+
+        let claimed = ClaimedRun::claim(store, &state.start.run).await?;
+        let run = claimed
             .resume(Some(&self.engine), self.settings.limits)
             .await?;
-        self.follow(run).await
+        self.drive(run).await
     }
 
+    /// Sends a typed line, with whatever has been attached since the last message.
+    async fn send_line(&mut self, line: &str) -> Result<(), Error> {
+        let mut message = std::mem::take(&mut self.draft);
+        message.text.insert_str(0, line);
+        self.send(message, false).await
+    }
+
+    /// Runs a turn. With `replaces_last`, it takes the place of the previous turn.
     async fn send(&mut self, message: UserMessage, replaces_last: bool) -> Result<(), Error> {
-        let Settings {
-            session,
-            agent,
-            vars,
-            limits,
-        } = &self.settings;
-        let (session, agent, vars, earlier) = (
-            session.clone(),
-            agent.clone(),
-            vars.clone(),
-            self.state.clone(),
-        );
-        let run = self
-            .engine
-            .start(RunRequest {
-                message,
-                session,
-                agent,
-                vars,
-                limits: *limits,
-                earlier,
-                replaces_last,
-                ..RunRequest::default()
-            })
-            .await?;
-        self.follow(run).await
+        let request = RunRequest {
+            message,
+            session: self.settings.session.clone(),
+            agent: self.settings.agent.clone(),
+            vars: self.settings.vars.clone(),
+            limits: self.settings.limits,
+            earlier: self.state.clone(),
+            replaces_last,
+            ..RunRequest::default()
+        };
+        let run = self.engine.start(request).await?;
+        self.drive(run).await
     }
 
-    async fn follow(&mut self, mut run: Run) -> Result<(), Error> {
-        let (terminal, signalled) = (
-            Arc::new(Terminal::new(Verbosity::Chat, true)),
-            os::signalled(true)?,
-        );
+    /// Drives a run until it stops or the user interrupts it, and prints its result.
+    async fn drive(&mut self, mut run: Run) -> Result<(), Error> {
+        let terminal = Arc::new(Terminal::new(Verbosity::Chat, true));
+        let signal = os::signalled(true)?;
+        // Completes on a signal, or on Ctrl-C at a prompt.
         let cancel = async {
-            terminal
-                .interrupted
-                .run_until_cancelled(signalled)
-                .await
-                .unwrap_or_default()
+            terminal.interrupted.run_until_cancelled(signal).await;
         };
         let report = run.drive(terminal.clone(), cancel).await;
+
         terminal.answer(&report);
         terminal.conclude(&report);
         otlp::export(&run.state);
         if self.is_interactive {
             output::note("");
         }
-        for (agent, usage) in report
-            .usage_by_agent
-            .iter()
-            .filter(|_| report.status != Status::Paused)
-        {
-            self.usage.entry(agent.clone()).or_default().add(usage);
-        }
-        (self.state, self.settings.agent) = (Some(run.state), None);
-        let is_answered = self
-            .setback
-            .as_ref()
-            .is_some_and(|earlier| earlier.run == report.run);
-        self.setback = Some(report)
-            .filter(|report| report.status != Status::Completed)
-            .or(self.setback.take().filter(|_| !is_answered));
+
+        self.state = Some(run.state);
+        self.settings.agent = None;
+        self.record_turn(report);
         Ok(())
+    }
+
+    /// Adds a turn's usage to the totals, and remembers the turn if it did not complete.
+    fn record_turn(&mut self, report: Report) {
+        // A paused run's usage is counted when it ends, as that report includes it.
+        if report.status != Status::Paused {
+            for (agent, usage) in &report.usage_by_agent {
+                self.usage.entry(agent.clone()).or_default().add(usage);
+            }
+        }
+
+        if report.status != Status::Completed {
+            self.incomplete_turn = Some(report);
+        } else if let Some(earlier) = &self.incomplete_turn
+            && earlier.run == report.run
+        {
+            self.incomplete_turn = None;
+        }
     }
 }

@@ -1,9 +1,12 @@
-//! `batch`: many messages.
+//! The `batch` command, which runs a team on each row of a file.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Args;
+use tempfile::NamedTempFile;
 
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions};
@@ -38,43 +41,58 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    /// Runs the rows, and returns the exit code of the batch as a whole.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         os::allow_many_files();
         let engine = self.team.engine(store).await?;
-        let copy = self.copy_of_pipe().map_err(|error| {
+
+        // The temporary file is deleted when this is dropped, so it must outlive the batch.
+        let spooled = self.spool_if_piped().map_err(|error| {
             Error::usage(format!("cannot read {}: {error}", text::shown(&self.file)))
         })?;
+        let file = match &spooled {
+            Some(copy) => copy.path(),
+            None => &self.file,
+        };
+        let if_unfinished = if self.resume {
+            IfUnfinished::Resume
+        } else if self.again {
+            IfUnfinished::StartAgain
+        } else {
+            IfUnfinished::Refuse
+        };
         let settings = Settings {
-            file: copy.as_ref().map_or(&*self.file, |copy| copy.path()).into(),
-            name: if copy.is_some() {
+            file: file.into(),
+            name: if spooled.is_some() {
                 "stdin".into()
             } else {
                 self.file.canonicalize().unwrap_or(self.file)
             },
             jobs: self.jobs.get(),
-            if_unfinished: match (self.resume, self.again) {
-                (true, _) => IfUnfinished::Resume,
-                (_, true) => IfUnfinished::StartAgain,
-                _ => IfUnfinished::Refuse,
-            },
+            if_unfinished,
             agent: self.agent,
             vars: self.team.vars(),
             limits: self.limits.limits(),
         };
+
         let status = batch::run(engine.clone(), settings).await;
         engine.shut_down().await;
         Ok(status?.into())
     }
 
-    /// The rows are read twice, which a pipe does not allow.
-    fn copy_of_pipe(&self) -> std::io::Result<Option<tempfile::NamedTempFile>> {
-        let mut pipe: Box<dyn std::io::Read> = match &self.file {
-            dash if dash.as_os_str() == "-" => Box::new(std::io::stdin()),
-            file if file.metadata()?.is_file() => return Ok(None),
-            other => Box::new(std::fs::File::open(other)?),
+    /// Copies piped input to a temporary file, because the rows are read twice.
+    /// Returns `None` if the input is a regular file.
+    fn spool_if_piped(&self) -> io::Result<Option<NamedTempFile>> {
+        let mut pipe: Box<dyn Read> = if self.file.as_os_str() == "-" {
+            Box::new(io::stdin())
+        } else if self.file.metadata()?.is_file() {
+            return Ok(None);
+        } else {
+            Box::new(File::open(&self.file)?)
         };
-        let mut copy = tempfile::NamedTempFile::new()?;
-        std::io::copy(&mut pipe, &mut copy)?;
+
+        let mut copy = NamedTempFile::new()?;
+        io::copy(&mut pipe, &mut copy)?;
         Ok(Some(copy))
     }
 }

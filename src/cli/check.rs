@@ -1,4 +1,4 @@
-//! `check` and `schema`: finding mistakes with no model and no key.
+//! The `check` and `schema` commands, which find mistakes with no model and no key.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,102 +37,108 @@ pub(super) struct Check {
 }
 
 impl Check {
+    /// Loads the team, and prints its warnings and what each agent is offered.
     pub async fn execute(self) -> Result<Exit, Error> {
-        let engine = Engine::load(
-            &self.team,
-            Options {
-                no_env: self.no_env,
-                ..Options::default()
-            },
-            None,
-        )?;
-        let listed = self.list_servers(&engine).await;
+        let options = Options {
+            no_env: self.no_env,
+            ..Options::default()
+        };
+        let engine = Engine::load(&self.team, options, None)?;
+        let team = &engine.team;
+
+        // The servers are stopped even if listing their tools failed.
+        let state = self.list_server_tools(&engine).await;
         engine.shut_down().await;
-        let (team, state) = (&engine.team, listed?);
+        let state = state?;
+
         if !team.agents.is_empty() {
             team.reach(team.start, true)
                 .check_prices(Limits::default())?;
         }
-        let agents = team
-            .agents
-            .iter()
-            .map(|agent| Ok((agent, planner::offered(team, &state, agent)?)))
-            .collect::<Result<Vec<_>, Error>>()?;
-        let warnings = check::warnings(team, &agents)?;
-        warnings
-            .iter()
-            .for_each(|warning| output::note(&text::printable(&(warning.as_warning() + "\n"))));
-        if self.tools {
-            output::data(&format!("{:#}\n", schemas(&agents)));
-        } else if !agents.is_empty() {
-            output::line(&sizes(&agents));
+        let mut agents = Vec::new();
+        for agent in &team.agents {
+            agents.push((agent, planner::offered(team, &state, agent)?));
         }
-        self.note_unbound(&engine, &agents);
-        output::note(&text::printable(&format!(
-            "{}: {}",
-            text::shown(&self.team),
-            text::counted(warnings.len(), "warning")
-        )));
-        Ok(if self.strict && !warnings.is_empty() {
-            Exit::Invalid
+        let warnings = check::warnings(team, &agents)?;
+
+        for warning in &warnings {
+            output::note(&text::printable(&(warning.as_warning() + "\n")));
+        }
+        if self.tools {
+            output::data(&format!("{:#}\n", tool_schemas(&agents)));
+        } else if !agents.is_empty() {
+            output::line(&size_table(&agents));
+        }
+        if self.connect {
+            print_unbound_tools(&engine, &agents);
+        }
+        let count = text::counted(warnings.len(), "warning");
+        let summary = format!("{}: {count}", text::shown(&self.team));
+        output::note(&text::printable(&summary));
+
+        if self.strict && !warnings.is_empty() {
+            Ok(Exit::Invalid)
         } else {
-            Exit::Completed
-        })
+            Ok(Exit::Completed)
+        }
     }
 
-    /// A state that knows the tools of every server that may be started.
-    async fn list_servers(&self, engine: &Arc<Engine>) -> Result<State, Error> {
-        let wanted = engine.team.servers.iter().filter(|it| {
-            self.connect || (self.tools && matches!(it.transport, Transport::Python(_)))
+    /// Starts the servers that the flags allow, and returns a state that holds their tool lists.
+    async fn list_server_tools(&self, engine: &Arc<Engine>) -> Result<State, Error> {
+        let servers = engine.team.servers.iter().filter(|server| {
+            let is_python = matches!(server.transport, Transport::Python(_));
+            self.connect || (self.tools && is_python)
         });
-        let tool_lists = wanted.map(async |server| {
+        let listings = servers.map(async |server| {
             engine.check_server(server.id)?;
             let tool_list = engine.tools.list(server.id).await?;
             tool_list.resolve(&engine.team, server)?;
-            Ok::<_, Error>(Entry(
-                0,
-                Event::Listed {
-                    server: server.name.clone(),
-                    tool_list,
-                },
-            ))
-        });
-        Ok(State::of(
-            futures_util::future::try_join_all(tool_lists).await?,
-        ))
-    }
 
-    /// On a server whose tools are bound to one customer, a tool that takes no bound argument is not.
-    fn note_unbound(&self, engine: &Engine, agents: &[Equipped]) {
-        for server in engine
-            .team
-            .servers
-            .iter()
-            .filter(|server| self.connect && !server.bind.is_empty())
-        {
-            let unbound = agents.iter().flat_map(|(_, tool_specs)| tool_specs).filter_map(|spec| match spec.callable {
-                Callable::Tool(tool)
-                    if tool.bind.is_empty()
-                        && matches!(tool.kind, ToolKind::Served { server: id, .. } if id == server.id) =>
-                {
-                    Some(tool.own_name())
-                }
-                _ => None,
-            });
-            let unbound: indexmap::IndexSet<_> = unbound.collect();
-            if !unbound.is_empty() {
-                output::note(&text::printable(&format!(
-                    "The `bind` of {} does not cover {}.",
-                    server.noun(),
-                    text::quoted_list(unbound)
-                )));
+            let event = Event::Listed {
+                server: server.name.clone(),
+                tool_list,
+            };
+            Ok::<_, Error>(Entry(0, event))
+        });
+
+        let entries = futures_util::future::try_join_all(listings).await?;
+        Ok(State::of(entries))
+    }
+}
+
+/// Names the tools that take none of their server's bound arguments.
+/// A `bind` confines a server's tools to one customer, say, but it cannot confine these.
+fn print_unbound_tools(engine: &Engine, agents: &[Equipped]) {
+    for server in &engine.team.servers {
+        if server.bind.is_empty() {
+            continue;
+        }
+
+        let mut unbound = indexmap::IndexSet::new();
+        for spec in agents.iter().flat_map(|(_, tool_specs)| tool_specs) {
+            if let Callable::Tool(tool) = spec.callable
+                && let ToolKind::Served { server: id, .. } = tool.kind
+                && id == server.id
+                && tool.bind.is_empty()
+            {
+                unbound.insert(tool.own_name());
             }
+        }
+
+        if !unbound.is_empty() {
+            output::note(&text::printable(&format!(
+                "The `bind` of {} does not cover {}.",
+                server.noun(),
+                text::quoted_list(unbound)
+            )));
         }
     }
 }
 
-fn sizes(agents: &[Equipped]) -> String {
-    let row = |equipped @ (agent, tool_specs): &Equipped| {
+/// Returns a table of each agent's tool count and estimated tokens.
+fn size_table(agents: &[Equipped]) -> String {
+    let row = |equipped: &Equipped| {
+        let (agent, tool_specs) = equipped;
         let (prompt, tools) = check::estimated_tokens(equipped);
         [
             agent.name.clone(),
@@ -147,21 +153,29 @@ fn sizes(agents: &[Equipped]) -> String {
     )
 }
 
-fn schemas(agents: &[Equipped]) -> Value {
-    let schema = |spec: &planner::ToolSpec| match (
-        spec.callable.hosted(),
-        spec.callable.signature(),
-    ) {
-        (Some(hosted), _) => json!({"name": spec.name, "hosted": hosted.written}),
-        (None, signature) => {
-            json!({"name": spec.name, "description": signature.description, "parameters": signature.parameters.json()})
-        }
-    };
-    agents
-        .iter()
-        .map(|(agent, tool_specs)| (agent.name.clone(), tool_specs.iter().map(schema).collect()))
-        .collect::<Map<_, _>>()
-        .into()
+/// Returns the schemas of the tools that each agent is offered, by agent name.
+fn tool_schemas(agents: &[Equipped]) -> Value {
+    let mut schemas = Map::new();
+    for (agent, tool_specs) in agents {
+        schemas.insert(
+            agent.name.clone(),
+            tool_specs.iter().map(tool_schema).collect(),
+        );
+    }
+    schemas.into()
+}
+
+fn tool_schema(spec: &planner::ToolSpec) -> Value {
+    if let Some(hosted) = spec.callable.hosted() {
+        return json!({"name": spec.name, "hosted": hosted.written});
+    }
+
+    let signature = spec.callable.signature();
+    json!({
+        "name": spec.name,
+        "description": signature.description,
+        "parameters": signature.parameters.json(),
+    })
 }
 
 /// Print a JSON Schema, for completion in editors
@@ -181,6 +195,7 @@ enum FileKind {
 }
 
 impl Schema {
+    /// Prints the JSON Schema of the chosen kind of file.
     pub fn execute(self) -> Result<Exit, Error> {
         let shape = match self.kind {
             FileKind::Team => &team::grammar::TEAM,

@@ -1,4 +1,4 @@
-//! `approve`, `reject` and `resume`: continuing a stored run. They print what `run` prints.
+//! The `approve`, `reject` and `resume` commands. Each continues a stored run as `run` would.
 
 use std::path::PathBuf;
 
@@ -30,21 +30,20 @@ struct DecisionArgs {
 }
 
 impl DecisionArgs {
-    async fn give(self, approved: bool, store: &StoreOptions) -> Result<Exit, Error> {
+    /// Records the decision on the pending call, and continues its run.
+    async fn decide(self, approved: bool, store: &StoreOptions) -> Result<Exit, Error> {
         let prepare = async {
-            let waiting = ClaimedCall::claim(&store.required().await?, &self.id).await?;
+            let call = ClaimedCall::claim(&store.required().await?, &self.id).await?;
             let decision = Decision {
                 approved,
                 reason: self.reason,
                 by: self.by.unwrap_or_else(os::user_name),
                 time: engine::now(),
             };
-            waiting
-                .with_team_file(self.team.as_deref())?
-                .decide(None, decision)
-                .await
+            let call = call.with_team_file(self.team.as_deref())?;
+            call.decide(None, decision).await
         };
-        self.presentation.follow(store, prepare.await).await
+        self.presentation.drive(store, prepare.await).await
     }
 }
 
@@ -57,24 +56,25 @@ pub(super) struct Approve {
 }
 
 impl Approve {
+    /// Approves the call, and continues its run.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        self.verdict.give(true, store).await
+        self.verdict.decide(true, store).await
     }
 }
 
 /// Refuse a waiting call, and continue its run
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  crumb-agents reject d1x4k7m2q9s5t0-8c3f6h --reason \"Already refunded\""
-)]
+#[command(after_help = "Example:\n  crumb-agents reject d1x4k7m2q9s5t0-8c3f6h \
+                  --reason \"Already refunded\"")]
 pub(super) struct Reject {
     #[command(flatten)]
     verdict: DecisionArgs,
 }
 
 impl Reject {
+    /// Rejects the call, and continues its run.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        self.verdict.give(false, store).await
+        self.verdict.decide(false, store).await
     }
 }
 
@@ -97,24 +97,25 @@ pub(super) struct Resume {
 }
 
 impl Resume {
+    /// Continues the run. One that has completed only has its result printed again.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        let paused = async { ClaimedRun::claim(&store.required().await?, &self.run).await }.await;
-        if let Some(done) = paused
-            .as_ref()
-            .ok()
-            .filter(|paused| paused.state.status() == Status::Completed && self.answer.is_none())
+        let claimed = match store.required().await {
+            Ok(store) => ClaimedRun::claim(&store, &self.run).await,
+            Err(error) => Err(error),
+        };
+
+        if let Ok(claimed) = &claimed
+            && claimed.state.status() == Status::Completed
+            && self.answer.is_none()
         {
-            return Ok(self.presentation.finish(
-                &self.presentation.terminal(),
-                store,
-                &done.state.report(),
-            ));
+            let terminal = self.presentation.terminal();
+            let report = claimed.state.report();
+            return Ok(self.presentation.print_result(&terminal, store, &report));
         }
+
         let prepare = async {
-            let mut run = paused?
-                .with_team_file(self.team.as_deref())?
-                .resume(None, self.limits.limits())
-                .await?;
+            let claimed = claimed?.with_team_file(self.team.as_deref())?;
+            let mut run = claimed.resume(None, self.limits.limits()).await?;
             if let Some(answer) = self.answer {
                 let question = run.state.question().ok_or_else(|| {
                     Error::usage("this run has asked no question; leave out --answer")
@@ -123,6 +124,6 @@ impl Resume {
             }
             Ok(run)
         };
-        self.presentation.follow(store, prepare.await).await
+        self.presentation.drive(store, prepare.await).await
     }
 }

@@ -3,21 +3,31 @@
 use crate::error::Error;
 use crate::journal::Status;
 
+/// The exit code of the process.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Exit {
+    /// The command succeeded.
     Completed = 0,
+    /// The run or the command failed.
     Failed = 1,
+    /// The arguments or a file were invalid.
     Invalid = 2,
+    /// A test failed, or another agent answered than `--expect-agent` named.
     Unexpected = 3,
+    /// The run is waiting for a person.
     Paused = 4,
+    /// A guardrail blocked the run.
     Blocked = 5,
+    /// The run reached one of its limits.
     Limit = 6,
+    /// The command was interrupted. Shells use this code for SIGINT.
     Cancelled = 130,
 }
 
 impl Exit {
-    pub fn of_failure(failure: &Error) -> Self {
-        Status::of(failure).into()
+    /// Returns the exit code of a command that ended with `error`.
+    pub fn of_error(error: &Error) -> Self {
+        Status::of(error).into()
     }
 }
 

@@ -1,4 +1,4 @@
-//! `graph`: a picture of a team.
+//! The `graph` command, which draws a team.
 
 use std::path::PathBuf;
 
@@ -30,6 +30,7 @@ enum Format {
 }
 
 impl Graph {
+    /// Prints the team's graph in the chosen format.
     pub fn execute(self) -> Result<Exit, Error> {
         let team = Team::load(&self.team, Options::default())?;
         match self.format {

@@ -1,32 +1,57 @@
-//! `init` and `completions`: the first minute.
+//! The `init` and `completions` commands, which set a new user up.
 
 use std::io::Write;
 use std::path::PathBuf;
 
+use clap::Args;
 use clap::builder::PossibleValuesParser;
-use clap::{Args, CommandFactory};
 
 use super::exit::Exit;
-use super::options::quoted;
+use super::options::shell_quote;
 use crate::error::Error;
 use crate::render::output;
 use crate::team::grammar;
 use crate::text;
 
+/// An example team from the `agents` folder, embedded in the binary.
 struct Template {
     name: &'static str,
-    /// One that its script answers. Empty where only its tests can supply what it works on.
+    /// A message that its script answers. Empty if only its tests can supply what it works on.
     message: &'static str,
-    /// The team, its script and its tests, then whatever else they need.
-    files: &'static [(&'static str, &'static str)],
+    team: TemplateFile,
+    script: TemplateFile,
+    tests: TemplateFile,
+    /// Any other files that the team needs.
+    extra_files: &'static [TemplateFile],
 }
 
-macro_rules! template {
-    ($name:literal, $message:literal $(, $more:literal)*) => {
-        template!(@ $name, $message, concat!($name, ".yaml"), concat!($name, ".script.yaml"), concat!($name, ".test.yaml") $(, $more)*)
+#[derive(Clone, Copy)]
+struct TemplateFile {
+    name: &'static str,
+    contents: &'static str,
+}
+
+/// Embeds a file of the `agents` folder.
+macro_rules! template_file {
+    ($name:expr) => {
+        TemplateFile {
+            name: $name,
+            contents: include_str!(concat!("../../agents/", $name)),
+        }
     };
-    (@ $name:literal, $message:literal, $($file:expr),*) => {
-        Template { name: $name, message: $message, files: &[$(($file, include_str!(concat!("../../agents/", $file)))),*] }
+}
+
+/// Builds a [`Template`] from its name, its example message and the names of any extra files.
+macro_rules! template {
+    ($name:literal, $message:literal $(, $extra:literal)*) => {
+        Template {
+            name: $name,
+            message: $message,
+            team: template_file!(concat!($name, ".yaml")),
+            script: template_file!(concat!($name, ".script.yaml")),
+            tests: template_file!(concat!($name, ".test.yaml")),
+            extra_files: &[$(template_file!($extra)),*],
+        }
     };
 }
 
@@ -45,8 +70,11 @@ const TEMPLATES: &[Template] = &[
 ];
 
 const SCHEMA_FILE: &str = "team.schema.json";
-const ENV_EXAMPLE: &str = "# Copy this to .env, and keep that file out of version control.\nOPENAI_API_KEY=\n\
-    # For a local or compatible server:\n# OPENAI_BASE_URL=http://127.0.0.1:8080/v1\n# OPENAI_MODEL=\n";
+const ENV_EXAMPLE: &str = "# Copy this to .env, and keep that file out of version control.\n\
+    OPENAI_API_KEY=\n\
+    # For a local or compatible server:\n\
+    # OPENAI_BASE_URL=http://127.0.0.1:8080/v1\n\
+    # OPENAI_MODEL=\n";
 
 /// Write a working team, with its script and its tests
 #[derive(Args)]
@@ -56,76 +84,106 @@ pub(super) struct Init {
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// The team to begin from
-    #[arg(long, short, default_value = "team", value_parser = PossibleValuesParser::new(TEMPLATES.iter().map(|it| it.name)))]
+    #[arg(long, short, default_value = "team", value_parser = template_names())]
     template: String,
 }
 
+fn template_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(TEMPLATES.iter().map(|template| template.name))
+}
+
 impl Init {
+    /// Writes the template's files. Writes nothing if any of them exists already.
     pub fn execute(self) -> Result<Exit, Error> {
-        let Template { message, files, .. } = TEMPLATES
+        let template = TEMPLATES
             .iter()
-            .find(|it| it.name == self.template)
+            .find(|template| template.name == self.template)
             .unwrap_or(&TEMPLATES[0]);
-        if let Some((name, _)) = files.iter().find(|(name, _)| self.dir.join(name).exists()) {
-            return Err(Error::usage(format!(
-                "{} exists, so nothing was written; name another folder",
-                self.shown(name)
-            )));
+
+        let mut companions = vec![template.script, template.tests];
+        companions.extend(template.extra_files);
+        for file in std::iter::once(&template.team).chain(&companions) {
+            if self.dir.join(file.name).exists() {
+                return Err(Error::usage(format!(
+                    "{} exists, so nothing was written; name another folder",
+                    self.display_path(file.name)
+                )));
+            }
         }
+
+        self.write(template.team.name, &team_file_contents(template))?;
+        for file in companions {
+            self.write(file.name, file.contents)?;
+        }
+
+        // The teams of a folder share these files, so any that exist are kept.
         let schema = format!("{:#}\n", grammar::TEAM.json_schema());
-        let id = format!(
-            "{}-{}",
-            self.template,
-            text::digest([fastrand::u64(..).to_le_bytes()], 8)
-        );
-        let team = format!(
-            "# yaml-language-server: $schema={SCHEMA_FILE}\n\
-             id: {id}  # The store keeps this team's sessions under it. Give a copy of the team another.\n\n{}",
-            files[0].1
-        );
         let shared = [
             (SCHEMA_FILE, schema.as_str()),
             (".env.example", ENV_EXAMPLE),
             (".gitignore", ".env\n__pycache__/\n"),
         ];
-        let missing = shared
-            .into_iter()
-            .filter(|(name, _)| !self.dir.join(name).exists());
-        for (name, contents) in [(files[0].0, team.as_str())]
-            .into_iter()
-            .chain(files[1..].iter().copied())
-            .chain(missing)
-        {
-            self.write(name, contents).map_err(|error| {
-                Error::usage(format!("cannot write {}: {error}", self.shown(name)))
-            })?;
-            output::data(&format!("Wrote {}\n", self.shown(name)));
+        for (name, contents) in shared {
+            if !self.dir.join(name).exists() {
+                self.write(name, contents)?;
+            }
         }
-        let [team, script, tests] = [0, 1, 2].map(|index| quoted(&self.shown(files[index].0)));
+
+        self.print_next_steps(template);
+        Ok(Exit::Completed)
+    }
+
+    fn print_next_steps(&self, template: &Template) {
+        let team = shell_quote(&self.display_path(template.team.name));
+        let script = shell_quote(&self.display_path(template.script.name));
+        let tests = shell_quote(&self.display_path(template.tests.name));
+        let message = template.message;
         let run = if message.is_empty() {
             String::new()
         } else {
             format!("  crumb-agents run {team} \"{message}\" --script {script}\n")
         };
+
         output::data(&format!(
             "\nTry it now, with no key:\n{run}  crumb-agents test {tests}\n\n\
-             Then put a key in {} (see .env.example), and talk to it:\n  crumb-agents chat {team}\n",
-            self.shown(".env")
+             Then put a key in {} (see .env.example), and talk to it:\
+             \n  crumb-agents chat {team}\n",
+            self.display_path(".env")
         ));
-        Ok(Exit::Completed)
     }
 
-    fn shown(&self, name: &str) -> String {
+    /// Returns the path of a file in the target folder, as messages show it.
+    fn display_path(&self, name: &str) -> String {
         text::shown(&self.dir.join(name))
             .trim_start_matches("./")
             .into()
     }
 
-    fn write(&self, name: &str, contents: &str) -> std::io::Result<()> {
+    /// Creates a file in the target folder, never overwriting one, and prints its path.
+    fn write(&self, name: &str, contents: &str) -> Result<(), Error> {
         let path = self.dir.join(name);
-        std::fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
-        std::fs::File::create_new(path)?.write_all(contents.as_bytes())
+        let create = || {
+            std::fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
+            std::fs::File::create_new(&path)?.write_all(contents.as_bytes())
+        };
+        create().map_err(|error| {
+            Error::usage(format!("cannot write {}: {error}", self.display_path(name)))
+        })?;
+
+        output::data(&format!("Wrote {}\n", self.display_path(name)));
+        Ok(())
     }
+}
+
+/// Returns the template's team file, headed by a schema hint for editors and a new random id.
+fn team_file_contents(template: &Template) -> String {
+    let suffix = text::digest([fastrand::u64(..).to_le_bytes()], 8);
+    format!(
+        "# yaml-language-server: $schema={SCHEMA_FILE}\n\
+         id: {}-{suffix}  # The store keeps this team's sessions under it. \
+         Give a copy of the team another.\n\n{}",
+        template.name, template.team.contents
+    )
 }
 
 /// Print a completion script for a shell
@@ -137,14 +195,10 @@ pub(super) struct Completions {
 }
 
 impl Completions {
-    pub fn execute(self) -> Result<Exit, Error> {
+    /// Prints the completion script for `command`, which is the whole command line's definition.
+    pub fn execute(self, mut command: clap::Command) -> Result<Exit, Error> {
         let mut script = Vec::new();
-        clap_complete::generate(
-            self.shell,
-            &mut super::Cli::command(),
-            "crumb-agents",
-            &mut script,
-        );
+        clap_complete::generate(self.shell, &mut command, "crumb-agents", &mut script);
         output::data(&String::from_utf8_lossy(&script));
         Ok(Exit::Completed)
     }

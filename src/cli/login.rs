@@ -1,4 +1,4 @@
-//! `login`: OAuth for an MCP server.
+//! The `login` command, which signs in to an MCP server with OAuth.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -27,6 +27,7 @@ pub(super) struct Login {
 }
 
 impl Login {
+    /// Signs in to the chosen server, or out of it.
     pub async fn execute(self) -> Result<Exit, Error> {
         let team = Team::load(&self.team, Options::default())?;
         let remotes = team.servers.iter().filter_map(|server| {
@@ -36,6 +37,7 @@ impl Login {
                 None
             }
         });
+
         let chosen: Vec<_> = remotes
             .clone()
             .filter(|(name, _)| self.server.as_ref().is_none_or(|wanted| wanted == *name))
@@ -49,28 +51,33 @@ impl Login {
                 "name one MCP server that has a `url`; {help}"
             )));
         };
-        let done = if self.logout {
-            mcp::logout(remote).map(|()| "out of")
+
+        let result = if self.logout {
+            mcp::logout(remote)
         } else {
-            mcp::login(remote, open_browser).await.map(|()| "in to")
+            mcp::login(remote, open_browser).await
         };
-        let done = done.map_err(|why| Error::tool(format!("cannot sign in to `{name}`: {why}")))?;
-        output::note(&text::printable(&format!("Signed {done} `{name}`.")));
+        result.map_err(|reason| Error::tool(format!("cannot sign in to `{name}`: {reason}")))?;
+
+        let direction = if self.logout { "out of" } else { "in to" };
+        output::note(&text::printable(&format!("Signed {direction} `{name}`.")));
         Ok(Exit::Completed)
     }
 }
 
+/// Prints the sign-in URL, and opens it in `$BROWSER` or, at a terminal, the default browser.
 fn open_browser(url: &str) {
     output::note(&format!(
         "Open this address to sign in:\n{}",
         text::printable(url)
     ));
-    let browser = std::env::var("BROWSER").ok().or_else(|| {
-        std::io::stderr()
-            .is_terminal()
-            .then(|| crate::os::OPENER.into())
-    });
-    if let Some(browser) = browser.filter(|_| crate::net::url(url).is_ok()) {
+
+    let browser = match std::env::var("BROWSER") {
+        Ok(browser) => browser,
+        Err(_) if std::io::stderr().is_terminal() => crate::os::OPENER.into(),
+        Err(_) => return,
+    };
+    if crate::net::url(url).is_ok() {
         let _ = Command::new(browser)
             .arg(url)
             .stdin(Stdio::null())

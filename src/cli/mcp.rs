@@ -1,4 +1,6 @@
-//! `mcp`: serving over stdio.
+//! The `mcp` command, which serves a team or a file's tools over stdio.
+
+use std::sync::Arc;
 
 use clap::Args;
 use rmcp::{ServerHandler, ServiceExt};
@@ -25,43 +27,61 @@ pub(super) struct Mcp {
 }
 
 impl Mcp {
+    /// Serves the file's tools if it has no agents or `--tools` is given, and otherwise its team.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        let engine = Engine::load(
-            &self.team.team,
-            Options {
-                direct_calls: true,
-                ..self.team.options()
-            },
-            None,
-        )?;
-        // The agents that stand in for a direct caller come after the file's own.
-        if self.tools || engine.team.agents[0].id == engine.team.start {
-            engine.vars(self.team.vars(), None)?;
-            over_stdio(ToolServer {
-                engine: engine.clone(),
-                vars: self.team.vars(),
-            })
-            .await?;
-            engine.shut_down().await;
-        } else {
-            let engine = self.team.engine(store).await?;
-            engine.vars(self.team.vars(), None)?;
-            engine.check(None)?;
-            let store = store.required().await?;
-            engine.check_identity(&*store).await?;
+        let options = Options {
+            direct_calls: true,
+            ..self.team.options()
+        };
+        let engine = Engine::load(&self.team.team, options, None)?;
 
-            let service = Service::new(engine, store, self.team.vars(), DEFAULT_MAX_RUNS);
-            tokio::spawn(service.clone().recover());
-            over_stdio(TeamServer(service.clone())).await?;
-            service.stop().await;
+        // `direct_calls` appends placeholder agents to the file's own and starts at one of them.
+        // If that is the first agent, the file has none.
+        let has_no_agents = || engine.team.agents[0].id == engine.team.start;
+        if self.tools || has_no_agents() {
+            self.serve_tools(&engine).await?;
+        } else {
+            self.serve_team(store).await?;
         }
         Ok(Exit::Completed)
     }
+
+    async fn serve_tools(&self, engine: &Arc<Engine>) -> Result<(), Error> {
+        engine.vars(self.team.vars(), None)?;
+
+        let server = ToolServer {
+            engine: engine.clone(),
+            vars: self.team.vars(),
+        };
+        serve_stdio(server).await?;
+        engine.shut_down().await;
+        Ok(())
+    }
+
+    async fn serve_team(&self, store: &StoreOptions) -> Result<(), Error> {
+        let engine = self.team.engine(store).await?;
+        engine.vars(self.team.vars(), None)?;
+        engine.check(None)?;
+        let store = store.required().await?;
+        engine.check_identity(&*store).await?;
+
+        let service = Service::new(engine, store, self.team.vars(), DEFAULT_MAX_RUNS);
+        tokio::spawn(service.clone().recover());
+        serve_stdio(TeamServer(service.clone())).await?;
+        service.stop().await;
+        Ok(())
+    }
 }
 
-async fn over_stdio(server: impl ServerHandler) -> Result<(), Error> {
+/// Serves until the client disconnects or a signal arrives.
+async fn serve_stdio(server: impl ServerHandler) -> Result<(), Error> {
+    let session = async {
+        if let Ok(running) = server.serve(rmcp::transport::stdio()).await {
+            let _ = running.waiting().await;
+        }
+    };
     tokio::select! {
-        _ = async { server.serve(rmcp::transport::stdio()).await.ok()?.waiting().await.ok() } => {}
+        () = session => {}
         () = crate::os::signalled(true)? => {}
     }
     Ok(())

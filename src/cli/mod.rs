@@ -1,19 +1,25 @@
-//! The command line: one file for each family of commands.
+//! The command line, with one file for each family of commands.
+//!
+//! Doc comments on clap structs and their fields are the `--help` text.
 
+mod approvals;
 mod batch;
 mod check;
 mod decide;
+mod env_settings;
 mod exit;
 mod graph;
 mod init;
+mod listing;
 mod login;
 mod mcp;
 mod options;
 mod present;
-mod records;
+mod retention;
 mod run;
+mod runs;
 mod serve;
-mod settings;
+mod sessions;
 mod test;
 mod trace;
 
@@ -47,13 +53,13 @@ enum Command {
     Graph(graph::Graph),
     Test(test::Test),
     Batch(batch::Batch),
-    Approvals(records::Approvals),
+    Approvals(approvals::Approvals),
     Approve(decide::Approve),
     Reject(decide::Reject),
     Resume(decide::Resume),
-    Runs(records::Runs),
+    Runs(runs::Runs),
     Trace(trace::Trace),
-    Sessions(records::Sessions),
+    Sessions(sessions::Sessions),
     Serve(serve::Serve),
     Mcp(mcp::Mcp),
     Login(login::Login),
@@ -81,50 +87,57 @@ impl Command {
             Self::Test(command) => command.execute(store).await,
             Self::Graph(command) => command.execute(),
             Self::Init(command) => command.execute(),
-            Self::Completions(command) => command.execute(),
+            Self::Completions(command) => command.execute(Cli::command()),
             Self::Serve(command) => command.execute(store).await,
             Self::Mcp(command) => command.execute(store).await,
         }
     }
 }
 
+/// Runs the command that the process's arguments name, and returns its exit code.
 pub fn main() -> ExitCode {
     let cli = match parse() {
         Ok(cli) => cli,
-        Err(error) => return refuse_usage(&error),
+        Err(error) => return report_parse_error(&error),
     };
-    // One conversation is done before more threads would have started.
-    let mut runtime = if matches!(
+
+    let exit = execute(cli).unwrap_or_else(|error| {
+        output::error(&error.message);
+        Exit::of_error(&error)
+    });
+
+    if exit == Exit::Completed && output::write_failed() {
+        return Exit::Failed.into();
+    }
+    exit.into()
+}
+
+/// Executes the command on a new runtime, then closes the store and flushes telemetry.
+fn execute(cli: Cli) -> Result<Exit, Error> {
+    // A single conversation is over before worker threads would have started.
+    let is_concurrent = matches!(
         cli.command,
         Command::Batch(_) | Command::Test(_) | Command::Serve(_)
-    ) {
+    );
+    let mut builder = if is_concurrent {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()
     };
-    let exit = match runtime.enable_all().build() {
-        Ok(runtime) => {
-            let exit = runtime.block_on(async {
-                let exit = cli.command.execute(&cli.store).await;
-                tokio::join!(cli.store.close(), otlp::flush());
-                exit
-            });
-            // A thread may still be waiting for input that will never come.
-            runtime.shutdown_background();
-            exit
-        }
-        Err(error) => Err(Error::tool(format!("cannot start: {error}"))),
-    };
-    let exit = exit.unwrap_or_else(|failure| {
-        output::error(&failure.message);
-        Exit::of_failure(&failure)
-    });
-    if output::write_failed() && exit == Exit::Completed {
-        Exit::Failed
-    } else {
+    let runtime = builder
+        .enable_all()
+        .build()
+        .map_err(|error| Error::tool(format!("cannot start: {error}")))?;
+
+    let exit = runtime.block_on(async {
+        let exit = cli.command.execute(&cli.store).await;
+        tokio::join!(cli.store.close(), otlp::flush());
         exit
-    }
-    .into()
+    });
+
+    // A blocking thread may still be waiting for input that will never come.
+    runtime.shutdown_background();
+    exit
 }
 
 /// Parses the command line, with the settings of its team's `.env` in the environment.
@@ -135,12 +148,12 @@ fn parse() -> Result<Cli, clap::Error> {
     let team = command.and_then(|arguments| arguments.try_get_one::<PathBuf>("team").ok()?);
     let skips_env =
         command.is_some_and(|arguments| matches!(arguments.try_get_one("no_env"), Ok(Some(true))));
-    let applied = team
-        .filter(|_| !skips_env)
-        .map(|team| settings::apply_from_team(team))
-        .unwrap_or_default();
+    let applied = match team {
+        Some(team) if !skips_env => env_settings::apply_from_team(team),
+        _ => Vec::new(),
+    };
 
-    // Some flags take their defaults from the environment.
+    // Some flags take their defaults from the environment, so parse again if that changed.
     let mut cli = if applied.is_empty() {
         Cli::from_arg_matches(&matches)?
     } else {
@@ -151,16 +164,18 @@ fn parse() -> Result<Cli, clap::Error> {
     Ok(cli)
 }
 
-/// `--json` prints one object however a run ends, even if it ends here.
-fn refuse_usage(error: &clap::Error) -> ExitCode {
+/// Prints a usage error, or the help or version, which clap also reports as errors.
+fn report_parse_error(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     if !error.use_stderr() {
         return Exit::Completed.into();
     }
+
+    // `--json` promises one result object however a run ends, even if it ends here.
     if std::env::args_os().any(|argument| argument == "--json") {
-        output::json(&Report::from(Error::usage(
-            error.to_string().trim_start_matches("error: ").trim_end(),
-        )));
+        let printed = error.to_string();
+        let message = printed.trim_start_matches("error: ").trim_end();
+        output::json(&Report::from(Error::usage(message)));
     }
     Exit::Invalid.into()
 }

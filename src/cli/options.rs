@@ -8,6 +8,7 @@ use clap::Args;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
+use super::env_settings;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::store::{self, Store};
@@ -28,10 +29,13 @@ pub(super) struct StoreOptions {
     /// Keep nothing: no trace, no session, no pause to come back to
     #[arg(long, global = true)]
     no_store: bool,
+    // Whether the command names a team file.
     #[arg(skip)]
     pub has_team: bool,
+    // Whether `CRUMB_STORE` came from the team's `.env` and not from the user's shell.
     #[arg(skip)]
     pub is_from_env_file: bool,
+    // The store that the current folder's `.env` names, read only for a command with no team.
     #[arg(skip)]
     of_current_folder: OnceLock<Option<String>>,
     #[arg(skip)]
@@ -39,20 +43,19 @@ pub(super) struct StoreOptions {
 }
 
 impl StoreOptions {
+    /// Returns the store's path or URL, or `None` for the default store.
     fn location(&self) -> Option<&str> {
-        let named = self
-            .store
-            .as_deref()
-            .filter(|location| !location.is_empty());
-        named.or_else(|| {
-            self.of_current_folder
-                .get()?
-                .as_deref()
-                .filter(|location| !location.is_empty())
-        })
+        if let Some(location) = &self.store
+            && !location.is_empty()
+        {
+            return Some(location);
+        }
+
+        let location = self.of_current_folder.get()?.as_deref();
+        location.filter(|location| !location.is_empty())
     }
 
-    /// The store, unless the user wants none.
+    /// Opens the store, or returns `None` with `--no-store`.
     pub async fn optional(&self) -> Result<Option<Arc<dyn Store>>, Error> {
         if self.no_store {
             Ok(None)
@@ -61,14 +64,14 @@ impl StoreOptions {
         }
     }
 
+    /// Opens the store on first use. Fails with `--no-store`.
     pub async fn required(&self) -> Result<Arc<dyn Store>, Error> {
         if self.no_store {
             return Err(Error::usage("this needs the store; leave out --no-store"));
         }
         if self.location().is_none() && !self.has_team {
-            let _ = self
-                .of_current_folder
-                .set(super::settings::store_of_current_folder()?);
+            let location = env_settings::store_of_current_folder()?;
+            let _ = self.of_current_folder.set(location);
         }
 
         self.opened
@@ -77,33 +80,43 @@ impl StoreOptions {
             .cloned()
     }
 
+    /// Closes the store, if it was opened.
     pub async fn close(&self) {
         if let Some(store) = self.opened.get() {
             store.close().await;
         }
     }
 
-    /// A command that reaches this same store from any folder. Nothing, if no store keeps the run.
-    pub fn command(&self, arguments: &str) -> Option<String> {
-        let is_exported = |url| {
-            !self.is_from_env_file && std::env::var("CRUMB_STORE").is_ok_and(|set| set == url)
-        };
-        let flag = self
-            .location()
-            .and_then(|location| match store::is_url(location) {
-                // A URL may hold a password.
-                true => (!is_exported(location)).then(|| " --store URL".into()),
-                false => Some(format!(
-                    " --store {}",
-                    quoted(&std::path::absolute(location).ok()?.display().to_string())
-                )),
-            });
-        (!self.no_store).then(|| format!("crumb-agents {arguments}{}", flag.unwrap_or_default()))
+    /// Returns a command line that reaches this store from any folder, or `None` with `--no-store`.
+    pub fn command_line(&self, arguments: &str) -> Option<String> {
+        if self.no_store {
+            return None;
+        }
+        let flag = self.store_flag().unwrap_or_default();
+        Some(format!("crumb-agents {arguments}{flag}"))
+    }
+
+    /// Returns the `--store` flag with a leading space, or `None` if a command needs none.
+    fn store_flag(&self) -> Option<String> {
+        let location = self.location()?;
+        if !store::is_url(location) {
+            let path = std::path::absolute(location).ok()?.display().to_string();
+            return Some(format!(" --store {}", shell_quote(&path)));
+        }
+
+        // A URL may hold a password, so only a placeholder is printed.
+        let is_exported =
+            !self.is_from_env_file && std::env::var("CRUMB_STORE").is_ok_and(|url| url == location);
+        if is_exported {
+            None
+        } else {
+            Some(" --store URL".into())
+        }
     }
 }
 
-/// One word for a shell.
-pub(super) fn quoted(word: &str) -> String {
+/// Quotes `word` so that a shell reads it as one argument.
+pub(super) fn shell_quote(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
@@ -118,7 +131,7 @@ pub(super) struct TeamOptions {
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
     /// Set one of the team's vars
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_var)]
     vars: Vec<(String, String)>,
     /// What the built-in tools may do where no rule says
     #[arg(long, value_name = "MODE", value_parser = Mode::NAMES)]
@@ -139,14 +152,15 @@ pub(super) struct TeamOptions {
     no_env: bool,
 }
 
-fn name_and_value(written: &str) -> Result<(String, String), &'static str> {
-    written
+fn parse_var(argument: &str) -> Result<(String, String), &'static str> {
+    argument
         .split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("write it as NAME=VALUE")
 }
 
 impl TeamOptions {
+    /// Returns the options with which to load the team.
     pub fn options(&self) -> Options {
         Options {
             model: self.model.clone(),
@@ -159,32 +173,27 @@ impl TeamOptions {
         }
     }
 
+    /// Opens the store, if one is wanted, and loads the team into an engine.
     pub async fn engine(&self, store: &StoreOptions) -> Result<Arc<Engine>, Error> {
         Engine::load(&self.team, self.options(), store.optional().await?)
     }
 
-    /// The team and its model, as they were given.
-    pub fn words(&self) -> String {
-        let flags = [
-            ("--model", self.model.clone()),
-            ("--team-id", self.team_id.clone()),
-            (
-                "--script",
-                self.script
-                    .as_ref()
-                    .map(|script| script.display().to_string()),
-            ),
-        ];
-        flags.into_iter().fold(
-            quoted(&self.team.display().to_string()),
-            |words, (flag, value)| {
-                value.map_or(words.clone(), |value| {
-                    format!("{words} {flag} {}", quoted(&value))
-                })
-            },
-        )
+    /// Returns the shell arguments that select this team and its model again.
+    pub fn to_arguments(&self) -> String {
+        let mut arguments = shell_quote(&self.team.display().to_string());
+        if let Some(model) = &self.model {
+            arguments += &format!(" --model {}", shell_quote(model));
+        }
+        if let Some(team_id) = &self.team_id {
+            arguments += &format!(" --team-id {}", shell_quote(team_id));
+        }
+        if let Some(script) = &self.script {
+            arguments += &format!(" --script {}", shell_quote(&script.display().to_string()));
+        }
+        arguments
     }
 
+    /// Returns the values of the `--var` flags, all as strings.
     pub fn vars(&self) -> Map<String, Value> {
         self.vars
             .iter()
@@ -214,20 +223,14 @@ pub(super) struct LimitOptions {
 }
 
 impl LimitOptions {
+    /// Returns the limits that were given, which override the team's own.
     pub fn limits(&self) -> Limits {
-        let Self {
-            max_turns,
-            max_requests,
-            max_total_tokens,
-            max_cost,
-            timeout,
-        } = *self;
         Limits {
-            max_turns,
-            max_requests,
-            max_total_tokens,
-            max_cost,
-            timeout,
+            max_turns: self.max_turns,
+            max_requests: self.max_requests,
+            max_total_tokens: self.max_total_tokens,
+            max_cost: self.max_cost,
+            timeout: self.timeout,
             ..Limits::default()
         }
     }

@@ -1,4 +1,4 @@
-//! Driving one run from the command line, and printing how it ended.
+//! Drives one run from the command line, and prints how it ended.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::engine::{Host, Run};
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Report, Status};
+use crate::journal::{PendingCall, Report, Status};
 use crate::render::events::{EventLines, PublicEvent};
 use crate::render::{self, Terminal, Verbosity, WARN, output, paint};
 
@@ -30,6 +30,7 @@ pub(super) struct Presentation {
 }
 
 impl Presentation {
+    /// Creates the terminal host that these flags ask for.
     pub fn terminal(&self) -> Arc<Terminal> {
         let verbosity = if self.quiet {
             Verbosity::Quiet
@@ -39,102 +40,117 @@ impl Presentation {
         Terminal::new(verbosity, !self.json && !self.events).into()
     }
 
-    /// Takes a run from its preparation to an exit code.
-    pub async fn follow(
+    /// Drives a prepared run until it stops, prints the result and returns the exit code.
+    /// A failed preparation is printed as a result too, so `--json` always prints one object.
+    pub async fn drive(
         &self,
         store: &StoreOptions,
         prepared: Result<Run, Error>,
     ) -> Result<Exit, Error> {
         let terminal = self.terminal();
         let checked = prepared.and_then(|run| {
-            let engine = run.engine.clone();
-            let expected = self
-                .expect_agent
-                .as_ref()
-                .map(|name| engine.team.find(name))
-                .transpose()?;
-            Ok((expected, engine, run))
+            let expected = match &self.expect_agent {
+                Some(name) => Some(run.engine.team.find(name)?),
+                None => None,
+            };
+            Ok((expected, run.engine.clone(), run))
         });
         let (expected, engine, mut run) = match checked {
             Ok(checked) => checked,
-            Err(failure) => return Ok(self.finish(&terminal, store, &failure.into())),
+            Err(error) => return Ok(self.print_result(&terminal, store, &error.into())),
         };
+
         let host: Arc<dyn Host> = if self.events {
             Arc::new(EventLines)
         } else {
             terminal.clone()
         };
         let report = run.drive(host, crate::os::signalled(true)?).await;
-        let exit = self.finish(&terminal, store, &report);
+        let exit = self.print_result(&terminal, store, &report);
         render::otlp::export(&run.state);
         engine.shut_down().await;
-        match (
-            expected.map(|agent| &engine.team[agent].name),
-            &report.last_agent,
-        ) {
-            (Some(expected), Some(actual)) if exit == Exit::Completed && expected != actual => {
-                output::error(&format!(
-                    "expected {expected} to answer, but {actual} did (path: {})",
-                    report.path.join(" → ")
-                ));
-                Ok(Exit::Unexpected)
-            }
-            _ => Ok(exit),
+
+        let expected = expected.map(|agent| &engine.team[agent].name);
+        if exit == Exit::Completed
+            && let Some(expected) = expected
+            && let Some(actual) = &report.last_agent
+            && expected != actual
+        {
+            output::error(&format!(
+                "expected {expected} to answer, but {actual} did (path: {})",
+                report.path.join(" → ")
+            ));
+            return Ok(Exit::Unexpected);
         }
+        Ok(exit)
     }
 
-    pub fn finish(&self, terminal: &Terminal, store: &StoreOptions, report: &Report) -> Exit {
-        match self {
-            Self { json: true, .. } => output::json(report),
-            Self { events: true, .. } => output::json(&PublicEvent::Result(report)),
-            _ => terminal.answer(report),
+    /// Prints a run's result in the chosen format, and returns the exit code for it.
+    pub fn print_result(&self, terminal: &Terminal, store: &StoreOptions, report: &Report) -> Exit {
+        if self.json {
+            output::json(report);
+        } else if self.events {
+            output::json(&PublicEvent::Result(report));
+        } else {
+            terminal.answer(report);
         }
+
         terminal.conclude(report);
-        what_next(store, report);
+        print_next_steps(store, report);
         report.status.into()
     }
 }
 
-pub(super) fn what_next(store: &StoreOptions, report: &Report) {
+/// Prints the commands that would continue a run that paused or failed.
+pub(super) fn print_next_steps(store: &StoreOptions, report: &Report) {
     let Some(run) = &report.run else { return };
+
     if report.status == Status::Paused {
         output::note(&paint(WARN, "Paused: waiting for a person."));
     }
     for pending in &report.pending {
-        output::note(&render::describe(pending));
-        if pending.is_question
-            && let Some(answer) = store.command(&format!("resume {run} --answer \"...\""))
-        {
-            output::note(&format!("  {answer}"));
-            continue;
-        }
-        match [
-            format!("approve {}", pending.id),
-            format!("reject {} --reason \"...\"", pending.id),
-        ]
-        .map(|it| store.command(&it))
-        {
-            [Some(approve), Some(reject)] => output::note(&format!("  {approve}\n  {reject}")),
-            _ => output::note("  With --no-store this run cannot be continued."),
-        }
+        print_pending_call(store, run, pending);
     }
-    let how = match report.error.as_ref().map(|failure| {
-        (
-            failure.kind,
-            failure.message.split(' ').next().unwrap_or(""),
-        )
-    }) {
-        Some((ErrorKind::MaxTurns | ErrorKind::Budget, limit))
-            if limit.starts_with("max_") || limit == "timeout" =>
-        {
-            format!(" --{} ...", limit.replace('_', "-"))
-        }
-        Some((ErrorKind::Provider | ErrorKind::ModelBehavior | ErrorKind::Cancelled, _)) => {
-            String::new()
-        }
-        _ => return,
-    };
-    if let Some(resume) = store.command(&format!("resume {run}{how}")) {
+
+    if let Some(error) = &report.error
+        && let Some(flags) = resume_flags(error)
+        && let Some(resume) = store.command_line(&format!("resume {run}{flags}"))
+    {
         output::note(&format!("To go on from here: {resume}"));
+    }
+}
+
+/// Prints a pending call and the commands that answer or decide it.
+fn print_pending_call(store: &StoreOptions, run: &str, pending: &PendingCall) {
+    output::note(&render::describe(pending));
+
+    if pending.is_question
+        && let Some(answer) = store.command_line(&format!("resume {run} --answer \"...\""))
+    {
+        output::note(&format!("  {answer}"));
+        return;
+    }
+
+    let approve = store.command_line(&format!("approve {}", pending.id));
+    let reject = store.command_line(&format!("reject {} --reason \"...\"", pending.id));
+    match (approve, reject) {
+        (Some(approve), Some(reject)) => output::note(&format!("  {approve}\n  {reject}")),
+        _ => output::note("  With --no-store this run cannot be continued."),
+    }
+}
+
+/// Returns the flags that `resume` needs to get past `error`, or `None` if resuming cannot help.
+fn resume_flags(error: &Error) -> Option<String> {
+    match error.kind {
+        ErrorKind::MaxTurns | ErrorKind::Budget => {
+            // The message begins with the name of the limit that was reached.
+            let limit = error.message.split(' ').next().unwrap_or("");
+            let has_flag = limit.starts_with("max_") || limit == "timeout";
+            has_flag.then(|| format!(" --{} ...", limit.replace('_', "-")))
+        }
+        ErrorKind::Provider | ErrorKind::ModelBehavior | ErrorKind::Cancelled => {
+            Some(String::new())
+        }
+        _ => None,
     }
 }

@@ -1,12 +1,13 @@
-//! `run` and `chat`: talking to a team.
+//! The `run` and `chat` commands, which send messages to a team.
 
 use std::io::IsTerminal;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::exit::Exit;
-use super::options::{LimitOptions, StoreOptions, TeamOptions, quoted};
-use super::present::{Presentation, what_next};
+use super::options::{LimitOptions, StoreOptions, TeamOptions, shell_quote};
+use super::present::{Presentation, print_next_steps};
 use crate::engine::RunRequest;
 use crate::error::Error;
 use crate::render::output;
@@ -15,7 +16,12 @@ use crate::{chat, text};
 #[derive(Args)]
 struct Conversation {
     /// Continue this conversation, or begin it
-    #[arg(long, value_name = "NAME", conflicts_with = "no_store", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(
+        long,
+        value_name = "NAME",
+        conflicts_with = "no_store",
+        value_parser = NonEmptyStringValueParser::new()
+    )]
     session: Option<String>,
     /// Give the message to this agent
     #[arg(long)]
@@ -25,7 +31,8 @@ struct Conversation {
 /// Send one message to a team
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  crumb-agents run triage.yaml \"Where is order A1001?\" --expect-agent Delivery"
+    after_help = "Example:\n  crumb-agents run triage.yaml \"Where is order A1001?\" \
+                  --expect-agent Delivery"
 )]
 pub(super) struct Run {
     #[command(flatten)]
@@ -44,35 +51,33 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// Starts a run with the message, and drives it until it stops.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let prepare = async {
             let engine = self.team.engine(store).await?;
-            let Conversation { session, agent } = self.conversation;
-            let (mut message, vars, limits) = (
-                message(self.message)?.into(),
-                self.team.vars(),
-                self.limits.limits(),
-            );
-            self.attach
-                .iter()
-                .try_for_each(|file| crate::engine::attach(&mut message, file))?;
-            engine
-                .start(RunRequest {
-                    message,
-                    session,
-                    agent,
-                    vars,
-                    limits,
-                    ..RunRequest::default()
-                })
-                .await
+
+            let mut message = read_message(self.message)?.into();
+            for file in &self.attach {
+                crate::engine::attach(&mut message, file)?;
+            }
+
+            let request = RunRequest {
+                message,
+                session: self.conversation.session,
+                agent: self.conversation.agent,
+                vars: self.team.vars(),
+                limits: self.limits.limits(),
+                ..RunRequest::default()
+            };
+            engine.start(request).await
         };
-        self.presentation.follow(store, prepare.await).await
+        self.presentation.drive(store, prepare.await).await
     }
 }
 
-fn message(given: Option<String>) -> Result<String, Error> {
-    match given {
+/// Returns the message argument, or the text on stdin if the argument is absent or `-`.
+fn read_message(argument: Option<String>) -> Result<String, Error> {
+    match argument {
         Some(message) if message != "-" => Ok(message),
         None if std::io::stdin().is_terminal() => Err(Error::usage(
             "give a message, pipe one in, or use `crumb-agents chat`",
@@ -99,31 +104,33 @@ pub(super) struct Chat {
 }
 
 impl Chat {
+    /// Runs the chat until the user leaves, then prints how to come back to it.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        let Conversation { session, agent } = self.conversation;
         let settings = chat::Settings {
-            session,
-            agent,
+            session: self.conversation.session,
+            agent: self.conversation.agent,
             vars: self.team.vars(),
             limits: self.limits.limits(),
         };
-        let mut chat = chat::Chat::open(self.team.engine(store).await?, settings).await?;
+        let engine = self.team.engine(store).await?;
+        let mut chat = chat::Chat::open(engine, settings).await?;
         chat.converse().await?;
+
+        // A script that pipes messages in has only the exit code to go by.
         if !std::io::stdin().is_terminal() {
-            // A script has only the exit code to go by.
-            return Ok(chat
-                .setback
-                .inspect(|report| what_next(store, report))
-                .map_or(Exit::Completed, |report| report.status.into()));
+            let Some(report) = &chat.incomplete_turn else {
+                return Ok(Exit::Completed);
+            };
+            print_next_steps(store, report);
+            return Ok(report.status.into());
         }
-        if let Some(command) = chat.session().and_then(|name| {
-            store.command(&format!(
-                "chat {} --session {}",
-                self.team.words(),
-                quoted(name)
-            ))
-        }) {
-            output::note(&text::printable(&format!("To come back: {command}")));
+
+        if let Some(session) = chat.session() {
+            let team = self.team.to_arguments();
+            let arguments = format!("chat {team} --session {}", shell_quote(session));
+            if let Some(command) = store.command_line(&arguments) {
+                output::note(&text::printable(&format!("To come back: {command}")));
+            }
         }
         Ok(Exit::Completed)
     }

@@ -1,4 +1,4 @@
-//! `serve`: a team over HTTP.
+//! The `serve` command, which serves a team over HTTP.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -17,21 +17,27 @@ use crate::serve::Service;
 use crate::serve::http::{self, Access, Token};
 use crate::team::Environment;
 
+/// How many runs a server has in progress at once, unless `--max-runs` says otherwise.
 pub(super) const DEFAULT_MAX_RUNS: usize = 10_000;
-const BACKLOG: u32 = 4096;
-/// How long the last answers get to reach their callers.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const LISTEN_BACKLOG: u32 = 4096;
+/// How long the last responses get to reach their callers at shutdown.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Serve a team over HTTP: runs, an OpenAI-compatible API, MCP, A2A and a page for staff
 #[derive(Args)]
-#[command(
-    after_help = "Callers send CRUMB_TOKEN, and staff CRUMB_STAFF_TOKEN. One that is not set is generated and shown.\n\nExample:\n  crumb-agents serve triage.yaml"
-)]
+#[command(after_help = "Callers send CRUMB_TOKEN, and staff CRUMB_STAFF_TOKEN. \
+                  One that is not set is generated and shown.\n\n\
+                  Example:\n  crumb-agents serve triage.yaml")]
 pub(super) struct Serve {
     #[command(flatten)]
     team: TeamOptions,
     /// The address and port; a port alone is on loopback
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8700", value_parser = address)]
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:8700",
+        value_parser = parse_address
+    )]
     listen: SocketAddr,
     /// A name under which the server is reached, such as desk.example.com
     #[arg(long = "allow-host", value_name = "NAME")]
@@ -41,60 +47,72 @@ pub(super) struct Serve {
     max_runs: usize,
 }
 
-fn address(written: &str) -> Result<SocketAddr, &'static str> {
-    let port = written
+/// Parses a socket address. `8700`, `:8700` and `localhost:8700` all mean loopback.
+fn parse_address(argument: &str) -> Result<SocketAddr, &'static str> {
+    let port = argument
         .trim_start_matches("localhost")
-        .trim_start_matches(':')
-        .parse();
-    port.map(|port| ([127, 0, 0, 1], port).into())
-        .or_else(|_| written.parse())
+        .trim_start_matches(':');
+    if let Ok(port) = port.parse() {
+        return Ok(SocketAddr::from(([127, 0, 0, 1], port)));
+    }
+    argument
+        .parse()
         .map_err(|_| "write it as 8700, 127.0.0.1:8700 or 0.0.0.0:8700")
 }
 
+/// Returns a listener and the address that it is bound to, which differs if the port was 0.
 fn listen(address: SocketAddr) -> std::io::Result<(SocketAddr, TcpListener)> {
     let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
+        TcpSocket::new_v4()?
     } else {
-        TcpSocket::new_v6()
-    }?;
+        TcpSocket::new_v6()?
+    };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+    Ok((socket.local_addr()?, socket.listen(LISTEN_BACKLOG)?))
+}
+
+/// Returns the callers' token and the staff's, generating any that is not set.
+fn load_tokens(environment: &Environment) -> Result<(Token, Token), Error> {
+    let caller = Token::given_or_generated(environment.get("CRUMB_TOKEN"))?;
+    let staff = Token::given_or_generated(environment.get("CRUMB_STAFF_TOKEN"))?;
+    if caller.value == staff.value {
+        return Err(Error::usage(
+            "CRUMB_TOKEN and CRUMB_STAFF_TOKEN must differ, \
+             or callers could approve their own calls",
+        ));
+    }
+    Ok((caller, staff))
+}
+
+fn print_if_generated(variable: &str, token: &Token) {
+    if token.is_generated {
+        output::note(&format!(
+            "{variable}={}  (generated; set it to keep one)",
+            token.value
+        ));
+    }
 }
 
 impl Serve {
+    /// Serves until a signal arrives, then shuts down gracefully.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         os::allow_many_files();
-        let (engine, store, stop) = (
-            self.team.engine(store).await?,
-            store.required().await?,
-            os::signalled(true)?,
-        );
+        let engine = self.team.engine(store).await?;
+        let store = store.required().await?;
+        let stop_signal = os::signalled(true)?;
         engine.check(None)?;
         engine.check_identity(&*store).await?;
-        let environment = Environment::of(&engine.team.definition)?;
-        let token = |name| Token::given_or_generated(environment.get(name));
-        let (caller, staff) = (token("CRUMB_TOKEN")?, token("CRUMB_STAFF_TOKEN")?);
-        if caller.value == staff.value {
-            return Err(Error::usage(
-                "CRUMB_TOKEN and CRUMB_STAFF_TOKEN must differ, or callers could approve their own calls",
-            ));
-        }
+
+        let (caller, staff) = load_tokens(&Environment::of(&engine.team.definition)?)?;
         let (address, listener) = listen(self.listen).map_err(|error| {
             Error::usage(format!(
                 "cannot listen on {}: {error}; choose another with --listen",
                 self.listen
             ))
         })?;
-        for (name, token) in [("CRUMB_TOKEN", &caller), ("CRUMB_STAFF_TOKEN", &staff)]
-            .iter()
-            .filter(|(_, token)| token.is_generated)
-        {
-            output::note(&format!(
-                "{name}={}  (generated; set it to keep one)",
-                token.value
-            ));
-        }
+        print_if_generated("CRUMB_TOKEN", &caller);
+        print_if_generated("CRUMB_STAFF_TOKEN", &staff);
         output::note(&format!(
             "Serving {} at http://{address}",
             engine.team.name()
@@ -107,22 +125,21 @@ impl Serve {
             hosts: self.hosts,
             is_loopback_only: address.ip().is_loopback(),
         };
-        let (listener, closing) = (
-            listener.tap_io(|stream| drop(stream.set_nodelay(true))),
-            CancellationToken::new(),
-        );
-        let server = axum::serve(
-            listener,
-            http::router(service.clone(), access).into_make_service(),
-        )
-        .with_graceful_shutdown(closing.clone().cancelled_owned());
+        let router = http::router(service.clone(), access);
+        let listener = listener.tap_io(|stream| {
+            let _ = stream.set_nodelay(true);
+        });
+        let shutdown = CancellationToken::new();
+        let server = axum::serve(listener, router.into_make_service())
+            .with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let server = tokio::spawn(server.into_future());
         tokio::spawn(service.clone().recover());
-        stop.await;
+
+        stop_signal.await;
         output::note("Stopping: running tools will finish.");
-        closing.cancel();
+        shutdown.cancel();
         service.stop().await;
-        let _ = tokio::time::timeout(LAST_WORDS, server).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, server).await;
         Ok(Exit::Completed)
     }
 }

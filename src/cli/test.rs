@@ -1,4 +1,4 @@
-//! `test`: routing and behaviour tests.
+//! The `test` command, which runs a team's routing and behaviour tests.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -16,9 +16,8 @@ use crate::text;
 
 /// Test routing and behaviour offline, against scripts and recordings
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  crumb-agents test agents\n  crumb-agents test triage.test.yaml --live --repeat 10 --threshold 0.9"
-)]
+#[command(after_help = "Examples:\n  crumb-agents test agents\
+                  \n  crumb-agents test triage.test.yaml --live --repeat 10 --threshold 0.9")]
 pub(super) struct Test {
     /// Test files, or folders to search for *.test.yaml
     #[arg(default_value = ".")]
@@ -33,7 +32,13 @@ pub(super) struct Test {
     #[arg(long, value_name = "N", default_value = "1", requires = "live")]
     repeat: NonZeroUsize,
     /// The share of a case's plays that must pass
-    #[arg(long, value_name = "SHARE", default_value = "1", value_parser = share, requires = "live")]
+    #[arg(
+        long,
+        value_name = "SHARE",
+        default_value = "1",
+        value_parser = parse_share,
+        requires = "live"
+    )]
     threshold: f64,
     /// Only cases whose name holds this text
     #[arg(long, short = 'k', value_name = "TEXT")]
@@ -58,74 +63,66 @@ pub(super) struct Test {
     from_run: Option<String>,
 }
 
-fn share(written: &str) -> Result<f64, &'static str> {
-    written
-        .parse()
-        .ok()
-        .filter(|share| *share > 0.0 && *share <= 1.0)
-        .ok_or("write a number above 0 and at most 1, such as 0.9")
+fn parse_share(argument: &str) -> Result<f64, &'static str> {
+    match argument.parse() {
+        Ok(share) if share > 0.0 && share <= 1.0 => Ok(share),
+        _ => Err("write a number above 0 and at most 1, such as 0.9"),
+    }
 }
 
 impl Test {
+    /// Runs the tests and reports their results, or with `--from-run` adds a case.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         if let Some(run) = &self.from_run {
             return self.import(run, store).await;
         }
-        let Self {
-            files,
-            record,
-            live,
-            threshold,
-            filter,
-            junit,
-            json,
-            model,
-            no_env,
-            ..
-        } = self;
-        let options = Options {
-            model,
-            no_env,
-            ..Options::default()
-        };
+
         let settings = Settings {
-            options,
-            record,
-            live,
+            options: Options {
+                model: self.model,
+                no_env: self.no_env,
+                ..Options::default()
+            },
+            record: self.record,
+            live: self.live,
             repeat: self.repeat.get(),
-            threshold,
-            filter,
+            threshold: self.threshold,
+            filter: self.filter,
             jobs: self.jobs.get(),
-            prints: !json,
+            prints: !self.json,
         };
         let results = tokio::select! {
-            results = eval::test(&files, &settings) => results,
+            results = eval::test(&self.files, &settings) => results,
             () = crate::os::signalled(true)? => Err(Error::cancelled("the tests were cancelled")),
         };
-        let results = results.inspect_err(|failure| {
-            if json {
-                output::json(&json!({"passed": 0, "failed": 0, "cases": [], "error": failure}))
-            }
-        })?;
-        if json {
-            output::json(&results.json())
-        } else {
-            results.print_summary(live)
+        if let Err(error) = &results
+            && self.json
+        {
+            output::json(&json!({"passed": 0, "failed": 0, "cases": [], "error": error}));
         }
-        if let Some(file) = junit {
-            std::fs::write(&file, results.junit()).map_err(|error| {
-                Error::usage(format!("cannot write {}: {error}", text::shown(&file)))
+        let results = results?;
+
+        if self.json {
+            output::json(&results.json());
+        } else {
+            results.print_summary(self.live);
+        }
+        if let Some(file) = &self.junit {
+            std::fs::write(file, results.junit()).map_err(|error| {
+                Error::usage(format!("cannot write {}: {error}", text::shown(file)))
             })?;
         }
-        Ok(if results.has_errors() {
-            Exit::Invalid
+
+        if results.has_errors() {
+            Ok(Exit::Invalid)
         } else if results.failed() > 0 {
-            Exit::Unexpected
+            Ok(Exit::Unexpected)
         } else {
-            Exit::Completed
-        })
+            Ok(Exit::Completed)
+        }
     }
 
+    /// Adds a stored run to the named test file as a new case.
     async fn import(&self, run: &str, store: &StoreOptions) -> Result<Exit, Error> {
         let [file] = self.files.as_slice() else {
             return Err(Error::usage("name one test file to add the run to"));
@@ -135,6 +132,7 @@ impl Test {
                 "name the test file to add the run to, such as regressions.test.yaml",
             ));
         }
+
         let store = store.required().await?;
         let name = eval::import(&*store, &store.run(run).await?, file).await?;
         output::note(&text::printable(&format!(

@@ -1,4 +1,4 @@
-//! `trace`: why a run did what it did.
+//! The `trace` command, which shows the steps of a stored run.
 
 use clap::Args;
 use serde_json::json;
@@ -33,34 +33,35 @@ pub(super) struct Trace {
 }
 
 impl Trace {
+    /// Prints the run in the form that the flags ask for.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let store = store.required().await?;
         let summary = match &self.run {
             Some(run) => store.run(run).await?,
-            None => store
-                .runs(Filter::All, 1)
-                .await?
-                .pop()
-                .ok_or_else(|| Error::usage("no runs are stored yet"))?,
-        };
-        let (entries, status) = (
-            store.entries_through(&summary).await?,
-            store.status(&summary).await?,
-        );
-        let (state, team) = (State::of(entries.iter().cloned()), || {
-            engine::stored_team(&*store, &summary.definition)
-        });
-        match self.step {
-            Some(number) => self.print_step(number, &state, &team().await?, &entries)?,
-            None if self.html => {
-                output::data(&page::page(team().await.ok().as_ref(), &entries, status))
+            None => {
+                let latest = store.runs(Filter::All, 1).await?.pop();
+                latest.ok_or_else(|| Error::usage("no runs are stored yet"))?
             }
-            None if self.json => output::json(&state.report()),
-            None => print_table(&state, status),
+        };
+        let entries = store.entries_through(&summary).await?;
+        let status = store.status(&summary).await?;
+        let state = State::of(entries.iter().cloned());
+
+        if let Some(number) = self.step {
+            let team = engine::stored_team(&*store, &summary.definition).await?;
+            self.print_step(number, &state, &team, &entries)?;
+        } else if self.html {
+            let team = engine::stored_team(&*store, &summary.definition).await.ok();
+            output::data(&page::page(team.as_ref(), &entries, status));
+        } else if self.json {
+            output::json(&state.report());
+        } else {
+            print_overview(&state, status);
         }
         Ok(Exit::Completed)
     }
 
+    /// Prints one step in full. Steps are numbered from 1.
     fn print_step(
         &self,
         number: usize,
@@ -68,76 +69,73 @@ impl Trace {
         team: &Team,
         entries: &[Entry],
     ) -> Result<(), Error> {
+        // Step 0 wraps around to an index that is out of range.
         let index = number.wrapping_sub(1);
         let step = state.steps.get(index).ok_or_else(|| {
             Error::usage(format!("this run has steps 1 to {}", state.steps.len()))
         })?;
-        let (mut parts, mut json) = (page::parts(step), json!(step));
-        past_requests(team, entries, |request| {
-            if request.step == index {
-                parts = page::request_parts(&request, true, 0);
-                (json["request"], json["reply"]) = (
-                    model::request_body(request.ask),
-                    json!(request.reply.map(|reply| &reply.message)),
-                );
+
+        // If the step is a model request, rebuild what was sent from the journal.
+        let mut sections = page::step_sections(step);
+        let mut json = json!(step);
+        past_requests(team, entries, |past| {
+            if past.step == index {
+                sections = page::request_sections(&past, true, 0);
+                json["request"] = model::request_body(past.ask);
+                json["reply"] = json!(past.reply.map(|reply| &reply.message));
             }
         });
+
         if self.json {
             output::json(&json);
         } else {
             output::line(render::step_line(step, output::width()).trim_start());
-            parts.iter().for_each(|(label, text)| {
-                output::line(&format!(
-                    "\n{}\n{}",
-                    paint(BOLD, label),
-                    text::printable(text.trim_end())
-                ))
-            });
+            for (label, body) in &sections {
+                let body = text::printable(body.trim_end());
+                output::line(&format!("\n{}\n{body}", paint(BOLD, label)));
+            }
         }
         Ok(())
     }
 }
 
-fn print_table(state: &State, status: &str) {
-    let (start, report, width) = (&state.start, state.report(), output::width());
-    let labelled = |label: &str, text: &str| {
-        output::line(&format!("{} {}", paint(BOLD, label), text::printable(text)))
-    };
-    labelled(
+/// Prints a run's message, a line for each step, how it ended and its totals.
+fn print_overview(state: &State, status: &str) {
+    let start = &state.start;
+    let report = state.report();
+
+    let team = text::shown(&start.team);
+    let started = timestamp(start.time);
+    print_labelled(
         "Run",
-        &format!(
-            "{} of {}, {}, {status}",
-            start.run,
-            text::shown(&start.team),
-            timestamp(start.time)
-        ),
+        &format!("{} of {team}, {started}, {status}", start.run),
     );
     if state.is_admitted() {
-        labelled("User:", &start.message.text);
+        print_labelled("User:", &start.message.text);
     }
-    output::line(&render::numbered_steps(&report.steps, width));
-    state.answer().into_iter().for_each(|answer| {
-        labelled(
-            &format!("{}:", report.last_agent.as_deref().unwrap_or("")),
-            &as_text(answer.clone()),
-        )
-    });
-    report
-        .error
-        .iter()
-        .for_each(|failure| labelled("Error:", &failure.message));
-    report
-        .pending
-        .iter()
-        .for_each(|call| output::line(&render::describe(call)));
-    let totals = format!(
-        "{}; tokens: {}; {}",
+
+    output::line(&render::numbered_steps(&report.steps, output::width()));
+
+    if let Some(answer) = state.answer() {
+        let agent = report.last_agent.as_deref().unwrap_or("");
+        print_labelled(&format!("{agent}:"), &as_text(answer.clone()));
+    }
+    if let Some(error) = &report.error {
+        print_labelled("Error:", &error.message);
+    }
+    for call in &report.pending {
+        output::line(&render::describe(call));
+    }
+
+    let footer = format!(
+        "{}; tokens: {}; {}. --step N shows a step in full.",
         text::counted(report.usage.requests, "request"),
         render::usage_line(&report.usage),
         render::duration(state.active_ms)
     );
-    output::line(&paint(
-        DIM,
-        format!("{totals}. --step N shows a step in full."),
-    ));
+    output::line(&paint(DIM, footer));
+}
+
+fn print_labelled(label: &str, text: &str) {
+    output::line(&format!("{} {}", paint(BOLD, label), text::printable(text)));
 }

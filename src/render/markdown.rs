@@ -1,99 +1,109 @@
-//! Markdown on a terminal, as it streams: a line appears as it is typed, and is set once it is whole.
+//! Renders streamed Markdown on a terminal.
+//!
+//! A line is echoed raw as it arrives, then erased and redrawn with formatting once it is complete.
 
-use termimad::MadSkin;
+use termimad::crossterm::style::{Attribute, Color};
+use termimad::{CompoundStyle, MadSkin};
 use unicode_width::UnicodeWidthStr;
 
 use super::{ACCENT, DIM, output, paint};
 use crate::text;
 
-/// A taller line may have scrolled out of reach, so it stays as it was typed.
+/// The tallest line that is redrawn. A taller one may have scrolled off the screen, so stays raw.
 const MAX_ROWS_REDRAWN: usize = 12;
+const CURSOR_UP: &str = "\x1b[A";
+const ERASE_BELOW: &str = "\x1b[J";
 
+/// An incremental Markdown renderer that writes to stdout.
 pub(super) struct Markdown {
     skin: MadSkin,
     width: usize,
+    /// The incomplete line, which has been echoed raw.
     line: String,
-    in_code: bool,
-    /// Held back until the last row, which may widen a column.
+    in_code_block: bool,
+    /// The rows of a table, buffered until it ends because any row may widen a column.
     table: String,
 }
 
 impl Markdown {
+    /// Creates a renderer for a terminal that is `width` columns wide.
     pub fn new(width: usize) -> Self {
         // No fixed colours, as the background is not known.
         let mut skin = MadSkin::no_style();
-        let attribute = termimad::CompoundStyle::with_attr;
-        use termimad::crossterm::style::{Attribute, Color};
-        (skin.bold, skin.italic) = (attribute(Attribute::Bold), attribute(Attribute::Italic));
+        skin.bold = CompoundStyle::with_attr(Attribute::Bold);
+        skin.italic = CompoundStyle::with_attr(Attribute::Italic);
         skin.inline_code.set_fg(Color::DarkCyan);
-        skin.headers
-            .iter_mut()
-            .for_each(|header| header.add_attr(Attribute::Bold));
+        for header in &mut skin.headers {
+            header.add_attr(Attribute::Bold);
+        }
+
         Self {
             skin,
             width,
             line: String::new(),
-            in_code: false,
+            in_code_block: false,
             table: String::new(),
         }
     }
 
-    pub fn push(&mut self, text: &str) {
-        for piece in text::printable(text)
-            .replace('\t', "    ")
-            .split_inclusive('\n')
-        {
-            let typed = piece.trim_end_matches('\n');
-            self.line.push_str(typed);
-            output::control(typed);
+    /// Echoes a chunk of the reply, and redraws each line that it completes.
+    pub fn push(&mut self, chunk: &str) {
+        let chunk = text::printable(chunk).replace('\t', "    ");
+        for piece in chunk.split_inclusive('\n') {
+            let raw = piece.trim_end_matches('\n');
+            self.line.push_str(raw);
+            output::control(raw);
             if piece.ends_with('\n') {
-                self.set_line();
+                self.redraw_line();
             }
         }
     }
 
+    /// Renders whatever is buffered, and resets for the next reply.
     pub fn finish(&mut self) {
         if !self.line.is_empty() {
-            self.set_line();
+            self.redraw_line();
         }
-        self.set_table();
-        self.in_code = false;
+        self.flush_table();
+        self.in_code_block = false;
     }
 
-    fn set_line(&mut self) {
+    /// Erases the raw line and prints it formatted, or buffers it if it is a table row.
+    fn redraw_line(&mut self) {
         let line = std::mem::take(&mut self.line);
         let rows_above = line.width().saturating_sub(1) / self.width;
         if rows_above > MAX_ROWS_REDRAWN {
-            return output::control("\n");
+            output::control("\n");
+            return;
         }
-        output::control(&format!("\r{}\x1b[J", "\x1b[A".repeat(rows_above)));
-        if !self.in_code && line.starts_with('|') {
-            return self.table.extend([&line, "\n"]);
+        output::control(&format!("\r{}{ERASE_BELOW}", CURSOR_UP.repeat(rows_above)));
+
+        if !self.in_code_block && line.starts_with('|') {
+            self.table.push_str(&line);
+            self.table.push('\n');
+            return;
         }
-        self.set_table();
+        self.flush_table();
+
         let is_fence = line.trim_start().starts_with("```");
-        self.in_code ^= is_fence;
-        output::line(&match (is_fence, self.in_code) {
-            (true, _) => paint(DIM, line),
-            (_, true) => paint(ACCENT, line),
-            _ if line.starts_with("    ") => self.skin.inline(&line).to_string(),
-            _ => self
-                .skin
-                .text(&line, Some(self.width))
-                .to_string()
-                .trim_end_matches('\n')
-                .into(),
-        });
+        let formatted = if is_fence {
+            self.in_code_block = !self.in_code_block;
+            paint(DIM, line)
+        } else if self.in_code_block {
+            paint(ACCENT, line)
+        } else if line.starts_with("    ") {
+            self.skin.inline(&line).to_string()
+        } else {
+            let wrapped = self.skin.text(&line, Some(self.width)).to_string();
+            wrapped.trim_end_matches('\n').into()
+        };
+        output::line(&formatted);
     }
 
-    fn set_table(&mut self) {
+    fn flush_table(&mut self) {
         if !self.table.is_empty() {
-            output::print(
-                &self
-                    .skin
-                    .text(&std::mem::take(&mut self.table), Some(self.width))
-                    .to_string(),
-            );
+            let table = std::mem::take(&mut self.table);
+            output::print(&self.skin.text(&table, Some(self.width)).to_string());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs as people and programs see them.
+//! Renders runs and teams for a terminal, as JSON events, as a web page and as OpenTelemetry spans.
 
 pub mod events;
 pub mod graph;

@@ -1,4 +1,4 @@
-//! The only code that writes to stdout and stderr. A closed pipe is a quiet ending, not an error.
+//! All writes to stdout and stderr. A closed pipe is not reported as an error.
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,78 +8,90 @@ use serde::Serialize;
 use super::{BAD, WARN, paint};
 use crate::text;
 
-static READER_LEFT: AtomicBool = AtomicBool::new(false);
+static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 static WRITE_FAILED: AtomicBool = AtomicBool::new(false);
 
-fn to_stdout(mut out: impl Write, text: &str) {
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Ok(()) => {}
-        Err(failed) if failed.kind() == ErrorKind::BrokenPipe => {
-            READER_LEFT.store(true, Ordering::Relaxed)
-        }
-        Err(failed) if !WRITE_FAILED.swap(true, Ordering::Relaxed) => {
-            error(&format!("cannot write to stdout: {failed}"))
-        }
-        Err(_) => {}
+/// Writes and flushes `text`. A closed pipe is only recorded; other errors are reported once.
+fn write_stdout(mut stdout: impl Write, text: &str) {
+    let written = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
+    let Err(write_error) = written else {
+        return;
+    };
+
+    if write_error.kind() == ErrorKind::BrokenPipe {
+        STDOUT_CLOSED.store(true, Ordering::Relaxed);
+        return;
+    }
+
+    let already_reported = WRITE_FAILED.swap(true, Ordering::Relaxed);
+    if !already_reported {
+        error(&format!("cannot write to stdout: {write_error}"));
     }
 }
 
-/// Whether whoever read stdout has closed it.
+/// Returns whether the process that reads stdout has closed the pipe.
 pub fn reader_left() -> bool {
-    READER_LEFT.load(Ordering::Relaxed)
+    STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 
-/// Whether output was lost, as on a full disk.
+/// Returns whether a write to stdout has failed, as on a full disk.
 pub fn write_failed() -> bool {
     WRITE_FAILED.load(Ordering::Relaxed)
 }
 
-/// Styled text of our own, to stdout.
+/// Writes the program's own styled text to stdout, without the styles if colour is off.
 pub fn print(text: &str) {
-    to_stdout(anstream::stdout().lock(), text);
+    write_stdout(anstream::stdout().lock(), text);
 }
 
+/// Writes the program's own styled text to stdout, followed by a newline.
 pub fn line(text: &str) {
     print(&format!("{text}\n"));
 }
 
-/// Text from elsewhere, to stdout: exact in a pipe, and with no control codes on a terminal.
+/// Writes untrusted text to stdout: unchanged to a pipe, and without control codes to a terminal.
 pub fn data(text: &str) {
-    let out = std::io::stdout().lock();
-    let text = if out.is_terminal() {
+    let stdout = std::io::stdout().lock();
+    let text = if stdout.is_terminal() {
         text::printable(text)
     } else {
         text.into()
     };
-    to_stdout(out, &text);
+    write_stdout(stdout, &text);
 }
 
-/// Cursor movements of our own, which [`print`] would strip.
+/// Writes to stdout unfiltered. This is for cursor movements, which [`print`] would strip.
 pub(super) fn control(codes: &str) {
-    to_stdout(std::io::stdout().lock(), codes);
+    write_stdout(std::io::stdout().lock(), codes);
 }
 
+/// Returns whether styles are kept on stdout.
 pub(super) fn has_colour() -> bool {
     anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never
 }
 
+/// Writes `value` to stdout as one line of JSON.
 pub fn json(value: &impl Serialize) {
     let mut line = serde_json::to_string(value).unwrap_or_default();
     line.push('\n');
     data(&line);
 }
 
-/// Styled text of our own, as a line on stderr.
+/// Writes the program's own styled text to stderr, followed by a newline.
 pub fn note(text: &str) {
-    let (stderr, line) = (std::io::stderr(), format!("{text}\n"));
-    // Stripped here, as the stream would make one write of each unstyled piece.
-    let line = match anstream::AutoStream::choice(&stderr) {
-        anstream::ColorChoice::Never => anstream::adapter::strip_str(&line).to_string(),
-        _ => line,
-    };
+    let stderr = std::io::stderr();
+    let mut line = format!("{text}\n");
+
+    // Styles are stripped here because `anstream` would make a separate write of each piece.
+    if anstream::AutoStream::choice(&stderr) == anstream::ColorChoice::Never {
+        line = anstream::adapter::strip_str(&line).to_string();
+    }
     let _ = stderr.lock().write_all(line.as_bytes());
 }
 
+/// Writes `message` to stderr after an `error:` label.
 pub fn error(message: &str) {
     note(&format!(
         "{} {}",
@@ -88,6 +100,7 @@ pub fn error(message: &str) {
     ));
 }
 
+/// Writes `message` to stderr after a `warning:` label.
 pub fn warning(message: &str) {
     note(&format!(
         "{} {}",
@@ -96,8 +109,13 @@ pub fn warning(message: &str) {
     ));
 }
 
-/// The terminal's width, or room enough where there is no terminal.
+/// Returns the terminal's width in columns, or a generous default if stderr is not a terminal.
 pub fn width() -> usize {
-    terminal_size::terminal_size_of(std::io::stderr())
-        .map_or(200, |(width, _)| usize::from(width.0).max(20))
+    const DEFAULT_WIDTH: usize = 200;
+    const MIN_WIDTH: usize = 20;
+
+    match terminal_size::terminal_size_of(std::io::stderr()) {
+        Some((width, _)) => usize::from(width.0).max(MIN_WIDTH),
+        None => DEFAULT_WIDTH,
+    }
 }

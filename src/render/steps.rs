@@ -1,6 +1,7 @@
 //! One line for each step: who was in charge, what it did, and what that took.
 
 use anstyle::Style;
+use serde::Serialize;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
@@ -8,9 +9,10 @@ use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};
 use crate::journal::{Detail, Step, Usage};
 use crate::text;
 
-/// Less of a step's details than this says nothing.
-const MIN_DETAIL: usize = 12;
+/// The fewest columns in which a step's detail is worth showing.
+const MIN_DETAIL_WIDTH: usize = 12;
 
+/// Formats milliseconds as `250 ms` or `1.5 s`.
 pub fn duration(ms: u64) -> String {
     if ms < 1000 {
         format!("{ms} ms")
@@ -19,6 +21,7 @@ pub fn duration(ms: u64) -> String {
     }
 }
 
+/// Formats token counts, followed by the cost if it is known.
 pub fn usage_line(usage: &Usage) -> String {
     let mut line = format!("{} in, {} out", usage.input_tokens, usage.output_tokens);
     if usage.cached_tokens > 0 {
@@ -30,26 +33,64 @@ pub fn usage_line(usage: &Usage) -> String {
     line
 }
 
+/// The category that decides a step's colour. It serializes as a CSS class of the trace page.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Tone {
+    /// A model's reply.
+    Model,
+    /// A tool call that has not failed.
+    Tool,
+    /// A handoff, or a guardrail that passed.
+    Good,
+    /// An approval decision, a summary or a correction.
+    Warn,
+    /// An error, or a guardrail that tripped.
+    Bad,
+}
+
+impl Tone {
+    fn style(self) -> Style {
+        match self {
+            Self::Model => DIM,
+            Self::Tool => ACCENT,
+            Self::Good => GOOD,
+            Self::Warn => WARN,
+            Self::Bad => BAD,
+        }
+    }
+}
+
 /// A step in words, before any layout.
-pub(super) struct Line {
-    /// `model`, `tool`, `good`, `warn` or `bad`.
-    pub tone: &'static str,
-    pub what: String,
+pub(super) struct StepText {
+    /// How the step is coloured.
+    pub tone: Tone,
+    /// What happened, such as `tool search`.
+    pub action: String,
+    /// The particulars, such as a call's arguments and result.
     pub detail: String,
+    /// The tokens and time that the step took, or empty if it has none to show.
     pub cost: String,
 }
 
-/// Arguments take up a third of `width`, so that the result is seen too.
-pub(super) fn line_of(step: &Step, width: usize) -> Line {
-    let time = duration(step.ms);
-    let with_tokens = |usage: &Usage| {
-        if usage.input_tokens + usage.output_tokens == 0 {
-            time.clone()
-        } else {
-            format!("{}, {time}", usage_line(usage))
+impl StepText {
+    fn new(tone: Tone, action: String, detail: String) -> Self {
+        Self {
+            tone,
+            action,
+            detail,
+            cost: String::new(),
         }
-    };
-    let (tone, what, detail, cost) = match &step.detail {
+    }
+
+    fn with_cost(self, cost: String) -> Self {
+        Self { cost, ..self }
+    }
+}
+
+/// Describes a step. A tool's arguments get a third of `width`, so that its result is seen too.
+pub(super) fn step_text(step: &Step, width: usize) -> StepText {
+    match &step.detail {
         Detail::Model {
             model,
             usage,
@@ -58,66 +99,47 @@ pub(super) fn line_of(step: &Step, width: usize) -> Line {
         } => {
             let model = if *scripted { "(scripted)" } else { model };
             let detail = match said {
-                Some(words) => format!("{model} \"{words}\""),
+                Some(reply) => format!("{model} \"{reply}\""),
                 None => model.into(),
             };
-            ("model", "model".into(), detail, with_tokens(usage))
+            StepText::new(Tone::Model, "model".into(), detail).with_cost(model_cost(usage, step.ms))
         }
-        Detail::Fault { error, .. } => ("bad", "model failed".into(), error.clone(), time),
-        Detail::Handoff { to, args, .. } => (
-            "good",
-            format!("handoff → {to}"),
-            args.to_string().trim_start_matches("{}").into(),
-            String::new(),
-        ),
+        Detail::Fault { error, .. } => {
+            StepText::new(Tone::Bad, "model failed".into(), error.clone())
+                .with_cost(duration(step.ms))
+        }
+        Detail::Handoff { to, args, .. } => {
+            let detail = args.to_string().trim_start_matches("{}").into();
+            StepText::new(Tone::Good, format!("handoff → {to}"), detail)
+        }
         Detail::Tool {
             name,
             args,
-            result: None,
-            ..
-        } => (
-            "tool",
-            format!("tool {name}"),
-            format!("{args} …"),
-            String::new(),
-        ),
-        Detail::Tool {
-            name,
-            args,
-            result: Some(result),
+            result,
             error,
             hosted,
         } => {
-            let detail = format!(
-                "{} → {}",
-                text::excerpt(&args.to_string(), width / 3),
-                text::excerpt(result, width)
-            );
-            (
-                if error.is_some() { "bad" } else { "tool" },
-                format!("{} {name}", if *hosted { "hosted" } else { "tool" }),
-                detail,
-                time,
-            )
+            let Some(result) = result else {
+                return StepText::new(Tone::Tool, format!("tool {name}"), format!("{args} …"));
+            };
+
+            let tone = if error.is_some() {
+                Tone::Bad
+            } else {
+                Tone::Tool
+            };
+            let kind = if *hosted { "hosted" } else { "tool" };
+            let args = text::excerpt(&args.to_string(), width / 3);
+            let detail = format!("{args} → {}", text::excerpt(result, width));
+            StepText::new(tone, format!("{kind} {name}"), detail).with_cost(duration(step.ms))
         }
-        Detail::Guardrail {
-            name, reason: None, ..
-        } => (
-            "good",
-            format!("guardrail {name}"),
-            "passed".into(),
-            String::new(),
-        ),
-        Detail::Guardrail {
-            name,
-            reason: Some(reason),
-            ..
-        } => (
-            "bad",
-            format!("guardrail {name}"),
-            format!("tripped: {reason}"),
-            String::new(),
-        ),
+        Detail::Guardrail { name, reason, .. } => {
+            let action = format!("guardrail {name}");
+            match reason {
+                None => StepText::new(Tone::Good, action, "passed".into()),
+                Some(reason) => StepText::new(Tone::Bad, action, format!("tripped: {reason}")),
+            }
+        }
         Detail::Approval {
             name,
             approved,
@@ -126,126 +148,114 @@ pub(super) fn line_of(step: &Step, width: usize) -> Line {
             time,
             ..
         } => {
-            let (verdict, reason) = (
-                if *approved { "approved" } else { "rejected" },
-                reason.as_deref().unwrap_or(""),
-            );
-            (
-                "warn",
-                format!("{verdict} {name}"),
-                format!("by {by} at {time} {reason}"),
-                String::new(),
-            )
+            let decision = if *approved { "approved" } else { "rejected" };
+            let reason = reason.as_deref().unwrap_or("");
+            let detail = format!("by {by} at {time} {reason}");
+            StepText::new(Tone::Warn, format!("{decision} {name}"), detail)
         }
         Detail::Summary {
             messages,
             summary,
             usage,
             ..
-        } => (
-            "warn",
-            format!("summarised {}", text::counted(*messages, "message")),
-            summary.clone(),
-            with_tokens(usage),
-        ),
-        Detail::Correction { message } => {
-            ("warn", "sent back".into(), message.clone(), String::new())
+        } => {
+            let action = format!("summarised {}", text::counted(*messages, "message"));
+            StepText::new(Tone::Warn, action, summary.clone()).with_cost(model_cost(usage, step.ms))
         }
-    };
-    Line {
-        tone,
-        what,
-        detail,
-        cost,
+        Detail::Correction { message } => {
+            StepText::new(Tone::Warn, "sent back".into(), message.clone())
+        }
     }
 }
 
-/// On a narrow terminal the details go first, then the cost.
+/// Formats a model request's duration, after its usage if any was reported.
+fn model_cost(usage: &Usage, ms: u64) -> String {
+    if usage.input_tokens + usage.output_tokens == 0 {
+        duration(ms)
+    } else {
+        format!("{}, {}", usage_line(usage), duration(ms))
+    }
+}
+
+/// Formats a step as one styled line of `width` columns.
+/// On a narrow terminal the detail is dropped first, then the cost.
 pub fn step_line(step: &Step, width: usize) -> String {
-    let Line {
+    let StepText {
         tone,
-        what,
+        action,
         detail,
         cost,
-    } = line_of(step, width);
-    let style = match tone {
-        "tool" => ACCENT,
-        "good" => GOOD,
-        "warn" => WARN,
-        "bad" => BAD,
-        _ => DIM,
-    };
+    } = step_text(step, width);
     let indent = "  ".repeat(step.depth as usize);
-    let mut room = width.saturating_sub(indent.len());
-    let mut fit = |text: &str, least: usize| {
-        let fitted = if room >= least.min(text.width()) {
-            narrowed(text, room)
+
+    // The parts take their columns in order of importance.
+    let mut columns_left = width.saturating_sub(indent.len());
+    let mut fit = |text: &str, min_width: usize| {
+        let fitted = if columns_left >= min_width.min(text.width()) {
+            truncate_to_columns(text, columns_left)
         } else {
             String::new()
         };
-        room = room.saturating_sub(fitted.width() + 2);
+        columns_left = columns_left.saturating_sub(fitted.width() + 2);
         fitted
     };
-    let (agent, what, cost, detail) = (
-        fit(&step.agent, 1),
-        fit(&what, 1),
-        fit(&cost, usize::MAX),
-        fit(&detail, MIN_DETAIL),
-    );
+    let agent = fit(&step.agent, 1);
+    let action = fit(&action, 1);
+    let cost = fit(&cost, usize::MAX); // Shown whole or not at all.
+    let detail = fit(&detail, MIN_DETAIL_WIDTH);
+
+    let detail_style = if tone == Tone::Model {
+        DIM
+    } else {
+        Style::new()
+    };
     let parts = [
         (BOLD, agent),
-        (style, what),
-        (if tone == "model" { DIM } else { Style::new() }, detail),
+        (tone.style(), action),
+        (detail_style, detail),
         (DIM, cost),
     ];
-    indent
-        + &parts
-            .into_iter()
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(style, text)| paint(style, text))
-            .collect::<Vec<_>>()
-            .join("  ")
+    let painted: Vec<_> = parts
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(style, text)| paint(style, text))
+        .collect();
+    indent + &painted.join("  ")
 }
 
-/// Some characters take two columns.
-fn narrowed(text: &str, columns: usize) -> String {
+/// Shortens `text` to fit `columns`, allowing for characters that take two columns.
+fn truncate_to_columns(text: &str, columns: usize) -> String {
     let line = text::excerpt(text, columns);
-    text::excerpt(
-        &line,
-        columns.saturating_sub(line.width().saturating_sub(columns)),
-    )
+    let overflow = line.width().saturating_sub(columns);
+    text::excerpt(&line, columns.saturating_sub(overflow))
 }
 
+/// Formats steps one to a line, numbered from 1.
 pub fn numbered_steps(steps: &[Step], width: usize) -> String {
     let digits = steps.len().to_string().len();
-    let line = |(index, step): (usize, &Step)| {
-        format!(
-            "{}  {}",
-            paint(DIM, format!("{:digits$}", index + 1)),
-            step_line(step, width.saturating_sub(digits + 2))
-        )
-    };
-    steps
-        .iter()
-        .enumerate()
-        .map(line)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let step_width = width.saturating_sub(digits + 2);
+
+    let mut lines = Vec::with_capacity(steps.len());
+    for (index, step) in steps.iter().enumerate() {
+        let number = paint(DIM, format!("{:digits$}", index + 1));
+        lines.push(format!("{number}  {}", step_line(step, step_width)));
+    }
+    lines.join("\n")
 }
 
-/// One of the messages of [`crate::journal::view::to_json`], in full.
+/// Formats one message of [`crate::journal::view::to_json`] in full, with its tool calls.
 pub fn message_text(message: &Value) -> String {
-    let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let speaker = format!("{} {}", word(&message["role"]), word(&message["name"]));
-    let calls = message["tool_calls"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|call| format!("→ {} {}", word(&call["name"]), call["args"]));
-    let lines: Vec<_> = [word(&message["content"])]
-        .into_iter()
-        .chain(calls)
-        .filter(|line| !line.is_empty())
-        .collect();
+    let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let speaker = format!("{} {}", string(&message["role"]), string(&message["name"]));
+
+    let mut lines = Vec::new();
+    let content = string(&message["content"]);
+    if !content.is_empty() {
+        lines.push(content);
+    }
+    for call in message["tool_calls"].as_array().into_iter().flatten() {
+        lines.push(format!("→ {} {}", string(&call["name"]), call["args"]));
+    }
+
     format!("{}: {}", speaker.trim_end(), lines.join("\n"))
 }

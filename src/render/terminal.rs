@@ -16,34 +16,41 @@ use crate::sync::lock;
 use crate::team::as_text;
 use crate::text;
 
+/// How much of a run the terminal shows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verbosity {
-    /// No trace.
+    /// Shows no steps.
     Quiet,
+    /// Shows a line for each step.
     Trace,
-    /// The trace, and each reply as Markdown under its speaker's name.
+    /// Shows the steps, and each reply as Markdown under its speaker's name.
     Chat,
 }
 
+/// A host that shows a run on the terminal and prompts the user there.
 pub struct Terminal {
     verbosity: Verbosity,
-    /// A pipe gets the answer once, at the end: text that it has read cannot be taken back.
+    /// Whether replies are streamed. A pipe gets only the final answer, because text that it has
+    /// read cannot be taken back.
     streams: bool,
     width: usize,
     screen: Mutex<Screen>,
-    /// In a chat, Ctrl-C at a question stops the turn. Elsewhere it leaves the run paused.
+    /// Cancelled when the user presses Ctrl-C at a prompt in a chat, which stops the turn.
+    /// Outside a chat, Ctrl-C at a prompt leaves the run paused.
     pub interrupted: CancellationToken,
 }
 
+/// What is currently on the terminal.
 #[derive(Default)]
 struct Screen {
     spinner: Option<ProgressBar>,
     markdown: Option<Markdown>,
     /// The text of the latest reply, as far as it has been shown.
     streamed: String,
+    /// Whether the streamed text has left the cursor in the middle of a line.
     mid_line: bool,
-    /// Calls that are running. One is shown early only if steps happen inside it.
-    unshown: Vec<Step>,
+    /// Running calls that are not printed yet. One is printed early only if steps happen inside it.
+    unprinted_calls: Vec<Step>,
 }
 
 impl Screen {
@@ -53,43 +60,46 @@ impl Screen {
         }
     }
 
+    /// Clears the spinner and ends any partial line, so that other output can follow.
     fn end_line(&mut self) {
         self.clear_spinner();
-        match (std::mem::take(&mut self.mid_line), &mut self.markdown) {
-            (_, Some(markdown)) => markdown.finish(),
-            (true, None) => output::data("\n"),
-            (false, None) => {}
+
+        let was_mid_line = std::mem::take(&mut self.mid_line);
+        if let Some(markdown) = &mut self.markdown {
+            markdown.finish();
+        } else if was_mid_line {
+            output::data("\n");
         }
     }
 }
 
 impl Terminal {
-    /// Without `prints_answer`, stdout is left to the caller.
+    /// Creates a terminal host. Unless `prints_answer` is set, stdout is left to the caller.
     pub fn new(verbosity: Verbosity, prints_answer: bool) -> Self {
-        let (streams, width) = (
-            prints_answer && std::io::stdout().is_terminal(),
-            output::width(),
-        );
-        let markdown = (streams && verbosity == Verbosity::Chat && output::has_colour())
-            .then(|| Markdown::new(width));
+        let streams = prints_answer && std::io::stdout().is_terminal();
+        let width = output::width();
+
+        let mut screen = Screen::default();
+        if streams && verbosity == Verbosity::Chat && output::has_colour() {
+            screen.markdown = Some(Markdown::new(width));
+        }
+
         Self {
             verbosity,
             streams,
             width,
-            screen: Screen {
-                markdown,
-                ..Screen::default()
-            }
-            .into(),
+            screen: Mutex::new(screen),
             interrupted: CancellationToken::new(),
         }
     }
 
+    /// Returns whether each reply is headed by its agent's name.
     fn names_speaker(&self) -> bool {
         self.streams && self.verbosity == Verbosity::Chat
     }
 
-    fn say(&self, screen: &mut Screen, agent: &str, text: &str) {
+    /// Prints the next piece of an agent's reply.
+    fn print_reply(&self, screen: &mut Screen, agent: &str, text: &str) {
         screen.clear_spinner();
         if screen.streamed.is_empty() && self.names_speaker() {
             output::line(&format!("\n{}", paint(GOOD.bold(), agent)));
@@ -104,59 +114,51 @@ impl Terminal {
 
     /// Prints the answer, unless it has just been streamed, and the sources that it does not name.
     pub fn answer(&self, report: &Report) {
-        let (screen, answer) = (
-            &mut *lock(&self.screen),
-            as_text(report.final_output.clone()),
-        );
+        let screen = &mut *lock(&self.screen);
+        let answer = as_text(report.final_output.clone());
         screen.end_line();
-        if report.status == Status::Completed && std::mem::take(&mut screen.streamed) != answer {
-            self.say(screen, report.last_agent.as_deref().unwrap_or(""), &answer);
-            screen.end_line();
+
+        if report.status == Status::Completed {
+            let streamed = std::mem::take(&mut screen.streamed);
+            if streamed != answer {
+                let agent = report.last_agent.as_deref().unwrap_or("");
+                self.print_reply(screen, agent, &answer);
+                screen.end_line();
+            }
         }
-        let unnamed = report
-            .citations
-            .iter()
-            .filter(|source| !answer.contains(source.url.as_ref().unwrap_or(&source.title)));
-        let sources: Vec<_> = unnamed
-            .map(|source| {
-                format!("- {} {}", source.title, source.url.as_deref().unwrap_or(""))
-                    .trim_end()
-                    .to_owned()
-            })
-            .collect();
-        if !sources.is_empty() && report.final_output.is_string() {
-            output::data(&format!("\nSources:\n{}\n", sources.join("\n")));
+
+        if report.final_output.is_string() {
+            print_sources(report, &answer);
         }
     }
 
-    /// Says how the run ended.
+    /// Prints how the run ended on stderr: its error, or which agent answered.
     pub fn conclude(&self, report: &Report) {
         lock(&self.screen).end_line();
-        match (&report.error, &report.last_agent) {
-            (Some(_), _) if report.status == Status::Cancelled && self.names_speaker() => {
-                output::note(&paint(WARN, "Stopped."))
+
+        if let Some(error) = &report.error {
+            if report.status == Status::Cancelled && self.names_speaker() {
+                output::note(&paint(WARN, "Stopped."));
+            } else {
+                output::error(&error.message);
             }
-            (Some(failure), _) => output::error(&failure.message),
-            (None, Some(agent))
-                if report.status == Status::Completed
-                    && self.verbosity != Verbosity::Quiet
-                    && !self.names_speaker() =>
-            {
-                output::note(&format!(
-                    "{} {}",
-                    paint(DIM, "Answered by:"),
-                    paint(BOLD, agent)
-                ));
-            }
-            _ => {}
+        } else if let Some(agent) = &report.last_agent
+            && report.status == Status::Completed
+            && self.verbosity != Verbosity::Quiet
+            && !self.names_speaker()
+        {
+            let label = paint(DIM, "Answered by:");
+            output::note(&format!("{label} {}", paint(BOLD, agent)));
         }
     }
 
-    fn spin(&self, screen: &mut Screen, doing: &str) {
+    /// Shows `activity` beside a spinner, unless that would disturb other output.
+    fn show_spinner(&self, screen: &mut Screen, activity: &str) {
         if self.verbosity == Verbosity::Quiet || screen.mid_line || !std::io::stderr().is_terminal()
         {
             return;
         }
+
         let spinner = screen.spinner.get_or_insert_with(|| {
             let style = ProgressStyle::with_template("{spinner} {wide_msg}")
                 .unwrap_or_else(|_| ProgressStyle::default_spinner());
@@ -164,23 +166,27 @@ impl Terminal {
             spinner.enable_steady_tick(Duration::from_millis(80));
             spinner
         });
-        spinner.set_message(text::printable(&text::excerpt(doing, 200)).into_owned());
+        spinner.set_message(text::printable(&text::excerpt(activity, 200)).into_owned());
     }
 
-    fn step(&self, screen: &mut Screen, step: &Step) {
+    /// Prints a finished step, or holds a running call back until it has a result.
+    fn show_step(&self, screen: &mut Screen, step: &Step) {
         screen.end_line();
-        screen.unshown.retain(|running| running.id != step.id);
-        for outer in screen
-            .unshown
-            .extract_if(.., |running| step.id.is_inside(&running.id))
-        {
-            output::note(&step_line(&outer, self.width));
+
+        // The calls that enclose this step must be printed above it.
+        screen.unprinted_calls.retain(|call| call.id != step.id);
+        let enclosing = screen
+            .unprinted_calls
+            .extract_if(.., |call| step.id.is_inside(&call.id));
+        for call in enclosing {
+            output::note(&step_line(&call, self.width));
         }
+
         if step.is_running() {
-            screen.unshown.push(step.clone());
+            screen.unprinted_calls.push(step.clone());
         } else {
             let mut step = step.clone();
-            // Words that were just streamed are on the screen already.
+            // A reply that was just streamed is on the screen already.
             if let Detail::Model { said, .. } = &mut step.detail
                 && !screen.streamed.is_empty()
             {
@@ -188,29 +194,45 @@ impl Terminal {
             }
             output::note(&step_line(&step, self.width));
         }
-        if let Some(Step {
-            agent,
-            detail: Detail::Tool { name, .. },
-            ..
-        }) = screen.unshown.last()
+
+        if let Some(call) = screen.unprinted_calls.last()
+            && let Detail::Tool { name, .. } = &call.detail
         {
-            self.spin(screen, &format!("{agent} runs {name}"));
+            let activity = format!("{} runs {name}", call.agent);
+            self.show_spinner(screen, &activity);
         }
     }
 
-    /// Shows `question`, then waits for `answer`.
-    async fn put<T>(&self, question: &str, answer: impl Future<Output = Option<T>>) -> Option<T> {
+    /// Shows `question` and waits for `answer`. Returns `None` if the user gives none.
+    async fn ask<T>(&self, question: &str, answer: impl Future<Output = Option<T>>) -> Option<T> {
         if !prompt::can_ask() {
             return None;
         }
+
         lock(&self.screen).end_line();
         output::note(question);
         let answer = answer.await;
         if answer.is_none() && self.verbosity == Verbosity::Chat {
+            // Returning `None` would pause the run, so wait for the cancellation to end it.
             self.interrupted.cancel();
             std::future::pending::<()>().await;
         }
         answer
+    }
+}
+
+/// Prints the report's citations, except those that `answer` already mentions.
+fn print_sources(report: &Report, answer: &str) {
+    let mut lines = Vec::new();
+    for source in &report.citations {
+        if !answer.contains(source.url.as_ref().unwrap_or(&source.title)) {
+            let line = format!("- {} {}", source.title, source.url.as_deref().unwrap_or(""));
+            lines.push(line.trim_end().to_owned());
+        }
+    }
+
+    if !lines.is_empty() {
+        output::data(&format!("\nSources:\n{}\n", lines.join("\n")));
     }
 }
 
@@ -223,25 +245,22 @@ impl Host for Terminal {
             Update::Thinking { agent } => {
                 screen.end_line();
                 screen.streamed.clear();
-                self.spin(screen, &format!("{agent} is thinking"));
+                self.show_spinner(screen, &format!("{agent} is thinking"));
             }
-            Update::Text { agent, text } => self.say(screen, agent, text),
-            Update::Retry { why, wait } => {
+            Update::Text { agent, text } => self.print_reply(screen, agent, text),
+            Update::Retry { why: reason, wait } => {
                 screen.end_line();
                 screen.streamed.clear();
                 if self.verbosity != Verbosity::Quiet {
-                    output::note(&paint(
-                        WARN,
-                        format!(
-                            "{why}; trying again in {}",
-                            super::duration(wait.as_millis() as u64)
-                        ),
-                    ));
+                    let wait = super::duration(wait.as_millis() as u64);
+                    output::note(&paint(WARN, format!("{reason}; trying again in {wait}")));
                 }
             }
-            Update::Step(step) if self.verbosity != Verbosity::Quiet => self.step(screen, step),
+            Update::Step(step) if self.verbosity != Verbosity::Quiet => {
+                self.show_step(screen, step)
+            }
             Update::Step(_) => {}
-            Update::Progress(note) => self.spin(screen, note),
+            Update::Progress(note) => self.show_spinner(screen, note),
             Update::Warning(message) => {
                 screen.end_line();
                 output::warning(message);
@@ -250,12 +269,12 @@ impl Host for Terminal {
     }
 
     async fn decide(&self, pending: &PendingCall) -> Option<Decision> {
-        self.put(&prompt::describe(pending), prompt::decision())
+        self.ask(&prompt::describe(pending), prompt::decision())
             .await
     }
 
     async fn prompt_user(&self, question: &str) -> Option<String> {
-        self.put(&paint(ACCENT, question), prompt::read_line("? "))
+        self.ask(&paint(ACCENT, question), prompt::read_line("? "))
             .await
     }
 

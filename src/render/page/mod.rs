@@ -8,57 +8,105 @@ use indexmap::IndexMap;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::steps::{Line, line_of};
+use super::steps::step_text;
 use super::{duration, usage_line};
-use crate::journal::{Detail, Entry, Message, State, Step, timestamp, view};
+use crate::journal::{Detail, Entry, Message, Report, State, Step, timestamp, view};
 use crate::planner::{PastRequest, last_run_at, past_requests};
 use crate::team::{Team, as_text};
 use crate::text;
 
+/// The page's stylesheet, which the staff pages share.
 pub const STYLE: &str = include_str!("style.css");
-const PAGE: &str = include_str!("page.html");
+const TEMPLATE: &str = include_str!("page.html");
 
-/// `entries` end with the run's own. Without `team`, the page has no graph and no requests.
+/// A label and the text under it, in the full view of a step.
+pub type Section = (String, String);
+
+/// Renders the last run in `entries` as HTML. Without `team`, it has no graph and no requests.
 pub fn page(team: Option<&Team>, entries: &[Entry], status: &str) -> String {
     let state = State::of(entries[last_run_at(entries)..].iter().cloned());
-    let (report, mut requests) = (
-        state.report(),
-        team.map(|team| requests(team, entries)).unwrap_or_default(),
-    );
-    let mut lanes = IndexMap::<_, Vec<_>>::new();
-    let share = |ms: u64| format!("{:.2}", ms as f64 * 100.0 / state.active_ms.max(1) as f64);
-    let steps = report.steps.iter().enumerate().map(|(index, step)| {
-        let Line { tone, what, detail, cost } = line_of(step, 240);
-        let row = json!({
-            "number": index + 1, "agent": step.agent, "depth": step.depth, "tone": tone, "what": what, "detail": text::excerpt(&detail, 160),
-            "cost": cost, "left": share(step.at), "width": share(step.ms),
-        });
-        lanes.entry(&step.agent).or_default().push(index);
-        json!({"row": row, "parts": requests.remove(&index).unwrap_or_else(|| parts(step))})
-    });
-    let steps: Vec<_> = steps.collect();
-    let lane = |(agent, steps): (&String, Vec<usize>)| json!({"agent": agent, "steps": steps, "usage": report.usage_by_agent.get(agent).map(usage_line)});
-    let values = json!({
-        "team": state.start.team.file_stem().map(|name| name.to_string_lossy()), "report": {"run": report.run, "session": report.session,
-        "path": report.path, "error": report.error, "pending": report.pending, "citations": report.citations, "usage": report.usage},
-        "status": status, "started": timestamp(state.start.time), "time": duration(state.active_ms),
+    let report = state.report();
+    let mut requests = team
+        .map(|team| sections_by_step(team, entries))
+        .unwrap_or_default();
+
+    let mut steps = Vec::new();
+    for (index, step) in report.steps.iter().enumerate() {
+        let sections = requests
+            .remove(&index)
+            .unwrap_or_else(|| step_sections(step));
+        steps.push(json!({"row": step_row(index, step, state.active_ms), "parts": sections}));
+    }
+
+    let context = json!({
+        "team": state.start.team.file_stem().map(|name| name.to_string_lossy()),
+        "report": {
+            "run": report.run,
+            "session": report.session,
+            "path": report.path,
+            "error": report.error,
+            "pending": report.pending,
+            "citations": report.citations,
+            "usage": report.usage,
+        },
+        "status": status,
+        "started": timestamp(state.start.time),
+        "time": duration(state.active_ms),
         "cost": report.usage.cost_usd.map(text::dollars),
-        "message": state.is_admitted().then_some(&state.start.message.text), "answer": state.answer().map(pretty),
-        "lanes": lanes.into_iter().map(lane).collect::<Value>(), "steps": steps, "map": team.map(|team| map::draw(team, &report.steps)), "style": STYLE,
+        "message": state.is_admitted().then_some(&state.start.message.text),
+        "answer": state.answer().map(pretty),
+        "lanes": timeline_lanes(&report),
+        "steps": steps,
+        "map": team.map(|team| map::draw(team, &report.steps)),
+        "style": STYLE,
     });
     minijinja::Environment::new()
-        .render_named_str("page.html", PAGE, Serde(values))
+        .render_named_str("page.html", TEMPLATE, Serde(context))
         .unwrap_or_else(|error| error.to_string())
 }
 
+/// Returns a step's summary row, with its position on the timeline as percentages of `run_ms`.
+fn step_row(index: usize, step: &Step, run_ms: u64) -> Value {
+    let percent = |ms: u64| format!("{:.2}", ms as f64 * 100.0 / run_ms.max(1) as f64);
+    let summary = step_text(step, 240);
+
+    json!({
+        "number": index + 1,
+        "agent": step.agent,
+        "depth": step.depth,
+        "tone": summary.tone,
+        "what": summary.action,
+        "detail": text::excerpt(&summary.detail, 160),
+        "cost": summary.cost,
+        "left": percent(step.at),
+        "width": percent(step.ms),
+    })
+}
+
+/// Returns a lane of the timeline for each agent, with its usage and the indices of its steps.
+fn timeline_lanes(report: &Report) -> Vec<Value> {
+    let mut steps_by_agent = IndexMap::<_, Vec<_>>::new();
+    for (index, step) in report.steps.iter().enumerate() {
+        steps_by_agent.entry(&step.agent).or_default().push(index);
+    }
+
+    let mut lanes = Vec::new();
+    for (agent, steps) in steps_by_agent {
+        let usage = report.usage_by_agent.get(agent).map(usage_line);
+        lanes.push(json!({"agent": agent, "steps": steps, "usage": usage}));
+    }
+    lanes
+}
+
+/// Returns a string as it is, and any other value as indented JSON.
 fn pretty(value: &Value) -> String {
     value
         .as_str()
         .map_or_else(|| format!("{value:#}"), Into::into)
 }
 
-/// A step's labelled texts, in full.
-pub fn parts(step: &Step) -> Vec<(String, String)> {
+/// Returns the sections that show a step in full.
+pub fn step_sections(step: &Step) -> Vec<Section> {
     let fields = match &step.detail {
         Detail::Tool { args, result, .. } => {
             vec![
@@ -72,9 +120,9 @@ pub fn parts(step: &Step) -> Vec<(String, String)> {
         Detail::Handoff { args, name, .. } => vec![("Call", format!("{name} {args}"))],
         Detail::Approval { args, .. } => vec![
             ("Arguments", pretty(args)),
-            ("Decision", line_of(step, 0).detail),
+            ("Decision", step_text(step, 0).detail),
         ],
-        _ => vec![("Details", line_of(step, 0).detail)],
+        _ => vec![("Details", step_text(step, 0).detail)],
     };
     fields
         .into_iter()
@@ -82,87 +130,100 @@ pub fn parts(step: &Step) -> Vec<(String, String)> {
         .collect()
 }
 
-/// For each request, what was new in it. Everything before stands in the steps above.
-fn requests(team: &Team, entries: &[Entry]) -> HashMap<usize, Vec<(String, String)>> {
-    let (mut all, mut frames) = (HashMap::new(), HashMap::new());
-    past_requests(team, entries, |request| {
-        let ask = request.ask;
-        let tools: Vec<_> = ask
-            .prompt
-            .tool_specs
-            .iter()
-            .map(|spec| spec.name.to_string())
-            .collect();
-        let now = (
-            (ask.prompt.instructions.to_string(), tools),
-            (ask.revision, ask.view.len()),
-        );
-        let before = frames.insert(ask.frame.clone(), now.clone());
-        let known = before
-            .as_ref()
-            .filter(|(_, (revision, _))| *revision == ask.revision)
-            .map_or(0, |(_, (_, length))| *length);
-        all.insert(
-            request.step,
-            request_parts(
-                &request,
-                before.is_none_or(|(prompt, _)| prompt != now.0),
-                known,
-            ),
-        );
-    });
-    all
+/// What a frame's previous model request held, to find what is new in its next one.
+struct SentRequest {
+    instructions: String,
+    tool_names: Vec<String>,
+    /// The revision of the conversation. Within one revision, messages are only appended.
+    revision: u64,
+    message_count: usize,
 }
 
-/// What a model was sent, leaving out the first `known` messages, and what it said.
-pub fn request_parts(
-    request: &PastRequest,
-    with_brief: bool,
-    known: usize,
-) -> Vec<(String, String)> {
-    let (prompt, mut parts) = (&request.ask.prompt, Vec::new());
-    let transcript = |messages: &[Message]| {
-        view::to_json(messages)
-            .iter()
-            .map(super::message_text)
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    if with_brief {
-        let tools = prompt.tool_specs.iter().map(|spec| {
-            format!(
-                "{}: {} {}",
-                spec.name,
-                spec.callable.signature().description,
-                spec.callable.signature().parameters.json()["properties"]
-            )
+/// Returns the sections of each model request, by step index.
+/// They show only what was new in the request, as the steps above it show the rest.
+fn sections_by_step(team: &Team, entries: &[Entry]) -> HashMap<usize, Vec<Section>> {
+    let mut sections = HashMap::new();
+    let mut last_sent = HashMap::<_, SentRequest>::new();
+
+    past_requests(team, entries, |past| {
+        let request = past.ask;
+        let tool_specs = request.prompt.tool_specs.iter();
+        let sent = SentRequest {
+            instructions: request.prompt.instructions.to_string(),
+            tool_names: tool_specs.map(|spec| spec.name.to_string()).collect(),
+            revision: request.revision,
+            message_count: request.view.len(),
+        };
+
+        let frame = request.frame.clone();
+        let previous = last_sent.get(&frame);
+        let prompt_changed = previous.is_none_or(|previous| {
+            previous.instructions != sent.instructions || previous.tool_names != sent.tool_names
         });
-        parts.extend([
-            ("Instructions".into(), prompt.instructions.to_string()),
-            ("Tools".into(), tools.collect::<Vec<_>>().join("\n")),
-        ]);
-        parts.extend(
-            prompt
-                .output
-                .map(|schema| ("Output schema".into(), as_text(schema.json().clone()))),
+        let already_shown = match previous {
+            Some(previous) if previous.revision == sent.revision => previous.message_count,
+            _ => 0,
+        };
+
+        sections.insert(
+            past.step,
+            request_sections(&past, prompt_changed, already_shown),
         );
+        last_sent.insert(frame, sent);
+    });
+    sections
+}
+
+/// Returns the sections that show what a model was sent and what it replied.
+/// The first `already_shown` messages are left out, and so is the prompt unless `with_prompt`.
+pub fn request_sections(
+    past: &PastRequest,
+    with_prompt: bool,
+    already_shown: usize,
+) -> Vec<Section> {
+    let mut sections = Vec::new();
+
+    if with_prompt {
+        let prompt = &past.ask.prompt;
+        let mut tools = Vec::new();
+        for spec in prompt.tool_specs.iter() {
+            let signature = spec.callable.signature();
+            let properties = &signature.parameters.json()["properties"];
+            tools.push(format!(
+                "{}: {} {properties}",
+                spec.name, signature.description
+            ));
+        }
+
+        sections.push(("Instructions".into(), prompt.instructions.to_string()));
+        sections.push(("Tools".into(), tools.join("\n")));
+        if let Some(schema) = prompt.output {
+            sections.push(("Output schema".into(), as_text(schema.json().clone())));
+        }
     }
-    let heard = if known == 0 {
+
+    let label = if already_shown == 0 {
         "Conversation".into()
     } else {
-        format!(
-            "Conversation, after the {} sent before",
-            text::counted(known, "message")
-        )
+        let earlier = text::counted(already_shown, "message");
+        format!("Conversation, after the {earlier} sent before")
     };
-    parts.push((heard, transcript(&request.ask.view[known..])));
-    let said = request
-        .reply
-        .map(|reply| transcript(&[Message::Agent(reply.message.clone())]));
-    parts.push((
-        "Reply".into(),
-        said.unwrap_or("None, or none that passed the output guardrails.".into()),
-    ));
-    parts.retain(|(_, text)| !text.is_empty());
-    parts
+    sections.push((label, transcript(&past.ask.view[already_shown..])));
+
+    let reply = match past.reply {
+        Some(reply) => transcript(&[Message::Agent(reply.message.clone())]),
+        None => "None, or none that passed the output guardrails.".into(),
+    };
+    sections.push(("Reply".into(), reply));
+
+    sections.retain(|(_, text)| !text.is_empty());
+    sections
+}
+
+fn transcript(messages: &[Message]) -> String {
+    let texts: Vec<_> = view::to_json(messages)
+        .iter()
+        .map(super::message_text)
+        .collect();
+    texts.join("\n")
 }
