@@ -1,5 +1,6 @@
-//! Optional settings that a model refuses. The request is sent again without the one that the error names.
+//! Works around optional settings that a model rejects.
 //!
+//! When an error names a setting, the request is sent again with that setting removed or changed.
 //! Providers change what their models accept faster than a list of models could follow.
 
 use std::collections::HashSet;
@@ -13,49 +14,52 @@ use crate::sync::lock;
 
 type Fields = Map<String, Value>;
 
+/// One way to change a request that a provider has rejected.
 struct Adjustment {
     /// The words by which an error names the setting.
-    names: &'static [&'static str],
-    /// Changes the fields, and says how. None if there was nothing to change.
+    keywords: &'static [&'static str],
+    /// Changes the fields and returns a description of the change, or None if there was nothing to
+    /// change. The description also identifies the change in [`Adjustments`].
     apply: fn(&mut Fields, &Body) -> Option<String>,
 }
 
-/// The first one that fits is made. Errors about other settings often mention thinking, so that comes late.
+/// Every adjustment, in order of priority: the first one that applies is made. Errors about other
+/// settings often mention thinking, so the reasoning settings come late.
 const ADJUSTMENTS: &[Adjustment] = &[
     Adjustment {
-        names: &["temperature"],
+        keywords: &["temperature"],
         apply: |fields, _| remove(fields, "temperature"),
     },
     Adjustment {
-        names: &["top_p"],
+        keywords: &["top_p"],
         apply: |fields, _| remove(fields, "top_p"),
     },
     Adjustment {
-        names: &["tool_choice", "forced", "forces"],
+        keywords: &["tool_choice", "forced", "forces"],
         apply: remove_forced_choice,
     },
     Adjustment {
-        names: &["parallel_tool_calls"],
+        keywords: &["parallel_tool_calls"],
         apply: |fields, _| remove(fields, "parallel_tool_calls"),
     },
     Adjustment {
-        names: &["stream_options"],
+        keywords: &["stream_options"],
         apply: |fields, _| remove(fields, "stream_options"),
     },
     Adjustment {
-        names: &["include", "encrypted"],
+        keywords: &["include", "encrypted"],
         apply: remove_encrypted_reasoning,
     },
     Adjustment {
-        names: &["max_completion_tokens"],
+        keywords: &["max_completion_tokens"],
         apply: rename_token_limit,
     },
     Adjustment {
-        names: &["max_tokens"],
+        keywords: &["max_tokens"],
         apply: lower_default_token_limit,
     },
     Adjustment {
-        names: &[
+        keywords: &[
             "reasoning_effort",
             "reasoningeffort",
             "reasoning",
@@ -65,21 +69,21 @@ const ADJUSTMENTS: &[Adjustment] = &[
         apply: remove_reasoning,
     },
     Adjustment {
-        names: &["reasoning_effort"],
+        keywords: &["reasoning_effort"],
         apply: turn_reasoning_off,
     },
     Adjustment {
-        names: &["response_format", "json_schema", "json_object", "format"],
+        keywords: &["response_format", "json_schema", "json_object", "format"],
         apply: remove_format,
     },
 ];
 
-/// The adjustments that one model has needed in this process.
+/// The descriptions of the adjustments that one model has needed in this process.
 #[derive(Default)]
 pub(super) struct Adjustments(Mutex<HashSet<String>>);
 
 impl Adjustments {
-    /// Makes the adjustments that earlier requests needed.
+    /// Returns `body` with the adjustments that earlier requests needed.
     pub fn apply(&self, mut body: Body) -> Body {
         let known = lock(&self.0);
         if known.is_empty() {
@@ -88,8 +92,8 @@ impl Adjustments {
 
         for adjustment in ADJUSTMENTS {
             let mut fields = body.fields().clone();
-            if (adjustment.apply)(&mut fields, &body).is_some_and(|change| known.contains(&change))
-            {
+            let change = (adjustment.apply)(&mut fields, &body);
+            if change.is_some_and(|change| known.contains(&change)) {
                 body = body.with_fields(fields);
             }
         }
@@ -102,21 +106,29 @@ impl Adjustments {
     }
 }
 
-/// The request without the setting that `error` names, and a description of the change.
-pub(super) fn adjust(body: &Body, error: &str) -> Option<(Body, String)> {
-    let error = error.to_lowercase();
-    let words: HashSet<_> = error
+/// Changes the setting that `rejection` names, and returns the new body with a description of the
+/// change. Returns None if no adjustment applies.
+pub(super) fn adjust(body: &Body, rejection: &str) -> Option<(Body, String)> {
+    let rejection = rejection.to_lowercase();
+    let words: HashSet<_> = rejection
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
         .collect();
 
-    let mut named = ADJUSTMENTS
-        .iter()
-        .filter(|adjustment| adjustment.names.iter().any(|name| words.contains(name)));
-    named.find_map(|adjustment| {
+    for adjustment in ADJUSTMENTS {
+        let is_named = adjustment
+            .keywords
+            .iter()
+            .any(|keyword| words.contains(keyword));
+        if !is_named {
+            continue;
+        }
+
         let mut fields = body.fields().clone();
-        let change = (adjustment.apply)(&mut fields, body)?;
-        Some((body.with_fields(fields), change))
-    })
+        if let Some(change) = (adjustment.apply)(&mut fields, body) {
+            return Some((body.with_fields(fields), change));
+        }
+    }
+    None
 }
 
 fn remove(fields: &mut Fields, name: &str) -> Option<String> {
@@ -124,7 +136,7 @@ fn remove(fields: &mut Fields, name: &str) -> Option<String> {
     Some(format!("without `{name}`"))
 }
 
-/// Takes `inner` out of the object under `outer`, and removes that object if nothing is left in it.
+/// Takes `inner` out of the object under `outer`, and removes that object if it is then empty.
 fn take_nested(fields: &mut Fields, outer: &str, inner: &str) -> Option<Value> {
     let object = fields.get_mut(outer)?.as_object_mut()?;
     let value = object.shift_remove(inner)?;
@@ -134,7 +146,8 @@ fn take_nested(fields: &mut Fields, outer: &str, inner: &str) -> Option<Value> {
     Some(value)
 }
 
-/// `tool_choice: none` stays, because without it the model could make calls that the team has ruled out.
+/// Removes `tool_choice`, unless it is `none`: without that, the model could make calls that the
+/// team has ruled out.
 fn remove_forced_choice(fields: &mut Fields, _: &Body) -> Option<String> {
     let choice = fields.get("tool_choice")?;
     if choice == "none" || choice["type"] == "none" {
@@ -156,22 +169,26 @@ fn remove_encrypted_reasoning(fields: &mut Fields, _: &Body) -> Option<String> {
     Some("without asking for encrypted reasoning".into())
 }
 
-/// A limit that the team set is never dropped, but it has two names.
+/// Switches to the token limit's other name. A limit that the team set is never dropped.
 fn rename_token_limit(fields: &mut Fields, _: &Body) -> Option<String> {
     let limit = fields.shift_remove("max_tokens")?;
     fields.insert("max_completion_tokens".into(), limit);
     Some("with `max_tokens` named `max_completion_tokens`".into())
 }
 
+/// Lowers the token limit, but only if it is our default for Anthropic's API.
 fn lower_default_token_limit(fields: &mut Fields, _: &Body) -> Option<String> {
-    let limit = fields
-        .get_mut("max_tokens")
-        .filter(|limit| **limit == DEFAULT_MAX_TOKENS)?;
+    let limit = fields.get_mut("max_tokens")?;
+    if *limit != DEFAULT_MAX_TOKENS {
+        return None;
+    }
+
     *limit = FALLBACK_MAX_TOKENS.into();
     Some(format!("with a `max_tokens` of {FALLBACK_MAX_TOKENS}"))
 }
 
-/// The description holds the effort, because a model that refuses one may accept another.
+/// Removes every API's reasoning settings. The description includes the effort, because a model
+/// that rejects one effort may accept another.
 fn remove_reasoning(fields: &mut Fields, _: &Body) -> Option<String> {
     let settings = [
         take_nested(fields, "output_config", "effort"),
@@ -185,7 +202,8 @@ fn remove_reasoning(fields: &mut Fields, _: &Body) -> Option<String> {
     Some(format!("without the reasoning setting {setting}"))
 }
 
-/// Some models reason by default, and on Chat Completions take tools only while they do not.
+/// Disables reasoning in a request with tools. Some models reason by default, and on Chat
+/// Completions accept tools only while they do not.
 fn turn_reasoning_off(fields: &mut Fields, body: &Body) -> Option<String> {
     if !body.has_tools || fields.contains_key("reasoning_effort") {
         return None;
@@ -194,9 +212,10 @@ fn turn_reasoning_off(fields: &mut Fields, body: &Body) -> Option<String> {
     Some("with reasoning turned off where there are tools".into())
 }
 
-/// The answer is validated anyway, so the format can go wherever the instructions hold the schema.
+/// Removes the response format if the instructions also hold the schema. That is safe because the
+/// answer is validated anyway.
 fn remove_format(fields: &mut Fields, body: &Body) -> Option<String> {
-    if !body.has_schema_in_words {
+    if !body.has_schema_in_instructions {
         return None;
     }
 

@@ -1,4 +1,5 @@
-//! Recognises a reply that is a tool call written as text, because the model or its server missed the format.
+//! Recognises a reply that is a tool call written as text, because the model or its server missed
+//! the format.
 //!
 //! Such a call is never run: the text may be a quotation that a user asked for.
 
@@ -7,7 +8,7 @@ use serde_json::Value;
 use crate::team::names;
 use crate::text;
 
-/// How the chat templates of open models begin a call.
+/// The markers with which the chat templates of open models begin a call.
 const OPENING_MARKERS: [&str; 9] = [
     "<tool_call",
     "<function",
@@ -19,25 +20,38 @@ const OPENING_MARKERS: [&str; 9] = [
     "<｜DSML｜",
     "[TOOL_CALLS]",
 ];
+/// The markers with which those templates end a call.
 const CLOSING_MARKERS: [&str; 3] = ["</tool_call>", "</function>", "</function_calls>"];
-const JSON_STARTS: [&str; 4] = ["{", "[{", "```json", "```tool"];
+/// The ways in which a call in JSON or in a code fence begins.
+const JSON_PREFIXES: [&str; 4] = ["{", "[{", "```json", "```tool"];
+/// The keys under which a JSON call may nest the call itself, or a list of calls.
+const WRAPPER_KEYS: [&str; 4] = ["tool_calls", "tool_call", "function_call", "function"];
+/// The keys under which a JSON call may name its tool.
 const NAME_KEYS: [&str; 4] = ["name", "tool", "tool_name", "function"];
+/// The keys under which a JSON call may hold its arguments.
 const ARGUMENT_KEYS: [&str; 4] = ["arguments", "parameters", "args", "input"];
 
-/// How such a reply can begin, other than with a tool's name.
-pub(super) fn starts() -> Vec<&'static str> {
-    [OPENING_MARKERS.as_slice(), &JSON_STARTS, &[names::TRANSFER]].concat()
+/// Returns the ways in which a call written as text can begin, other than with a tool's name.
+pub(super) fn prefixes() -> Vec<&'static str> {
+    [
+        OPENING_MARKERS.as_slice(),
+        &JSON_PREFIXES,
+        &[names::TRANSFER],
+    ]
+    .concat()
 }
 
-/// Whether `reply` is a call. `is_tool` says whether the agent has a tool of that name.
-/// Where the answer itself is JSON, its schema judges whatever is JSON.
+/// Returns whether `reply` is a call. `is_tool` says whether the agent has a tool of a given name.
+///
+/// If the answer itself should be JSON, no JSON counts as a call: the output schema judges it.
 pub(super) fn is_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = reply.trim();
     is_whole_call(reply, answer_is_json, is_tool)
         || (!answer_is_json && ends_in_call(reply, is_tool))
 }
 
-/// Words, and then a call to one of the agent's own tools, in a code fence or on a line of its own.
+/// Returns whether `reply` is prose followed by a call to one of the agent's own tools, in a code
+/// fence or on a line of its own.
 fn ends_in_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let start = match reply.strip_suffix("```") {
         Some(rest) => rest.rfind("```"),
@@ -52,12 +66,14 @@ fn ends_in_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     names_tool && is_whole_call(ending, false, is_tool)
 }
 
+/// Returns whether `reply` as a whole has the form of a call, in any known syntax.
 fn is_whole_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = if reply.starts_with("```") && reply.ends_with("```") {
         text::without_fence(reply)
     } else {
         reply
     };
+    // These are what remains of the fence labels `tool_call` and `tool_code`.
     let reply = reply
         .trim_start_matches("_call")
         .trim_start_matches("_code")
@@ -73,7 +89,8 @@ fn is_whole_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bo
         || (!answer_is_json && is_json_calls(reply, is_tool))
 }
 
-/// `lookup(id="A1")`, the same in brackets or as Gemini prints it, or a handoff's bare name.
+/// Returns whether `reply` is like `lookup(id="A1")`, the same in brackets or as Gemini prints it,
+/// or the bare name of a handoff.
 fn is_function_syntax(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = reply
         .trim_matches(['[', ']', '`'])
@@ -85,7 +102,7 @@ fn is_function_syntax(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     }
 }
 
-/// One JSON call, a list of them, or several in a row.
+/// Returns whether `reply` is one JSON call, a list of them, or several in a row.
 fn is_json_calls(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let mut values = serde_json::Deserializer::from_str(reply).into_iter::<Value>();
     reply.starts_with(['{', '['])
@@ -96,9 +113,8 @@ fn is_json_call(value: &Value, is_tool: &dyn Fn(&str) -> bool) -> bool {
     if let Value::Array(calls) = value {
         return !calls.is_empty() && calls.iter().all(|call| is_json_call(call, is_tool));
     }
-    if let Some(inner) = ["tool_calls", "tool_call", "function_call", "function"]
-        .iter()
-        .find_map(|key| value.get(key))
+
+    if let Some(inner) = WRAPPER_KEYS.iter().find_map(|key| value.get(key))
         && !inner.is_string()
     {
         return is_json_call(inner, is_tool);
@@ -107,11 +123,11 @@ fn is_json_call(value: &Value, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let Some(name) = NAME_KEYS.iter().find_map(|key| value[key].as_str()) else {
         return false;
     };
-    let fields = value.as_object().map_or(0, |fields| fields.len());
+    let field_count = value.as_object().map_or(0, |object| object.len());
     let has_arguments = ARGUMENT_KEYS.iter().any(|key| value.get(key).is_some());
-    let calls_invented_tool = fields == 2 && value.get("arguments").is_some();
+    let calls_invented_tool = field_count == 2 && value.get("arguments").is_some();
 
-    calls_invented_tool || (is_tool(name) && (has_arguments || fields == 1))
+    calls_invented_tool || (is_tool(name) && (has_arguments || field_count == 1))
 }
 
 #[cfg(test)]

@@ -1,91 +1,103 @@
-//! The client for all real models. It turns the planner's request into an exchange with a provider.
+//! The client for all real models. It turns the planner's request into an HTTP exchange.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use serde_json::Value;
+
 use super::exchange::Exchange;
+use super::progress::Sink;
+use super::provider_error::{ErrorClass, ProviderError};
 use super::repair::OfferedTools;
 use super::route::{Endpoint, Route};
-use super::trouble::{Nature, Trouble};
-use super::{Sink, Transcript};
+use super::transcript::Transcript;
 use crate::journal::{ModelError, Recovery, Reply};
 use crate::net::Net;
 use crate::planner::ModelRequest;
 use crate::sync::lock;
 use crate::team::Model;
 
-/// The real models.
+/// The client for real models. It holds the state that all requests to them share.
 pub struct Models {
     net: Arc<Net>,
-    /// By the provider's name.
+    /// Each provider's endpoint, or the reason that it is unusable, by the provider's name.
     endpoints: Mutex<HashMap<String, Result<Arc<Endpoint>, String>>>,
-    /// By the model's label.
+    /// Each model's route, by the model's label.
     routes: Mutex<HashMap<String, Arc<Route>>>,
     waits_out_rate_limits: AtomicBool,
 }
 
 impl Models {
+    /// Creates a client. Endpoints and routes are set up on first use.
     pub fn new(net: Arc<Net>) -> Self {
         Self {
             net,
             endpoints: Mutex::default(),
             routes: Mutex::default(),
-            waits_out_rate_limits: false.into(),
+            waits_out_rate_limits: AtomicBool::new(false),
         }
     }
 
-    /// From now on a 429 costs time, and none of a request's retries.
+    /// Makes later requests wait out a 429 without spending one of their retries on it.
     pub fn wait_out_rate_limits(&self) {
         self.waits_out_rate_limits.store(true, Ordering::Relaxed);
     }
 
-    /// Finds what would make every request to `model` fail.
+    /// Checks for a configuration error that would make every request to `model` fail.
     pub fn check(&self, model: &Model) -> Result<(), String> {
-        self.route(model).map(drop)
+        self.route(model)?;
+        Ok(())
     }
 
+    /// Returns a future that sends `request`, with retries, and resolves to the model's reply.
+    ///
+    /// The request is encoded before this returns, so the future borrows nothing.
     pub fn complete(
         &self,
-        ask: &ModelRequest,
+        request: &ModelRequest,
         transcript: &mut Transcript,
         sink: Sink,
     ) -> impl Future<Output = Result<Reply, ModelError>> + use<> {
         let exchange = self
-            .prepare(ask, transcript, sink)
-            .map_err(|trouble| trouble.into_fault(ask.model, 0));
+            .prepare(request, transcript, sink)
+            .map_err(|error| error.into_model_error(request.model, 0));
+
         async move { exchange?.complete().await }
     }
 
     fn prepare(
         &self,
-        ask: &ModelRequest,
+        request: &ModelRequest,
         transcript: &mut Transcript,
         sink: Sink,
-    ) -> Result<Exchange, Trouble> {
+    ) -> Result<Exchange, ProviderError> {
         let route = self
-            .route(ask.model)
-            .map_err(|why| Trouble::new(Nature::Lasting, why))?;
-        let encoded = transcript.encode(ask, &route.account);
-        let encoded =
-            encoded.map_err(|why| Trouble::new(Nature::Curable(Recovery::DropRefused), why))?;
+            .route(request.model)
+            .map_err(ProviderError::permanent)?;
+        let encoded = transcript
+            .encode(request, &route.account_digest)
+            .map_err(|reason| {
+                ProviderError::new(ErrorClass::Recoverable(Recovery::DropRefused), reason)
+            })?;
 
         Ok(Exchange {
             body: route.adjustments.apply(encoded.body),
             origin: encoded.origin,
-            least_tokens: encoded.least_tokens,
+            min_input_tokens: encoded.min_input_tokens,
             route,
             net: self.net.clone(),
-            model: ask.model.clone(),
-            tools: OfferedTools::of(&ask.prompt),
-            max_tokens: ask.prompt.agent.settings.max_tokens,
+            model: request.model.clone(),
+            tools: OfferedTools::from_prompt(&request.prompt),
+            max_tokens: request.prompt.agent.settings.max_tokens,
             waits_out_rate_limits: self.waits_out_rate_limits.load(Ordering::Relaxed),
-            shows_text: ask.streams,
+            streams_text: request.streams,
             sink,
         })
     }
 
-    pub(super) fn route(&self, model: &Model) -> Result<Arc<Route>, String> {
+    /// Returns the model's route, creating it and its provider's endpoint on first use.
+    fn route(&self, model: &Model) -> Result<Arc<Route>, String> {
         let label = model.label();
         let mut routes = lock(&self.routes);
         if let Some(route) = routes.get(&label) {
@@ -93,13 +105,26 @@ impl Models {
         }
 
         let mut endpoints = lock(&self.endpoints);
-        let endpoint = endpoints.entry(model.provider.name.clone());
-        let endpoint = endpoint
-            .or_insert_with(|| Endpoint::of(&model.provider).map(Arc::new))
+        let endpoint = endpoints
+            .entry(model.provider.name.clone())
+            .or_insert_with(|| Endpoint::new(&model.provider).map(Arc::new))
             .clone()?;
 
         let route = Arc::new(Route::new(model, endpoint));
         routes.insert(label, route.clone());
         Ok(route)
     }
+}
+
+/// Returns the JSON body that `request` had or would have, or null if it cannot be encoded.
+///
+/// This is the body before any setting that the model rejects is left out.
+pub fn request_body(request: &ModelRequest) -> Value {
+    let route = Models::new(Arc::default()).route(request.model);
+    let account_digest = route.as_ref().map_or("", |route| &route.account_digest);
+
+    let Ok(encoded) = Transcript::default().encode(request, account_digest) else {
+        return Value::Null;
+    };
+    serde_json::from_slice(&encoded.body.bytes()).unwrap_or_default()
 }

@@ -1,7 +1,9 @@
-//! A provider's key: a fixed one, or one that a command prints and that is fetched again when it expires.
+//! Builds a provider's request headers, including its API key.
+//!
+//! The key is either fixed, or printed by a command that is run again when the key expires.
 
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,104 +15,116 @@ use crate::{net, os, text};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The headers of a request to one provider.
 pub(super) struct Headers {
-    pub all: HeaderMap,
+    /// Every header, including the key.
+    pub map: HeaderMap,
     /// Whether a command printed the key in them, and can print a new one.
     pub is_renewable: bool,
 }
 
-/// One provider's headers. All of its models and all runs share them.
+/// The source of one provider's headers. All of its models and all runs share it.
 pub(super) struct Credentials {
     provider: Arc<Provider>,
-    /// None until the command has run. The lock makes concurrent requests wait for one run of it.
+    /// The headers in use, or None if the key command has to run first. The lock makes concurrent
+    /// requests wait for a single run of the command.
     current: Mutex<Option<Arc<Headers>>>,
 }
 
 impl Credentials {
-    /// Fails if a header cannot be sent.
+    /// Builds the headers now, unless the key comes from a command. Fails if a header is invalid.
     pub fn new(provider: &Arc<Provider>) -> Result<Self, String> {
-        let current = match &provider.api_key {
-            None => Some(headers(provider, None)?),
+        let fixed_headers = match &provider.api_key {
+            None => Some(build_headers(provider, None)?),
             Some(ApiKey::Fixed { value, header }) => {
-                Some(headers(provider, Some((value, &[*header])))?)
+                Some(build_headers(provider, Some((value, &[*header])))?)
             }
             Some(ApiKey::Command(_)) => None,
         };
-        let current = current.map(|all| {
+        let current = fixed_headers.map(|map| {
             Arc::new(Headers {
-                all,
+                map,
                 is_renewable: false,
             })
         });
+
         Ok(Self {
             provider: provider.clone(),
             current: Mutex::new(current),
         })
     }
 
-    /// Calls `on_new_key` with a key that the command has just printed, before anyone uses it.
+    /// Returns the current headers, running the key command first if there are none.
+    ///
+    /// A newly printed key is passed to `on_new_key` before anyone uses it, so it can be redacted.
     pub async fn headers(&self, on_new_key: impl FnOnce(&str)) -> Result<Arc<Headers>, String> {
         let mut current = self.current.lock().await;
+
         if current.is_none()
             && let Some(ApiKey::Command(command)) = &self.provider.api_key
         {
-            let key = run(command)
+            let key = run_key_command(command)
                 .await
-                .map_err(|why| format!("has no key, because its `api_key_command` {why}"))?;
+                .map_err(|reason| format!("has no key, because its `api_key_command` {reason}"))?;
             on_new_key(&key);
 
-            // Nothing says whether it is an API key or an access token, so it goes in the header of each.
-            let all = headers(
-                &self.provider,
-                Some((&key, &[KeyHeader::Usual, KeyHeader::Bearer])),
-            )?;
+            // It could be an API key or an access token, so it goes in the header for each.
+            let key_headers = [KeyHeader::Usual, KeyHeader::Bearer];
+            let map = build_headers(&self.provider, Some((&key, &key_headers)))?;
             *current = Some(Arc::new(Headers {
-                all,
+                map,
                 is_renewable: true,
             }));
         }
+
         current.clone().ok_or_else(|| "has no key".into())
     }
 
-    /// Forgets a printed key that the provider refused, unless another request has replaced it already.
+    /// Forgets a printed key that the provider refused, unless another request has replaced it.
     pub async fn expire(&self, refused: &Arc<Headers>) {
-        self.current
-            .lock()
-            .await
-            .take_if(|current| Arc::ptr_eq(current, refused));
+        let mut current = self.current.lock().await;
+        current.take_if(|headers| Arc::ptr_eq(headers, refused));
     }
 }
 
-fn headers(provider: &Provider, key: Option<(&str, &[KeyHeader])>) -> Result<HeaderMap, String> {
-    let mut all = vec![
+/// Builds the API's headers followed by the provider's custom ones. `key` is the API key, paired
+/// with the headers that should carry it.
+fn build_headers(
+    provider: &Provider,
+    key: Option<(&str, &[KeyHeader])>,
+) -> Result<HeaderMap, String> {
+    let mut headers = vec![
         ("content-type", "application/json".to_owned()),
         ("accept", "text/event-stream".to_owned()),
     ];
     if provider.api == Api::Anthropic {
-        all.push(("anthropic-version", "2023-06-01".into()));
+        headers.push(("anthropic-version", "2023-06-01".into()));
     }
 
     if let Some((key, key_headers)) = key {
-        for header in key_headers {
-            all.push(match (header, provider.api) {
-                (KeyHeader::Named(name), _) => (name, key.into()),
+        for key_header in key_headers {
+            let header = match (key_header, provider.api) {
+                (KeyHeader::Named(name), _) => (*name, key.into()),
                 (KeyHeader::Usual, Api::Anthropic) => ("x-api-key", key.into()),
                 (KeyHeader::Usual | KeyHeader::Bearer, _) => {
                     ("authorization", format!("Bearer {key}"))
                 }
-            });
+            };
+            headers.push(header);
         }
     }
 
-    let ours: Vec<_> = all
+    let api_headers: Vec<_> = headers
         .into_iter()
         .map(|(name, value)| (name.to_owned(), value))
         .collect();
-    net::headers(ours.iter().chain(&provider.headers))
+    net::headers(api_headers.iter().chain(&provider.headers))
 }
 
-/// Runs the command for its key. An error never holds its stdout, which may be a key after all.
-async fn run(command: &KeyCommand) -> Result<String, String> {
+/// Runs the command and returns the key that it prints.
+///
+/// An error never includes the command's stdout, which may hold a key despite the failure.
+async fn run_key_command(command: &KeyCommand) -> Result<String, String> {
     let (program, arguments) = command.words.split_first().ok_or("is empty")?;
     let path = if program.contains('/') {
         command.folder.join(program)
@@ -122,8 +136,7 @@ async fn run(command: &KeyCommand) -> Result<String, String> {
     process
         .args(arguments)
         .current_dir(&command.folder)
-        .envs(command.environment.all());
-    process
+        .envs(command.environment.all())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
@@ -133,10 +146,10 @@ async fn run(command: &KeyCommand) -> Result<String, String> {
         .spawn()
         .map_err(|error| format!("cannot start `{program}`: {error}"))?;
 
-    let leader = child.id();
+    let group_leader = child.id();
     let Ok(output) = tokio::time::timeout(COMMAND_TIMEOUT, child.wait_with_output()).await else {
-        if let Some(leader) = leader {
-            os::kill_group(leader);
+        if let Some(group_leader) = group_leader {
+            os::kill_group(group_leader);
         }
         return Err(format!(
             "did not end within {} s",
@@ -145,12 +158,17 @@ async fn run(command: &KeyCommand) -> Result<String, String> {
     };
     let output = output.map_err(|error| format!("failed: {error}"))?;
 
+    key_from_output(&output)
+}
+
+/// Returns the key that a finished command printed, which must be a single word.
+fn key_from_output(output: &Output) -> Result<String, String> {
     if !output.status.success() {
         let stderr = text::excerpt(&String::from_utf8_lossy(&output.stderr), 500);
-        return Err(format!("failed ({}). {stderr}", output.status)
-            .trim_end()
-            .into());
+        let reason = format!("failed ({}). {stderr}", output.status);
+        return Err(reason.trim_end().into());
     }
+
     match String::from_utf8_lossy(&output.stdout).trim() {
         "" => Err("printed nothing".into()),
         key if key.contains(char::is_whitespace) => {

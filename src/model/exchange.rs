@@ -1,4 +1,4 @@
-//! One request over HTTP, with its retries. All wires share it.
+//! Sends one model request over HTTP and retries it. All wires share this code.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -7,189 +7,220 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use reqwest::Response;
 
+use super::adjustments;
 use super::credentials::Headers;
+use super::progress::{Progress, Sink};
+use super::provider_error::{ErrorClass, ProviderError};
+use super::registry::wire_for;
 use super::repair::{self, OfferedTools};
 use super::request::Body;
 use super::route::Route;
-use super::stream::{self, unless_silent};
-use super::trouble::{Nature, Trouble};
-use super::truncation::LeastTokens;
+use super::stream::{self, with_idle_timeout};
+use super::truncation::MinInputTokens;
 use super::visible_text::VisibleText;
-use super::{Progress, Sink, adjustments, wire};
 use crate::journal::{FinishReason, ModelError, Reply};
 use crate::net::{self, Net};
 use crate::sync::lock;
 use crate::team::{Api, Billed, Model};
 use crate::text;
 
-/// How long a request that waits out rate limits waits while the provider refuses everyone.
+/// How long the provider may refuse every request before waiting out a 429 starts to cost retries.
 const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(90);
-const MAX_ERROR_BODY: usize = 64 << 10;
-/// A server that restarts closes all of our pooled connections at once, so the next one may be closed too.
+const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
+/// How often one attempt reconnects. A server that restarts closes all of our pooled connections
+/// at once, so the next one may be closed too.
 const MAX_RECONNECTS: usize = 3;
+/// The ratio used to estimate usage when the server reports none.
+const BYTES_PER_TOKEN: usize = 4;
 
+/// An encoded request, with everything that is needed to send it and to process its reply.
 pub(super) struct Exchange {
+    /// The endpoint, rate limiter and known adjustments of the model.
     pub route: Arc<Route>,
+    /// The source of HTTP clients.
     pub net: Arc<Net>,
+    /// The model that the request is for.
     pub model: Arc<Model>,
+    /// The request's body. It is replaced when the provider rejects one of its settings.
     pub body: Body,
-    /// What the reply's raw items are tagged with.
+    /// The tag for the reply's raw items, which decides where they may be sent back.
     pub origin: String,
-    pub least_tokens: LeastTokens,
+    /// The bounds that reveal whether the server truncated the prompt.
+    pub min_input_tokens: MinInputTokens,
+    /// The tools against which the reply's calls are repaired.
     pub tools: OfferedTools,
+    /// The agent's limit on output tokens, if it has one.
     pub max_tokens: Option<u64>,
+    /// Whether a 429 is retried without spending one of the request's retries.
     pub waits_out_rate_limits: bool,
-    pub shows_text: bool,
+    /// Whether the reply's text goes to `sink` as it arrives.
+    pub streams_text: bool,
+    /// The receiver of progress notifications.
     pub sink: Sink,
 }
 
+/// A change to the body that is not yet known to help.
+struct TrialAdjustment {
+    description: String,
+    /// The message of the error that prompted the change.
+    error_message: String,
+}
+
 impl Exchange {
+    /// Sends the request, with retries, and returns the repaired reply with its cost.
     pub async fn complete(mut self) -> Result<Reply, ModelError> {
         // The price table is decoded while the request is in flight, so nobody waits for it.
         let model = self.model.clone();
-        let loading = model
-            .pricing
-            .needs_loading()
-            .then(|| tokio::task::spawn_blocking(move || model.pricing.load()));
+        let price_loader = if model.pricing.needs_loading() {
+            Some(tokio::task::spawn_blocking(move || model.pricing.load()))
+        } else {
+            None
+        };
 
-        let mut reply = self.with_retries().await?;
+        let mut reply = self.attempt_with_retries().await?;
 
-        if let Some(loading) = loading {
-            let _ = loading.await;
+        if let Some(price_loader) = price_loader {
+            let _ = price_loader.await;
         }
-        self.add_cost(&mut reply);
+        self.add_context_window_and_cost(&mut reply);
         Ok(reply)
     }
 
-    async fn with_retries(&mut self) -> Result<Reply, ModelError> {
-        let backoff = ExponentialBuilder::new()
+    async fn attempt_with_retries(&mut self) -> Result<Reply, ModelError> {
+        let mut backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(500))
-            .with_max_delay(Duration::from_secs(8));
-        let mut delays = backoff.without_max_times().build();
+            .with_max_delay(Duration::from_secs(8))
+            .without_max_times()
+            .build();
         let mut retries_left = self.model.provider.retries;
-        let mut requests = 1;
-        let mut changes = Vec::new();
+        let mut request_count = 1;
+        let mut trials = Vec::new();
 
         loop {
-            let permit = self.route.pace.slot().await;
-            let trouble = match self.attempt().await {
+            let permit = self.route.rate_limiter.acquire().await;
+            let error = match self.attempt().await {
                 Ok(mut reply) => {
-                    self.route.pace.succeeded();
-                    self.remember(changes);
-                    reply.usage.requests = requests;
+                    self.route.rate_limiter.record_success();
+                    self.remember_adjustments(trials);
+                    reply.usage.requests = request_count;
                     return Ok(reply);
                 }
-                Err(trouble) => trouble,
+                Err(error) => error,
             };
 
-            if let Some((body, change)) = trouble
-                .rejection
-                .as_ref()
-                .and_then(|why| adjustments::adjust(&self.body, why))
+            // A rejected setting is changed and the request sent again at once, costing no retry.
+            if let Some(rejection) = &error.rejection
+                && let Some((body, description)) = adjustments::adjust(&self.body, rejection)
             {
                 self.body = body;
-                changes.push((change, trouble.message));
-                requests += 1;
+                trials.push(TrialAdjustment {
+                    description,
+                    error_message: error.message,
+                });
+                request_count += 1;
                 continue;
             }
 
-            let delay = delays
-                .next()
-                .unwrap_or_default()
-                .mul_f64(0.75 + fastrand::f64() / 4.0);
-            let wait = trouble.wait.unwrap_or(delay);
-            let limited_for =
-                (trouble.nature == Nature::RateLimit).then(|| self.route.pace.limited(wait));
+            let jitter = 0.75 + fastrand::f64() / 4.0;
+            let backoff_delay = backoff.next().unwrap_or_default().mul_f64(jitter);
+            let wait = error.retry_after.unwrap_or(backoff_delay);
+
+            // The limiter hears of a 429 while this request still counts as in flight.
+            let mut is_free_retry = false;
+            if error.class == ErrorClass::RateLimit {
+                let limited_for = self.route.rate_limiter.record_rate_limit(wait);
+                is_free_retry = self.waits_out_rate_limits && limited_for < RATE_LIMIT_TIMEOUT;
+            }
             drop(permit);
 
-            let is_free = self.waits_out_rate_limits
-                && limited_for.is_some_and(|time| time < RATE_LIMIT_TIMEOUT);
-            if !is_free {
-                if retries_left == 0 || !trouble.nature.is_retried() {
-                    return Err(trouble.into_fault(&self.model, requests));
+            if !is_free_retry {
+                if retries_left == 0 || !error.class.is_retryable() {
+                    return Err(error.into_model_error(&self.model, request_count));
                 }
                 retries_left -= 1;
-                requests += 1;
+                request_count += 1;
             }
 
             (self.sink)(Progress::Retry {
-                why: &format!("{} {}", self.model.label(), trouble.message),
+                why: &format!("{} {}", self.model.label(), error.message),
                 wait,
             });
             tokio::time::sleep(wait).await;
         }
     }
 
-    /// Keeps the changes after which the request succeeded, and tells the user of each new one.
-    fn remember(&self, changes: Vec<(String, String)>) {
-        for (change, error) in changes {
-            if self.route.adjustments.remember(&change) {
+    /// Stores the changes after which the request succeeded, and warns the user of each new one.
+    fn remember_adjustments(&self, trials: Vec<TrialAdjustment>) {
+        for TrialAdjustment {
+            description,
+            error_message,
+        } in trials
+        {
+            let is_new = self.route.adjustments.remember(&description);
+            if is_new {
                 let model = self.model.label();
-                (self.sink)(Progress::Warning(&format!(
-                    "requests to {model} are now sent {change}, because it {error}"
-                )));
+                let warning = format!(
+                    "requests to {model} are now sent {description}, because it {error_message}"
+                );
+                (self.sink)(Progress::Warning(&warning));
             }
         }
     }
 
-    /// One attempt. It is repeated once if the key that a command printed has expired.
-    async fn attempt(&self) -> Result<Reply, Trouble> {
+    /// Makes one attempt. It is repeated once if the key that a command printed has expired.
+    async fn attempt(&self) -> Result<Reply, ProviderError> {
         let credentials = &self.route.endpoint.credentials;
-        let mut is_fresh_key = false;
+        let mut has_renewed_key = false;
 
         loop {
             let headers = credentials
                 .headers(|key| (self.sink)(Progress::Key(key)))
-                .await;
-            let headers = headers.map_err(|why| Trouble::new(Nature::Lasting, why))?;
+                .await
+                .map_err(ProviderError::permanent)?;
+            let result = self.attempt_with_headers(&headers).await;
 
-            match self.attempt_with(&headers).await {
-                Err(trouble)
-                    if trouble.nature == Nature::BadKey
-                        && headers.is_renewable
-                        && !is_fresh_key =>
-                {
-                    credentials.expire(&headers).await;
-                    is_fresh_key = true;
-                }
-                result => return result,
+            let is_bad_key = matches!(&result, Err(error) if error.class == ErrorClass::BadKey);
+            let should_renew_key = is_bad_key && headers.is_renewable && !has_renewed_key;
+            if !should_renew_key {
+                return result;
             }
+
+            credentials.expire(&headers).await;
+            has_renewed_key = true;
         }
     }
 
-    async fn attempt_with(&self, headers: &Headers) -> Result<Reply, Trouble> {
+    async fn attempt_with_headers(&self, headers: &Headers) -> Result<Reply, ProviderError> {
         let provider = &self.model.provider;
         let response = self.send(headers).await?;
 
-        if !response.status().is_success() {
-            let status = response.status();
+        let status = response.status();
+        if !status.is_success() {
             let response_headers = response.headers().clone();
-            let body = unless_silent(
-                provider.idle_timeout,
-                net::body_start(response, MAX_ERROR_BODY),
-            )
-            .await?;
-            return Err(Trouble::of_response(status, &response_headers, &body));
+            let read_body = net::body_start(response, MAX_ERROR_BODY_BYTES);
+            let body = with_idle_timeout(provider.idle_timeout, read_body).await?;
+            return Err(ProviderError::from_response(
+                status,
+                &response_headers,
+                &body,
+            ));
         }
 
-        let visible = Mutex::new(VisibleText::new(self.tools.any()));
+        let visible = Mutex::new(VisibleText::new(self.tools.has_any()));
         let on_text = |piece: &str| {
-            if self.shows_text {
+            if self.streams_text {
                 lock(&visible).push(piece, |text| (self.sink)(Progress::Text(text)));
             }
         };
-        let mut reply = stream::read(
-            response,
-            provider.idle_timeout,
-            wire(provider.api).reader(),
-            &on_text,
-        )
-        .await?;
+        let reader = wire_for(provider.api).reader();
+        let mut reply =
+            stream::read_reply(response, provider.idle_timeout, reader, &on_text).await?;
 
-        self.least_tokens.check(&reply.usage, provider)?;
-        self.finish(&mut reply);
+        self.min_input_tokens.check(&reply.usage, provider)?;
+        self.finalize_reply(&mut reply);
 
-        let was_held_back = self.shows_text && !lock(&visible).has_shown_any();
+        // Text that looked like a tool call was held back. Show it if it was an answer after all.
+        let was_held_back = self.streams_text && !lock(&visible).has_shown_any();
         if was_held_back
             && reply.ending == FinishReason::Complete
             && !reply.message.text.trim().is_empty()
@@ -199,29 +230,30 @@ impl Exchange {
         Ok(reply)
     }
 
-    async fn send(&self, headers: &Headers) -> Result<Response, Trouble> {
+    /// Posts the body and waits for the response's headers, reconnecting if necessary.
+    async fn send(&self, headers: &Headers) -> Result<Response, ProviderError> {
         let endpoint = &self.route.endpoint;
+        let idle_timeout = self.model.provider.idle_timeout;
         let client = self
             .net
             .client(&endpoint.url)
-            .map_err(|why| Trouble::new(Nature::Lasting, why))?;
+            .map_err(ProviderError::permanent)?;
         let mut reconnects = 0;
 
         loop {
             let request = client
                 .post(endpoint.url.clone())
-                .headers(headers.all.clone())
+                .headers(headers.map.clone())
                 .body(self.body.bytes());
-            let error =
-                match unless_silent(self.model.provider.idle_timeout, request.send()).await? {
-                    Ok(response) => {
-                        endpoint.has_answered.store(true, Ordering::Relaxed);
-                        return Ok(response);
-                    }
-                    Err(error) => error,
-                };
+            let error = match with_idle_timeout(idle_timeout, request.send()).await? {
+                Ok(response) => {
+                    endpoint.has_answered.store(true, Ordering::Relaxed);
+                    return Ok(response);
+                }
+                Err(error) => error,
+            };
 
-            // A server may close an idle connection just as we use it. That is no outage.
+            // A server may close an idle connection just as we use it. That is not an outage.
             let may_be_pooled =
                 endpoint.has_answered.load(Ordering::Relaxed) && !error.is_connect();
             if may_be_pooled && reconnects < MAX_RECONNECTS {
@@ -231,15 +263,13 @@ impl Exchange {
 
             let address = net::shown(&endpoint.url);
             let cause = text::with_causes(&error.without_url());
-            return Err(Trouble::new(
-                Nature::Passing,
-                format!("cannot be reached at {address}: {cause}"),
-            ));
+            let message = format!("cannot be reached at {address}: {cause}");
+            return Err(ProviderError::transient(message));
         }
     }
 
-    /// Adds what the wire does not know, and repairs the model's slips.
-    fn finish(&self, reply: &mut Reply) {
+    /// Fills in what the wire's reader does not know, and repairs the model's mistakes.
+    fn finalize_reply(&self, reply: &mut Reply) {
         let message = Arc::make_mut(&mut reply.message);
         message.model = self.model.label();
         if let Some(raw) = &mut message.raw {
@@ -247,16 +277,12 @@ impl Exchange {
         }
 
         if reply.usage.total_tokens() == 0 {
-            let written = message.text.len()
-                + message
-                    .calls
-                    .iter()
-                    .map(|call| call.arguments.len())
-                    .sum::<usize>();
-            reply.usage.estimated_tokens = ((self.body.bytes().len() + written) / 4) as u64;
+            let argument_bytes: usize = message.calls.iter().map(|call| call.arguments.len()).sum();
+            let total_bytes = self.body.bytes().len() + message.text.len() + argument_bytes;
+            reply.usage.estimated_tokens = (total_bytes / BYTES_PER_TOKEN) as u64;
         }
 
-        // llama.cpp's Responses API calls such a reply complete.
+        // llama.cpp's Responses API reports a reply that hit the token limit as complete.
         let is_at_limit = Some(reply.usage.output_tokens) == self.max_tokens;
         if self.model.provider.api == Api::Responses
             && reply.ending == FinishReason::Complete
@@ -268,26 +294,29 @@ impl Exchange {
         repair::repair(reply, &self.tools);
     }
 
-    fn add_cost(&self, reply: &mut Reply) {
-        reply.context_window = self
-            .model
-            .pricing
-            .context_window(reply.usage.total_tokens());
+    /// Adds what the price table knows. A cost that the provider reported is kept, and estimated
+    /// usage is not priced.
+    fn add_context_window_and_cost(&self, reply: &mut Reply) {
+        let pricing = &self.model.pricing;
+        reply.context_window = pricing.context_window(reply.usage.total_tokens());
 
         let usage = &mut reply.usage;
-        if usage.cost_usd.is_none() && usage.estimated_tokens == 0 {
-            usage.cost_usd = self.model.pricing.cost(Billed {
-                input: usage.input_tokens,
-                cache_read: usage.cached_tokens,
-                cache_write: usage.cache_write_tokens,
-                hour_cache_write: usage.hour_cache_write_tokens,
-                output: usage.output_tokens,
-                web_searches: reply
-                    .hosted
-                    .iter()
-                    .filter(|call| call.name == "web_search")
-                    .count() as u64,
-            });
+        if usage.cost_usd.is_some() || usage.estimated_tokens != 0 {
+            return;
         }
+
+        let web_searches = reply
+            .hosted
+            .iter()
+            .filter(|call| call.name == "web_search")
+            .count();
+        usage.cost_usd = pricing.cost(Billed {
+            input: usage.input_tokens,
+            cache_read: usage.cached_tokens,
+            cache_write: usage.cache_write_tokens,
+            hour_cache_write: usage.hour_cache_write_tokens,
+            output: usage.output_tokens,
+            web_searches: web_searches as u64,
+        });
     }
 }

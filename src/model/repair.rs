@@ -1,6 +1,7 @@
-//! Repairs the slips in a reply whose meaning is certain, and marks a reply that is no answer.
+//! Repairs the mistakes in a reply whose meaning is certain, and flags a reply that is no answer.
 //!
-//! This happens before the reply is journaled or recorded, so a stored reply always means what it meant then.
+//! This happens before the reply is journaled or recorded, so a stored reply keeps its meaning when
+//! the repairs change.
 
 use std::sync::Arc;
 
@@ -11,24 +12,32 @@ use crate::journal::{Call, FinishReason, Reply};
 use crate::planner::{Callable, Prompt};
 use crate::team::{Schema, names};
 
-/// The tools and handoffs of one request.
+/// The tools and handoffs that the reply to one request may refer to.
 pub(super) struct OfferedTools {
-    /// Each name, with a tool's parameters. A handoff has none here, as its arguments are never converted.
-    offered: Vec<(String, Option<Schema>)>,
-    /// The agent's other tools, which its model may remember from earlier requests.
+    offered: Vec<OfferedTool>,
+    /// The names of the agent's other tools, which its model may remember from earlier requests.
     hidden: Vec<String>,
+    /// Whether the agent has an output schema.
     answer_is_json: bool,
 }
 
+struct OfferedTool {
+    name: String,
+    /// The tool's parameters. A handoff has None, as its arguments are never converted.
+    parameters: Option<Schema>,
+}
+
 impl OfferedTools {
-    pub fn of(prompt: &Prompt) -> Self {
-        let offered = prompt.tool_specs.iter().map(|spec| match spec.callable {
-            Callable::Tool(tool) => (
-                spec.name.to_string(),
-                Some(tool.signature.parameters.clone()),
-            ),
-            Callable::Handoff(_) => (spec.name.to_string(), None),
+    /// Copies what repairs need from the prompt, which does not live until the reply arrives.
+    pub fn from_prompt(prompt: &Prompt) -> Self {
+        let offered = prompt.tool_specs.iter().map(|spec| OfferedTool {
+            name: spec.name.to_string(),
+            parameters: match spec.callable {
+                Callable::Tool(tool) => Some(tool.signature.parameters.clone()),
+                Callable::Handoff(_) => None,
+            },
         });
+
         Self {
             offered: offered.collect(),
             hidden: prompt.hidden.clone(),
@@ -36,23 +45,26 @@ impl OfferedTools {
         }
     }
 
-    pub fn any(&self) -> bool {
+    /// Returns whether the agent has any tool or handoff, offered or hidden.
+    pub fn has_any(&self) -> bool {
         self.names().next().is_some()
     }
 
     fn names(&self) -> impl Iterator<Item = &String> {
         self.offered
             .iter()
-            .map(|(name, _)| name)
+            .map(|tool| &tool.name)
             .chain(&self.hidden)
     }
 
-    /// The one name that `written` can mean, apart from case, spaces, punctuation and control tokens.
-    fn find(&self, written: &str) -> Option<&String> {
+    /// Returns the name that `written` means, ignoring case, spaces, punctuation and control
+    /// tokens. Returns None if no name matches, or if several do.
+    fn resolve_name(&self, written: &str) -> Option<&String> {
         if let Some(exact) = self.names().find(|name| *name == written) {
             return Some(exact);
         }
 
+        // Control tokens such as `<|channel|>` may leak into either end of the name.
         let name = written.split("<|").find(|part| !part.trim().is_empty())?;
         let name = name.rsplit("|>").next()?.trim();
         let key = names::key(name.strip_prefix("functions.").unwrap_or(name));
@@ -64,15 +76,14 @@ impl OfferedTools {
         }
     }
 
-    fn parameters(&self, tool: &str) -> Option<&Schema> {
-        self.offered
-            .iter()
-            .find(|(name, _)| name == tool)?
-            .1
-            .as_ref()
+    fn parameters(&self, name: &str) -> Option<&Schema> {
+        let tool = self.offered.iter().find(|tool| tool.name == name)?;
+        tool.parameters.as_ref()
     }
 }
 
+/// Strips the reply's thinking and repairs its calls. If what poses as a final answer is empty, or
+/// is a call written as text, this changes the reply's finish reason to say so.
 pub(super) fn repair(reply: &mut Reply, tools: &OfferedTools) {
     let message = Arc::make_mut(&mut reply.message);
 
@@ -89,16 +100,20 @@ pub(super) fn repair(reply: &mut Reply, tools: &OfferedTools) {
     if !is_answer {
         return;
     }
-    let is_tool = |name: &str| tools.find(name).is_some();
+
+    let is_tool = |name: &str| tools.resolve_name(name).is_some();
     if message.text.trim().is_empty() && reply.images.is_empty() {
         reply.ending = FinishReason::Empty;
-    } else if tools.any() && call_as_text::is_call(&message.text, tools.answer_is_json, &is_tool) {
+    } else if tools.has_any()
+        && call_as_text::is_call(&message.text, tools.answer_is_json, &is_tool)
+    {
         reply.ending = FinishReason::CallAsText;
     }
 }
 
+/// Corrects a call's misspelt name, doubly encoded arguments, and integers in place of strings.
 fn repair_call(call: &mut Call, tools: &OfferedTools) {
-    if let Some(name) = tools.find(&call.name) {
+    if let Some(name) = tools.resolve_name(&call.name) {
         call.name.clone_from(name);
     }
 

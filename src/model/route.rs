@@ -1,4 +1,4 @@
-//! Where a model's requests go, and what this process has learnt about that model and its provider.
+//! Where a model's requests go, and what this process has learnt about the model and its provider.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -7,70 +7,79 @@ use reqwest::Url;
 
 use super::adjustments::Adjustments;
 use super::credentials::Credentials;
-use super::pace::Pace;
-use super::wire;
+use super::rate_limiter::RateLimiter;
+use super::registry::wire_for;
 use crate::team::{Api, ApiKey, Model, Provider};
 use crate::{net, text};
 
-/// What all models of one provider share.
+/// The connection details that all models of one provider share.
 pub(super) struct Endpoint {
+    /// The URL that requests are posted to.
     pub url: Url,
+    /// The source of the request headers, including the key.
     pub credentials: Credentials,
-    /// Whether it has answered before, so that a request may be sent on a pooled connection.
+    /// Whether the server has answered before, so that a request may be on a pooled connection.
     pub has_answered: AtomicBool,
 }
 
 impl Endpoint {
-    pub fn of(provider: &Arc<Provider>) -> Result<Self, String> {
+    /// Creates the provider's endpoint. Fails if its base URL or one of its headers is invalid.
+    pub fn new(provider: &Arc<Provider>) -> Result<Self, String> {
         Ok(Self {
-            url: url(provider)?,
+            url: request_url(provider)?,
             credentials: Credentials::new(provider)?,
-            has_answered: false.into(),
+            has_answered: AtomicBool::new(false),
         })
     }
 }
 
+/// The state that all requests to one model share.
 pub(super) struct Route {
+    /// The endpoint of the model's provider.
     pub endpoint: Arc<Endpoint>,
-    /// Tells the endpoint, key and model apart from all others.
-    pub account: String,
-    pub pace: Pace,
+    /// A digest that identifies this combination of URL, key and model.
+    pub account_digest: String,
+    /// The limit on concurrent requests to the model.
+    pub rate_limiter: RateLimiter,
+    /// The changes that earlier requests needed before the model accepted them.
     pub adjustments: Adjustments,
 }
 
 impl Route {
+    /// Creates a route with no rate limit and no known adjustments.
     pub fn new(model: &Model, endpoint: Arc<Endpoint>) -> Self {
-        let key = match &model.provider.api_key {
+        let key_identity = match &model.provider.api_key {
             None => String::new(),
             Some(ApiKey::Fixed { value, .. }) => value.clone(),
-            // Its tokens change, and the account that they belong to does not.
+            // The keys that a command prints change, but the account that they belong to does not.
             Some(ApiKey::Command(command)) => command.words.join(" "),
         };
-        let account = text::digest([endpoint.url.as_str(), &key, &model.name], 12);
+        let account_digest = text::digest([endpoint.url.as_str(), &key_identity, &model.name], 12);
 
         Self {
             endpoint,
-            account,
-            pace: Pace::default(),
+            account_digest,
+            rate_limiter: RateLimiter::default(),
             adjustments: Adjustments::default(),
         }
     }
 }
 
-fn url(provider: &Provider) -> Result<Url, String> {
+/// Appends the API's path to the provider's base URL.
+fn request_url(provider: &Provider) -> Result<Url, String> {
     let mut url = net::url(&provider.base_url)?;
-    let mut path: Vec<_> = url
+    let mut segments: Vec<_> = url
         .path()
         .split('/')
-        .filter(|part| !part.is_empty())
+        .filter(|segment| !segment.is_empty())
         .collect();
 
     // Anthropic's own clients take a base URL without the version.
-    if provider.api == Api::Anthropic && path.last() != Some(&"v1") {
-        path.push("v1");
+    if provider.api == Api::Anthropic && segments.last() != Some(&"v1") {
+        segments.push("v1");
     }
-    path.push(wire(provider.api).path());
+    segments.push(wire_for(provider.api).path());
 
-    url.set_path(&path.join("/"));
+    url.set_path(&segments.join("/"));
     Ok(url)
 }

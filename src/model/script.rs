@@ -1,4 +1,4 @@
-//! A script stands in for the model alone: tools, servers and handoffs stay real.
+//! Replaces the model with replies from a YAML file. Tools, servers and handoffs stay real.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -10,11 +10,12 @@ use crate::journal::{AgentMessage, Call, Message, ModelError, Reply, Usage};
 use crate::planner::ModelRequest;
 use crate::team::{self, AgentId, Team};
 use crate::text;
-use crate::yaml::shape::Shape::{Any, List, Named, Record as Of, Text};
+use crate::yaml::shape::Shape::{Any, List, Named, Record as RecordOf, Text};
 use crate::yaml::shape::{Key, Record};
 use crate::yaml::{self, Node, Problems, Shape, Source, Span};
 
-pub static SCRIPT: Shape = Named(&List(&Of(&Record {
+/// The grammar of a script file, which maps each agent's name to its list of replies.
+pub static SCRIPT: Shape = Named(&List(&RecordOf(&Record {
     noun: "a scripted reply",
     keys: &[
         &[
@@ -30,145 +31,126 @@ pub static SCRIPT: Shape = Named(&List(&Of(&Record {
             ),
             Key(
                 "calls",
-                List(&Of(&Record {
+                List(&RecordOf(&Record {
                     noun: "a scripted call",
-                    keys: &[&CALL],
+                    keys: &[&CALL_KEYS],
                 })),
                 "Several calls in one reply.",
             ),
         ],
-        &CALL,
+        &CALL_KEYS,
     ],
 })));
 
-static CALL: [Key; 2] = [
+/// The keys of one call, which may also appear directly in a reply.
+static CALL_KEYS: [Key; 2] = [
     Key("call", Text, "The tool or handoff to call."),
     Key("args", Any, "Its arguments."),
 ];
 
+/// A set of prepared replies that stands in for every agent's model.
 pub struct Script {
-    lines: HashMap<AgentId, Vec<Line>>,
+    replies: HashMap<AgentId, Vec<ScriptedReply>>,
+    /// Where the script is defined, for error messages.
     span: Span,
 }
 
-struct Line {
-    /// Tells this line from every other, in any script.
+struct ScriptedReply {
+    /// Distinguishes this reply from every other, in any script.
     id: String,
-    only_if: Option<Regex>,
+    /// The pattern that the latest user message must match, if there is one.
+    pattern: Option<Regex>,
     message: Arc<AgentMessage>,
 }
 
 impl Script {
+    /// Parses a script file. Fails with all of the problems that it has.
     pub fn load(source: &Arc<Source>, team: &Team) -> Result<Self, Error> {
         let mut problems = Problems::default();
         let Some(root) = yaml::parse(source, &mut problems) else {
             return Err(problems.into());
         };
+
         let script = Self::read(&root, team, &mut problems);
         problems.or(script)
     }
 
+    /// Reads a script from parsed YAML, and adds any mistakes in it to `problems`.
     pub fn read(root: &Node, team: &Team, problems: &mut Problems) -> Self {
         SCRIPT.check(root, problems);
+
         let fingerprint = text::digest([root.json().to_string()], 6);
-        let mut lines = HashMap::<_, Vec<_>>::new();
-        for (position, (name, replies)) in root
-            .entries()
-            .iter()
-            .enumerate()
-            .filter(|(_, (name, _))| !name.text().starts_with("x-"))
-        {
+        let mut replies: HashMap<AgentId, Vec<ScriptedReply>> = HashMap::new();
+
+        for (position, (name, list)) in root.entries().iter().enumerate() {
+            let is_extension_key = name.text().starts_with("x-");
+            if is_extension_key {
+                continue;
+            }
             let Some(agent) = team.named(name, problems) else {
                 continue;
             };
-            let line = |(index, node)| {
-                Line::read(format!("{fingerprint}.{position}.{index}"), node, problems)
-            };
-            lines
-                .entry(agent)
-                .or_default()
-                .extend(replies.items().iter().enumerate().map(line));
+
+            let agent_replies = replies.entry(agent).or_default();
+            for (index, node) in list.items().iter().enumerate() {
+                let id = format!("{fingerprint}.{position}.{index}");
+                agent_replies.push(ScriptedReply::read(id, node, problems));
+            }
         }
+
         Self {
-            lines,
+            replies,
             span: root.span.clone(),
         }
     }
 
-    /// The agent's first fitting reply that is not in `used`, which it then joins.
+    /// Returns the agent's first matching reply whose id is not in `used`, and adds its id there.
     pub fn reply(
         &self,
-        ask: &ModelRequest,
+        request: &ModelRequest,
         used: &mut HashSet<String>,
     ) -> Result<Reply, ModelError> {
-        let agent = ask.prompt.agent;
-        let heard = ask
-            .view
-            .iter()
-            .rev()
-            .find_map(Message::as_user)
-            .map_or("", |message| &message.text);
-        let fits = |line: &&Line| {
-            !used.contains(&line.id)
-                && line
-                    .only_if
-                    .as_ref()
-                    .is_none_or(|only_if| only_if.is_match(heard))
+        let agent = request.prompt.agent;
+        let latest_user_message = request.view.iter().rev().find_map(Message::as_user);
+        let user_text = latest_user_message.map_or("", |message| &message.text);
+
+        let mut candidates = self.replies.get(&agent.id).into_iter().flatten();
+        let found = candidates.find(|reply| !used.contains(&reply.id) && reply.matches(user_text));
+        let Some(scripted) = found else {
+            return Err(self.no_reply_error(&agent.name, user_text));
         };
-        let Some(line) = self.lines.get(&agent.id).into_iter().flatten().find(fits) else {
-            let message = format!(
-                "the script at {} has no unused reply for {} that fits \"{}\"; add one under `{}:`",
-                self.span,
-                agent.name,
-                text::excerpt(heard, 80),
-                agent.name
-            );
-            return Err(ModelError {
-                failure: Error::script(message),
-                requests: 0,
-                recovery: None,
-            });
-        };
-        used.insert(line.id.clone());
+        used.insert(scripted.id.clone());
+
         let usage = Usage {
             requests: 1,
             ..Usage::default()
         };
         Ok(Reply {
-            message: line.message.clone(),
+            message: scripted.message.clone(),
             usage,
-            scripted: Some(line.id.clone()),
+            scripted: Some(scripted.id.clone()),
             ..Reply::default()
         })
     }
+
+    fn no_reply_error(&self, agent_name: &str, user_text: &str) -> ModelError {
+        let message = format!(
+            "the script at {} has no unused reply for {agent_name} that fits \"{}\"; add one \
+             under `{agent_name}:`",
+            self.span,
+            text::excerpt(user_text, 80),
+        );
+        ModelError {
+            failure: Error::script(message),
+            requests: 0,
+            recovery: None,
+        }
+    }
 }
 
-impl Line {
+impl ScriptedReply {
     fn read(id: String, node: &Node, problems: &mut Problems) -> Self {
-        let as_written = |node: &Node| {
-            if node.is_scalar() {
-                node.text().to_owned()
-            } else {
-                node.json().to_string()
-            }
-        };
-        let mut calls = Vec::new();
-        for call in node
-            .get("call")
-            .map(|_| node)
-            .into_iter()
-            .chain(node.items_of("calls"))
-        {
-            let Some(name) = call.string_of("call") else {
-                problems.add(&call.span, "a scripted call needs `call`", "name the tool");
-                continue;
-            };
-            calls.push(Call {
-                name,
-                arguments: call.get("args").map_or("{}".into(), as_written),
-                ..Call::default()
-            });
-        }
+        let calls = read_calls(node, problems);
         if calls.is_empty() && node.entry("say").is_none() {
             problems.add(
                 &node.span,
@@ -176,19 +158,55 @@ impl Line {
                 "add `say`, `call` or `calls`",
             );
         }
-        let text = node.get("say").map(as_written).unwrap_or_default();
+
+        let message = AgentMessage {
+            model: "script".into(),
+            text: node.get("say").map(text_or_json).unwrap_or_default(),
+            calls,
+            ..AgentMessage::default()
+        };
+        let pattern = node
+            .get("match")
+            .and_then(|pattern| team::pattern(pattern, problems));
+
         Self {
             id,
-            only_if: node
-                .get("match")
-                .and_then(|pattern| team::pattern(pattern, problems)),
-            message: AgentMessage {
-                model: "script".into(),
-                text,
-                calls,
-                ..AgentMessage::default()
-            }
-            .into(),
+            pattern,
+            message: message.into(),
         }
+    }
+
+    fn matches(&self, user_text: &str) -> bool {
+        self.pattern
+            .as_ref()
+            .is_none_or(|pattern| pattern.is_match(user_text))
+    }
+}
+
+/// Reads the call that is written directly in `reply`, if any, and then those under `calls`.
+fn read_calls(reply: &Node, problems: &mut Problems) -> Vec<Call> {
+    let inline_call = reply.get("call").is_some().then_some(reply);
+    let mut calls = Vec::new();
+
+    for node in inline_call.into_iter().chain(reply.items_of("calls")) {
+        let Some(name) = node.string_of("call") else {
+            problems.add(&node.span, "a scripted call needs `call`", "name the tool");
+            continue;
+        };
+        calls.push(Call {
+            name,
+            arguments: node.get("args").map_or("{}".into(), text_or_json),
+            ..Call::default()
+        });
+    }
+    calls
+}
+
+/// Returns a scalar as it was written, and anything else as JSON.
+fn text_or_json(node: &Node) -> String {
+    if node.is_scalar() {
+        node.text().to_owned()
+    } else {
+        node.json().to_string()
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a response's events into a reply, within limits on size and silence.
+//! Reads a response's server-sent events into a reply, within limits on size and idle time.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,59 +10,61 @@ use reqwest::Response;
 use sse_stream::SseByteStream;
 use tokio::time::timeout;
 
-use super::trouble::{Nature, Trouble};
-use super::{Reader, Received};
+use super::provider_error::ProviderError;
+use super::wire::{Reader, Received};
 use crate::journal::Reply;
 use crate::sync::lock;
 use crate::text;
 
-const MAX_STREAM: usize = 256 << 20;
-/// How much of a body is kept, to show if it turns out to hold no events.
-const START: usize = 2048;
-/// A finished stream is read to its end, so that its connection can be used again, but not for long.
-const DRAIN: Duration = Duration::from_millis(5);
+const MAX_STREAM_BYTES: usize = 256 << 20;
+/// How much of a body is kept for the error message, in case it turns out to hold no events.
+const BODY_PREFIX_BYTES: usize = 2048;
+/// How long to keep reading a finished stream. Its connection is reusable only if it is drained.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(5);
 
-pub(super) async fn unless_silent<T>(
+/// Awaits `future`, and fails with an idle timeout if that takes longer than `limit`.
+pub(super) async fn with_idle_timeout<T>(
     limit: Duration,
     future: impl Future<Output = T>,
-) -> Result<T, Trouble> {
+) -> Result<T, ProviderError> {
     timeout(limit, future)
         .await
-        .map_err(|_| Trouble::silent(limit))
+        .map_err(|_| ProviderError::idle_timeout(limit))
 }
 
-/// What the reader of events and the source of their bytes share.
+/// The state that the event loop shares with its [`ChunkSource`], which the SSE parser owns.
 #[derive(Default)]
-struct Shared {
+struct SharedState {
     /// The body's first bytes.
-    start: Mutex<Vec<u8>>,
-    /// Whether a part of the reply has arrived since the last chunk was asked for.
+    body_prefix: Mutex<Vec<u8>>,
+    /// Whether a part of the reply has arrived since the last chunk was requested.
     has_advanced: AtomicBool,
 }
 
-pub(super) async fn read(
+/// Feeds the response's events to `reader`, and returns the reply that it assembles.
+pub(super) async fn read_reply(
     response: Response,
-    idle: Duration,
+    idle_timeout: Duration,
     mut reader: Box<dyn Reader>,
     on_text: &(dyn Fn(&str) + Sync),
-) -> Result<Reply, Trouble> {
-    let shared = Arc::new(Shared::default());
-    let source = Chunks {
+) -> Result<Reply, ProviderError> {
+    let shared = Arc::new(SharedState::default());
+    let source = ChunkSource {
         response,
-        received: 0,
-        idle,
+        bytes_received: 0,
+        idle_timeout,
         idle_since: Instant::now(),
         shared: shared.clone(),
     };
-    let mut events = SseByteStream::new(stream::try_unfold(source, Chunks::next).boxed());
-    let mut any_event = false;
-    let mut broken = None;
+    let mut events = SseByteStream::new(stream::try_unfold(source, ChunkSource::next).boxed());
+    let mut has_seen_event = false;
+    let mut stream_error = None;
 
     while let Some(event) = events.next().await {
         let data = match event {
             Ok(event) => event.data.unwrap_or_default(),
             Err(error) => {
-                broken = Some(trouble_of(error));
+                stream_error = Some(to_provider_error(error));
                 break;
             }
         };
@@ -70,74 +72,86 @@ pub(super) async fn read(
             continue;
         }
 
-        any_event = true;
-        match reader.event(&data, on_text)? {
+        has_seen_event = true;
+        match reader.read_event(&data, on_text)? {
             Received::KeepAlive => {}
             Received::Part => shared.has_advanced.store(true, Ordering::Relaxed),
             Received::End => {
-                let _ = timeout(DRAIN, events.count()).await;
+                let _ = timeout(DRAIN_TIMEOUT, events.count()).await;
                 break;
             }
         }
     }
 
-    reader.finish().ok_or_else(|| match broken {
-        Some(trouble) => trouble,
-        None if any_event => Trouble::cut_short(),
-        None => Trouble::without_events(&String::from_utf8_lossy(&lock(&shared.start))),
-    })
+    // A complete reply counts even if the stream broke after it.
+    if let Some(reply) = reader.finish() {
+        return Ok(reply);
+    }
+
+    match stream_error {
+        Some(error) => Err(error),
+        None if has_seen_event => Err(ProviderError::closed_early()),
+        None => {
+            let body_prefix = lock(&shared.body_prefix);
+            Err(ProviderError::from_body_without_events(
+                &String::from_utf8_lossy(&body_prefix),
+            ))
+        }
+    }
 }
 
-/// A response's body. Bytes that only keep the connection alive do not put off its timeout.
-struct Chunks {
+/// Yields a response's body in chunks. Keep-alive bytes do not reset its idle timeout.
+struct ChunkSource {
     response: Response,
-    received: usize,
-    idle: Duration,
+    bytes_received: usize,
+    idle_timeout: Duration,
     idle_since: Instant,
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
 }
 
-impl Chunks {
-    async fn next(mut self) -> Result<Option<(Bytes, Self)>, Trouble> {
+impl ChunkSource {
+    /// Returns the next chunk along with the source itself, as `try_unfold` requires.
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>, ProviderError> {
         if self.shared.has_advanced.swap(false, Ordering::Relaxed) {
             self.idle_since = Instant::now();
         }
 
-        let time_left = self
-            .idle
-            .checked_sub(self.idle_since.elapsed())
-            .ok_or_else(|| Trouble::silent(self.idle))?;
-        let chunk = timeout(time_left, self.response.chunk())
-            .await
-            .map_err(|_| Trouble::silent(self.idle))?;
-        let chunk = chunk.map_err(|error| {
-            Trouble::new(
-                Nature::Passing,
-                format!(
-                    "broke off its stream: {}",
-                    text::with_causes(&error.without_url())
-                ),
-            )
-        })?;
-        let Some(chunk) = chunk else { return Ok(None) };
+        let Some(time_left) = self.idle_timeout.checked_sub(self.idle_since.elapsed()) else {
+            return Err(ProviderError::idle_timeout(self.idle_timeout));
+        };
+        let Ok(result) = timeout(time_left, self.response.chunk()).await else {
+            return Err(ProviderError::idle_timeout(self.idle_timeout));
+        };
+        let chunk = match result {
+            Ok(Some(chunk)) => chunk,
+            Ok(None) => return Ok(None),
+            Err(error) => {
+                let cause = text::with_causes(&error.without_url());
+                return Err(ProviderError::transient(format!(
+                    "broke off its stream: {cause}"
+                )));
+            }
+        };
 
-        if self.received < START {
-            lock(&self.shared.start)
-                .extend_from_slice(&chunk[..chunk.len().min(START - self.received)]);
+        if self.bytes_received < BODY_PREFIX_BYTES {
+            let length = chunk.len().min(BODY_PREFIX_BYTES - self.bytes_received);
+            lock(&self.shared.body_prefix).extend_from_slice(&chunk[..length]);
         }
-        self.received += chunk.len();
-        if self.received > MAX_STREAM {
-            return Err(Trouble::new(
-                Nature::Lasting,
-                format!("sent more than {} MB in one reply", MAX_STREAM >> 20),
-            ));
+
+        self.bytes_received += chunk.len();
+        if self.bytes_received > MAX_STREAM_BYTES {
+            let message = format!("sent more than {} MB in one reply", MAX_STREAM_BYTES >> 20);
+            return Err(ProviderError::permanent(message));
         }
         Ok(Some((chunk, self)))
     }
 }
 
-fn trouble_of(error: sse_stream::Error) -> Trouble {
-    let ours = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Trouble>());
-    ours.cloned()
-        .unwrap_or_else(|| Trouble::new(Nature::Passing, format!("sent a broken stream: {error}")))
+/// Unwraps an error that came from the [`ChunkSource`], or describes one from the SSE parser.
+fn to_provider_error(error: sse_stream::Error) -> ProviderError {
+    let cause = std::error::Error::source(&error);
+    match cause.and_then(|cause| cause.downcast_ref::<ProviderError>()) {
+        Some(source_error) => source_error.clone(),
+        None => ProviderError::transient(format!("sent a broken stream: {error}")),
+    }
 }

@@ -1,73 +1,78 @@
-//! A conversation on its way into requests. Each message is encoded once; a turn then costs one copy of the bytes.
+//! Encodes a conversation into request bodies.
+//!
+//! Each message is encoded once and cached, so a later turn costs only one copy of its bytes.
 
 use serde_json::{Map, Value};
 
+use super::registry::wire_for;
 use super::request::{Body, JsonList, Recipient};
-use super::truncation::{LeastTokens, TokenCounter};
-use super::{Wire, wire};
+use super::truncation::{MinInputTokens, TokenCounter};
+use super::wire::Wire;
 use crate::journal::{AgentMessage, Message};
-use crate::planner::ModelRequest;
-use crate::team::Formats;
+use crate::planner::{ModelRequest, Prompt};
+use crate::team::{Formats, Model};
 use crate::text;
 
-/// One frame's history, as last sent.
+/// A cache of one frame's history, in the encoding in which it was last sent.
 #[derive(Default)]
 pub struct Transcript {
-    /// The origin and the edition of the view that `encoded` was made for.
-    made_for: (String, u64),
+    /// The origin that `encoded` was made for. Another one invalidates the cache.
+    origin: String,
+    /// The revision of the view that `encoded` was made from. Another one invalidates the cache.
+    revision: u64,
     encoded: JsonList,
-    messages: usize,
-    carried: Option<(&'static str, Value)>,
-    tokens: TokenCounter,
+    /// How many of the view's messages `encoded` holds.
+    message_count: usize,
+    /// The latest result of [`Wire::carried_field`].
+    carried_field: Option<(&'static str, Value)>,
+    token_counter: TokenCounter,
 }
 
+/// A request's body, with what is needed to process its reply.
 pub(super) struct EncodedRequest {
+    /// The JSON to send.
     pub body: Body,
-    /// What to tag the reply's raw items with.
+    /// The tag for the reply's raw items. They go back only in requests with the same origin.
     pub origin: String,
-    pub least_tokens: LeastTokens,
+    /// The bounds that reveal whether the server truncated the prompt.
+    pub min_input_tokens: MinInputTokens,
 }
 
 impl Transcript {
-    /// `account` tells the endpoint, key and model apart from all others.
+    /// Builds the body of `request`, encoding only the messages that are not cached.
+    ///
+    /// `account_digest` identifies the URL, key and model. Fails if a message holds something that
+    /// the model's API cannot carry.
     pub(super) fn encode(
         &mut self,
-        ask: &ModelRequest,
-        account: &str,
+        request: &ModelRequest,
+        account_digest: &str,
     ) -> Result<EncodedRequest, String> {
-        let model = &**ask.model;
-        let prompt = &ask.prompt;
-        let wire = wire(model.provider.api);
+        let model: &Model = request.model;
+        let prompt = &request.prompt;
+        let wire = wire_for(model.provider.api);
 
         let mut tools = JsonList::default();
-        wire.tools(model, prompt, &mut tools);
-        let origin = if wire.binds_raw_to_brief() {
-            text::digest(
-                [
-                    account.as_bytes(),
-                    prompt.instructions.as_bytes(),
-                    tools.bytes(),
-                ],
-                12,
-            )
-        } else {
-            account.into()
-        };
+        wire.write_tools(model, prompt, &mut tools);
 
-        if self.made_for.0 != origin || self.made_for.1 != ask.revision {
+        let origin = origin_of(wire, account_digest, prompt, &tools);
+        if self.origin != origin || self.revision != request.revision {
             *self = Self {
-                made_for: (origin.clone(), ask.revision),
+                origin: origin.clone(),
+                revision: request.revision,
                 ..Self::default()
             };
         }
-        let to = Recipient::new(model, &origin);
-        self.add_new_messages(wire, &to, &ask.view)?;
+        let recipient = Recipient::new(model, &origin);
+        self.add_new_messages(wire, &recipient, &request.view)?;
 
         let mut fields = wire.fields(model, prompt);
-        if let Some((field, value)) = &self.carried {
-            fields.insert(field.to_string(), value.clone());
+        if let Some((name, value)) = &self.carried_field {
+            fields.insert(name.to_string(), value.clone());
         }
-        merge(&mut fields, &prompt.agent.settings.extra_body);
+        merge_fields(&mut fields, &prompt.agent.settings.extra_body);
+
+        // Tools from `extra_body` join the agent's own instead of replacing them.
         if let Some(Value::Array(extra_tools)) = fields.shift_remove("tools") {
             for tool in &extra_tools {
                 tools.push(tool);
@@ -75,102 +80,130 @@ impl Transcript {
         }
 
         let mut preamble = JsonList::default();
-        wire.preamble(model, prompt, &mut preamble);
-        let mut postscript = JsonList::default();
-        if let Some(filler) = filler_before_agent(&to, ask.view.last()) {
-            wire.message(&to, &filler, &mut postscript)?;
+        wire.write_preamble(model, prompt, &mut preamble);
+        let mut trailing_filler = JsonList::default();
+        if let Some(filler) = filler_before_agent(&recipient, request.view.last()) {
+            wire.write_message(&recipient, &filler, &mut trailing_filler)?;
         }
 
-        // One mark lets conversations share the instructions, and the other follows this conversation.
-        let marked = |item: &[u8]| {
-            wire.with_cache_mark(model, item)
-                .map(|item| item.to_string().into_bytes())
-        };
+        // The first cache mark lets conversations share the instructions. The second moves along
+        // with the end of this conversation.
         let (earlier, latest) = self.encoded.split_last();
-        let marked_preamble = marked(preamble.bytes());
-        let marked_latest = marked(latest);
+        let marked_preamble = encode_with_cache_mark(wire, model, preamble.bytes());
+        let marked_latest = encode_with_cache_mark(wire, model, latest);
         let history = [
             marked_preamble.as_deref().unwrap_or(preamble.bytes()),
             earlier,
             marked_latest.as_deref().unwrap_or(latest),
-            postscript.bytes(),
+            trailing_filler.bytes(),
         ];
 
         let mut body = Body::new(fields, &tools, wire.history_field(), &history);
-        body.has_schema_in_words = model.provider.quirks.formats != Formats::Native;
+        body.has_schema_in_instructions = model.provider.quirks.formats != Formats::Native;
         Ok(EncodedRequest {
             body,
-            least_tokens: self.tokens.bounds(ask),
+            min_input_tokens: self.token_counter.bounds(request),
             origin,
         })
     }
 
+    /// Encodes the messages that `view` has gained, with fillers to keep the roles alternating.
     fn add_new_messages(
         &mut self,
         wire: &dyn Wire,
-        to: &Recipient,
+        recipient: &Recipient,
         view: &[Message],
     ) -> Result<(), String> {
-        while let Some(message) = view.get(self.messages) {
-            let previous = view[..self.messages].last();
+        while let Some(message) = view.get(self.message_count) {
+            let previous = view[..self.message_count].last();
             let filler = match message {
                 Message::User(_) => filler_before_user(wire, previous),
-                Message::Agent(_) => filler_before_agent(to, previous),
+                Message::Agent(_) => filler_before_agent(recipient, previous),
             };
-            for message in filler.iter().chain([message]) {
-                wire.message(to, message, &mut self.encoded)?;
+            if let Some(filler) = &filler {
+                wire.write_message(recipient, filler, &mut self.encoded)?;
+            }
+            wire.write_message(recipient, message, &mut self.encoded)?;
+
+            if let Message::Agent(agent_message) = message
+                && let Some(raw) = recipient.raw_items(agent_message)
+                && let Some(field) = wire.carried_field(raw)
+            {
+                self.carried_field = Some(field);
             }
 
-            if let Message::Agent(said) = message
-                && let Some(carried) = to.raw(said).and_then(|raw| wire.carried_over(raw))
-            {
-                self.carried = Some(carried);
-            }
-            self.tokens.add(message);
-            self.messages += 1;
+            self.token_counter.add(message);
+            self.message_count += 1;
         }
         Ok(())
     }
 }
 
-/// An agent speaks only after a user or a tool. Where a filter has left it otherwise, this fills the gap,
-/// as models take their own last words for an answer to complete.
-fn filler_before_agent(to: &Recipient, previous: Option<&Message>) -> Option<Message> {
-    match previous {
-        Some(Message::User(_)) => None,
-        Some(Message::Agent(said))
-            if !said.calls.is_empty() || (said.unfinished && to.raw(said).is_some()) =>
-        {
-            None
-        }
-        _ => Some(Message::user("Continue.")),
+/// Returns a digest of everything that must stay the same for raw items to remain valid.
+fn origin_of(wire: &dyn Wire, account_digest: &str, prompt: &Prompt, tools: &JsonList) -> String {
+    if !wire.binds_raw_to_prompt() {
+        return account_digest.into();
     }
+
+    let parts = [
+        account_digest.as_bytes(),
+        prompt.instructions.as_bytes(),
+        tools.bytes(),
+    ];
+    text::digest(parts, 12)
 }
 
-/// Many chat templates refuse a conversation whose roles do not alternate, as after a turn that failed.
+/// Encodes `item` again with a cache mark. Returns None if it needs no mark.
+fn encode_with_cache_mark(wire: &dyn Wire, model: &Model, item: &[u8]) -> Option<Vec<u8>> {
+    let marked = wire.with_cache_mark(model, item)?;
+    Some(marked.to_string().into_bytes())
+}
+
+/// Returns the user message to insert between `previous` and an agent's turn, if one is needed.
+///
+/// An agent speaks only after a user or a tool. Where a filter has left the history otherwise, a
+/// model would take its own last message for an answer that it should complete.
+fn filler_before_agent(recipient: &Recipient, previous: Option<&Message>) -> Option<Message> {
+    let needs_filler = match previous {
+        None => true,
+        Some(Message::User(_)) => false,
+        Some(Message::Agent(message)) => {
+            let resumes_turn = message.unfinished && recipient.raw_items(message).is_some();
+            message.calls.is_empty() && !resumes_turn
+        }
+    };
+    needs_filler.then(|| Message::user("Continue."))
+}
+
+/// Returns the agent message to insert between `previous` and a user message, if one is needed.
+///
+/// Many chat templates refuse a conversation whose roles do not alternate, as after a failed turn.
 fn filler_before_user(wire: &dyn Wire, previous: Option<&Message>) -> Option<Message> {
     let text = match previous? {
-        Message::User(user) if !user.from_runner => "(No reply was given.)",
-        Message::User(_) => "Noted.",
-        Message::Agent(said) if !said.calls.is_empty() && !wire.takes_user_after_results() => {
+        Message::User(user) if user.from_runner => "Noted.",
+        Message::User(_) => "(No reply was given.)",
+        Message::Agent(message) => {
+            if message.calls.is_empty() || wire.accepts_user_after_results() {
+                return None;
+            }
             "Noted."
         }
-        Message::Agent(_) => return None,
     };
-    Some(Message::Agent(
-        AgentMessage {
-            text: text.into(),
-            ..AgentMessage::default()
-        }
-        .into(),
-    ))
+
+    let filler = AgentMessage {
+        text: text.into(),
+        ..AgentMessage::default()
+    };
+    Some(Message::Agent(filler.into()))
 }
 
-/// Mappings merge, and null removes a field.
-fn merge(fields: &mut Map<String, Value>, extra: &Map<String, Value>) {
-    for (name, value) in extra {
+/// Merges `overrides` into `fields`. Objects merge recursively, and null removes a field.
+fn merge_fields(fields: &mut Map<String, Value>, overrides: &Map<String, Value>) {
+    for (name, value) in overrides {
         match (fields.get_mut(name), value) {
-            (Some(Value::Object(ours)), Value::Object(theirs)) => merge(ours, theirs),
+            (Some(Value::Object(inner)), Value::Object(inner_overrides)) => {
+                merge_fields(inner, inner_overrides);
+            }
             (_, Value::Null) => {
                 fields.shift_remove(name);
             }

@@ -1,67 +1,85 @@
-//! Which of a reply's text is meant for the user: not its `<think>` blocks, and not a call written as text.
+//! Selects the part of a reply's text that is meant for the user.
+//!
+//! That excludes leading `<think>` blocks, and a tool call that is written as text.
 
 use super::call_as_text;
 
-/// The tags in which open models write their reasoning, where the server leaves it in the text.
+/// The opening and closing tags around an open model's reasoning, for servers that leave it in the
+/// text.
 const THINKING_TAGS: [(&str, &str); 3] = [
     ("<think>", "</think>"),
     ("<thought>", "</thought>"),
     ("[THINK]", "[/THINK]"),
 ];
 
-/// The text after the thinking blocks that it begins with. None if one of them is still open.
+/// Returns the text after any leading thinking blocks, or None if one of them is still open.
 fn after_thinking(mut text: &str) -> Option<&str> {
     while let Some((_, close)) = THINKING_TAGS
         .iter()
         .find(|(open, _)| text.trim_start().starts_with(open))
     {
-        text = text.split_once(close)?.1.trim_start();
+        let (_thinking, rest) = text.split_once(close)?;
+        text = rest.trim_start();
     }
     Some(text)
 }
 
-/// A whole reply's text without its thinking. A tag further on is left alone, as the answer may be about it.
+/// Returns a complete reply's text without its leading thinking. A tag further on is left alone, as
+/// the answer may be about that tag.
 pub(super) fn without_thinking(text: &str) -> &str {
     after_lone_closing_tag(text)
         .or_else(|| after_thinking(text))
         .unwrap_or_default()
 }
 
-/// Some chat templates write the opening tag themselves, so the reply has only the closing one and a blank line.
+/// Returns the text after a closing tag that has no opening tag, or None if there is no such tag.
+///
+/// Some chat templates write the opening tag themselves, so the reply has only the closing one and
+/// a blank line.
 fn after_lone_closing_tag(text: &str) -> Option<&str> {
     let (before, after) = text.split_once("</think>")?;
 
     let is_quoted = before.matches("```").count() % 2 == 1 || before.trim_end().ends_with(':');
-    let ends_thinking = before.is_empty()
-        || ((after.starts_with("\n\n") || after.starts_with("\n{")) && !is_quoted);
-    (ends_thinking && !before.contains("<think>")).then(|| after.trim_start())
+    let is_before_answer = after.starts_with("\n\n") || after.starts_with("\n{");
+    let ends_thinking = before.is_empty() || (is_before_answer && !is_quoted);
+    if !ends_thinking || before.contains("<think>") {
+        return None;
+    }
+
+    Some(after.trim_start())
 }
 
-/// Filters a reply's text as it streams. It holds the start back until it is clear what that is.
+/// Filters a reply's text as it streams. It buffers the start until it is clear whether that is
+/// thinking, a tool call or the answer.
 pub(super) struct VisibleText {
     state: State,
-    held: String,
+    buffer: String,
     may_be_call: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
+    /// The text so far could still become a thinking tag or the start of a call.
     Undecided,
+    /// A thinking block is open.
     Thinking,
-    /// It begins like a call, and only the whole reply can tell.
+    /// The text begins like a call, and only the whole reply can tell whether it is one.
     HeldToEnd,
+    /// The answer has begun, so every further piece passes through.
     Showing,
 }
 
 impl VisibleText {
+    /// Creates a filter. `may_be_call` says whether the agent has any tool that it could call.
     pub fn new(may_be_call: bool) -> Self {
         Self {
             state: State::Undecided,
-            held: String::new(),
+            buffer: String::new(),
             may_be_call,
         }
     }
 
+    /// Returns whether any text has passed the filter.
     pub fn has_shown_any(&self) -> bool {
         self.state == State::Showing
     }
@@ -71,29 +89,34 @@ impl VisibleText {
         match self.state {
             State::Showing if !piece.is_empty() => return show(piece),
             State::Showing | State::HeldToEnd => return,
-            State::Undecided | State::Thinking => self.held.push_str(piece),
+            State::Undecided | State::Thinking => self.buffer.push_str(piece),
         }
+
         // Only the last character of a closing tag can end the thinking.
         if self.state == State::Thinking && !piece.contains(['>', ']']) {
             return;
         }
 
-        let Some(text) = after_thinking(&self.held) else {
+        let Some(text) = after_thinking(&self.buffer) else {
             self.state = State::Thinking;
             return;
         };
+
         let start = text.trim_start();
-        let call_starts = if self.may_be_call {
-            call_as_text::starts()
+        let call_prefixes = if self.may_be_call {
+            call_as_text::prefixes()
         } else {
             Vec::new()
         };
         let mut openings = THINKING_TAGS
             .iter()
             .map(|(open, _)| open)
-            .chain(&call_starts);
+            .chain(&call_prefixes);
 
-        if call_starts.iter().any(|opening| start.starts_with(opening)) {
+        if call_prefixes
+            .iter()
+            .any(|opening| start.starts_with(opening))
+        {
             self.state = State::HeldToEnd;
         } else if openings.any(|opening| opening.starts_with(start)) {
             self.state = State::Undecided;

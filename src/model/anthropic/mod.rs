@@ -1,23 +1,25 @@
-//! Anthropic's Messages API, with prompt caching on.
+//! Encodes requests for Anthropic's Messages API, with prompt caching on.
 
 mod reader;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::request::{self, JsonList, Recipient};
-use super::{Reader, Wire, strict};
+use self::reader::{AnthropicReader, CONTAINER_ITEM_TYPE};
+use super::request::{self, JsonList, Recipient, non_null_fields};
+use super::strict;
+use super::wire::{Reader, Wire};
 use crate::journal::{AgentMessage, Attachment, Call, Message};
 use crate::planner::Prompt;
 use crate::team::{Hosted, Model, ToolChoice};
 
-/// The API demands a limit, and thinking counts towards it. Every current model of Anthropic's allows this many.
+/// The output limit for an agent that sets none. The API demands a limit, and thinking counts
+/// towards it. Every current model of Anthropic's allows this many tokens.
 pub(super) const DEFAULT_MAX_TOKENS: u64 = 64_000;
-/// For a model that refuses the default.
+/// The output limit for a model that rejects the default.
 pub(super) const FALLBACK_MAX_TOKENS: u64 = 16_384;
-/// The `type` of the raw item that remembers a code container. It is ours, and is never sent as a block.
-const CONTAINER: &str = "container";
 
+/// The wire format of the Messages API.
 pub(super) struct Anthropic;
 
 #[derive(Serialize)]
@@ -36,52 +38,57 @@ impl Wire for Anthropic {
         "messages"
     }
 
-    fn binds_raw_to_brief(&self) -> bool {
+    fn binds_raw_to_prompt(&self) -> bool {
         true
     }
 
     fn fields(&self, model: &Model, prompt: &Prompt) -> Map<String, Value> {
-        let (settings, cached) = (&prompt.agent.settings, json!({"type": "ephemeral"}));
+        let settings = &prompt.agent.settings;
+        let max_tokens = settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
         let effort = settings.reasoning_effort.as_deref();
-        let format = prompt
+        let schema = prompt
             .output
             .and_then(|schema| strict::for_anthropic(schema.json()));
-        let instructions = request::instructions(model, prompt, format.is_some());
-        let output = request::fields([
-            ("effort", effort.filter(|&effort| effort != "none").into()),
-            (
-                "format",
-                format
-                    .map(|schema| json!({"type": "json_schema", "schema": schema}))
-                    .into(),
-            ),
-        ]);
-        // One mark lets conversations share the instructions, and the other follows this conversation.
-        let system = json!([{"type": "text", "text": instructions, "cache_control": cached}]);
-        request::fields([
+        let instructions = request::instructions(model, prompt, schema.is_some());
+
+        // The mark on the system prompt lets conversations share the cached instructions. The
+        // top-level mark moves along with the end of this conversation.
+        let cache_mark = json!({"type": "ephemeral"});
+        let system = if instructions.trim().is_empty() {
+            Value::Null
+        } else {
+            json!([{"type": "text", "text": instructions, "cache_control": cache_mark}])
+        };
+
+        let thinking = match effort {
+            None => Value::Null,
+            Some("none") => json!({"type": "disabled"}),
+            Some(_) => json!({"type": "adaptive"}),
+        };
+
+        non_null_fields([
             ("model", model.name.as_str().into()),
             ("stream", true.into()),
-            ("max_tokens", settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS).into()),
-            ("cache_control", cached),
-            ("system", Some(system).filter(|_| !instructions.trim().is_empty()).into()),
+            ("max_tokens", max_tokens.into()),
+            ("cache_control", cache_mark),
+            ("system", system),
             ("temperature", settings.temperature.into()),
             ("top_p", settings.top_p.into()),
-            (
-                "thinking",
-                effort.map(|effort| json!({"type": if effort == "none" { "disabled" } else { "adaptive" }})).into(),
-            ),
-            ("output_config", Some(output).filter(|output| !output.is_empty()).into()),
+            ("thinking", thinking),
+            ("output_config", output_config(effort, schema).into()),
             ("tool_choice", tool_choice(prompt).into()),
         ])
     }
 
-    fn carried_over(&self, raw: &[Value]) -> Option<(&'static str, Value)> {
-        raw.last()
-            .filter(|item| item["type"] == CONTAINER)
-            .map(|container| ("container", container["id"].clone()))
+    fn carried_field(&self, raw: &[Value]) -> Option<(&'static str, Value)> {
+        let item = raw.last()?;
+        if item["type"] != CONTAINER_ITEM_TYPE {
+            return None;
+        }
+        Some(("container", item["id"].clone()))
     }
 
-    fn tools(&self, _: &Model, prompt: &Prompt, out: &mut JsonList) {
+    fn write_tools(&self, _: &Model, prompt: &Prompt, out: &mut JsonList) {
         for spec in &prompt.tool_specs {
             let signature = spec.callable.signature();
             match spec.callable.hosted() {
@@ -95,101 +102,159 @@ impl Wire for Anthropic {
         }
     }
 
-    fn message(&self, to: &Recipient, message: &Message, out: &mut JsonList) -> Result<(), String> {
-        let mut push = |role: &str, content: Vec<Value>| {
-            if !content.is_empty() {
-                out.push(&request::fields([
-                    ("role", role.into()),
-                    ("content", content.into()),
-                ]));
-            }
-        };
+    fn write_message(
+        &self,
+        recipient: &Recipient,
+        message: &Message,
+        out: &mut JsonList,
+    ) -> Result<(), String> {
         match message {
-            Message::User(user) => push("user", blocks(&user.text, &user.attachments)),
-            Message::Agent(said) => {
-                push("assistant", assistant_blocks(to, said));
-                let results = said.results().map(|(call, output)| {
-                    let content = Some(blocks(&output.text, &output.images))
-                        .filter(|content| !content.is_empty());
-                    let result = request::fields([
-                        ("type", "tool_result".into()),
-                        ("tool_use_id", to.call_id(said, call).into()),
-                        ("content", content.into()),
-                        ("is_error", output.status.is_error().then_some(true).into()),
-                    ]);
-                    result.into()
-                });
-                push("user", results.collect());
+            Message::User(user) => {
+                write_blocks("user", content_blocks(&user.text, &user.attachments), out);
+            }
+            Message::Agent(message) => {
+                write_blocks("assistant", assistant_blocks(recipient, message), out);
+                write_blocks("user", tool_result_blocks(recipient, message), out);
             }
         }
         Ok(())
     }
 
     fn reader(&self) -> Box<dyn Reader> {
-        Box::<reader::AnthropicReader>::default()
+        Box::<AnthropicReader>::default()
     }
 }
 
-/// An agent that needs a call is not forced to make one, because the newer models of this API refuse that.
+/// Returns the `output_config` field, or None if it would be empty.
+fn output_config(effort: Option<&str>, schema: Option<Value>) -> Option<Map<String, Value>> {
+    let effort = effort.filter(|&effort| effort != "none");
+    let format = schema.map(|schema| json!({"type": "json_schema", "schema": schema}));
+
+    let config = non_null_fields([("effort", effort.into()), ("format", format.into())]);
+    (!config.is_empty()).then_some(config)
+}
+
+/// Returns the `tool_choice` field, which also says whether calls may be parallel.
+///
+/// An agent that needs a call is not forced to make one, as this API's newer models refuse that.
 fn tool_choice(prompt: &Prompt) -> Option<Value> {
+    if prompt.tool_specs.is_empty() {
+        return None;
+    }
+
     let one_at_a_time = prompt.agent.settings.parallel_tool_calls == Some(false);
     let mut choice = match prompt.tool_choice {
-        _ if prompt.tool_specs.is_empty() => return None,
         Some(ToolChoice::None) => return Some(json!({"type": "none"})),
         None if !one_at_a_time => return None,
         None | Some(ToolChoice::Auto) => json!({"type": "auto"}),
         Some(ToolChoice::Required) => json!({"type": "any"}),
         Some(ToolChoice::Tool(name)) => json!({"type": "tool", "name": name}),
     };
+
     if one_at_a_time {
         choice["disable_parallel_tool_use"] = true.into();
     }
     Some(choice)
 }
 
-/// Takes OpenAI's options too, so that one definition serves a list of models.
+/// Describes a tool that Anthropic hosts. It accepts OpenAI's options too, so that one definition
+/// serves a list of models.
 fn server_tool(hosted: &Hosted) -> Map<String, Value> {
-    let (kind, name) = match hosted.kind.as_str() {
+    let (versioned_type, name) = match hosted.kind.as_str() {
         "web_search" => ("web_search_20250305", "web_search"),
         "web_fetch" => ("web_fetch_20250910", "web_fetch"),
         _ => ("code_execution_20250825", "code_execution"),
     };
-    let mut tool = request::fields([("type", kind.into()), ("name", name.into())]);
+    let mut tool = non_null_fields([("type", versioned_type.into()), ("name", name.into())]);
+
     for (option, value) in &hosted.options {
         match (option.as_str(), value) {
             ("filters", Value::Object(filters)) => tool.extend(filters.clone()),
             ("search_context_size" | "container", _) => {}
-            _ => drop(tool.insert(option.clone(), value.clone())),
+            _ => {
+                tool.insert(option.clone(), value.clone());
+            }
         }
     }
     tool
 }
 
-/// The API refuses a text block that is blank.
-fn blocks(text: &str, files: &[Attachment]) -> Vec<Value> {
-    let files = files.iter().map(|file| {
-        let source = json!({"type": "base64", "media_type": file.media_type, "data": file.base64});
-        json!({"type": if file.is_image() { "image" } else { "document" }, "source": source})
-    });
-    files
-        .chain((!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})))
-        .collect()
+/// Appends a message that consists of `blocks`, unless there are none.
+fn write_blocks(role: &str, blocks: Vec<Value>, out: &mut JsonList) {
+    if !blocks.is_empty() {
+        out.push(&non_null_fields([
+            ("role", role.into()),
+            ("content", blocks.into()),
+        ]));
+    }
 }
 
-fn assistant_blocks(to: &Recipient, said: &AgentMessage) -> Vec<Value> {
-    let mut calls = said.calls.iter().map(|call: &Call| {
-        json!({"type": "tool_use", "id": to.call_id(said, call), "name": call.replayable_name(), "input": call.args().unwrap_or(json!({}))})
-    });
-    let Some(raw) = to.raw(said) else {
-        return blocks(&said.text, &[]).into_iter().chain(calls).collect();
-    };
-    let replayed = raw
+/// Returns a block for each file and then one for the text. The API refuses a blank text block.
+fn content_blocks(text: &str, files: &[Attachment]) -> Vec<Value> {
+    let mut blocks: Vec<_> = files.iter().map(file_block).collect();
+    if !text.trim().is_empty() {
+        blocks.push(json!({"type": "text", "text": text}));
+    }
+    blocks
+}
+
+fn file_block(file: &Attachment) -> Value {
+    let block_type = if file.is_image() { "image" } else { "document" };
+    let source = json!({"type": "base64", "media_type": file.media_type, "data": file.base64});
+    json!({"type": block_type, "source": source})
+}
+
+/// Returns the blocks of an agent's message, replaying its raw items if they are still valid.
+fn assistant_blocks(recipient: &Recipient, message: &AgentMessage) -> Vec<Value> {
+    let mut calls = message
+        .calls
         .iter()
-        .filter_map(|block| match block["type"].as_str()? {
-            "tool_use" => calls.next(),
-            "text" if block["text"].as_str()?.trim().is_empty() => None,
-            CONTAINER => None,
-            _ => Some(block.clone()),
-        });
-    replayed.collect()
+        .map(|call| tool_use_block(recipient, message, call));
+
+    let Some(raw) = recipient.raw_items(message) else {
+        let mut blocks = content_blocks(&message.text, &[]);
+        blocks.extend(calls);
+        return blocks;
+    };
+
+    let mut blocks = Vec::new();
+    for block in raw {
+        match block["type"].as_str() {
+            // The journal's call takes the raw one's position, as it may have been repaired.
+            Some("tool_use") => blocks.extend(calls.next()),
+            Some("text")
+                if block["text"]
+                    .as_str()
+                    .is_none_or(|text| text.trim().is_empty()) => {}
+            Some(CONTAINER_ITEM_TYPE) | None => {}
+            Some(_) => blocks.push(block.clone()),
+        }
+    }
+    blocks
+}
+
+fn tool_use_block(recipient: &Recipient, message: &AgentMessage, call: &Call) -> Value {
+    json!({
+        "type": "tool_use",
+        "id": recipient.call_id(message, call),
+        "name": call.replayable_name(),
+        "input": call.args().unwrap_or(json!({})),
+    })
+}
+
+fn tool_result_blocks(recipient: &Recipient, message: &AgentMessage) -> Vec<Value> {
+    let mut blocks = Vec::new();
+
+    for (call, output) in message.results() {
+        let content = content_blocks(&output.text, &output.images);
+        let content = (!content.is_empty()).then_some(content);
+        let block = non_null_fields([
+            ("type", "tool_result".into()),
+            ("tool_use_id", recipient.call_id(message, call).into()),
+            ("content", content.into()),
+            ("is_error", output.status.is_error().then_some(true).into()),
+        ]);
+        blocks.push(block.into());
+    }
+    blocks
 }

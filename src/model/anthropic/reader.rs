@@ -1,4 +1,4 @@
-//! Assembles a Messages stream, block by block.
+//! Assembles a reply from a Messages stream, block by block.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,9 +7,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::journal::{AgentMessage, Call, Citation, FinishReason, HostedCall, Raw, Reply, Usage};
-use crate::model::trouble::Trouble;
-use crate::model::{Reader, Received, count, list, string};
+use crate::model::json::{array_or_empty, count_or_zero, string_or_empty};
+use crate::model::provider_error::ProviderError;
+use crate::model::wire::{Reader, Received};
 
+/// The `type` of the raw item that remembers a code execution container. The item is our own, and
+/// is never sent as a block.
+pub(super) const CONTAINER_ITEM_TYPE: &str = "container";
+
+/// The union of the fields of all event types.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Event<'a> {
@@ -23,6 +29,7 @@ struct Event<'a> {
     error: Value,
 }
 
+/// The union of the fields of a content block's delta and the message's delta.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Delta {
@@ -36,219 +43,271 @@ struct Delta {
     container: Value,
 }
 
+/// A content block that is still arriving.
+struct PartialBlock {
+    block: Value,
+    /// The JSON text of the block's `input` so far.
+    input_json: String,
+}
+
+/// The [`Reader`] for the Messages API.
 #[derive(Default)]
 pub(super) struct AnthropicReader {
-    /// Each block, and the JSON of its `input` so far.
-    blocks: BTreeMap<u64, (Value, String)>,
+    /// The content blocks, by index.
+    blocks: BTreeMap<u64, PartialBlock>,
     usage: Map<String, Value>,
-    end: Delta,
-    /// Set once the stream has come to a proper end.
-    ending: Option<FinishReason>,
+    /// The latest message delta that had a stop reason.
+    stop_delta: Delta,
+    /// It is None until the stream has ended properly.
+    finish_reason: Option<FinishReason>,
 }
 
 impl Reader for AnthropicReader {
-    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble> {
-        let event: Event =
-            serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
+    fn read_event(
+        &mut self,
+        data: &str,
+        on_text: &dyn Fn(&str),
+    ) -> Result<Received, ProviderError> {
+        let event: Event = serde_json::from_str(data)
+            .map_err(|error| ProviderError::unreadable_event(data, &error))?;
+        if !event.error.is_null() {
+            return Err(ProviderError::from_event(&json!({"error": event.error})));
+        }
+
         match &*event.kind {
-            _ if !event.error.is_null() => {
-                return Err(Trouble::in_stream(&json!({"error": event.error})));
+            "message_start" => self.update_usage(&event.message["usage"]),
+            "content_block_start" => {
+                let partial = PartialBlock {
+                    block: event.content_block.into(),
+                    input_json: String::new(),
+                };
+                self.blocks.insert(event.index, partial);
             }
-            "message_start" => self.note_usage(&event.message["usage"]),
-            "content_block_start" => drop(
-                self.blocks
-                    .insert(event.index, (event.content_block.into(), String::new())),
-            ),
-            "content_block_delta" => self.extend_block(event.index, event.delta, on_text),
-            "message_delta" => {
-                self.note_usage(&event.usage);
-                if event.delta.stop_reason.is_some() {
-                    self.end = event.delta;
+            "content_block_delta" => {
+                if let Some(partial) = self.blocks.get_mut(&event.index) {
+                    partial.apply_delta(event.delta, on_text);
                 }
             }
-            "message_stop" => self.ending = Some(ending_of(&self.end)?),
+            "message_delta" => {
+                self.update_usage(&event.usage);
+                if event.delta.stop_reason.is_some() {
+                    self.stop_delta = event.delta;
+                }
+            }
+            "message_stop" => self.finish_reason = Some(finish_reason_of(&self.stop_delta)?),
             "ping" => return Ok(Received::KeepAlive),
             _ => {}
         }
-        Ok(if self.ending.is_some() {
-            Received::End
+
+        if self.finish_reason.is_some() {
+            Ok(Received::End)
         } else {
-            Received::Part
-        })
+            Ok(Received::Part)
+        }
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {
-        let Self {
-            blocks,
-            usage,
-            end,
-            ending: Some(ending),
-        } = *self
-        else {
-            return None;
-        };
         let mut reply = Reply {
-            ending,
-            usage: usage_of(&usage.into()),
+            ending: self.finish_reason?,
+            usage: parse_usage(&self.usage.into()),
             ..Reply::default()
         };
         let mut message = AgentMessage {
-            unfinished: end.stop_reason.as_deref() == Some("pause_turn"),
+            unfinished: self.stop_delta.stop_reason.as_deref() == Some("pause_turn"),
             ..AgentMessage::default()
         };
+
         let mut items = Vec::new();
-        for (mut block, input) in blocks.into_values() {
-            read_block(&mut block, input, &mut message, &mut reply);
+        for PartialBlock {
+            mut block,
+            input_json,
+        } in self.blocks.into_values()
+        {
+            read_block(&mut block, input_json, &mut message, &mut reply);
             items.push(block);
         }
-        items.extend(
-            end.container
-                .get("id")
-                .map(|id| json!({"type": super::CONTAINER, "id": id})),
-        );
-        // A reply that was cut off may end in a block with no signature, or a search with no result.
+        if let Some(id) = self.stop_delta.container.get("id") {
+            items.push(json!({"type": CONTAINER_ITEM_TYPE, "id": id}));
+        }
+
+        // Only a complete reply keeps its raw items. One that was cut off may end in a block with
+        // no signature, or in a search with no result.
         let is_plain = |block: &Value| block["type"] == "tool_use" || block["type"] == "text";
-        if reply.ending == FinishReason::Complete
-            && (message.unfinished || !items.iter().all(is_plain))
-        {
+        let needs_raw_items = message.unfinished || !items.iter().all(is_plain);
+        if reply.ending == FinishReason::Complete && needs_raw_items {
             message.raw = Some(Raw {
                 origin: String::new(),
                 items,
             });
         }
-        Some(Reply {
-            message: message.into(),
-            ..reply
-        })
+
+        reply.message = message.into();
+        Some(reply)
     }
 }
 
 impl AnthropicReader {
-    /// Counts are totals so far, and a later event may leave some out.
-    fn note_usage(&mut self, usage: &Value) {
-        let present = usage
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, count)| !count.is_null());
-        self.usage
-            .extend(present.map(|(name, count)| (name.clone(), count.clone())));
-    }
-
-    fn extend_block(&mut self, index: u64, delta: Delta, on_text: &dyn Fn(&str)) {
-        let Some((block, input)) = self.blocks.get_mut(&index) else {
+    /// Overwrites the counts that `usage` has. They are running totals, and an event may omit some.
+    fn update_usage(&mut self, usage: &Value) {
+        let Some(counts) = usage.as_object() else {
             return;
         };
-        delta.text.iter().for_each(|text| on_text(text));
-        input.extend(delta.partial_json);
-        for (field, more) in [
-            ("text", delta.text),
-            ("thinking", delta.thinking),
-            ("signature", delta.signature),
-        ] {
-            match (more, block.get_mut(field)) {
-                (Some(more), Some(Value::String(so_far))) => so_far.push_str(&more),
-                (Some(more), _) => block[field] = more.into(),
-                (None, _) => {}
+
+        for (name, count) in counts {
+            if !count.is_null() {
+                self.usage.insert(name.clone(), count.clone());
             }
-        }
-        match (delta.citation, block.get_mut("citations")) {
-            (Some(citation), Some(Value::Array(citations))) => citations.push(citation),
-            (Some(citation), _) => block["citations"] = json!([citation]),
-            (None, _) => {}
         }
     }
 }
 
-fn ending_of(end: &Delta) -> Result<FinishReason, Trouble> {
-    match end.stop_reason.as_deref() {
+impl PartialBlock {
+    fn apply_delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) {
+        if let Some(text) = delta.text {
+            on_text(&text);
+            self.append_to_field("text", text);
+        }
+        if let Some(partial_json) = delta.partial_json {
+            self.input_json.push_str(&partial_json);
+        }
+        if let Some(thinking) = delta.thinking {
+            self.append_to_field("thinking", thinking);
+        }
+        if let Some(signature) = delta.signature {
+            self.append_to_field("signature", signature);
+        }
+
+        if let Some(citation) = delta.citation {
+            match self.block.get_mut("citations") {
+                Some(Value::Array(citations)) => citations.push(citation),
+                _ => self.block["citations"] = json!([citation]),
+            }
+        }
+    }
+
+    fn append_to_field(&mut self, field: &str, piece: String) {
+        match self.block.get_mut(field) {
+            Some(Value::String(text)) => text.push_str(&piece),
+            _ => self.block[field] = piece.into(),
+        }
+    }
+}
+
+/// Interprets the stop reason. One that is missing or unknown fails the attempt.
+fn finish_reason_of(stop_delta: &Delta) -> Result<FinishReason, ProviderError> {
+    match stop_delta.stop_reason.as_deref() {
         Some("end_turn" | "stop_sequence" | "tool_use" | "pause_turn") => {
             Ok(FinishReason::Complete)
         }
         Some("max_tokens") => Ok(FinishReason::CutOff("max_tokens".into())),
-        Some("model_context_window_exceeded") => Err(Trouble::out_of_context()),
+        Some("model_context_window_exceeded") => Err(ProviderError::out_of_context()),
         Some("refusal") => {
-            let explanation = end.stop_details["explanation"]
+            let explanation = stop_delta.stop_details["explanation"]
                 .as_str()
                 .unwrap_or("it gave no reason");
             Ok(FinishReason::Refused(explanation.into()))
         }
-        reason => Err(Trouble::interrupted(
+        reason => Err(ProviderError::interrupted(
             reason.unwrap_or("no reason was given"),
         )),
     }
 }
 
-fn read_block(block: &mut Value, input: String, message: &mut AgentMessage, reply: &mut Reply) {
-    match string(&block["type"]).as_str() {
+/// Adds a finished block's content to `message` and `reply`. A hosted call's streamed input is also
+/// written into the block, which is sent back later.
+fn read_block(
+    block: &mut Value,
+    input_json: String,
+    message: &mut AgentMessage,
+    reply: &mut Reply,
+) {
+    match string_or_empty(&block["type"]).as_str() {
         "text" => {
             message.text += block["text"].as_str().unwrap_or_default();
+            let citations = array_or_empty(&block["citations"]);
             reply
                 .citations
-                .extend(list(&block["citations"]).iter().filter_map(Citation::of));
+                .extend(citations.iter().filter_map(Citation::of));
         }
         "tool_use" => {
-            let arguments = if input.is_empty() && block["input"].is_object() {
+            let arguments = if input_json.is_empty() && block["input"].is_object() {
                 block["input"].to_string()
             } else {
-                input
+                input_json
             };
             message.calls.push(Call {
-                id: string(&block["id"]),
-                name: string(&block["name"]),
+                id: string_or_empty(&block["id"]),
+                name: string_or_empty(&block["name"]),
                 arguments,
                 result: None,
             });
         }
         "server_tool_use" => {
-            if let Ok(input) = serde_json::from_str(&input) {
+            if let Ok(input) = serde_json::from_str(&input_json) {
                 block["input"] = input;
             }
+
+            // Separate the text before the hosted call from the text after it.
             if !message.text.is_empty() && !message.text.ends_with(char::is_whitespace) {
                 message.text += "\n\n";
             }
+
             reply.hosted.push(HostedCall {
-                name: string(&block["name"]),
+                name: string_or_empty(&block["name"]),
                 args: block["input"].clone(),
                 result: String::new(),
             });
         }
         kind if kind.ends_with("_tool_result") => {
             if let Some(call) = reply.hosted.iter_mut().find(|call| call.result.is_empty()) {
-                let content = &block["content"];
-                let said = ["stdout", "error_code", "url"]
-                    .iter()
-                    .find_map(|field| content[field].as_str());
-                let found = || {
-                    list(content)
-                        .iter()
-                        .filter_map(|page| page["url"].as_str())
-                        .collect::<Vec<_>>()
-                        .join(" ")
-                };
-                call.result = Some(said.map_or_else(found, String::from))
-                    .filter(|result| !result.is_empty())
-                    .unwrap_or("completed".into());
+                call.result = summarize_hosted_result(&block["content"]);
             }
         }
         _ => {}
     }
 }
 
-fn usage_of(usage: &Value) -> Usage {
-    let (cached_tokens, cache_write_tokens) = (
-        count(&usage["cache_read_input_tokens"]),
-        count(&usage["cache_creation_input_tokens"]),
-    );
+/// Summarizes a hosted tool's result. The summary is never empty, which marks the call as answered.
+fn summarize_hosted_result(content: &Value) -> String {
+    let single_value = ["stdout", "error_code", "url"]
+        .iter()
+        .find_map(|field| content[field].as_str());
+    let summary = match single_value {
+        Some(value) => value.to_owned(),
+        None => {
+            let pages = array_or_empty(content);
+            let urls: Vec<_> = pages
+                .iter()
+                .filter_map(|page| page["url"].as_str())
+                .collect();
+            urls.join(" ")
+        }
+    };
+
+    if summary.is_empty() {
+        return "completed".into();
+    }
+    summary
+}
+
+fn parse_usage(usage: &Value) -> Usage {
+    let cached_tokens = count_or_zero(&usage["cache_read_input_tokens"]);
+    let cache_write_tokens = count_or_zero(&usage["cache_creation_input_tokens"]);
+
+    // This API leaves cache reads and writes out of `input_tokens`, whereas `Usage` includes them.
+    let input_tokens = count_or_zero(&usage["input_tokens"])
+        .saturating_add(cached_tokens)
+        .saturating_add(cache_write_tokens);
+
     Usage {
-        input_tokens: count(&usage["input_tokens"])
-            .saturating_add(cached_tokens)
-            .saturating_add(cache_write_tokens),
-        output_tokens: count(&usage["output_tokens"]),
+        input_tokens,
+        output_tokens: count_or_zero(&usage["output_tokens"]),
         cached_tokens,
-        reasoning_tokens: count(&usage["output_tokens_details"]["thinking_tokens"]),
+        reasoning_tokens: count_or_zero(&usage["output_tokens_details"]["thinking_tokens"]),
         cache_write_tokens,
-        hour_cache_write_tokens: count(&usage["cache_creation"]["ephemeral_1h_input_tokens"]),
+        hour_cache_write_tokens: count_or_zero(
+            &usage["cache_creation"]["ephemeral_1h_input_tokens"],
+        ),
         ..Usage::default()
     }
 }

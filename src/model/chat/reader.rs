@@ -1,23 +1,26 @@
-//! Assembles a Chat Completions stream, however the server cuts and labels its pieces.
+//! Assembles a reply from a Chat Completions stream, however the server splits and labels it.
 
 use std::borrow::Cow;
+use std::mem;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::journal::{AgentMessage, Call, Citation, FinishReason, Raw, Reply, Usage};
-use crate::model::trouble::Trouble;
-use crate::model::{Reader, Received, count, list, request};
+use crate::model::json::{array_or_empty, count_or_zero};
+use crate::model::provider_error::ProviderError;
+use crate::model::wire::{Reader, Received};
 use crate::team::as_text;
 
-/// One of these is parsed for every token, so what is rare is boxed or left unparsed.
+/// The data of one event. One is parsed for every token, so rare fields are boxed or left unparsed.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Chunk<'a> {
     choices: Option<Vec<Choice<'a>>>,
     usage: Option<Box<Value>>,
+    /// Groq's extension, which holds its usage.
     x_groq: Option<Box<Value>>,
     error: Option<Box<Value>>,
 }
@@ -60,117 +63,103 @@ struct FunctionDelta {
     arguments: Value,
 }
 
-struct OpenCall {
+/// A tool call that is still arriving.
+struct PartialCall {
     index: Option<u64>,
     call: Call,
+    /// Provider data that must be sent back with the call, such as a thought signature.
     extra_content: Value,
 }
 
+/// The [`Reader`] for the Chat Completions API.
 #[derive(Default)]
 pub(super) struct ChatReader {
     text: String,
     refusal: String,
-    calls: Vec<OpenCall>,
-    /// Servers name the same thing `reasoning_content` or `reasoning`, and take it back only under their own name.
+    calls: Vec<PartialCall>,
+    /// Servers call the same thing `reasoning_content` or `reasoning`, and accept it back only
+    /// under their own name, so the two are kept apart.
     reasoning_content: Option<String>,
     reasoning: String,
     reasoning_details: Vec<Value>,
     citations: Vec<Citation>,
-    ending: Option<FinishReason>,
+    finish_reason: Option<FinishReason>,
     usage: Usage,
-    done: bool,
+    /// Whether the `[DONE]` event has arrived.
+    is_done: bool,
 }
 
 impl Reader for ChatReader {
-    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<Received, Trouble> {
+    fn read_event(
+        &mut self,
+        data: &str,
+        on_text: &dyn Fn(&str),
+    ) -> Result<Received, ProviderError> {
         if data.trim() == "[DONE]" {
-            self.done = true;
+            self.is_done = true;
             return Ok(Received::End);
         }
-        let chunk: Chunk =
-            serde_json::from_str(data).map_err(|error| Trouble::unreadable(data, &error))?;
-        let choice = chunk
-            .choices
-            .into_iter()
-            .flatten()
-            .next()
-            .unwrap_or_default();
+
+        let chunk: Chunk = serde_json::from_str(data)
+            .map_err(|error| ProviderError::unreadable_event(data, &error))?;
+        let choices = chunk.choices.unwrap_or_default();
+        let choice = choices.into_iter().next().unwrap_or_default();
         if let Some(error) = chunk.error.or(choice.error) {
-            return Err(Trouble::in_stream(&json!({"error": error})));
+            return Err(ProviderError::from_event(&json!({"error": error})));
         }
+
         let usages = [
             chunk.usage.as_deref(),
             chunk.x_groq.as_ref().and_then(|groq| groq.get("usage")),
         ];
         if let Some(usage) = usages.into_iter().flatten().find(|usage| usage.is_object()) {
-            self.usage = usage_of(usage);
+            self.usage = parse_usage(usage);
         }
 
-        let has_content = choice.delta.is_some_and(|delta| self.delta(delta, on_text));
-        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
-            let ending = ending_of(&reason)?;
+        let has_content = match choice.delta {
+            Some(delta) => self.apply_delta(delta, on_text),
+            None => false,
+        };
+
+        if let Some(reason) = choice.finish_reason
+            && !reason.is_empty()
+        {
+            let finish_reason = finish_reason_of(&reason)?;
             // A gateway may follow the model's own reason with a plain `stop`.
-            if self
-                .ending
-                .as_ref()
-                .is_none_or(|earlier| *earlier == FinishReason::Complete)
-            {
-                self.ending = Some(ending);
+            if matches!(self.finish_reason, None | Some(FinishReason::Complete)) {
+                self.finish_reason = Some(finish_reason);
             }
         }
-        Ok(if has_content {
-            Received::Part
+
+        if has_content {
+            Ok(Received::Part)
         } else {
-            Received::KeepAlive
-        })
+            Ok(Received::KeepAlive)
+        }
     }
 
-    fn finish(self: Box<Self>) -> Option<Reply> {
+    fn finish(mut self: Box<Self>) -> Option<Reply> {
         // Some servers give no finish reason at all, and only end with `[DONE]`.
-        let ending = match self.ending {
-            None if !self.done => return None,
-            _ if !self.refusal.is_empty() => FinishReason::Refused(self.refusal),
-            ending => ending.unwrap_or(FinishReason::Complete),
+        if self.finish_reason.is_none() && !self.is_done {
+            return None;
+        }
+
+        let raw = self.take_raw_item();
+        let finish_reason = if self.refusal.is_empty() {
+            self.finish_reason.unwrap_or(FinishReason::Complete)
+        } else {
+            FinishReason::Refused(self.refusal)
         };
-        let (calls, extras): (Vec<_>, Vec<_>) = self
-            .calls
-            .into_iter()
-            .map(|open| (open.call, open.extra_content))
-            .unzip();
-        let opaque = request::fields([
-            ("reasoning_content", self.reasoning_content.into()),
-            (
-                "reasoning",
-                (!self.reasoning.is_empty() && self.reasoning_details.is_empty())
-                    .then_some(self.reasoning)
-                    .into(),
-            ),
-            (
-                "reasoning_details",
-                Some(self.reasoning_details)
-                    .filter(|details| !details.is_empty())
-                    .into(),
-            ),
-            (
-                "extra_content",
-                Some(extras)
-                    .filter(|extras| !extras.iter().all(Value::is_null))
-                    .into(),
-            ),
-        ]);
-        let raw = (!opaque.is_empty()).then(|| Raw {
-            origin: String::new(),
-            items: vec![opaque.into()],
-        });
+
         let message = AgentMessage {
             text: self.text,
-            calls,
+            calls: self.calls.into_iter().map(|partial| partial.call).collect(),
             raw,
             ..AgentMessage::default()
         };
         Some(Reply {
             message: message.into(),
-            ending,
+            ending: finish_reason,
             usage: self.usage,
             citations: self.citations,
             ..Reply::default()
@@ -179,12 +168,45 @@ impl Reader for ChatReader {
 }
 
 impl ChatReader {
+    /// Moves the reasoning and each call's `extra_content` into one raw item, for later requests
+    /// to send back. Returns None if there is nothing to send back.
+    fn take_raw_item(&mut self) -> Option<Raw> {
+        let reasoning = mem::take(&mut self.reasoning);
+        let details = mem::take(&mut self.reasoning_details);
+        let extra_contents: Vec<_> = self
+            .calls
+            .iter_mut()
+            .map(|partial| partial.extra_content.take())
+            .collect();
+
+        let mut item = Map::new();
+        if let Some(reasoning_content) = self.reasoning_content.take() {
+            item.insert("reasoning_content".into(), reasoning_content.into());
+        }
+        if !details.is_empty() {
+            item.insert("reasoning_details".into(), details.into());
+        } else if !reasoning.is_empty() {
+            item.insert("reasoning".into(), reasoning.into());
+        }
+        if !extra_contents.iter().all(Value::is_null) {
+            item.insert("extra_content".into(), extra_contents.into());
+        }
+
+        if item.is_empty() {
+            return None;
+        }
+        Some(Raw {
+            origin: String::new(),
+            items: vec![item.into()],
+        })
+    }
+
     /// Adds a delta to the reply. Returns whether there was anything in it.
-    fn delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) -> bool {
+    fn apply_delta(&mut self, delta: Delta, on_text: &dyn Fn(&str)) -> bool {
         let mut has_content = false;
 
         if let Some(content) = delta.content {
-            let text = words(content);
+            let text = content_text(content);
             on_text(&text);
             self.text.push_str(&text);
             has_content |= content.get() != r#""""#;
@@ -193,100 +215,90 @@ impl ChatReader {
             self.refusal.push_str(&refusal);
             has_content |= !refusal.is_empty();
         }
-        for note in delta.annotations.iter().flatten() {
-            self.citations.extend(Citation::of(&note["url_citation"]));
+        for annotation in delta.annotations.iter().flatten() {
+            self.citations
+                .extend(Citation::of(&annotation["url_citation"]));
         }
 
-        if let Some(more) = delta.reasoning_content {
+        if let Some(piece) = delta.reasoning_content {
             self.reasoning_content
                 .get_or_insert_default()
-                .push_str(&more);
-            has_content |= !more.is_empty();
+                .push_str(&piece);
+            has_content |= !piece.is_empty();
         }
-        if let Some(more) = delta.reasoning.map(words) {
-            self.reasoning.push_str(&more);
-            has_content |= !more.is_empty();
+        if let Some(piece) = delta.reasoning.map(content_text) {
+            self.reasoning.push_str(&piece);
+            has_content |= !piece.is_empty();
         }
         for detail in delta.reasoning_details.into_iter().flatten() {
-            self.reasoning_detail(detail);
+            self.add_reasoning_detail(detail);
             has_content = true;
         }
 
         for call in delta.tool_calls.into_iter().flatten() {
-            self.call_delta(call);
+            self.apply_call_delta(call);
             has_content = true;
         }
         has_content
     }
 
-    /// Joins the pieces of one block of reasoning, as its signature holds only for the whole text.
-    fn reasoning_detail(&mut self, piece: Value) {
-        // Encrypted data comes whole, and a signature ends its block.
-        let is_continued = |block: &&mut Value| {
-            let is_signed = block["signature"]
-                .as_str()
-                .is_some_and(|signature| !signature.is_empty());
-            let begins_another =
-                is_signed && piece["text"].as_str().is_some_and(|text| !text.is_empty());
-            piece["data"].is_null() && !begins_another
-        };
-        let block = self
+    /// Adds a piece of `reasoning_details`. The pieces of one block are joined, because its
+    /// signature is valid only for the whole text.
+    fn add_reasoning_detail(&mut self, piece: Value) {
+        let open_block = self
             .reasoning_details
             .iter_mut()
-            .rfind(|block| block["type"] == piece["type"] && block["index"] == piece["index"]);
+            .rfind(|block| block["type"] == piece["type"] && block["index"] == piece["index"])
+            .filter(|block| continues_reasoning_block(block, &piece));
 
-        match (block.filter(is_continued), piece) {
+        match (open_block, piece) {
             (Some(Value::Object(block)), Value::Object(piece)) => {
-                for (field, more) in piece {
-                    match (block.get_mut(&field), more) {
-                        (Some(Value::String(text)), Value::String(more))
-                            if field == "text" || field == "summary" =>
-                        {
-                            text.push_str(&more);
-                        }
-                        (Some(_), more) if more.is_null() || more == "" => {}
-                        (_, more) => {
-                            block.insert(field, more);
-                        }
-                    }
-                }
+                merge_reasoning_piece(block, piece)
             }
             (_, piece) => self.reasoning_details.push(piece),
         }
     }
 
-    fn call_delta(&mut self, delta: CallDelta) {
-        let FunctionDelta { name, arguments } = delta.function.unwrap_or_default();
-        let (id, name) = (delta.id.unwrap_or_default(), name.unwrap_or_default());
-        let arguments = if arguments.is_null() {
+    fn apply_call_delta(&mut self, delta: CallDelta) {
+        let function = delta.function.unwrap_or_default();
+        let id = delta.id.unwrap_or_default();
+        let name = function.name.unwrap_or_default();
+        let arguments = if function.arguments.is_null() {
             String::new()
         } else {
-            as_text(arguments)
+            as_text(function.arguments)
         };
-        let position = self
-            .continued_call(delta.index, &id, &name, &arguments)
-            .unwrap_or_else(|| {
-                self.calls.push(OpenCall {
-                    index: delta.index,
-                    call: Call {
-                        id,
-                        ..Call::default()
-                    },
-                    extra_content: Value::Null,
-                });
-                self.calls.len() - 1
-            });
-        let open = &mut self.calls[position];
-        if open.call.name != name {
-            open.call.name.push_str(&name);
+
+        let position = match self.continued_call(delta.index, &id, &name, &arguments) {
+            Some(position) => position,
+            None => self.start_call(delta.index, id),
+        };
+        let partial = &mut self.calls[position];
+
+        // A name may arrive in pieces, or be repeated whole in every delta.
+        if partial.call.name != name {
+            partial.call.name.push_str(&name);
         }
-        open.call.arguments.push_str(&arguments);
+        partial.call.arguments.push_str(&arguments);
         if !delta.extra_content.is_null() {
-            open.extra_content = delta.extra_content;
+            partial.extra_content = delta.extra_content;
         }
     }
 
-    /// Which call a piece belongs to. Nothing, if it opens a new one.
+    /// Adds an empty call, and returns its position.
+    fn start_call(&mut self, index: Option<u64>, id: String) -> usize {
+        self.calls.push(PartialCall {
+            index,
+            call: Call {
+                id,
+                ..Call::default()
+            },
+            extra_content: Value::Null,
+        });
+        self.calls.len() - 1
+    }
+
+    /// Returns the position of the call that a delta continues, or None if it starts a new call.
     fn continued_call(
         &self,
         index: Option<u64>,
@@ -294,27 +306,59 @@ impl ChatReader {
         name: &str,
         arguments: &str,
     ) -> Option<usize> {
-        let same_index = |open: &OpenCall| index.is_none() || open.index == index;
-        let position = match self
-            .calls
-            .iter()
-            .rposition(|open| same_index(open) && (id.is_empty() || open.call.id == id))
-        {
+        let matching_position = self.calls.iter().rposition(|partial| {
+            let index_matches = index.is_none() || partial.index == index;
+            let id_matches = id.is_empty() || partial.call.id == id;
+            index_matches && id_matches
+        });
+        let position = match matching_position {
+            Some(position) => position,
+            // A delta with neither id nor name cannot start a call, so it continues the latest.
             None if id.is_empty() && name.is_empty() => self.calls.len().checked_sub(1)?,
-            found => found?,
+            None => return None,
         };
+
+        // A name that follows complete arguments starts another call, even under the same index.
         let call = &self.calls[position].call;
-        let is_whole = || {
-            call.arguments.trim_end().ends_with('}')
-                && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok()
-        };
         let only_repeats_name = name == call.name && arguments.is_empty() && !id.is_empty();
-        (name.is_empty() || only_repeats_name || !is_whole()).then_some(position)
+        if !name.is_empty() && !only_repeats_name && is_complete_object(&call.arguments) {
+            return None;
+        }
+        Some(position)
     }
 }
 
-/// Only a reason that is known to mean a proper end completes a reply.
-fn ending_of(finish_reason: &str) -> Result<FinishReason, Trouble> {
+fn is_complete_object(json: &str) -> bool {
+    json.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(json).is_ok()
+}
+
+/// Returns whether `piece` belongs to `block`. Encrypted data comes whole, and text that follows a
+/// signature starts another block.
+fn continues_reasoning_block(block: &Value, piece: &Value) -> bool {
+    let is_filled = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
+    let starts_another = is_filled(&block["signature"]) && is_filled(&piece["text"]);
+    piece["data"].is_null() && !starts_another
+}
+
+/// Appends the piece's text and summary to the block's. Its other fields replace the block's,
+/// unless they are empty.
+fn merge_reasoning_piece(block: &mut Map<String, Value>, piece: Map<String, Value>) {
+    for (field, value) in piece {
+        let is_appended = field == "text" || field == "summary";
+        match (block.get_mut(&field), value) {
+            (Some(Value::String(text)), Value::String(addition)) if is_appended => {
+                text.push_str(&addition);
+            }
+            (Some(_), value) if value.is_null() || value == "" => {}
+            (_, value) => {
+                block.insert(field, value);
+            }
+        }
+    }
+}
+
+/// Interprets a finish reason. Only one that is known to mean a proper end completes a reply.
+fn finish_reason_of(finish_reason: &str) -> Result<FinishReason, ProviderError> {
     // Gemini adds its own reason after a colon.
     let reason = finish_reason
         .split(':')
@@ -341,40 +385,46 @@ fn ending_of(finish_reason: &str) -> Result<FinishReason, Trouble> {
         | "prohibited_content" => Ok(FinishReason::Refused(format!(
             "the provider's content filter stopped it ({finish_reason})"
         ))),
-        _ => Err(Trouble::interrupted(finish_reason)),
+        _ => Err(ProviderError::interrupted(finish_reason)),
     }
 }
 
-/// Mistral's reasoning models send a list of parts in place of a string.
-fn words(content: &RawValue) -> Cow<'_, str> {
-    serde_json::from_str(content.get())
-        .map(Cow::Borrowed)
-        .unwrap_or_else(
-            |_| match serde_json::from_str(content.get()).unwrap_or_default() {
-                Value::String(text) => text.into(),
-                parts => list(&parts)
-                    .iter()
-                    .filter_map(|part| part["text"].as_str())
-                    .collect(),
-            },
-        )
+/// Returns the text of a content field. Mistral's reasoning models send a list of parts in place
+/// of a string.
+fn content_text(content: &RawValue) -> Cow<'_, str> {
+    // A string without escapes can be borrowed.
+    if let Ok(text) = serde_json::from_str::<&str>(content.get()) {
+        return Cow::Borrowed(text);
+    }
+
+    match serde_json::from_str(content.get()).unwrap_or_default() {
+        Value::String(text) => Cow::Owned(text),
+        parts => array_or_empty(&parts)
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
+    }
 }
 
-fn usage_of(usage: &Value) -> Usage {
-    let (input_tokens, written) = (
-        count(&usage["prompt_tokens"]),
-        count(&usage["completion_tokens"]),
-    );
-    // Gemini counts its thinking in the total alone.
-    let output_tokens = written.max(count(&usage["total_tokens"]).saturating_sub(input_tokens));
+fn parse_usage(usage: &Value) -> Usage {
+    let input_details = &usage["prompt_tokens_details"];
+    let input_tokens = count_or_zero(&usage["prompt_tokens"]);
+    let cached_tokens = count_or_zero(&input_details["cached_tokens"])
+        .max(count_or_zero(&usage["prompt_cache_hit_tokens"]));
+
+    // Gemini counts its thinking only in the total.
+    let completion_tokens = count_or_zero(&usage["completion_tokens"]);
+    let total_tokens = count_or_zero(&usage["total_tokens"]);
+    let output_tokens = completion_tokens.max(total_tokens.saturating_sub(input_tokens));
+    let reasoning_tokens = count_or_zero(&usage["completion_tokens_details"]["reasoning_tokens"])
+        .max(output_tokens - completion_tokens);
+
     Usage {
         input_tokens,
         output_tokens,
-        cached_tokens: count(&usage["prompt_tokens_details"]["cached_tokens"])
-            .max(count(&usage["prompt_cache_hit_tokens"])),
-        reasoning_tokens: count(&usage["completion_tokens_details"]["reasoning_tokens"])
-            .max(output_tokens - written),
-        cache_write_tokens: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
+        cached_tokens,
+        reasoning_tokens,
+        cache_write_tokens: count_or_zero(&input_details["cache_write_tokens"]),
         cost_usd: usage["cost"].as_f64(),
         ..Usage::default()
     }
