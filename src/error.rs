@@ -1,38 +1,49 @@
-//! How things go wrong, as data. Only a front end prints a failure or picks an exit code.
+//! The crate's error type. Only a front end prints an error or picks an exit code.
 
 use serde::{Deserialize, Serialize};
 
-/// Why a run did not complete, or could not begin.
+/// The reason that a run did not complete, or could not begin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
+    /// The category, which decides the run's status and the exit code.
     pub kind: ErrorKind,
+    /// The explanation for the user.
     pub message: String,
 }
 
+/// The category of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
-    /// A mistake in a team file, or in what it needs from the environment.
+    /// There is a mistake in a team file, or in what it needs from the environment.
     Definition,
-    /// A request that makes no sense as given.
+    /// The request makes no sense as given.
     Usage,
+    /// A request to a model's provider failed.
     Provider,
-    /// A script or recording that has no fitting reply.
+    /// A script or a recording has no fitting reply.
     Script,
+    /// A model replied, but its replies could not be used.
     ModelBehavior,
+    /// A tool, a hook or a server failed in a way that ends the run.
     Tool,
+    /// A guardrail tripped.
     Guardrail,
+    /// The limit on turns was reached.
     MaxTurns,
+    /// A limit on tokens, cost or time was reached.
     Budget,
+    /// The store could not be read or written.
     Store,
     /// Another process is working on the run or session.
     Busy,
+    /// The run was cancelled.
     Cancelled,
 }
 
 impl Error {
-    /// An error of this kind.
+    /// Creates an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -40,50 +51,62 @@ impl Error {
         }
     }
 
+    /// Creates an [`ErrorKind::Definition`] error.
     pub(crate) fn definition(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Definition, message)
     }
 
+    /// Creates an [`ErrorKind::Usage`] error.
     pub(crate) fn usage(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Usage, message)
     }
 
+    /// Creates an [`ErrorKind::Provider`] error.
     pub(crate) fn provider(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Provider, message)
     }
 
+    /// Creates an [`ErrorKind::Script`] error.
     pub(crate) fn script(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Script, message)
     }
 
+    /// Creates an [`ErrorKind::ModelBehavior`] error.
     pub(crate) fn model_behavior(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::ModelBehavior, message)
     }
 
+    /// Creates an [`ErrorKind::Tool`] error.
     pub(crate) fn tool(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Tool, message)
     }
 
+    /// Creates an [`ErrorKind::Guardrail`] error.
     pub(crate) fn guardrail(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Guardrail, message)
     }
 
+    /// Creates an [`ErrorKind::MaxTurns`] error.
     pub(crate) fn max_turns(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::MaxTurns, message)
     }
 
+    /// Creates an [`ErrorKind::Budget`] error.
     pub(crate) fn budget(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Budget, message)
     }
 
+    /// Creates an [`ErrorKind::Store`] error.
     pub(crate) fn store(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Store, message)
     }
 
+    /// Creates an [`ErrorKind::Busy`] error.
     pub(crate) fn busy(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Busy, message)
     }
 
+    /// Creates an [`ErrorKind::Cancelled`] error.
     pub(crate) fn cancelled(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Cancelled, message)
     }

@@ -1,4 +1,5 @@
-//! Calling one tool with no model. It is a run like any other, so validation, hooks and retries all apply.
+//! Calls one tool with no model. It is a run like any other, so validation, hooks and retries all
+//! apply.
 
 use std::sync::Arc;
 
@@ -13,14 +14,18 @@ use crate::planner::{Job, ModelRequest};
 use crate::team::ServerId;
 use crate::tool::ToolContext;
 
+/// A world that plays the root agent's model: it replies with one call, and then with an answer.
 struct Direct {
     live: Live,
+    /// The call to make, until the first reply takes it.
     call: Option<Call>,
-    key: Option<String>,
+    /// The caller's own key for that call.
+    idempotency_key: Option<String>,
 }
 
 impl Engine {
-    /// A world whose first agent makes just this call. The team must be loaded with `direct_calls`.
+    /// Returns a world whose first agent makes just this call. The team must be loaded with
+    /// `direct_calls`.
     pub fn calling(
         self: &Arc<Self>,
         tool: &str,
@@ -35,7 +40,7 @@ impl Engine {
         Box::new(Direct {
             live: Live::new(self.clone()),
             call: Some(call),
-            key: idempotency_key,
+            idempotency_key,
         })
     }
 }
@@ -43,26 +48,26 @@ impl Engine {
 impl World for Direct {
     fn complete(
         &mut self,
-        ask: &ModelRequest,
+        request: &ModelRequest,
         state: &State,
         sink: Sink,
     ) -> BoxFuture<'static, Result<Reply, ModelError>> {
-        if !ask.frame.is_root() {
-            return self.live.complete(ask, state, sink);
+        // A nested agent, such as a guardrail, still needs its own model.
+        if !request.frame.is_root() {
+            return self.live.complete(request, state, sink);
         }
-        let message = AgentMessage {
-            text: if self.call.is_some() {
-                String::new()
-            } else {
-                "Called.".into()
-            },
-            calls: self.call.take().into_iter().collect(),
-            ..Default::default()
-        };
-        Box::pin(std::future::ready(Ok(Reply {
+
+        let mut message = AgentMessage::default();
+        match self.call.take() {
+            Some(call) => message.calls.push(call),
+            None => message.text = "Called.".into(),
+        }
+
+        let reply = Reply {
             message: message.into(),
             ..Reply::default()
-        })))
+        };
+        Box::pin(std::future::ready(Ok(reply)))
     }
 
     fn perform(
@@ -70,7 +75,11 @@ impl World for Direct {
         mut job: Job,
         tool_context: Arc<dyn ToolContext>,
     ) -> BoxFuture<'static, Outcome> {
-        job.given_key = self.key.clone().filter(|_| job.is_first_call());
+        job.given_key = if job.is_first_call() {
+            self.idempotency_key.clone()
+        } else {
+            None
+        };
         self.live.perform(job, tool_context)
     }
 

@@ -1,6 +1,6 @@
-//! Refuses to start where the store may know this team under another id.
+//! Refuses to start if the store may know this team under another id.
 //!
-//! Going on would silently leave its sessions, approvals and idempotency keys behind.
+//! Starting anyway would silently leave its sessions, approvals and idempotency keys behind.
 
 use std::path::Path;
 
@@ -9,27 +9,37 @@ use crate::error::Error;
 use crate::store::{Filter, RunSummary, Store};
 
 impl Engine {
-    /// For a server: it must not begin afresh if this team was served before.
+    /// Fails if this team seems to have been served under another id. A server calls this when it
+    /// starts, so that it does not begin afresh by mistake.
     pub async fn check_identity(&self, store: &dyn Store) -> Result<(), Error> {
-        const RECENT: usize = 1000;
+        const RECENT_RUNS: usize = 1000;
 
         let id = self.team.definition.id();
         let is_own = |run: &RunSummary| run.served && run.team == id;
-        if store.runs(Filter::All, RECENT).await?.iter().any(is_own)
-            || self.team.definition.options.team_id.is_some()
-        {
+        let has_explicit_id = self.team.definition.options.team_id.is_some();
+
+        // The recent runs usually settle it, which saves listing them all.
+        let recent_runs = store.runs(Filter::All, RECENT_RUNS).await?;
+        if recent_runs.iter().any(is_own) || has_explicit_id {
             return Ok(());
         }
 
-        let all = store.runs(Filter::All, usize::MAX).await?;
-        if all.iter().any(is_own) {
+        let all_runs = store.runs(Filter::All, usize::MAX).await?;
+        if all_runs.iter().any(is_own) {
             return Ok(());
         }
-        let earlier = all.iter().find(|run| run.served && self.may_have_made(run));
-        earlier.map_or(Ok(()), |run| Err(self.unidentified("served runs", run)))
+
+        match all_runs
+            .iter()
+            .find(|run| run.served && self.may_have_made(run))
+        {
+            Some(run) => Err(self.identity_error("served runs", run)),
+            None => Ok(()),
+        }
     }
 
-    /// For a session that the store does not have under this team's id.
+    /// Fails if a session that the store lacks under this team's id seems to exist under an
+    /// earlier id.
     pub(super) async fn check_session_is_new(
         &self,
         store: &dyn Store,
@@ -39,19 +49,20 @@ impl Engine {
             return Ok(());
         }
 
-        let namesakes = store
-            .runs(Filter::SessionName(name.into()), usize::MAX)
-            .await?;
-        let earlier = namesakes.iter().find(|run| self.may_have_made(run));
-        earlier.map_or(Ok(()), |run| {
-            Err(self.unidentified(&format!("a session `{name}`"), run))
-        })
+        let same_name = Filter::SessionName(name.into());
+        let runs = store.runs(same_name, usize::MAX).await?;
+        match runs.iter().find(|run| self.may_have_made(run)) {
+            Some(run) => Err(self.identity_error(&format!("a session `{name}`"), run)),
+            None => Ok(()),
+        }
     }
 
-    /// Whether this team may have made `run` before it moved, or before its file had an `id`.
+    /// Returns whether this team may have made `run` before it moved, or before its file had an
+    /// `id`.
     fn may_have_made(&self, run: &RunSummary) -> bool {
         let definition = &self.team.definition;
-        let (old, new) = (Path::new(&run.team), definition.path.as_path());
+        let old = Path::new(&run.team);
+        let new = definition.path.as_path();
         if definition.written_id.is_some() || !old.is_absolute() {
             return old == new;
         }
@@ -62,15 +73,17 @@ impl Engine {
         (has_moved || was_renamed) && self.team.find(&run.last_agent).is_ok()
     }
 
-    fn unidentified(&self, what: &str, run: &RunSummary) -> Error {
-        let otherwise = if self.team.definition.written_id.is_some() {
+    /// Builds the error which says that the store has `what` under the team id of `run`.
+    fn identity_error(&self, what: &str, run: &RunSummary) -> Error {
+        let alternative = if self.team.definition.written_id.is_some() {
             "To begin afresh, pass its new id as --team-id."
         } else {
             "If it is another, give this one an `id` of its own."
         };
+
         Error::usage(format!(
-            "the store has {what} of a team that it knows by the path {0}. If that is this team, write `id: {0:?}` in its \
-             file, or pass --team-id {0}. {otherwise}",
+            "the store has {what} of a team that it knows by the path {0}. If that is this team, \
+             write `id: {0:?}` in its file, or pass --team-id {0}. {alternative}",
             run.team
         ))
     }

@@ -1,4 +1,7 @@
-//! The outside work of one run that has been launched and has not landed.
+//! The tool calls and requests of one run that have been launched and have not finished.
+//!
+//! Nothing here is spawned. The futures only make progress while the loop polls [`InFlight`], and
+//! dropping one cancels its work.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -13,26 +16,39 @@ use super::{Engine, Host, Update, World};
 use crate::error::Error;
 use crate::journal::{Event, Id, State};
 use crate::model::Sink;
-use crate::planner::{Effect, ModelRequest};
+use crate::planner::{Effect, Job, ModelRequest};
 use crate::team::ServerId;
 
+/// A tool call that resolves to its `Finished` event.
+type ToolFuture = BoxFuture<'static, Event>;
+
+/// A model request or tool list request that resolves to its id and its event.
+type RequestFuture = BoxFuture<'static, (Id, Result<Event, Error>)>;
+
+/// The unfinished work of a run, grouped by how safe it is to cancel.
 #[derive(Default)]
 pub(super) struct InFlight {
-    /// Tools whose start is not in the store yet, each with whether it is idempotent. Nothing polls them.
-    unstarted: Vec<(BoxFuture<'static, Event>, bool)>,
-    tools: FuturesUnordered<BoxFuture<'static, Event>>,
-    idempotent_tools: FuturesUnordered<BoxFuture<'static, Event>>,
-    /// Requests and listings, which can be dropped with no harm done.
-    questions: FuturesUnordered<BoxFuture<'static, (Id, Result<Event, Error>)>>,
-    asked: HashSet<Id>,
+    /// Tools whose `Began` event is not committed yet. Nothing polls them.
+    unstarted_tools: Vec<UnstartedTool>,
+    /// Running tools that are not idempotent. Cancelling one leaves its outcome unknown.
+    tools: FuturesUnordered<ToolFuture>,
+    /// Running tools that can be cancelled, because it is safe to run them again.
+    idempotent_tools: FuturesUnordered<ToolFuture>,
+    /// Model requests and tool list requests, which can be cancelled with no harm done.
+    requests: FuturesUnordered<RequestFuture>,
+    /// The ids of `requests`. Every plan repeats a request until its answer is recorded.
+    request_ids: HashSet<Id>,
+}
+
+struct UnstartedTool {
+    future: ToolFuture,
+    is_idempotent: bool,
 }
 
 impl InFlight {
-    pub fn is_empty(&self) -> bool {
-        !self.has_tools() && self.questions.is_empty()
-    }
-
-    /// Gives the event that must be in the journal before the work may be polled.
+    /// Creates the future that performs `effect`, unless it is already in flight.
+    ///
+    /// Returns the event, if any, that must be committed before [`Self::start_tools`] is called.
     pub fn launch(
         &mut self,
         effect: Effect,
@@ -42,112 +58,165 @@ impl InFlight {
         host: &Arc<dyn Host>,
     ) -> Option<Event> {
         match effect {
-            Effect::Record(event) => return Some(event),
-            Effect::Perform(job) => {
-                let (id, process_tag) = (job.id.clone(), engine.tools.process_tag(&job));
-                let began = Event::Began {
-                    id: id.clone(),
-                    process_tag,
-                };
-                let (max_output, is_idempotent) = (job.max_output, job.idempotent);
-
-                let outcome = world.perform(job, RedactingSink::new("", host, &engine.secrets));
-                let finished = outcome.map(move |outcome| Event::Finished {
-                    id,
-                    outcome: outcome.shortened(max_output),
-                });
-                self.unstarted.push((finished.boxed(), is_idempotent));
-                return Some(began);
+            Effect::Record(event) => Some(event),
+            Effect::Perform(job) => Some(self.prepare_tool(job, engine, world, host)),
+            Effect::List(server) => {
+                self.request_tool_list(server, engine, world);
+                None
             }
-            Effect::List(server) => self.list(server, engine, world),
-            Effect::ModelRequest(ask) if self.asked.contains(&ask.id) => {}
-            Effect::ModelRequest(ask) => {
-                let has_changed = |server: &ServerId| {
-                    state
-                        .tool_list(&engine.team.servers[server.0].name)
-                        .is_some_and(|known| engine.tools.has_changed(*server, known))
-                };
-                match ask
-                    .prompt
-                    .agent
-                    .servers
-                    .iter()
-                    .map(|used| used.server)
-                    .find(has_changed)
-                {
-                    Some(server) => self.list(server, engine, world),
-                    None => self.ask(ask, engine, world, state, host),
+            Effect::ModelRequest(request) => {
+                if self.request_ids.contains(&request.id) {
+                    return None;
                 }
+
+                // A stale tool list is refreshed first. A later plan repeats the model request.
+                match server_with_stale_tools(&request, engine, state) {
+                    Some(server) => self.request_tool_list(server, engine, world),
+                    None => self.request_reply(request, engine, world, state, host),
+                }
+                None
             }
         }
-        None
     }
 
-    /// Lets the tools that were launched begin. Their starts must be in the store.
+    /// Lets the launched tools be polled. Their `Began` events must have been committed.
     pub fn start_tools(&mut self) {
-        for (tool, is_idempotent) in self.unstarted.drain(..) {
-            if is_idempotent {
-                self.idempotent_tools.push(tool)
+        for tool in self.unstarted_tools.drain(..) {
+            if tool.is_idempotent {
+                self.idempotent_tools.push(tool.future);
             } else {
-                self.tools.push(tool)
+                self.tools.push(tool.future);
             }
         }
     }
 
-    fn list(&mut self, server: ServerId, engine: &Engine, world: &mut dyn World) {
-        let (id, name) = (
-            Id::root().nth("server", server.0),
-            engine.team.servers[server.0].name.clone(),
-        );
-        if self.asked.insert(id.clone()) {
-            self.questions.push(
-                world
-                    .list(server)
-                    .map(|listed| {
-                        (
-                            id,
-                            listed.map(|tool_list| Event::Listed {
-                                server: name,
-                                tool_list,
-                            }),
-                        )
-                    })
-                    .boxed(),
-            );
+    /// Waits for the next tool or request to finish. Never resolves if nothing is in flight.
+    pub async fn next(&mut self) -> Result<Event, Error> {
+        tokio::select! {
+            biased;
+            Some(event) = self.tools.next() => Ok(event),
+            Some(event) = self.idempotent_tools.next() => Ok(event),
+            Some((id, event)) = self.requests.next() => {
+                self.request_ids.remove(&id);
+                event
+            }
+            else => std::future::pending().await,
         }
     }
 
-    fn ask(
+    /// Like [`Self::next`], but returns None instead of waiting.
+    pub fn try_next(&mut self) -> Option<Result<Event, Error>> {
+        if self.is_empty() {
+            return None;
+        }
+        self.next().now_or_never()
+    }
+
+    /// Returns whether no tool is running and no request is in flight.
+    pub fn is_empty(&self) -> bool {
+        !self.has_tools() && self.requests.is_empty()
+    }
+
+    /// Returns whether any tool is running.
+    pub fn has_tools(&self) -> bool {
+        !self.tools.is_empty() || !self.idempotent_tools.is_empty()
+    }
+
+    /// Cancels all model requests and tool list requests.
+    pub fn cancel_requests(&mut self) {
+        self.requests.clear();
+    }
+
+    /// Cancels the running tools that are idempotent.
+    pub fn cancel_idempotent_tools(&mut self) {
+        self.idempotent_tools.clear();
+    }
+
+    /// Creates a tool's future without starting it, and returns its `Began` event.
+    fn prepare_tool(
         &mut self,
-        mut ask: ModelRequest,
+        job: Job,
+        engine: &Engine,
+        world: &mut dyn World,
+        host: &Arc<dyn Host>,
+    ) -> Event {
+        let id = job.id.clone();
+        let max_output = job.max_output;
+        let is_idempotent = job.idempotent;
+        let began = Event::Began {
+            id: id.clone(),
+            process_tag: engine.tools.process_tag(&job),
+        };
+
+        let sink = RedactingSink::new("", host, &engine.secrets);
+        let future = world
+            .perform(job, sink)
+            .map(move |outcome| Event::Finished {
+                id,
+                outcome: outcome.shortened(max_output),
+            });
+        self.unstarted_tools.push(UnstartedTool {
+            future: future.boxed(),
+            is_idempotent,
+        });
+
+        began
+    }
+
+    /// Asks a server for its tools, unless that request is already in flight.
+    fn request_tool_list(&mut self, server: ServerId, engine: &Engine, world: &mut dyn World) {
+        let id = Id::root().nth("server", server.0);
+        let is_new = self.request_ids.insert(id.clone());
+        if !is_new {
+            return;
+        }
+
+        let name = engine.team.servers[server.0].name.clone();
+        let future = world.list(server).map(|result| {
+            let event = result.map(|tool_list| Event::Listed {
+                server: name,
+                tool_list,
+            });
+            (id, event)
+        });
+        self.requests.push(future.boxed());
+    }
+
+    /// Sends a request to a model, streaming its text to the host.
+    fn request_reply(
+        &mut self,
+        mut request: ModelRequest,
         engine: &Engine,
         world: &mut dyn World,
         state: &State,
         host: &Arc<dyn Host>,
     ) {
-        host.update(Update::Thinking {
-            agent: &ask.prompt.agent.name,
-        });
-        ask.streams &= host.shows_text();
-        let redacting_sink = RedactingSink::new(&ask.prompt.agent.name, host, &engine.secrets);
-        let speaker = redacting_sink.clone();
-        let sink: Sink = Arc::new(move |progress| speaker.say(progress));
-        let reply = world.complete(&ask, state, sink);
-        let ModelRequest {
-            id,
-            model,
-            prompt,
-            summarises,
-            shows_words,
-            ..
-        } = ask;
-        let (model, hidden) = (model.clone(), prompt.hidden);
-        self.asked.insert(id.clone());
-        self.questions.push(Box::pin(async move {
-            let since = Instant::now();
-            let (reply, ms) = (reply.await, since.elapsed().as_millis() as u64);
-            redacting_sink.finish();
-            let event = match reply {
+        let agent = &request.prompt.agent.name;
+        host.update(Update::Thinking { agent });
+        request.streams &= host.shows_text();
+
+        let redacting_sink = RedactingSink::new(agent, host, &engine.secrets);
+        let sink: Sink = {
+            let redacting_sink = redacting_sink.clone();
+            Arc::new(move |progress| redacting_sink.forward(progress))
+        };
+        let completion = world.complete(&request, state, sink);
+
+        // The request borrows the team and the state, so the future takes only what it needs.
+        let id = request.id;
+        let model = request.model.clone();
+        let hidden = request.prompt.hidden;
+        let summarises = request.summarises;
+        let shows_words = request.shows_words;
+
+        self.request_ids.insert(id.clone());
+        self.requests.push(Box::pin(async move {
+            let started = Instant::now();
+            let result = completion.await;
+            let ms = started.elapsed().as_millis() as u64;
+            redacting_sink.flush();
+
+            let event = match result {
                 Ok(reply) if let Some(messages) = summarises => Event::Summarised {
                     id: id.clone(),
                     reply,
@@ -161,49 +230,31 @@ impl InFlight {
                     hidden,
                     shows_words,
                 },
-                Err(fault) => Event::Faulted {
+                Err(error) => Event::Faulted {
                     id: id.clone(),
                     model: model.label(),
-                    fault,
+                    fault: error,
                     ms,
                 },
             };
             (id, Ok(event))
         }));
     }
+}
 
-    /// Never ends if nothing is in flight.
-    pub async fn next(&mut self) -> Result<Event, Error> {
-        tokio::select! {
-            biased;
-            Some(event) = self.tools.next() => Ok(event),
-            Some(event) = self.idempotent_tools.next() => Ok(event),
-            Some((id, event)) = self.questions.next() => {
-                self.asked.remove(&id);
-                event
-            }
-            else => std::future::pending().await,
-        }
-    }
+/// Finds a server of the request's agent whose tools have changed since the run listed them.
+fn server_with_stale_tools(
+    request: &ModelRequest,
+    engine: &Engine,
+    state: &State,
+) -> Option<ServerId> {
+    let is_stale = |server: &ServerId| {
+        let name = &engine.team.servers[server.0].name;
+        state
+            .tool_list(name)
+            .is_some_and(|recorded| engine.tools.has_changed(*server, recorded))
+    };
 
-    /// Something that has already landed.
-    pub fn try_next(&mut self) -> Option<Result<Event, Error>> {
-        if self.is_empty() {
-            None
-        } else {
-            self.next().now_or_never()
-        }
-    }
-
-    pub fn has_tools(&self) -> bool {
-        !self.tools.is_empty() || !self.idempotent_tools.is_empty()
-    }
-
-    pub fn cancel_requests(&mut self) {
-        self.questions.clear();
-    }
-
-    pub fn cancel_idempotent_tools(&mut self) {
-        self.idempotent_tools.clear();
-    }
+    let servers = &request.prompt.agent.servers;
+    servers.iter().map(|used| used.server).find(is_stale)
 }

@@ -1,5 +1,6 @@
-//! A run's entries on their way to the store.
+//! Redacts and buffers a run's entries, and appends them to the store in batches.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use super::Engine;
@@ -8,20 +9,25 @@ use crate::journal::{Entry, State, Status};
 use crate::store::{Append, Claim, RunSummary};
 use crate::text;
 
+/// The write buffer of one run's journal.
 #[derive(Default)]
 pub(super) struct JournalWriter {
-    /// Held from before the run's first entry until after its last. Nothing, without a store.
+    /// The exclusive right to append, held from before the run's first entry until after its last.
+    /// It is None if there is no store.
     pub claim: Option<Claim>,
-    /// Why the store took no more entries. It is final, because a later append would leave a gap.
-    pub failure: Option<Error>,
+    /// The error of a failed append. It is final, because a later append would leave a gap.
+    pub store_error: Option<Error>,
+    /// The uncommitted entries, as JSON Lines.
     lines: String,
-    count: u64,
-    durable: bool,
-    /// The status and the number of waiting calls that listings show.
-    listed: Option<(Status, usize)>,
+    line_count: u64,
+    /// Whether one of `lines` must reach the disk before the run continues.
+    must_be_durable: bool,
+    /// The status and the number of pending calls in the last summary that was sent.
+    last_summary: Option<(Status, usize)>,
 }
 
 impl JournalWriter {
+    /// Creates an empty writer. Without a claim, it redacts entries but stores none.
     pub fn new(claim: Option<Claim>) -> Self {
         Self {
             claim,
@@ -29,56 +35,74 @@ impl JournalWriter {
         }
     }
 
-    /// Returns the entry without secrets, so that the state holds what a resumed run would read, and whether it had any.
+    /// Redacts an entry and buffers it.
+    ///
+    /// Returns the redacted entry, so that the state holds what a resumed run would read, and
+    /// whether it held a secret.
     pub fn add(&mut self, engine: &Engine, mut entry: Entry) -> (Entry, bool) {
         let mut line = serde_json::to_string(&entry).unwrap_or_default();
+
         let mut had_secret = false;
-        if let Some(clean) = engine.secrets.redact_json(&line)
-            && let Ok(redacted) = serde_json::from_str(&clean)
+        if let Some(redacted_line) = engine.secrets.redact_json(&line)
+            && let Ok(redacted_entry) = serde_json::from_str(&redacted_line)
         {
-            entry = redacted;
-            line = clean;
+            entry = redacted_entry;
+            line = redacted_line;
             had_secret = true;
         }
+
         if self.claim.is_some() {
-            self.lines.extend([&line, "\n"]);
-            self.count += 1;
-            self.durable |= entry.1.must_be_durable();
+            let Entry(_, event) = &entry;
+            self.lines.push_str(&line);
+            self.lines.push('\n');
+            self.line_count += 1;
+            self.must_be_durable |= event.must_be_durable();
         }
         (entry, had_secret)
     }
 
-    /// How many entries have not been given to the store yet.
+    /// Returns how many entries have not been sent to the store yet.
     pub fn uncommitted(&self) -> u64 {
-        self.count
+        self.line_count
     }
 
+    /// Appends the buffered entries to the store. `state` must already include them.
     pub async fn commit(&mut self, engine: &Engine, state: &State) -> Result<(), Error> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
+        if let Some(error) = &self.store_error {
+            return Err(error.clone());
         }
-        let (Some(store), Some(claim), 1..) = (&engine.store, &self.claim, self.count) else {
+        let (Some(store), Some(claim)) = (&engine.store, &self.claim) else {
             return Ok(());
         };
-        let listed = Some((state.status(), state.pending.len()));
-        let after = state.length - self.count;
+        if self.line_count == 0 {
+            return Ok(());
+        }
+
+        // The summary lists the pending calls, which can change while their number stays the same.
+        let current = Some((state.status(), state.pending.len()));
+        let needs_summary = self.last_summary != current || !state.pending.is_empty();
+        self.last_summary = current;
+
+        let committed = state.length - self.line_count;
+        let is_first_commit = committed == 0;
         let append = Append {
             run: state.start.run.clone(),
-            after,
-            lines: std::mem::take(&mut self.lines),
-            count: std::mem::take(&mut self.count),
-            summary: (std::mem::replace(&mut self.listed, listed) != listed
-                || !state.pending.is_empty())
-            .then(|| summary(state)),
-            definition: (after == 0).then(|| Arc::clone(&engine.stored_definition().1)),
-            durable: std::mem::take(&mut self.durable),
+            after: committed,
+            lines: take(&mut self.lines),
+            count: take(&mut self.line_count),
+            summary: needs_summary.then(|| summary(state)),
+            definition: is_first_commit.then(|| Arc::clone(&engine.stored_definition().json)),
+            durable: take(&mut self.must_be_durable),
         };
-        let appended = store.append(claim, append).await;
-        self.failure = appended.clone().err();
-        appended
+
+        let result = store.append(claim, append).await;
+        self.store_error = result.clone().err();
+        result
     }
 }
 
+/// Builds the row that lists of runs show. It leaves the message out until that has passed its
+/// guardrails.
 fn summary(state: &State) -> RunSummary {
     let start = &state.start;
     RunSummary {

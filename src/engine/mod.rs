@@ -1,6 +1,12 @@
-//! Performs what a run's state asks for, and journals what happened. This is the only loop.
+//! Performs what the planner asks for, and journals what happened. This is the only loop.
+//!
+//! An [`Engine`] holds a loaded team. [`Engine::start`] makes a [`Run`] from a new message, and
+//! [`ClaimedRun`] and [`ClaimedCall`] make one from the store. [`Run::drive`] then runs it,
+//! reporting to a [`Host`] and reaching models and tools through a [`World`]. Read `run.rs` first.
 
+mod approval;
 mod attach;
+mod clock;
 mod direct;
 mod host;
 mod identity;
@@ -10,6 +16,7 @@ mod preflight;
 mod redacting_sink;
 mod resume;
 mod run;
+mod run_id;
 mod secrets;
 mod start;
 mod world;
@@ -18,12 +25,14 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use approval::ClaimedCall;
 pub use attach::attach;
 pub use host::{Host, Unattended, Update};
-pub use resume::{ClaimedCall, ClaimedRun, stored_definition, stored_team};
+pub use resume::{ClaimedRun, stored_definition, stored_team};
 pub use run::Run;
+pub use run_id::new_run_id;
 pub use secrets::Secrets;
-pub use start::{RunRequest, new_run_id};
+pub use start::RunRequest;
 pub use world::{Live, World};
 
 use crate::error::Error;
@@ -35,19 +44,32 @@ use crate::team::{Definition, Environment, Options, Team, secret_values};
 use crate::text;
 use crate::tool::Tools;
 
-/// A team, ready to run. Its runs share its connections, its servers and its store.
+/// A loaded team, ready to run. Its runs share its connections, its servers and its store.
 pub struct Engine {
+    /// The team's agents, tools and settings.
     pub team: Arc<Team>,
+    /// Where runs are journaled. With None, they only live in memory.
     pub store: Option<Arc<dyn Store>>,
+    /// The values to redact from all that is stored or shown.
     pub secrets: Secrets,
+    /// Runs the team's tools, and owns its servers.
     pub tools: Tools,
     models: Models,
+    /// The scripted replies that stand in for the models, if any.
     script: Option<Arc<Script>>,
-    /// The definition's hash and JSON.
-    stored_definition: OnceLock<(String, Arc<str>)>,
+    /// The serialized definition, computed on first use.
+    stored_definition: OnceLock<StoredDefinition>,
+}
+
+/// A team's definition in the form that the store keeps.
+struct StoredDefinition {
+    /// The digest of `json`, by which runs refer to it.
+    hash: String,
+    json: Arc<str>,
 }
 
 impl Engine {
+    /// Loads the team file at `team` and builds an engine for it.
     pub fn load(
         team: &Path,
         options: Options,
@@ -56,30 +78,29 @@ impl Engine {
         Self::new(Definition::new(team, options)?, store)
     }
 
+    /// Builds an engine for `definition`. No server is started and no connection is opened yet.
     pub fn new(
         mut definition: Definition,
         store: Option<Arc<dyn Store>>,
     ) -> Result<Arc<Self>, Error> {
-        let script = definition
-            .options
-            .script
-            .clone()
-            .map(|path| definition.read_named(&path))
-            .transpose()?;
+        let script_source = match definition.options.script.clone() {
+            Some(path) => Some(definition.read_named(&path)?),
+            None => None,
+        };
+
         let environment = Environment::of(&definition)?;
         let team = Arc::new(Team::from_definition(definition, &environment)?);
+        let script = match script_source {
+            Some(source) => Some(Arc::new(Script::load(&source, &team)?)),
+            None => None,
+        };
+
         let net = Arc::new(Net::default());
+        let store_file = store.as_ref().and_then(|store| store.file());
         Ok(Arc::new(Self {
-            script: script
-                .map(|source| Script::load(&source, &team))
-                .transpose()?
-                .map(Arc::new),
+            script,
             secrets: Secrets::new(&secret_values(&team.variables, &environment)),
-            tools: Tools::new(
-                team.clone(),
-                net.clone(),
-                store.as_ref().and_then(|store| store.file()),
-            ),
+            tools: Tools::new(team.clone(), net.clone(), store_file),
             models: Models::new(net),
             stored_definition: OnceLock::new(),
             team,
@@ -87,30 +108,34 @@ impl Engine {
         }))
     }
 
-    /// For work that nobody is waiting on: a 429 then slows every run, and fails none.
+    /// Makes a 429 response slow every run down and fail none. This suits work that nobody is
+    /// waiting on.
     pub fn wait_out_rate_limits(&self) {
         self.models.wait_out_rate_limits();
     }
 
-    /// Ends the team's servers. The store stays open, as others may share it.
+    /// Stops the team's servers. The store stays open, as others may share it.
     pub async fn shut_down(&self) {
         self.tools.shut_down().await;
     }
 
-    /// Whether a stored run began under these same files and flags.
+    /// Returns whether a stored run started under this engine's files and flags.
     pub fn began(&self, run: &State) -> bool {
-        self.stored_definition().0 == run.start.definition
+        self.stored_definition().hash == run.start.definition
     }
 
-    fn stored_definition(&self) -> &(String, Arc<str>) {
+    fn stored_definition(&self) -> &StoredDefinition {
         self.stored_definition.get_or_init(|| {
             let json = serde_json::to_string(&self.team.definition).unwrap_or_default();
-            (text::digest([&json], 24), json.into())
+            StoredDefinition {
+                hash: text::digest([&json], 24),
+                json: json.into(),
+            }
         })
     }
 }
 
-/// The user's answer to a question.
+/// Returns the decision that answers a pending question with `text`.
 pub fn answer(text: String) -> Decision {
     Decision {
         approved: true,
@@ -120,7 +145,7 @@ pub fn answer(text: String) -> Decision {
     }
 }
 
-/// Milliseconds since 1970.
+/// Returns the current Unix time in milliseconds.
 pub fn now() -> u64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)

@@ -1,4 +1,4 @@
-//! What must hold before a run's first request: variables, keys and vars.
+//! The checks before a run's first request: environment variables, API keys, attachments and vars.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,145 +6,209 @@ use serde_json::{Map, Value, json};
 
 use super::Engine;
 use crate::error::Error;
-use crate::journal::UserMessage;
+use crate::journal::{Start, UserMessage};
 use crate::model::Models;
 use crate::team::{Agent, Leniency, Owner, Reachable, ServerId, Variable};
 use crate::text;
 use crate::yaml::Problems;
 
-fn check_set<'a>(variables: impl Iterator<Item = &'a Variable>) -> Result<(), Error> {
+/// Fails if a variable, provider or API key that the run can reach is missing or unusable.
+pub(super) fn check(models: &Models, reachable: &Reachable) -> Result<(), Error> {
+    check_variables_are_set(reachable.variables())?;
+    check_provider_prefixes(reachable)?;
+    check_providers(models, reachable)
+}
+
+/// Reports every environment variable that has neither a value nor a default.
+fn check_variables_are_set<'a>(variables: impl Iterator<Item = &'a Variable>) -> Result<(), Error> {
     let mut problems = Problems::default();
-    for variable in variables.filter(|variable| variable.value.is_none() && !variable.has_default) {
+
+    for variable in variables {
+        if variable.value.is_some() || variable.has_default {
+            continue;
+        }
+
         let name = &variable.name;
+        let message = format!("the environment variable {name} is not set");
         let help = format!(
-            "export it, put it in a .env file beside the team, or give a default: `${{{name}:-value}}`"
+            "export it, put it in a .env file beside the team, or give a default: \
+             `${{{name}:-value}}`"
         );
-        problems.add(
-            &variable.span,
-            format!("the environment variable {name} is not set"),
-            help,
-        );
+        problems.add(&variable.span, message, help);
     }
     problems.or(())
 }
 
-pub(super) fn check(models: &Models, reach: &Reachable) -> Result<(), Error> {
-    check_set(reach.variables())?;
-
-    // At another address, `openai` may be a gateway to any model.
+/// Reports every model that would be requested from OpenAI because its name lacks its provider.
+fn check_provider_prefixes(reachable: &Reachable) -> Result<(), Error> {
     let mut problems = Problems::default();
-    for model in reach.models().filter(|model| {
-        model
+
+    for model in reachable.models() {
+        // At another URL, `openai` may be a gateway to any model.
+        let is_openai = model
             .provider
             .base_url
-            .starts_with("https://api.openai.com/")
-    }) {
-        if let Some((message, help)) = model.missing_provider() {
+            .starts_with("https://api.openai.com/");
+        if is_openai && let Some((message, help)) = model.missing_provider() {
             problems.add(&model.span, message, help);
         }
     }
-    problems.or(())?;
+    problems.or(())
+}
 
+/// Fails on the first provider that lacks its key or is otherwise unusable.
+fn check_providers(models: &Models, reachable: &Reachable) -> Result<(), Error> {
     let mut checked = HashSet::new();
-    for model in reach
-        .models()
-        .filter(|model| checked.insert(&model.provider.name))
-    {
-        let provider = &model.provider;
-        if let Some(variable) = provider.missing_key {
+
+    for model in reachable.models() {
+        let name = &model.provider.name;
+        if !checked.insert(name) {
+            continue;
+        }
+
+        if let Some(variable) = model.provider.missing_key {
             return Err(Error::definition(format!(
-                "the provider `{}` needs a key, and {variable} is not set. There are three ways on:\n  \
-                 a key:           export {variable}=..., or put it in a .env file beside the team\n  \
-                 a local server:  --model ollama/NAME, or set OPENAI_BASE_URL to a compatible server\n  \
-                 a script:        --script FILE stands in for the model",
-                provider.name
+                "the provider `{name}` needs a key, and {variable} is not set. \
+                 There are three ways on:\n  \
+                 a key:           export {variable}=..., or put it in a .env file beside the \
+                 team\n  \
+                 a local server:  --model ollama/NAME, or set OPENAI_BASE_URL to a compatible \
+                 server\n  \
+                 a script:        --script FILE stands in for the model"
             )));
         }
-        models.check(model).map_err(|why| {
-            Error::definition(format!(
-                "the provider `{}` is not usable: {why}",
-                provider.name
-            ))
-        })?;
+        if let Err(reason) = models.check(model) {
+            return Err(Error::definition(format!(
+                "the provider `{name}` is not usable: {reason}"
+            )));
+        }
     }
     Ok(())
 }
 
-/// Refused here, a file that cannot be sent does not stay in the session for ever.
+/// Fails if the message has a PDF that none of the agent's models accepts. Refusing it here keeps
+/// a file that cannot be sent from staying in the session for ever.
 pub(super) fn check_attachments(message: &UserMessage, agent: &Agent) -> Result<(), Error> {
-    match message.attachments.iter().find(|file| !file.is_image()) {
-        Some(file) if !agent.models.iter().any(|model| model.provider.takes_pdf()) => {
-            Err(Error::usage(format!(
-                "cannot attach {}: the API of {} takes no PDF files. Attach the text, or use another provider",
-                file.name,
-                agent.models[0].label()
-            )))
-        }
-        _ => Ok(()),
+    let Some(pdf) = message.attachments.iter().find(|file| !file.is_image()) else {
+        return Ok(());
+    };
+    if agent.models.iter().any(|model| model.provider.takes_pdf()) {
+        return Ok(());
     }
+
+    Err(Error::usage(format!(
+        "cannot attach {}: the API of {} takes no PDF files. Attach the text, or use another \
+         provider",
+        pdf.name,
+        agent.models[0].label()
+    )))
 }
 
-/// A fingerprint of each variable that says where a call goes.
-pub(super) fn target_fingerprints(reach: &Reachable, run: &str) -> BTreeMap<String, String> {
-    let target_fingerprints = reach.variables().filter(|variable| variable.is_target());
-    target_fingerprints
-        .map(|variable| {
-            (
-                variable.name.clone(),
-                text::digest([run, variable.value.as_deref().unwrap_or("")], 12),
-            )
-        })
-        .collect()
+/// Returns, by name, a fingerprint of each environment variable that says where a call goes.
+pub(super) fn target_fingerprints(reachable: &Reachable, run_id: &str) -> BTreeMap<String, String> {
+    let mut fingerprints = BTreeMap::new();
+    for variable in reachable.variables() {
+        if variable.is_target() {
+            let value = variable.value.as_deref().unwrap_or("");
+            fingerprints.insert(variable.name.clone(), text::digest([run_id, value], 12));
+        }
+    }
+    fingerprints
+}
+
+/// Fails if a variable that says where a call goes has changed since the run started.
+pub(super) fn check_targets_unchanged(reachable: &Reachable, start: &Start) -> Result<(), Error> {
+    let fingerprints = target_fingerprints(reachable, &start.run);
+
+    let mut changed = Vec::new();
+    for (name, original) in &start.target_fingerprints {
+        if fingerprints
+            .get(name)
+            .is_some_and(|current| current != original)
+        {
+            changed.push(name);
+        }
+    }
+    if changed.is_empty() {
+        return Ok(());
+    }
+
+    Err(Error::definition(format!(
+        "the run started with another value of {}, which says where its calls go. Nothing was \
+         decided; set it as it was, and try again",
+        text::quoted_list(changed)
+    )))
 }
 
 impl Engine {
-    /// Whether a server has the variables that it needs.
+    /// Fails if an environment variable that `server` needs is not set.
     pub fn check_server(&self, server: ServerId) -> Result<(), Error> {
-        check_set(
-            self.team
-                .variables
-                .iter()
-                .filter(|variable| variable.owner == Owner::Server(server)),
+        let variables = self.team.variables.iter();
+        check_variables_are_set(
+            variables.filter(|variable| variable.owner == Owner::Server(server)),
         )
     }
 
-    /// The vars of a run: those `given`, with those that its session has `kept`.
-    pub fn vars(&self, given: Map<String, Value>, kept: Option<&Value>) -> Result<Value, Error> {
+    /// Merges the vars `given` with a request into those that its session already has, and
+    /// validates the result. A session's vars cannot change.
+    pub fn vars(
+        &self,
+        given: Map<String, Value>,
+        session_vars: Option<&Value>,
+    ) -> Result<Value, Error> {
+        self.check_vars_are_declared(&given)?;
+        self.check_vars_hold_no_secret(&given)?;
+
+        let session_vars = session_vars
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
+        let merged = Value::Object(session_vars.clone().into_iter().chain(given).collect());
+        let vars = self
+            .team
+            .vars
+            .accept(merged, Leniency::Convert)
+            .map_err(|reason| {
+                Error::usage(format!(
+                    "the vars are not valid: {reason}. Give each as --var NAME=VALUE"
+                ))
+            })?;
+
+        for (name, original) in &session_vars {
+            if vars.get(name).is_some_and(|current| current != original) {
+                return Err(Error::usage(format!(
+                    "this session began with another value of the var `{name}`, and a session's \
+                     vars cannot change; use a new session"
+                )));
+            }
+        }
+        Ok(vars)
+    }
+
+    fn check_vars_are_declared(&self, vars: &Map<String, Value>) -> Result<(), Error> {
         let schema = &self.team.vars;
-        if let Some(unknown) = given
-            .keys()
-            .find(|name| schema.is_closed() && schema.property(name).is_none())
-        {
-            let help = text::suggest(unknown, schema.names());
-            return Err(Error::usage(format!(
-                "the team declares no var `{unknown}` under `vars`; {help}"
-            )));
+        for name in vars.keys() {
+            if schema.is_closed() && schema.property(name).is_none() {
+                let help = text::suggest(name, schema.names());
+                return Err(Error::usage(format!(
+                    "the team declares no var `{name}` under `vars`; {help}"
+                )));
+            }
         }
-        if let Some((name, _)) = given.iter().find(|(_, value)| {
-            self.secrets
-                .redact_json(&json!({"args": value}).to_string())
-                .is_some()
-        }) {
-            return Err(Error::usage(format!(
-                "the var `{name}` holds a secret, and vars are stored; pass it as `${{NAME}}` in `env` or a header"
-            )));
+        Ok(())
+    }
+
+    fn check_vars_hold_no_secret(&self, vars: &Map<String, Value>) -> Result<(), Error> {
+        for (name, value) in vars {
+            // Under `args`, redaction looks at every field, whatever its name.
+            let json = json!({"args": value}).to_string();
+            if self.secrets.redact_json(&json).is_some() {
+                return Err(Error::usage(format!(
+                    "the var `{name}` holds a secret, and vars are stored; pass it as \
+                     `${{NAME}}` in `env` or a header"
+                )));
+            }
         }
-        let kept = kept.and_then(Value::as_object).cloned().unwrap_or_default();
-        let all = kept.clone().into_iter().chain(given).collect();
-        let vars = schema.accept(Value::Object(all), Leniency::Convert);
-        let vars = vars.map_err(|why| {
-            Error::usage(format!(
-                "the vars are not valid: {why}. Give each as --var NAME=VALUE"
-            ))
-        })?;
-        match kept
-            .iter()
-            .find(|(name, before)| vars.get(name).is_some_and(|now| now != *before))
-        {
-            Some((name, _)) => Err(Error::usage(format!(
-                "this session began with another value of the var `{name}`, and a session's vars cannot change; use a new session"
-            ))),
-            None => Ok(vars),
-        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Passes what a model or a server says along the way to the host, without secrets.
+//! Forwards the progress of a model request or a tool call to the host, with secrets redacted.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,30 +10,39 @@ use crate::sync::lock;
 use crate::team::Secret;
 use crate::tool::ToolContext;
 
+/// Redacts the progress of one model request or tool call, and passes it to the host.
 pub(super) struct RedactingSink {
+    /// The agent whose text is streamed. It is empty for a tool call.
     agent: String,
     host: Arc<dyn Host>,
     secrets: Secrets,
-    held: Mutex<String>,
+    /// The end of the text so far, which is not shown yet because it may be the start of a secret.
+    held_back: Mutex<String>,
 }
 
 impl RedactingSink {
+    /// Creates a sink for one request or call.
     pub fn new(agent: &str, host: &Arc<dyn Host>, secrets: &Secrets) -> Arc<Self> {
         Arc::new(Self {
             agent: agent.into(),
             host: host.clone(),
             secrets: secrets.clone(),
-            held: Mutex::default(),
+            held_back: Mutex::default(),
         })
     }
 
-    pub fn say(&self, progress: Progress) {
+    /// Handles one piece of a model request's progress.
+    pub fn forward(&self, progress: Progress) {
         match progress {
-            Progress::Text(piece) => self.show(&self.secrets.release(&mut lock(&self.held), piece)),
+            Progress::Text(chunk) => {
+                let mut held_back = lock(&self.held_back);
+                let text = self.secrets.redact_chunk(&mut held_back, chunk);
+                self.show(&text);
+            }
             Progress::Warning(message) => self.warn(message),
             Progress::Key(key) => self.secrets.add(&[Secret::anywhere(key)]),
             Progress::Retry { why, wait } => {
-                lock(&self.held).clear();
+                lock(&self.held_back).clear();
                 self.host.update(Update::Retry {
                     why: &self.secrets.redact(why),
                     wait,
@@ -42,8 +51,11 @@ impl RedactingSink {
         }
     }
 
-    pub fn finish(&self) {
-        self.show(&std::mem::take(&mut *lock(&self.held)));
+    /// Shows the text that was held back. Call it when the stream has ended.
+    pub fn flush(&self) {
+        let mut held_back = lock(&self.held_back);
+        let text = std::mem::take(&mut *held_back);
+        self.show(&text);
     }
 
     fn show(&self, text: &str) {
@@ -58,9 +70,9 @@ impl RedactingSink {
 
 #[async_trait]
 impl ToolContext for RedactingSink {
-    fn progress(&self, note: &str) {
+    fn progress(&self, message: &str) {
         self.host
-            .update(Update::Progress(&self.secrets.redact(note)));
+            .update(Update::Progress(&self.secrets.redact(message)));
     }
 
     fn warn(&self, message: &str) {

@@ -1,162 +1,232 @@
-//! The loop: plan, journal, act, wait for what happens, and plan again.
+//! The run loop: plan, commit the journal, start the work, wait for an event, and plan again.
+//!
+//! [`Run::drive`] is the entry point, and [`Run::run_loop`] is the loop itself. The planner makes
+//! every decision from the state alone. The loop only performs the effects that the planner asks
+//! for, and records their results as events, which are folded into the state.
+//!
+//! An event reaches the store in two steps. [`Run::record`] applies it to the state and buffers
+//! it, and [`Run::commit`] appends the buffer to the store. The journal is write-ahead: a tool
+//! starts only after its `Began` event is committed, so a resumed run knows of every tool that
+//! may have run.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
+use super::clock::ActiveClock;
 use super::in_flight::InFlight;
 use super::journal_writer::JournalWriter;
 use super::redacting_sink::RedactingSink;
 use super::{Engine, Host, Unattended, Update, World};
 use crate::error::Error;
-use crate::journal::{Decision, Entry, Event, Outcome, Report, State, Status};
+use crate::journal::{Entry, Event, Outcome, Report, State, Status};
 use crate::planner::{self, Effect, PlanCache};
 use crate::team::ServerId;
 
-/// A run that this process owns.
+/// A run that this process owns. It does nothing until [`Run::drive`] is called.
 pub struct Run {
+    /// The fold of all events recorded so far, committed or not.
     pub state: State,
+    /// The team, and the resources that its runs share.
     pub engine: Arc<Engine>,
+    /// Performs model requests and tool calls.
     pub(super) world: Box<dyn World>,
-    /// The servers to start while the first request is in flight.
-    pub(super) servers: Vec<ServerId>,
-    /// The runner was made for this run alone, and ends with it.
-    pub(super) owns_engine: bool,
+    /// The front end, which shows progress and prompts the user.
+    pub(super) host: Arc<dyn Host>,
+    /// Buffers recorded events until the next commit.
     pub(super) journal: JournalWriter,
-    host: Arc<dyn Host>,
-    /// When the working time was last known, and what it was.
-    clock: (Instant, u64),
-    /// What to journal first, once a host is there to see it.
-    opening: Vec<Event>,
+    /// Measures the run's active time, which its timeout limits.
+    pub(super) clock: ActiveClock,
+    /// Events to record as soon as the run is driven, when there is a host to see them.
+    pub(super) queued_events: Vec<Event>,
+    /// The servers to start while the first request is in flight.
+    pub(super) servers_to_warm_up: Vec<ServerId>,
+    /// Whether the engine was built for this run alone, and so shuts down with it.
+    pub(super) owns_engine: bool,
+    /// Tells the run to stop and leave the rest to another process.
     handover: CancellationToken,
     plan_cache: PlanCache,
 }
 
-/// Why the loop ended, short of a failure.
-#[derive(PartialEq)]
+/// Why the loop ended, if not with an error.
 enum LoopExit {
+    /// The run completed, or paused to wait for a person.
     Stopped,
+    /// The run is unfinished, and another process will resume it.
     HandedOver,
 }
 
+/// What the loop does after planning.
+enum NextStep {
+    /// Waits for the work in flight or, if there is none, for a person.
+    Wait,
+    /// Ends the run with this result.
+    End(Result<(), Error>),
+}
+
+// Driving a run, from the outermost function inwards.
 impl Run {
-    pub(super) fn new(
-        engine: Arc<Engine>,
-        world: Box<dyn World>,
-        state: State,
-        journal: JournalWriter,
-    ) -> Self {
-        let clock = (Instant::now(), state.active_ms);
-        Self {
-            state,
-            engine,
-            world,
-            servers: Vec::new(),
-            owns_engine: false,
-            journal,
-            host: Arc::new(Unattended),
-            clock,
-            opening: Vec::new(),
-            handover: CancellationToken::new(),
-            plan_cache: PlanCache::default(),
-        }
-    }
-
-    pub(super) fn begin(&mut self, event: Event) {
-        self.clock = (
-            Instant::now(),
-            if matches!(event, Event::Started(_)) {
-                0
-            } else {
-                self.state.active_ms
-            },
-        );
-        self.record(event);
-    }
-
-    /// `call` is the waiting call's name.
-    pub fn decide(&mut self, call: &str, decision: Decision) {
-        self.opening
-            .extend(self.state.find_pending(call).map(|id| Event::Decided {
-                id: id.clone(),
-                decision,
-            }));
-    }
-
-    /// Ends the session's last run, if its process died, so that nothing of it waits any longer.
-    pub(super) async fn close_if_abandoned(&mut self) -> Result<(), Error> {
-        if self.state.start.session.is_some() && self.state.stopped.is_none() {
-            self.record(Event::Stopped {
-                failure: Some(Error::cancelled(
-                    "it was interrupted, and a new message followed",
-                )),
-            });
-        }
-        self.commit().await
-    }
-
-    /// Puts all that has happened so far in the store.
-    pub async fn commit(&mut self) -> Result<(), Error> {
-        self.journal.commit(&self.engine, &self.state).await
-    }
-
-    /// Once `signal` is given, the run finishes its running tools and is left for another process to take up.
-    pub fn hand_over_on(&mut self, signal: CancellationToken) {
-        self.handover = signal;
-    }
-
-    /// Why the store stopped taking this run's entries, if it did.
-    pub fn store_failure(&self) -> Option<&Error> {
-        self.journal.failure.as_ref()
-    }
-
-    /// How many of the run's entries it has given to the store.
-    pub fn committed(&self) -> u64 {
-        self.state.length - self.journal.uncommitted()
-    }
-
-    /// Runs until the run completes, pauses or fails. Only `cancel` cuts a running tool short.
+    /// Runs until the run completes, pauses, fails or is handed over, and returns its report.
+    ///
+    /// If `cancel` resolves first, the run is cancelled. Nothing else interrupts a running tool
+    /// that is not idempotent.
     pub async fn drive(&mut self, host: Arc<dyn Host>, cancel: impl Future<Output = ()>) -> Report {
         self.host = host;
         let mut cancel = pin!(cancel.fuse());
 
-        let ended = tokio::select! {
+        let exit = tokio::select! {
             biased;
-            ended = self.work() => ended,
+            exit = self.run_and_drain() => exit,
             () = &mut cancel => Err(Error::cancelled("the run was cancelled")),
         };
-        let report = self.conclude(ended).await;
+        let report = self.finish(exit).await;
 
-        // A run that goes on elsewhere tells its hooks there.
+        // A run that continues in another process runs its hooks there.
         if report.status != Status::Running {
             tokio::select! {
                 biased;
-                () = self.notify(&report) => {}
+                () = self.run_notification_hooks(&report) => {}
                 () = cancel => {}
             }
         }
+
         if self.owns_engine {
             self.engine.shut_down().await;
         }
         report
     }
 
-    /// However the loop ends, its running tools finish. One that is cut short has an unknown outcome.
-    async fn work(&mut self) -> Result<LoopExit, Error> {
-        let mut in_flight = InFlight::default();
-        let ended = self.advance(&mut in_flight).await;
+    /// Runs the loop and then, however it ended, waits for the tools that are still running.
+    async fn run_and_drain(&mut self) -> Result<LoopExit, Error> {
+        self.host.update(Update::Started {
+            run: &self.state.start.run,
+            agent: self.state.root().map_or("", |root| root.agent()),
+        });
+        for event in std::mem::take(&mut self.queued_events) {
+            self.record(event);
+        }
 
+        let mut in_flight = InFlight::default();
+        let exit = self.run_loop(&mut in_flight).await;
+        self.drain_tools(&mut in_flight).await?;
+        exit
+    }
+
+    /// Plans, acts and records until the run ends, pauses or is handed over.
+    async fn run_loop(&mut self, in_flight: &mut InFlight) -> Result<LoopExit, Error> {
+        loop {
+            if let NextStep::End(result) = self.plan(in_flight).await {
+                result?;
+                return Ok(LoopExit::Stopped);
+            }
+
+            // Write-ahead: commit the journal before any side effect starts.
+            self.commit().await?;
+            in_flight.start_tools();
+
+            // With nothing in flight, only a person can unblock the run. Otherwise it pauses.
+            if in_flight.is_empty() {
+                let decided = self.prompt_for_decision().await;
+                if decided {
+                    continue;
+                }
+                return Ok(LoopExit::Stopped);
+            }
+
+            self.warm_up_servers();
+
+            // Wait for an event, the handover signal or the timeout, whichever comes first.
+            let next_event = self.handover.run_until_cancelled(in_flight.next());
+            let Some(event) = self.with_timeout(next_event).await? else {
+                return Ok(LoopExit::HandedOver);
+            };
+            self.record(event?);
+
+            // Take every other event that is ready, so that one plan and one commit cover them.
+            while let Some(event) = in_flight.try_next() {
+                self.record(event?);
+            }
+        }
+    }
+
+    /// Records all events that follow from the state alone, then launches the work that is due.
+    async fn plan(&mut self, in_flight: &mut InFlight) -> NextStep {
+        loop {
+            if let Some(next_step) = self.plan_once(in_flight) {
+                return next_step;
+            }
+
+            // Steps that are all templates never wait, so yield to Ctrl-C and to other runs.
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Calls the planner once and carries out its plan.
+    ///
+    /// Returns None if the plan had events to record. They change the state, so the rest of that
+    /// plan is stale and the caller must plan again.
+    fn plan_once(&mut self, in_flight: &mut InFlight) -> Option<NextStep> {
+        let plan = planner::plan(&self.engine.team, &self.state, &mut self.plan_cache);
+        let (records, work): (Vec<_>, Vec<_>) = plan
+            .effects
+            .into_iter()
+            .partition(|effect| matches!(effect, Effect::Record(_)));
+
+        if !records.is_empty() {
+            let events: Vec<_> = records.into_iter().filter_map(Effect::into_event).collect();
+            for event in events {
+                self.record(event);
+            }
+            return None;
+        }
+
+        if let Some(result) = plan.end {
+            return Some(NextStep::End(result));
+        }
+        if let Err(timeout) = self.time_left() {
+            return Some(NextStep::End(Err(timeout)));
+        }
+
+        // The effects borrow the state, so their `Began` events are recorded afterwards.
+        let mut began_events = Vec::new();
+        for effect in work {
+            let world = &mut *self.world;
+            let began = in_flight.launch(effect, &self.engine, world, &self.state, &self.host);
+            began_events.extend(began);
+        }
+        for event in began_events {
+            self.record(event);
+        }
+        Some(NextStep::Wait)
+    }
+
+    /// Starts the run's servers in the background. Only the first call does anything.
+    fn warm_up_servers(&mut self) {
+        for server in self.servers_to_warm_up.drain(..) {
+            if self.world.is_real() {
+                self.engine.tools.warm_up(server);
+            }
+        }
+    }
+
+    /// Cancels the model requests in flight, and records the outcome of each running tool.
+    ///
+    /// A tool that is interrupted has an unknown outcome. So even after the run's timeout, only
+    /// idempotent tools are cancelled.
+    async fn drain_tools(&mut self, in_flight: &mut InFlight) -> Result<(), Error> {
         in_flight.cancel_requests();
+
         while in_flight.has_tools() {
-            // The process may be killed before the slowest tool ends. A failure here is reported at the end.
+            // The process may be killed before the slowest tool ends, so store what is known.
+            // If this commit fails, so does the last one, and `finish` reports it.
             let _ = self.commit().await;
 
-            let event = match self.within_time(in_flight.next()).await {
+            let event = match self.with_timeout(in_flight.next()).await {
                 Ok(event) => event,
-                Err(_) => {
+                Err(_timeout) => {
                     in_flight.cancel_idempotent_tools();
                     if !in_flight.has_tools() {
                         break;
@@ -166,213 +236,181 @@ impl Run {
             };
             self.record(event?);
         }
-        ended
+        Ok(())
     }
 
-    /// Journals how the run ended, and lets go of it.
-    async fn conclude(&mut self, ended: Result<LoopExit, Error>) -> Report {
-        if ended != Ok(LoopExit::HandedOver) {
-            self.record(Event::Stopped {
-                failure: ended.err(),
-            });
+    /// Commits how the run ended, releases its claim, and returns its report.
+    async fn finish(&mut self, exit: Result<LoopExit, Error>) -> Report {
+        match exit {
+            Ok(LoopExit::HandedOver) => {}
+            Ok(LoopExit::Stopped) => self.record(Event::Stopped { failure: None }),
+            Err(error) => self.record_failure(error),
         }
-        let kept = self.commit().await;
-        // A hook may well approve the call that it is told about.
+        let commit_result = self.commit().await;
+
+        // Release the claim before the hooks run: one may approve the call that it is told about.
         self.journal.claim = None;
 
-        match kept {
+        match commit_result {
             Ok(()) => self.state.report(),
-            Err(failure) if self.state.start.served => {
+            Err(error) if self.state.start.served => {
                 let run = &self.state.start.run;
-                let warning =
-                    format!("a server will take up the run {run} from what is stored: {failure}");
-                self.host
-                    .update(Update::Warning(&self.engine.secrets.redact(&warning)));
+                self.warn(&format!(
+                    "a server will take up the run {run} from what is stored: {error}"
+                ));
                 self.state.report().still_running()
             }
-            Err(failure) => {
-                self.record(Event::Stopped {
-                    failure: Some(failure),
-                });
+            Err(error) => {
+                self.record_failure(error);
                 self.state.report()
             }
         }
     }
 
-    async fn advance(&mut self, in_flight: &mut InFlight) -> Result<LoopExit, Error> {
-        self.host.update(Update::Started {
-            run: &self.state.start.run,
-            agent: self.state.root().map_or("", |root| root.agent()),
-        });
-        std::mem::take(&mut self.opening)
-            .into_iter()
-            .for_each(|event| self.record(event));
-        loop {
-            if let Some(end) = self.plan(in_flight).await {
-                return end.map(|()| LoopExit::Stopped);
-            }
+    /// Runs the `on_pause` or `on_end` hooks. One that fails only causes a warning.
+    async fn run_notification_hooks(&mut self, report: &Report) {
+        let hook = match report.status {
+            Status::Paused => "on_pause",
+            _ => "on_end",
+        };
 
-            self.commit().await?;
-            in_flight.start_tools();
-
-            if in_flight.is_empty() {
-                if self.ask_person().await {
-                    continue;
+        for job in planner::notifications(&self.engine.team, &self.state, report) {
+            let sink = RedactingSink::new("", &self.host, &self.engine.secrets);
+            match self.world.perform(job, sink).await {
+                Outcome::Done(_) | Outcome::Interrupted => {}
+                Outcome::TransientError(reason)
+                | Outcome::PermanentError(reason)
+                | Outcome::Unknown(reason) => {
+                    self.warn(&format!("an {hook} hook failed: {reason}"));
                 }
-                return Ok(LoopExit::Stopped);
-            }
-            self.servers
-                .drain(..)
-                .filter(|_| self.world.is_real())
-                .for_each(|server| self.engine.tools.warm_up(server));
-            let Some(event) = self
-                .within_time(self.handover.run_until_cancelled(in_flight.next()))
-                .await?
-            else {
-                return Ok(LoopExit::HandedOver);
-            };
-            self.record(event?);
-            while let Some(event) = in_flight.try_next() {
-                self.record(event?);
             }
         }
     }
 
-    /// Journals all that follows from the state alone, then launches the work that is due.
-    async fn plan(&mut self, in_flight: &mut InFlight) -> Option<Result<(), Error>> {
-        let engine = self.engine.clone();
-        loop {
-            let plan = planner::plan(&engine.team, &self.state, &mut self.plan_cache);
-            let (records, work): (Vec<_>, Vec<_>) = plan
-                .effects
-                .into_iter()
-                .partition(|effect| matches!(effect, Effect::Record(_)));
-            let (end, settled) = (
-                plan.end.or_else(|| self.time_left().err().map(Err)),
-                records.is_empty(),
-            );
-            let mut events: Vec<_> = records.into_iter().filter_map(Effect::into_event).collect();
-            if settled && end.is_none() {
-                events.extend(work.into_iter().filter_map(|effect| {
-                    in_flight.launch(effect, &engine, &mut *self.world, &self.state, &self.host)
-                }));
-            }
-            events.into_iter().for_each(|event| self.record(event));
-            if settled {
-                return end;
-            }
-            // Steps that are all templates never wait, and must still let Ctrl-C and other runs in.
-            tokio::task::consume_budget().await;
-        }
+    /// Shows a warning on the host, with secrets redacted.
+    fn warn(&self, message: &str) {
+        let message = self.engine.secrets.redact(message);
+        self.host.update(Update::Warning(&message));
     }
+}
 
+// The journal.
+impl Run {
+    /// Buffers an event for the next commit, applies it to the state, and shows the host the steps
+    /// that it began or finished.
     pub(super) fn record(&mut self, mut event: Event) {
+        // The fingerprint takes I/O, so the planner cannot fill it in.
         if let Event::ApprovalRequested {
             pending, programs, ..
         } = &mut event
         {
-            *programs = self
-                .engine
-                .team
-                .programs_fingerprint(&pending.agent, &pending.tool);
+            let team = &self.engine.team;
+            *programs = team.programs_fingerprint(&pending.agent, &pending.tool);
         }
 
-        let (entry, had_secret) = self
-            .journal
-            .add(&self.engine, Entry(self.active_ms(), event));
+        let entry = Entry(self.clock.elapsed_ms(), event);
+        let (entry, had_secret) = self.journal.add(&self.engine, entry);
         for step in self.state.apply(entry) {
             self.host.update(Update::Step(step));
         }
+
         if had_secret && !self.state.may_hold_redactions {
             self.record(Event::Redacted);
         }
     }
 
-    fn active_ms(&self) -> u64 {
-        self.clock.1 + self.clock.0.elapsed().as_millis() as u64
+    /// Records that the run stopped because of `error`.
+    pub(super) fn record_failure(&mut self, error: Error) {
+        self.record(Event::Stopped {
+            failure: Some(error),
+        });
     }
 
-    /// Nothing, if the run has no time limit.
+    /// Appends all recorded events to the store, if the run has one.
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        self.journal.commit(&self.engine, &self.state).await
+    }
+
+    /// Returns how many of the run's entries have been sent to the store.
+    pub fn committed(&self) -> u64 {
+        self.state.length - self.journal.uncommitted()
+    }
+
+    /// Returns the error with which the store stopped accepting this run's entries, if it did.
+    pub fn store_failure(&self) -> Option<&Error> {
+        self.journal.store_error.as_ref()
+    }
+}
+
+// The timeout.
+impl Run {
+    /// Returns the time left before the run's timeout, or None if it has no timeout. Fails if no
+    /// time is left.
     fn time_left(&self) -> Result<Option<Duration>, Error> {
-        let Some(limit) = self
-            .state
-            .limits
-            .timeout
-            .or(self.engine.team.limits.timeout)
-        else {
+        let team_timeout = self.engine.team.limits.timeout;
+        let Some(timeout) = self.state.limits.timeout.or(team_timeout) else {
             return Ok(None);
         };
-        let left = limit
-            .checked_sub(Duration::from_millis(self.active_ms()))
-            .filter(|left| !left.is_zero());
-        left.map(Some).ok_or_else(|| {
-            Error::budget(format!(
-                "timeout ({}) was reached",
-                humantime::format_duration(limit)
-            ))
-        })
+
+        let elapsed = Duration::from_millis(self.clock.elapsed_ms());
+        if elapsed >= timeout {
+            let timeout = humantime::format_duration(timeout);
+            return Err(Error::budget(format!("timeout ({timeout}) was reached")));
+        }
+        Ok(Some(timeout - elapsed))
     }
 
-    async fn within_time<T>(&self, future: impl Future<Output = T>) -> Result<T, Error> {
+    /// Awaits `future`, and fails if the run's timeout is reached first.
+    async fn with_timeout<T>(&self, future: impl Future<Output = T>) -> Result<T, Error> {
         let mut future = pin!(future);
-        while let Some(left) = self.time_left()? {
-            if let Ok(value) = tokio::time::timeout(left, &mut future).await {
+
+        // When the timer fires, the next call of `time_left` returns the error.
+        while let Some(time_left) = self.time_left()? {
+            if let Ok(value) = tokio::time::timeout(time_left, &mut future).await {
                 return Ok(value);
             }
         }
         Ok(future.await)
     }
+}
 
-    /// Whether the host found someone to decide on a waiting call.
-    async fn ask_person(&mut self) -> bool {
-        let active_ms = self.active_ms();
-        for (id, pending) in self.state.pending.clone() {
-            let decision = match pending.is_question {
-                true => self
-                    .host
-                    .prompt_user(&format!("{} asks: {}", pending.agent, pending.reason))
-                    .await
-                    .map(super::answer),
-                false => self.host.decide(&pending).await,
-            };
-            self.clock = (Instant::now(), active_ms);
-            if let Some(decision) = decision {
-                if let (true, Err(refusal)) = (decision.approved, self.check_programs(&pending.id))
-                {
-                    self.host.update(Update::Warning(&refusal.message));
-                    continue;
-                }
-                self.record(Event::Decided { id, decision });
-                return true;
-            }
+// Setting a run up, before it is driven.
+impl Run {
+    /// Creates a run that continues from `state`, with no host yet.
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        world: Box<dyn World>,
+        state: State,
+        journal: JournalWriter,
+    ) -> Self {
+        Self {
+            clock: ActiveClock::starting_at(state.active_ms),
+            state,
+            engine,
+            world,
+            host: Arc::new(Unattended),
+            journal,
+            queued_events: Vec::new(),
+            servers_to_warm_up: Vec::new(),
+            owns_engine: false,
+            handover: CancellationToken::new(),
+            plan_cache: PlanCache::default(),
         }
-        false
     }
 
-    async fn notify(&mut self, report: &Report) {
-        let name = if report.status == Status::Paused {
-            "on_pause"
-        } else {
-            "on_end"
+    /// Starts the clock and records `event`, which is `Started` or `Resumed`.
+    pub(super) fn begin(&mut self, event: Event) {
+        let active_ms = match event {
+            Event::Started(_) => 0,
+            _ => self.state.active_ms,
         };
-        for job in planner::notifications(&self.engine.team, &self.state, report) {
-            if let Outcome::TransientError(why)
-            | Outcome::PermanentError(why)
-            | Outcome::Unknown(why) = self
-                .world
-                .perform(
-                    job,
-                    RedactingSink::new("", &self.host, &self.engine.secrets),
-                )
-                .await
-            {
-                self.host.update(Update::Warning(
-                    &self
-                        .engine
-                        .secrets
-                        .redact(&format!("an {name} hook failed: {why}")),
-                ));
-            }
-        }
+        self.clock = ActiveClock::starting_at(active_ms);
+        self.record(event);
+    }
+
+    /// Sets the handover signal. Once it is cancelled, the run finishes its running tools and is
+    /// left for another process to resume.
+    pub fn hand_over_on(&mut self, signal: CancellationToken) {
+        self.handover = signal;
     }
 }

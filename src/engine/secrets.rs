@@ -10,29 +10,34 @@ use crate::sync::lock;
 use crate::team::{self, MIN_SECRET_LENGTH, Secret};
 use crate::text::REDACTED;
 
-/// What [`crate::text::excerpt`] and [`crate::text::keep_ends`] put before and after a cut, which may go through a key.
-const CUT_STARTS: [&str; 2] = ["…", "\n[... "];
-const CUT_ENDS: [&str; 2] = ["…", " ...]\n"];
+/// What [`crate::text::excerpt`] and [`crate::text::keep_ends`] put at the start of a cut. A cut
+/// may go through a secret, and leave a part of it on either side.
+const CUT_OPENERS: [&str; 2] = ["…", "\n[... "];
+/// What the same functions put at the end of a cut.
+const CUT_CLOSERS: [&str; 2] = ["…", " ...]\n"];
 
-/// The journal's fields that name things. A weak password may occur in one, and a run cannot go on with a changed name.
-const NAMES: [&str; 11] = [
+/// The journal's fields that name things, and are never redacted. A weak password may occur in a
+/// name, and a run cannot continue with a changed name.
+const NAME_FIELDS: [&str; 11] = [
     "agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame",
 ];
-/// The fields inside which no field is the journal's own.
-const PAYLOADS: [&str; 3] = ["args", "Ok", "items"];
+/// The fields that hold foreign JSON, inside which [`NAME_FIELDS`] are redacted like any other.
+const PAYLOAD_FIELDS: [&str; 3] = ["args", "Ok", "items"];
 
 /// One spelling of a secret.
 #[derive(Clone)]
 struct Pattern {
+    /// The text to look for: the secret, with any context that must surround it.
     text: String,
+    /// The same text with the secret redacted.
     replacement: String,
-    /// Its start and its end, as they look inside a JSON string.
-    in_json: [Finder<'static>; 2],
+    /// Searchers for the start and the end of `text`, as they look inside a JSON string.
+    json_ends: [Finder<'static>; 2],
 }
 
 impl Pattern {
-    /// The secret as it is, and as a program may print it from a URL or as JSON.
-    fn all_of(secret: &Secret) -> impl Iterator<Item = Self> {
+    /// Returns patterns for the secret as it is, and as a program may print it in a URL or as JSON.
+    fn all_spellings(secret: &Secret) -> impl Iterator<Item = Self> {
         let Secret {
             before,
             value,
@@ -50,103 +55,117 @@ impl Pattern {
 
         spellings.into_iter().map(move |value| {
             let text = format!("{before}{value}{after}");
-            let in_json = ends_of(&text).map(|end| Finder::new(&json_escaped(end)).into_owned());
+            let json_ends = ends_of(&text).map(|end| Finder::new(&json_escaped(end)).into_owned());
             Self {
                 text,
                 replacement: format!("{before}{REDACTED}{after}"),
-                in_json,
+                json_ends,
             }
         })
     }
 
+    /// Replaces every occurrence of this pattern in `text`.
     fn redact(&self, text: &str) -> String {
-        if self.replacement != REDACTED {
+        let has_context = self.replacement != REDACTED;
+        if has_context {
             return self.redact_in_context(text);
         }
 
-        let mut clean = text.replace(&self.text, REDACTED);
-        if CUT_STARTS.iter().any(|cut| clean.contains(cut)) {
-            let long_enough = |part: &&str| part.len() >= MIN_SECRET_LENGTH;
-            let cut_points = || self.text.char_indices().map(|(at, _)| at);
-
-            for start in cut_points()
-                .rev()
-                .map(|at| &self.text[..at])
-                .filter(long_enough)
-            {
-                for cut in CUT_STARTS {
-                    clean = clean.replace(&format!("{start}{cut}"), &format!("{REDACTED}{cut}"));
-                }
-            }
-            for end in cut_points().map(|at| &self.text[at..]).filter(long_enough) {
-                for cut in CUT_ENDS {
-                    clean = clean.replace(&format!("{cut}{end}"), &format!("{cut}{REDACTED}"));
-                }
-            }
+        let redacted = text.replace(&self.text, REDACTED);
+        if CUT_OPENERS.iter().any(|cut| redacted.contains(cut)) {
+            return self.redact_around_cuts(redacted);
         }
-        clean
+        redacted
     }
 
-    /// Such a secret is a word, which a longer word may begin with.
+    /// Replaces each long prefix of the secret before a cut, and each long suffix after one.
+    fn redact_around_cuts(&self, mut text: String) -> String {
+        let is_long = |part: &&str| part.len() >= MIN_SECRET_LENGTH;
+        let boundaries = || self.text.char_indices().map(|(offset, _)| offset);
+
+        let prefixes = boundaries().rev().map(|offset| &self.text[..offset]);
+        for prefix in prefixes.filter(is_long) {
+            for cut in CUT_OPENERS {
+                text = text.replace(&format!("{prefix}{cut}"), &format!("{REDACTED}{cut}"));
+            }
+        }
+
+        let suffixes = boundaries().map(|offset| &self.text[offset..]);
+        for suffix in suffixes.filter(is_long) {
+            for cut in CUT_CLOSERS {
+                text = text.replace(&format!("{cut}{suffix}"), &format!("{cut}{REDACTED}"));
+            }
+        }
+        text
+    }
+
+    /// Redacts a secret that only counts in its context. Such a secret is a word, so a longer word
+    /// that begins with it is left alone.
     fn redact_in_context(&self, text: &str) -> String {
         let ends_in_secret = self.replacement.ends_with(REDACTED);
         let mut pieces = text.split(&self.text);
-        let mut clean = pieces.next().unwrap_or("").to_owned();
+        let mut redacted = pieces.next().unwrap_or("").to_owned();
 
         for piece in pieces {
             let is_longer_word = ends_in_secret && piece.starts_with(char::is_alphanumeric);
-            clean.push_str(if is_longer_word {
+            redacted.push_str(if is_longer_word {
                 &self.text
             } else {
                 &self.replacement
             });
-            clean.push_str(piece);
+            redacted.push_str(piece);
         }
-        clean
+        redacted
     }
 }
 
+/// Returns `text` as it looks inside a JSON string, without the quotes.
 fn json_escaped(text: &str) -> String {
     let quoted = Value::from(text).to_string();
     quoted[1..quoted.len() - 1].into()
 }
 
-/// A text that holds neither end of a secret needs no closer look.
+/// Returns the first and the last [`MIN_SECRET_LENGTH`] bytes of a secret. A text that holds
+/// neither needs no closer look.
 fn ends_of(secret: &str) -> [&str; 2] {
     let start = secret.ceil_char_boundary(MIN_SECRET_LENGTH);
     let end = secret.floor_char_boundary(secret.len().saturating_sub(MIN_SECRET_LENGTH));
     [&secret[..start], &secret[end..]]
 }
 
-/// The secrets of one team. Clones share them.
+/// The secrets of one team, and the means to redact them. Clones share one set.
 #[derive(Clone, Default)]
 pub struct Secrets(Arc<Mutex<Arc<[Pattern]>>>);
 
 impl Secrets {
+    /// Creates a set that holds `secrets`.
     pub(super) fn new(secrets: &[Secret]) -> Self {
         let new = Self::default();
         new.add(secrets);
         new
     }
 
+    /// Adds secrets to this set and to all its clones.
     pub(super) fn add(&self, secrets: &[Secret]) {
         let mut known = lock(&self.0);
         let mut patterns: Vec<_> = known
             .iter()
             .cloned()
-            .chain(secrets.iter().flat_map(Pattern::all_of))
+            .chain(secrets.iter().flat_map(Pattern::all_spellings))
             .collect();
 
-        // Longest first, so that a key which holds another goes whole.
+        // Longest first, so that a secret which contains another is redacted whole.
         patterns.sort_by(|a, b| b.text.len().cmp(&a.text.len()).then(a.text.cmp(&b.text)));
         patterns.dedup_by(|a, b| a.text == b.text);
         *known = patterns.into();
     }
 
+    /// Returns a snapshot of the patterns, longest first.
     fn patterns(&self) -> Arc<[Pattern]> {
         lock(&self.0).clone()
     }
 
+    /// Returns `text` with every secret replaced by [`REDACTED`].
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::from(text);
         for pattern in self.patterns().iter() {
@@ -157,40 +176,45 @@ impl Secrets {
         text
     }
 
-    /// The JSON with its strings redacted, or None if it was clean.
+    /// Returns the JSON with its strings redacted, or None if it held no secret.
     pub fn redact_json(&self, json: &str) -> Option<String> {
+        // Most entries hold no secret, and a byte search saves parsing them.
         let patterns = self.patterns();
-        patterns
+        let may_hold_secret = patterns
             .iter()
-            .flat_map(|pattern| &pattern.in_json)
-            .find(|end| end.find(json.as_bytes()).is_some())?;
+            .flat_map(|pattern| &pattern.json_ends)
+            .any(|end| end.find(json.as_bytes()).is_some());
+        if !may_hold_secret {
+            return None;
+        }
 
         let mut value = serde_json::from_str(json).ok()?;
-        self.redact_value(&mut value, false)
-            .then(|| value.to_string())
+        let changed = self.redact_value(&mut value, false);
+        changed.then(|| value.to_string())
     }
 
-    /// Returns whether anything changed.
-    fn redact_value(&self, value: &mut Value, is_payload: bool) -> bool {
+    /// Redacts the strings in `value`, and returns whether any changed. `in_payload` says whether
+    /// it lies inside one of the [`PAYLOAD_FIELDS`].
+    fn redact_value(&self, value: &mut Value, in_payload: bool) -> bool {
         let mut changed = false;
         match value {
             Value::String(text) => {
-                let clean = self.redact(text).into_owned();
-                changed = clean != *text;
-                *text = clean;
+                let redacted = self.redact(text).into_owned();
+                changed = redacted != *text;
+                *text = redacted;
             }
             Value::Array(items) => {
                 for item in items {
-                    changed |= self.redact_value(item, is_payload);
+                    changed |= self.redact_value(item, in_payload);
                 }
             }
             Value::Object(fields) => {
-                for (name, field) in fields
-                    .iter_mut()
-                    .filter(|(name, _)| is_payload || !NAMES.contains(&name.as_str()))
-                {
-                    changed |=
-                        self.redact_value(field, is_payload || PAYLOADS.contains(&name.as_str()));
+                for (name, field) in fields {
+                    if !in_payload && NAME_FIELDS.contains(&name.as_str()) {
+                        continue;
+                    }
+                    let is_payload = in_payload || PAYLOAD_FIELDS.contains(&name.as_str());
+                    changed |= self.redact_value(field, is_payload);
                 }
             }
             _ => {}
@@ -198,25 +222,31 @@ impl Secrets {
         changed
     }
 
-    /// Adds a piece to a stream, and returns what is safe to show. `held` keeps an end that may begin a key.
-    pub(super) fn release<'a>(&self, held: &mut String, piece: &'a str) -> Cow<'a, str> {
+    /// Redacts the next chunk of a stream, and returns the text that is safe to show.
+    ///
+    /// A secret may be split between chunks, so a tail that may begin one stays in `held_back`.
+    pub(super) fn redact_chunk<'a>(&self, held_back: &mut String, chunk: &'a str) -> Cow<'a, str> {
         let patterns = self.patterns();
         let Some(longest) = patterns.first() else {
-            return piece.into();
+            return chunk.into();
         };
 
-        held.push_str(piece);
-        let mut text = self.redact(held).into_owned();
+        held_back.push_str(chunk);
+        let mut text = self.redact(held_back).into_owned();
 
-        let earliest = text.ceil_char_boundary(text.len().saturating_sub(longest.text.len()));
-        let mut starts = text[earliest..].char_indices().map(|(at, _)| earliest + at);
-        let doubtful = starts.find(|&at| {
+        let may_begin_secret = |tail: &str| {
             patterns
                 .iter()
-                .any(|pattern| pattern.text.starts_with(&text[at..]))
-        });
+                .any(|pattern| pattern.text.starts_with(tail))
+        };
+        let earliest = text.ceil_char_boundary(text.len().saturating_sub(longest.text.len()));
+        let safe_length = text[earliest..]
+            .char_indices()
+            .map(|(offset, _)| earliest + offset)
+            .find(|&offset| may_begin_secret(&text[offset..]))
+            .unwrap_or(text.len());
 
-        *held = text.split_off(doubtful.unwrap_or(text.len()));
+        *held_back = text.split_off(safe_length);
         text.into()
     }
 }

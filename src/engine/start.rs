@@ -1,36 +1,41 @@
-//! A new message: claiming its session, and carrying the conversation on.
+//! Starts a run for a new message: claims its session, and continues the conversation.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Map, Value};
 
 use super::journal_writer::JournalWriter;
-use super::{Engine, Live, Run, World, now, preflight};
+use super::{Engine, Live, Run, World, new_run_id, now, preflight};
 use crate::error::Error;
 use crate::journal::{Event, Message, Mocks, Start, State, Status, UserMessage};
-use crate::store::{self, Filter};
+use crate::store::{self, Filter, Store};
 use crate::team::{AgentId, Limits};
-use crate::text;
 
+/// A message for a team, with the options of the run that answers it.
 #[derive(Default)]
 pub struct RunRequest {
+    /// What the user says.
     pub message: UserMessage,
     /// The run's id, for a caller that must find the run again without having been told it.
     pub id: Option<String>,
+    /// The name of the stored conversation to continue or create.
     pub session: Option<String>,
-    /// Who hears the message, in place of the agent that is listening.
+    /// The agent that receives the message. The default is the agent that answered last, or else
+    /// the team's start agent.
     pub agent: Option<String>,
+    /// Values for the vars that the team declares.
     pub vars: Map<String, Value>,
+    /// Limits that override the team's.
     pub limits: Limits,
-    /// Takes the place of the last message, and of all that followed it.
+    /// Whether the message replaces the user's last one, and all that followed it.
     pub replaces_last: bool,
-    /// The conversation so far, from a caller who keeps it.
+    /// The conversation so far, from a caller that keeps it itself.
     pub history: Vec<Message>,
-    /// The conversation had earlier turns, whose calls are not known.
+    /// Whether the conversation had earlier turns whose tool calls are not known.
     pub lacks_earlier_calls: bool,
-    /// Lets a server take the run up after a crash.
+    /// Whether a server may resume the run after a crash.
     pub served: bool,
+    /// Results that stand in for tools in a test.
     pub mocks: Option<Arc<Mocks>>,
     /// The state that the previous run left. It carries a conversation that has no session,
     /// and saves reading one that has.
@@ -47,183 +52,185 @@ impl From<&str> for RunRequest {
 }
 
 impl Engine {
-    /// Checks a request and makes a run of it. Nothing happens until the run is driven.
+    /// Validates a request and makes a run of it. Nothing happens until the run is driven.
     pub async fn start(self: &Arc<Self>, request: RunRequest) -> Result<Run, Error> {
         self.start_in(Box::new(Live::new(self.clone())), request)
             .await
     }
 
+    /// Like [`Self::start`], but the run reaches models and tools through `world`.
     pub async fn start_in(
         self: &Arc<Self>,
         world: Box<dyn World>,
         request: RunRequest,
     ) -> Result<Run, Error> {
-        let RunRequest {
-            message,
-            id,
-            session,
-            agent,
-            vars,
-            limits,
-            replaces_last,
-            history,
-            lacks_earlier_calls,
-            served,
-            mocks,
-            earlier,
-        } = request;
+        let message = request.message;
         if message.text.trim().is_empty() && message.attachments.is_empty() {
             return Err(Error::usage("the message is empty"));
         }
-        let mut id = id.unwrap_or_else(|| new_run_id(""));
+
+        // Until `Started` is recorded below, `run.state` is that of the session's previous run.
+        let mut id = request.id.unwrap_or_else(|| new_run_id(""));
         let mut run = self
-            .open_session(world, session.as_deref(), &id, earlier)
+            .open_session(world, request.session.as_deref(), &id, request.earlier)
             .await?;
-        // A server has checked this once, when it started.
-        if let (Some(store), Some(name), None, false) =
-            (&self.store, &session, run.state.root(), served)
+        let is_new_conversation = run.state.root().is_none();
+
+        // A server has checked the team's identity once, when it started.
+        if is_new_conversation
+            && !request.served
+            && let Some(store) = &self.store
+            && let Some(session) = &request.session
         {
-            self.check_session_is_new(&**store, name).await?;
+            self.check_session_is_new(&**store, session).await?;
         }
 
-        let vars = self.vars(vars, run.state.root().map(|_| &run.state.start.vars))?;
+        let session_vars = if is_new_conversation {
+            None
+        } else {
+            Some(&run.state.start.vars)
+        };
+        let vars = self.vars(request.vars, session_vars)?;
+
         if run.state.status() == Status::Paused {
-            return Box::pin(run.answered(message.text)).await;
+            return Box::pin(run.resume_with_answer(message.text)).await;
         }
+
+        // A run's id must sort after those of its session's earlier runs.
         if run.state.start.run >= id {
             id = new_run_id(&run.state.start.run);
         }
-        let agent = self.listener(agent.as_deref(), &run.state)?;
-        let reach = self
+
+        let agent = self.starting_agent(request.agent.as_deref(), &run.state)?;
+        let mocked_tools = request.mocks.iter().flat_map(|mocks| mocks.results.keys());
+        let reachable = self
             .team
             .reach(agent, run.world.uses_providers())
-            .without_tools(mocks.iter().flat_map(|it| it.results.keys()));
+            .without_tools(mocked_tools);
         if run.world.is_real() {
-            preflight::check(&self.models, &reach)?;
+            preflight::check(&self.models, &reachable)?;
         }
-        reach.check_prices(limits)?;
+        reachable.check_prices(request.limits)?;
         preflight::check_attachments(&message, &self.team[agent])?;
+
         let start = Start {
             time: now(),
             team: self.team.definition.id().into(),
-            definition: self
-                .store
-                .as_ref()
-                .map(|_| self.stored_definition().0.clone())
-                .unwrap_or_default(),
+            definition: match self.store {
+                Some(_) => self.stored_definition().hash.clone(),
+                None => String::new(),
+            },
             agent: self.team[agent].name.clone(),
             message: message.into(),
             vars,
-            target_fingerprints: preflight::target_fingerprints(&reach, &id),
+            target_fingerprints: preflight::target_fingerprints(&reachable, &id),
             run: id,
-            session,
-            limits,
-            mocks,
-            replaces_last,
-            history,
-            lacks_earlier_calls,
+            session: request.session,
+            limits: request.limits,
+            mocks: request.mocks,
+            replaces_last: request.replaces_last,
+            history: request.history,
+            lacks_earlier_calls: request.lacks_earlier_calls,
             marks_redactions: true,
-            served,
+            served: request.served,
         };
+
         run.close_if_abandoned().await?;
-        run.servers = reach.servers().map(|server| server.id).collect();
+        run.servers_to_warm_up = reachable.servers().map(|server| server.id).collect();
         run.begin(Event::Started(start.into()));
         Ok(run)
     }
 
-    /// Finds what would stop any new conversation from starting.
+    /// Fails if something, such as a missing key, would stop any new conversation from starting.
     pub fn check(&self, agent: Option<&str>) -> Result<(), Error> {
-        let reach = self.team.reach(
-            self.listener(agent, &State::default())?,
-            self.script.is_none(),
-        );
-        preflight::check(&self.models, &reach).and_then(|()| reach.check_prices(Limits::default()))
+        let agent = self.starting_agent(agent, &State::default())?;
+        let uses_providers = self.script.is_none();
+        let reachable = self.team.reach(agent, uses_providers);
+
+        preflight::check(&self.models, &reachable)?;
+        reachable.check_prices(Limits::default())
     }
 
-    /// A run that holds the claim, and the state that the session's last run left.
+    /// Claims the session, or the run's id if there is no session. Returns a run that holds the
+    /// claim, and the state that the session's last run left.
     async fn open_session(
         self: &Arc<Self>,
         world: Box<dyn World>,
-        name: Option<&str>,
-        id: &str,
+        session: Option<&str>,
+        run_id: &str,
         earlier: Option<State>,
     ) -> Result<Run, Error> {
+        let mut state = earlier.unwrap_or_default();
+        let Some(store) = &self.store else {
+            return Ok(Run::new(
+                self.clone(),
+                world,
+                state,
+                JournalWriter::new(None),
+            ));
+        };
+
         let team = self.team.definition.id();
-        let (mut state, mut claim) = (earlier.unwrap_or_default(), None);
-        if let Some(store) = &self.store {
-            claim = Some(
-                store
-                    .claim(&store::lock_key(&team, name, id))
-                    .await?
-                    .ok_or_else(|| {
-                        Error::busy(format!(
-                            "the session `{}` is in use by another run; wait for it to end",
-                            name.unwrap_or(id)
-                        ))
-                    })?,
-            );
-            if let Some(name) = name {
-                let chain = Filter::Session {
-                    team,
-                    name: name.into(),
-                };
-                let latest = store.runs(chain.clone(), 1).await?.pop();
-                if state.status() != Status::Completed
-                    || latest.is_none_or(|latest| latest.run != state.start.run)
-                {
-                    state = State::of(store.entries(chain).await?);
-                }
-            }
+        let lock_key = store::lock_key(&team, session, run_id);
+        let Some(claim) = store.claim(&lock_key).await? else {
+            return Err(Error::busy(format!(
+                "the session `{}` is in use by another run; wait for it to end",
+                session.unwrap_or(run_id)
+            )));
+        };
+
+        if let Some(name) = session {
+            let filter = Filter::Session {
+                team,
+                name: name.into(),
+            };
+            state = load_session(&**store, filter, state).await?;
         }
-        Ok(Run::new(
-            self.clone(),
-            world,
-            state,
-            JournalWriter::new(claim),
-        ))
+
+        let journal = JournalWriter::new(Some(claim));
+        Ok(Run::new(self.clone(), world, state, journal))
     }
 
-    /// The agent that answered last keeps listening, if the team still has it.
-    fn listener(&self, named: Option<&str>, earlier: &State) -> Result<AgentId, Error> {
+    /// Picks the agent that receives a message: the `requested` one, or else the one that answered
+    /// last if the team still has it, or else the team's start agent.
+    fn starting_agent(&self, requested: Option<&str>, earlier: &State) -> Result<AgentId, Error> {
         if self.team.agents.is_empty() {
             return Err(Error::definition(
-                "the file defines no agents; add `agents:`, or serve its tools with `crumb-agents mcp`",
+                "the file defines no agents; add `agents:`, or serve its tools with \
+                 `crumb-agents mcp`",
             ));
         }
-        let listening = earlier
+        if let Some(name) = requested {
+            return self.team.find(name);
+        }
+
+        let last_agent = earlier
             .root()
             .and_then(|root| self.team.find(root.agent()).ok());
-        named.map_or(Ok(listening.unwrap_or(self.team.start)), |name| {
-            self.team.find(name)
-        })
+        Ok(last_agent.unwrap_or(self.team.start))
     }
 }
 
-/// Ids sort by time, and after `previous` even if the clock has gone back.
-pub fn new_run_id(previous: &str) -> String {
-    const TIME: usize = 10;
-    const RANDOM: usize = store::ID_LENGTH - TIME;
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    let digit = |c: &u8| {
-        text::BASE32
-            .iter()
-            .position(|digit| digit == c)
-            .unwrap_or(0) as u64
-    };
-    let floor = previous
-        .as_bytes()
-        .iter()
-        .take(TIME)
-        .fold(0, |time, c| time << 5 | digit(c))
-        + 1;
-    let earliest = (now() << 8).max(floor);
-    LAST.fetch_max(earliest, Ordering::Relaxed);
-    let time = LAST.fetch_add(1, Ordering::Relaxed);
-    let digits = (0..TIME)
-        .rev()
-        .map(|place| (time >> (5 * place)) as usize % 32)
-        .chain((0..RANDOM).map(|_| fastrand::usize(..32)));
-    digits
-        .map(|digit| char::from(text::BASE32[digit]))
-        .collect()
+impl Run {
+    /// Ends the session's last run if its process died, so that none of its calls stays pending.
+    async fn close_if_abandoned(&mut self) -> Result<(), Error> {
+        if self.state.start.session.is_some() && self.state.stopped.is_none() {
+            self.record_failure(Error::cancelled(
+                "it was interrupted, and a new message followed",
+            ));
+        }
+        self.commit().await
+    }
+}
+
+/// Returns the state that a session's last run left. Reading the journals is skipped if `cached`
+/// is that run and it completed.
+async fn load_session(store: &dyn Store, session: Filter, cached: State) -> Result<State, Error> {
+    let latest = store.runs(session.clone(), 1).await?.pop();
+    let is_latest = latest.is_some_and(|latest| latest.run == cached.start.run);
+    if is_latest && cached.status() == Status::Completed {
+        return Ok(cached);
+    }
+
+    Ok(State::of(store.entries(session).await?))
 }

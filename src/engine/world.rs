@@ -1,4 +1,5 @@
-//! Everything outside a run: models, tools and servers. Tests put a recording in their place.
+//! The interface between a run and its models, tools and servers. Tests replace it with a
+//! recording.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,47 +15,58 @@ use crate::planner::{Job, ModelRequest};
 use crate::team::ServerId;
 use crate::tool::ToolContext;
 
-/// One run's way out. Its futures do nothing until they are polled, and stop their work when dropped.
+/// Performs all the model requests and tool calls of one run.
+///
+/// Its futures must do nothing until they are polled, and must stop their work when dropped. The
+/// write-ahead journal relies on the first, and cancellation on the second.
 pub trait World: Send + Sync {
+    /// Sends a request to a model, and reports its progress to `sink`.
     fn complete(
         &mut self,
-        ask: &ModelRequest,
+        request: &ModelRequest,
         state: &State,
         sink: Sink,
     ) -> BoxFuture<'static, Result<Reply, ModelError>>;
 
+    /// Makes one attempt at a job, such as a tool call or a hook.
     fn perform(
         &mut self,
         job: Job,
         tool_context: Arc<dyn ToolContext>,
     ) -> BoxFuture<'static, Outcome>;
 
+    /// Fetches the list of a server's tools.
     fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>>;
 
-    /// Whether it starts programs and servers, which then need their environment variables.
+    /// Returns whether it starts programs and servers, which then need their environment variables.
     fn is_real(&self) -> bool;
 
+    /// Returns whether it sends requests to model providers, which then need their API keys.
     fn uses_providers(&self) -> bool;
 }
 
-/// The real tools and servers, with the real models or a script.
+/// The world of real tools and servers, with real models or a script.
 pub struct Live {
     engine: Arc<Engine>,
     script: Option<Arc<Script>>,
-    used_lines: Option<HashSet<String>>,
+    /// The script replies that the session has used. The first request copies them from the state.
+    used_script_replies: Option<HashSet<String>>,
+    /// Each frame's messages in wire format, so that each message is encoded once.
     transcripts: HashMap<Id, Transcript>,
 }
 
 impl Live {
+    /// Creates a world that uses the engine's script if it has one, and real models otherwise.
     pub fn new(engine: Arc<Engine>) -> Self {
         Self {
             script: engine.script.clone(),
             engine,
-            used_lines: None,
+            used_script_replies: None,
             transcripts: HashMap::new(),
         }
     }
 
+    /// Creates a world in which `script` stands in for the models.
     pub fn scripted(engine: Arc<Engine>, script: Arc<Script>) -> Self {
         Self {
             script: Some(script),
@@ -66,33 +78,30 @@ impl Live {
 impl World for Live {
     fn complete(
         &mut self,
-        ask: &ModelRequest,
+        request: &ModelRequest,
         state: &State,
         sink: Sink,
     ) -> BoxFuture<'static, Result<Reply, ModelError>> {
         let Some(script) = &self.script else {
-            let reply = self.engine.models.complete(
-                ask,
-                self.transcripts.entry(ask.frame.clone()).or_default(),
-                sink,
-            );
+            let transcript = self.transcripts.entry(request.frame.clone()).or_default();
+            let reply = self.engine.models.complete(request, transcript, sink);
             let team = self.engine.team.clone();
+
             return Box::pin(async move {
                 let mut reply = reply.await?;
                 super::attach::save_images(&mut reply, &team.workspace);
                 Ok(reply)
             });
         };
-        let (reply, streams) = (
-            script.reply(
-                ask,
-                self.used_lines
-                    .get_or_insert_with(|| state.scripted.clone()),
-            ),
-            ask.streams,
-        );
+
+        let used = self
+            .used_script_replies
+            .get_or_insert_with(|| state.scripted.clone());
+        let reply = script.reply(request, used);
+        let streams = request.streams;
+
         Box::pin(async move {
-            if let (Ok(reply), true) = (&reply, streams) {
+            if streams && let Ok(reply) = &reply {
                 sink(Progress::Text(&reply.message.text));
             }
             reply

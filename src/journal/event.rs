@@ -1,4 +1,5 @@
-//! The journal's vocabulary. These types are stored, so a change to them is a change of the store's format.
+//! The events of a journal. These types are stored, so a change to them changes the store's
+//! format.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,132 +13,194 @@ use crate::error::Error;
 use crate::team::Limits;
 use crate::text;
 
-/// An event, after the milliseconds of work that the run had done by then. A pause does not count.
+/// One line of a journal: the run's active time in milliseconds, and the event that happened then.
+/// Pauses do not count as active time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry(pub u64, pub Event);
 
-/// Something that happened. An `id` places it in its frame.
+/// Something that happened in a run. Its `id` or `frame` says where.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
+    /// A run began.
     Started(Arc<Start>),
-    /// Another process took the run up. What had begun and not finished was interrupted.
+    /// The run was resumed. Any attempt that had begun and not finished was interrupted.
     Resumed {
+        /// Limits that override the earlier ones.
         limits: Limits,
     },
+    /// A server listed its tools.
     Listed {
+        /// The server's name.
         server: String,
+        /// The tools, before the team's settings are applied.
         #[serde(rename = "listing")]
         tool_list: Arc<ToolList>,
     },
-    /// A nested conversation begins, with or without its parent's history.
+    /// A nested conversation began.
     Opened {
+        /// The new frame.
         frame: Id,
+        /// The agent in charge of it.
         agent: String,
+        /// The message that the agent receives.
         message: String,
+        /// Whether it starts with its parent's history.
         inherits: bool,
     },
-    /// A guardrail's verdict: a reason means that it tripped.
+    /// A guardrail gave its verdict.
     Judged {
+        /// The check that was made.
         id: Id,
+        /// The guardrail's name.
         name: String,
+        /// Why it tripped, or None if it passed.
         reason: Option<String>,
     },
-    /// The frame's message has passed its guardrails, and joins the conversation.
+    /// A frame's message passed its guardrails, and joins the conversation.
     Admitted {
+        /// The frame.
         frame: Id,
     },
-    /// `hidden` are the tools that were not offered.
+    /// A model replied.
     Replied {
+        /// The turn.
         id: Id,
+        /// The reply, after any repairs.
         reply: Reply,
+        /// How long the request took, in milliseconds.
         ms: u64,
+        /// The tools that were not offered.
         #[serde(default, skip_serializing_if = "is_default")]
         hidden: Vec<String>,
-        /// Whether the words beside its calls may be shown, as no guardrail has a say in them.
+        /// Whether text that comes with calls may be shown, because no guardrail applies to it.
         #[serde(default, skip_serializing_if = "is_default")]
         shows_words: bool,
     },
-    /// The first `messages` of the view give way to the reply's text.
+    /// A model summarised the start of a conversation.
     Summarised {
+        /// The request.
         id: Id,
+        /// The reply, whose text is the summary.
         reply: Reply,
+        /// How long the request took, in milliseconds.
         ms: u64,
+        /// How many messages the summary replaces.
         messages: usize,
     },
+    /// A model request failed, after its retries.
     Faulted {
+        /// The request.
         id: Id,
+        /// The model, as `provider/name`.
         model: String,
+        /// The error, and how to recover from it.
         fault: ModelError,
+        /// How long the request took, in milliseconds.
         ms: u64,
     },
     /// An answer was not accepted, and the agent is told why.
     Corrected {
+        /// The agent's frame.
         frame: Id,
+        /// What the agent is told.
         message: String,
+        /// Whether the answer's format was at fault.
         bad_format: bool,
     },
-    /// A call has its final arguments. With a `gate`, it waits for a person, who is given that reason.
+    /// A call got its final arguments.
     Called {
+        /// The call.
         id: Id,
+        /// The tool's name.
         tool: String,
+        /// The arguments.
         args: Arc<Value>,
+        /// Why the call needs a person's approval, if it does.
         #[serde(default, skip_serializing_if = "is_default")]
         gate: Option<String>,
     },
+    /// A call began to wait for a person's approval or answer.
     #[serde(rename = "asked")]
     ApprovalRequested {
+        /// The id that the decision will have.
         id: Id,
+        /// What the person is shown.
         pending: PendingCall,
         /// A fingerprint of the local programs that an approval would run.
         #[serde(default, skip_serializing_if = "is_default")]
         programs: Option<String>,
     },
+    /// A person decided on a pending call.
     Decided {
+        /// The id of the `ApprovalRequested` event.
         id: Id,
+        /// The approval, rejection or answer.
         decision: Decision,
     },
-    /// Work outside the runner is about to begin. Its processes carry `mark`, which is empty if it only reads files.
+    /// An attempt at a job is about to begin. This is committed first, so that a resumed run knows
+    /// of it.
     Began {
+        /// The attempt.
         id: Id,
+        /// The `NAME=value` in the environment of its processes. It is empty if the job only reads
+        /// files.
         #[serde(rename = "mark")]
         process_tag: String,
     },
+    /// An attempt at a job ended.
     Finished {
+        /// The attempt.
         id: Id,
+        /// How it ended.
         outcome: Outcome,
     },
+    /// A call got the result that the model will see.
     Returned {
+        /// The call.
         id: Id,
+        /// Its position among its reply's calls.
         index: usize,
+        /// The result.
         output: Output,
     },
-    /// Like `Returned`, where the call's result is the output of `attempt` as it was. That is then stored once.
+    /// Like `Returned`, where the result is an attempt's output, unchanged. This saves storing it
+    /// twice.
     ReturnedUnchanged {
+        /// The call.
         id: Id,
+        /// Its position among its reply's calls.
         index: usize,
+        /// The attempt whose output is the result.
         attempt: Id,
     },
-    /// A secret was taken out of the entry before this one, for the first time in the session.
+    /// A secret was redacted from the previous entry, for the first time in the session.
     Redacted,
-    /// `view` is what the handoff's filter left of the conversation.
+    /// An agent handed its conversation to another.
     HandedOff {
+        /// The conversation's frame.
         frame: Id,
+        /// The agent that is now in charge.
         to: String,
+        /// What the handoff's filter left of the conversation, or None if it is unchanged.
         view: Option<Vec<Message>>,
     },
+    /// A conversation ended.
     Closed {
+        /// Its frame.
         frame: Id,
+        /// Its answer, or the error that ended it.
         result: Result<Value, Error>,
     },
     /// The run completed, paused or failed.
     Stopped {
+        /// The error, if it failed.
         failure: Option<Error>,
     },
 }
 
 impl Event {
-    /// Whether the journal must reach the disk before the run goes on.
+    /// Returns whether the journal must reach the disk before the run continues.
     pub fn must_be_durable(&self) -> bool {
         match self {
             Self::Began { process_tag, .. } => !process_tag.is_empty(),
@@ -164,55 +227,63 @@ impl Event {
     }
 }
 
+/// Everything that a run starts with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Start {
+    /// The run's id.
     pub run: String,
-    /// Milliseconds since 1970.
+    /// When it started, in Unix milliseconds.
     pub time: u64,
+    /// The team's id, which by default is the path of its file.
     pub team: PathBuf,
     /// The hash under which the store keeps the team's files.
     pub definition: String,
+    /// The name of the session that the run belongs to, if any.
     #[serde(skip_serializing_if = "is_default")]
     pub session: Option<String>,
+    /// The agent that receives the message.
     pub agent: String,
+    /// The user's message.
     pub message: Arc<UserMessage>,
-    /// The conversation so far, from a caller who keeps it.
+    /// The conversation so far, from a caller that keeps it itself.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Message>,
-    /// The conversation had earlier turns, whose calls are not known.
+    /// Whether the conversation had earlier turns whose tool calls are not known.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_earlier_calls: bool,
     /// Whether this journal has a `Redacted` event where one is due. Those of format 1 have none.
     pub marks_redactions: bool,
-    /// A server began it, so a server takes it up after a crash.
+    /// Whether a server started the run, and so resumes it after a crash.
     #[serde(skip_serializing_if = "is_default")]
     pub served: bool,
-    /// The last message, and all that followed it, leave the model's view.
+    /// Whether the user's last message, and all that followed it, leave the model's view.
     #[serde(skip_serializing_if = "is_default")]
     pub replaces_last: bool,
+    /// The validated values of the team's vars.
     pub vars: Value,
-    /// Limits given with the request, over the team's.
+    /// The limits given with the request, which override the team's.
     #[serde(skip_serializing_if = "is_default")]
     pub limits: Limits,
-    /// A hash of each environment variable that says where a call goes.
+    /// A hash of each environment variable that says where a call goes, by the variable's name.
     #[serde(rename = "places")]
     pub target_fingerprints: BTreeMap<String, String>,
-    /// Set for a test, which is never stored.
+    /// The tool mocks of a test, whose runs are never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mocks: Option<Arc<Mocks>>,
 }
 
-/// What a test puts in the place of tools.
+/// The results that stand in for tools in a test.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mocks {
     /// A result or an error, by the tool's name.
     pub results: BTreeMap<String, Result<String, String>>,
-    /// Whether a tool that is behind an approval may run with no mock.
+    /// Whether a tool that needs approval may run with no mock.
     pub real: bool,
 }
 
 impl Start {
+    /// Iterates over the names of the mocked tools.
     pub fn mocked(&self) -> impl Iterator<Item = &String> {
         self.mocks.iter().flat_map(|mocks| mocks.results.keys())
     }
@@ -221,30 +292,39 @@ impl Start {
 /// A call that waits for a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PendingCall {
+    /// The id that a person decides it by. It begins with the run's id.
     pub id: String,
+    /// The agent that made the call.
     pub agent: String,
+    /// The tool's name.
     pub tool: String,
+    /// The arguments that the tool would run with.
     pub args: Arc<Value>,
+    /// Why it needs approval or, for a question, the question.
     pub reason: String,
-    /// It waits for an answer, and not for an approval.
+    /// Whether it waits for an answer, and not for an approval.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_question: bool,
 }
 
+/// A person's response to a [`PendingCall`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
+    /// Whether the call may proceed.
     pub approved: bool,
-    /// For a question, this is the answer.
+    /// The person's reason or, for a question, the answer.
     pub reason: Option<String>,
+    /// Who decided.
     pub by: String,
-    /// Milliseconds since 1970.
+    /// When, in Unix milliseconds.
     pub time: u64,
 }
 
-/// How one attempt at outside work ended.
+/// How one attempt at a job ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
+    /// It ran to its end, with this output.
     Done(Output),
     /// It failed, and trying again may help.
     #[serde(rename = "failed")]
@@ -254,18 +334,19 @@ pub enum Outcome {
     PermanentError(String),
     /// It timed out or lost its connection, so it may have taken effect.
     Unknown(String),
-    /// The runner died while it ran.
+    /// The process that ran it stopped before it ended, so it may have taken effect.
     Interrupted,
 }
 
 impl Outcome {
+    /// Cuts the middle out of an output or an error that is longer than `max_output` bytes.
     pub fn shortened(self, max_output: usize) -> Self {
-        let shorten = |why: String| text::shorten(&why, max_output).unwrap_or(why);
+        let shorten = |reason: String| text::shorten(&reason, max_output).unwrap_or(reason);
         match self {
             Self::Done(output) => Self::Done(output.shortened(max_output)),
-            Self::TransientError(why) => Self::TransientError(shorten(why)),
-            Self::PermanentError(why) => Self::PermanentError(shorten(why)),
-            Self::Unknown(why) => Self::Unknown(shorten(why)),
+            Self::TransientError(reason) => Self::TransientError(shorten(reason)),
+            Self::PermanentError(reason) => Self::PermanentError(shorten(reason)),
+            Self::Unknown(reason) => Self::Unknown(shorten(reason)),
             Self::Interrupted => Self::Interrupted,
         }
     }

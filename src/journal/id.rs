@@ -1,50 +1,58 @@
-//! Ids that come from position, never from finishing order.
+//! Ids that come from a position in the run, and never from the order in which work finishes.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Where something happened in a run: `r/t2/c0/agent/t1` is the first turn of the agent that
-/// the first call of the second turn started.
+/// The path of a frame, turn, call or attempt within a run.
+///
+/// For example, `r/t2/c0/agent/t1` is the first turn of the agent that the first call of the second
+/// turn started.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Id(String);
 
 impl Id {
-    /// The frame of the conversation with the user.
+    /// Returns the id of the root frame, which is the conversation with the user.
     pub fn root() -> Self {
         Self("r".into())
     }
 
+    /// Returns whether this is the id of the root frame.
     pub fn is_root(&self) -> bool {
         self.0 == "r"
     }
 
+    /// Returns the child id `{self}/{name}`.
     pub fn part(&self, name: &str) -> Self {
         Self([&self.0, "/", name].concat())
     }
 
+    /// Returns the numbered child id `{self}/{name}{index}`.
     pub fn nth(&self, name: &str, index: impl fmt::Display) -> Self {
         Self(format!("{}/{name}{index}", self.0))
     }
 
-    /// This id, then the ids of all that contains it.
+    /// Iterates over this id and then its ancestors, ending with the root.
     pub fn outwards(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.as_str()), |id| Some(id.rsplit_once('/')?.0))
     }
 
+    /// Returns whether this id is a descendant of `outer`. An id is not inside itself.
     pub fn is_inside(&self, outer: &Self) -> bool {
         self.0
             .strip_prefix(&outer.0)
             .is_some_and(|rest| rest.starts_with('/'))
     }
 
-    /// Whether it lies in the work of a guardrail, which sees text that may be blocked.
+    /// Returns whether this id lies in the work of a guardrail, which sees text that may be
+    /// blocked.
     pub fn is_in_guardrail(&self) -> bool {
         self.0
             .split('/')
             .any(|part| ["input", "output", "question", "asking"].contains(&part))
     }
 
+    /// Returns the id as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,4 +1,5 @@
-//! A run as data: a journal of [`Event`]s, and the [`State`] folded from them. There is no I/O here.
+//! A run as data: a journal of [`Event`]s, and the [`State`] folded from them. There is no I/O
+//! here.
 
 mod event;
 mod fold;
@@ -18,7 +19,8 @@ pub use report::*;
 pub use state::{Frame, State};
 pub use tool_list::{LIST_RESOURCES, ListedTool, READ_RESOURCE, ToolList};
 
-/// For `skip_serializing_if`: the journal leaves out what it can assume.
+/// Returns whether `value` is its type's default. Serde's `skip_serializing_if` uses this to keep
+/// such fields out of the journal.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -12,39 +12,63 @@ use super::{Citation, Id, PendingCall, State, ToolStatus, Usage, is_default};
 use crate::error::{Error, ErrorKind};
 use crate::team::Team;
 
+/// The result object of a run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
+    /// The run's id, or None if it never began.
     pub run: Option<String>,
+    /// The name of its session, if it has one.
     pub session: Option<String>,
+    /// Whether and how the run ended.
     pub status: Status,
+    /// The agent that was in charge last.
     pub last_agent: Option<String>,
+    /// The agents that were in charge of the conversation with the user, in order.
     pub path: Vec<String>,
+    /// The answer, or null if there is none.
     pub final_output: Value,
+    /// The run's trace.
     pub steps: Vec<Step>,
+    /// The total usage of its model requests.
     pub usage: Usage,
+    /// The same usage, by agent name.
     pub usage_by_agent: IndexMap<String, Usage>,
+    /// The sources that were cited. It is empty unless there is an answer.
     pub citations: Vec<Citation>,
+    /// The paths of the images that were generated and saved.
     pub files: Vec<PathBuf>,
+    /// The calls that wait for a person.
     pub pending: Vec<PendingCall>,
+    /// The error that stopped the run, if any.
     pub error: Option<Error>,
 }
 
+/// Whether and how a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    /// It has not stopped, as far as its journal shows.
     Running,
+    /// It gave an answer.
     Completed,
+    /// A provider, a script, a model, a tool or the store failed, or the session was busy.
     Failed,
+    /// The team's definition or the request is not valid.
     Invalid,
+    /// It waits for a person.
     Paused,
+    /// A guardrail tripped.
     Blocked,
+    /// It reached a limit on its turns, tokens, cost or time.
     Limit,
+    /// It was cancelled.
     Cancelled,
 }
 
 impl Status {
-    pub fn of(failure: &Error) -> Self {
-        match failure.kind {
+    /// Returns the status of a run that stopped with `error`.
+    pub fn of(error: &Error) -> Self {
+        match error.kind {
             ErrorKind::Definition | ErrorKind::Usage => Self::Invalid,
             ErrorKind::Provider
             | ErrorKind::Script
@@ -58,6 +82,7 @@ impl Status {
         }
     }
 
+    /// Returns the status as it is spelled in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -72,98 +97,148 @@ impl Status {
     }
 }
 
+/// One item of a run's trace.
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
+    /// What happened.
     #[serde(flatten)]
     pub detail: Detail,
-    /// Who was in charge.
+    /// The agent that was in charge.
     pub agent: String,
+    /// The depth of its frame, which is 0 for the conversation with the user.
     pub depth: u64,
-    /// When it began, in milliseconds of the run's working time.
+    /// When it began, in milliseconds of the run's active time.
     pub at: u64,
+    /// How long it took, in milliseconds.
     pub ms: u64,
+    /// Its position in the run.
     pub id: Id,
 }
 
+/// What happened in a step.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Detail {
+    /// A model replied.
     Model {
+        /// The model, as `provider/name`.
         model: String,
+        /// The usage of the request.
         usage: Usage,
+        /// Whether the reply came from a script.
         #[serde(skip_serializing_if = "is_default")]
         scripted: bool,
-        /// What the model said beside its calls.
+        /// The text that came with the reply's calls, if it may be shown.
         #[serde(skip_serializing_if = "Option::is_none")]
         said: Option<String>,
     },
-    /// A model that could not be used.
-    Fault { model: String, error: String },
+    /// A model request failed.
+    Fault {
+        /// The model, as `provider/name`.
+        model: String,
+        /// The error message.
+        error: String,
+    },
+    /// An agent handed the conversation to another.
     Handoff {
+        /// The agent that took over.
         to: String,
+        /// The name of the handoff's tool.
         name: String,
+        /// The arguments of the call.
         args: Arc<Value>,
     },
+    /// A tool was called.
     Tool {
+        /// The tool's name.
         name: String,
+        /// The arguments of the call.
         args: Arc<Value>,
-        /// Null while it runs.
+        /// The result, or None while the tool runs.
         result: Option<Arc<str>>,
+        /// The call's status, if that is an error.
         #[serde(skip_serializing_if = "is_default")]
         error: Option<ToolStatus>,
-        /// The provider ran it, inside a request.
+        /// Whether the provider ran the tool, inside a request.
         #[serde(skip_serializing_if = "is_default")]
         hosted: bool,
     },
+    /// A guardrail gave its verdict.
     Guardrail {
+        /// The guardrail's name.
         name: String,
+        /// Whether it objected.
         tripped: bool,
+        /// Why it objected.
         reason: Option<String>,
     },
+    /// A person approved or rejected a call.
     Approval {
+        /// The tool's name.
         name: String,
+        /// The arguments of the call.
         args: Arc<Value>,
+        /// Whether the call was approved.
         approved: bool,
+        /// The reason that the person gave.
         reason: Option<String>,
+        /// Who decided.
         by: String,
+        /// When, in RFC 3339 format.
         time: String,
     },
-    /// So many older messages gave way to a summary.
+    /// A summary replaced the older messages.
     Summary {
+        /// The model that wrote it, as `provider/name`.
         model: String,
+        /// The usage of the request.
         usage: Usage,
+        /// How many messages it replaced.
         messages: usize,
+        /// The summary's text.
         summary: String,
     },
-    /// An answer that was sent back.
-    Correction { message: String },
+    /// An answer was sent back, or a request is repeated with a smaller conversation.
+    Correction {
+        /// What was wrong.
+        message: String,
+    },
 }
 
 impl Step {
+    /// Returns whether this is a tool call that has no result yet.
     pub fn is_running(&self) -> bool {
         matches!(self.detail, Detail::Tool { result: None, .. })
     }
 }
 
 impl State {
+    /// Returns whether and how the run ended.
     pub fn status(&self) -> Status {
         match &self.stopped {
             None => Status::Running,
-            Some(Some(failure)) => Status::of(failure),
+            Some(Some(error)) => Status::of(error),
             Some(None) if self.answer().is_some() => Status::Completed,
             Some(None) => Status::Paused,
         }
     }
 
+    /// Returns the run's answer, if it has one.
     pub fn answer(&self) -> Option<&Value> {
         self.root()?.result.as_ref()?.as_ref().ok()
     }
 
+    /// Builds the result object of the run as it stands.
     pub fn report(&self) -> Report {
         let path = self
             .root()
             .map(|root| root.path.clone())
             .unwrap_or_default();
+        let citations = match self.answer() {
+            Some(_) => self.citations.clone(),
+            None => Vec::new(),
+        };
+
         Report {
             run: Some(self.start.run.clone()),
             session: self.start.session.clone(),
@@ -174,10 +249,7 @@ impl State {
             steps: self.steps.clone(),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
-            citations: self
-                .answer()
-                .map(|_| self.citations.clone())
-                .unwrap_or_default(),
+            citations,
             files: self.files.clone(),
             pending: self.pending.values().cloned().collect(),
             error: self.stopped.clone().flatten(),
@@ -186,41 +258,30 @@ impl State {
 }
 
 impl Report {
-    /// Whether the run has made a call that is not known to be idempotent, or waits to make one.
+    /// Returns whether the run has made a call that is not known to be idempotent, or waits to
+    /// make one.
     pub fn has_effects(&self, team: &Team) -> bool {
-        let is_harmless = |name: &str| {
-            let is_harmless_tool = team
-                .all_tools()
-                .any(|tool| tool.name() == name && (tool.idempotent || !tool.acts_outside()));
-            is_harmless_tool
-                || team
-                    .agents
-                    .iter()
-                    .flat_map(|agent| agent.all_steps())
-                    .any(|step| step.name == name && step.is_idempotent())
-        };
-        let has_handoff_actions = || {
-            team.agents
-                .iter()
-                .flat_map(|agent| &agent.handoffs)
-                .filter_map(|it| it.on_handoff.as_ref())
-                .any(|action| !action.is_idempotent())
-        };
+        if !self.pending.is_empty() {
+            return true;
+        }
 
-        !self.pending.is_empty()
-            || self.steps.iter().any(|step| match &step.detail {
-                Detail::Tool {
-                    name,
-                    error,
-                    hosted: false,
-                    ..
-                } => *error != Some(ToolStatus::Refused) && !is_harmless(name),
-                Detail::Handoff { .. } => has_handoff_actions(),
-                _ => false,
-            })
+        self.steps.iter().any(|step| match &step.detail {
+            Detail::Tool {
+                name,
+                error,
+                hosted: false,
+                ..
+            } => {
+                let may_have_run = *error != Some(ToolStatus::Refused);
+                may_have_run && !is_safe_to_repeat(team, name)
+            }
+            Detail::Handoff { .. } => has_handoff_with_effects(team),
+            _ => false,
+        })
     }
 
-    /// The result of a run whose end is not known, because it may go on elsewhere.
+    /// Turns this into the report of a run whose end is not known, because it may continue
+    /// elsewhere.
     pub fn still_running(self) -> Self {
         Self {
             status: Status::Running,
@@ -232,13 +293,13 @@ impl Report {
     }
 }
 
-/// The result of a run that never began.
+/// Builds the report of a run that never began.
 impl From<Error> for Report {
-    fn from(failure: Error) -> Self {
+    fn from(error: Error) -> Self {
         Self {
             run: None,
             session: None,
-            status: Status::of(&failure),
+            status: Status::of(&error),
             last_agent: None,
             path: Vec::new(),
             final_output: Value::Null,
@@ -248,12 +309,36 @@ impl From<Error> for Report {
             citations: Vec::new(),
             files: Vec::new(),
             pending: Vec::new(),
-            error: Some(failure),
+            error: Some(error),
         }
     }
 }
 
-/// Milliseconds since 1970, in RFC 3339.
+/// Formats Unix milliseconds in RFC 3339, to the second.
 pub fn timestamp(time: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(time)).to_string()
+}
+
+/// Returns whether the team has a tool or a fixed step of this name that is safe to run again.
+fn is_safe_to_repeat(team: &Team, name: &str) -> bool {
+    let is_safe_tool = team
+        .all_tools()
+        .any(|tool| tool.name() == name && (tool.idempotent || !tool.acts_outside()));
+    if is_safe_tool {
+        return true;
+    }
+
+    team.agents
+        .iter()
+        .flat_map(|agent| agent.all_steps())
+        .any(|step| step.name == name && step.is_idempotent())
+}
+
+/// Returns whether any `on_handoff` action of the team is not idempotent.
+fn has_handoff_with_effects(team: &Team) -> bool {
+    team.agents
+        .iter()
+        .flat_map(|agent| &agent.handoffs)
+        .filter_map(|handoff| handoff.on_handoff.as_ref())
+        .any(|action| !action.is_idempotent())
 }

@@ -1,4 +1,4 @@
-//! What is known about a run, and about the session before it.
+//! The state of a run, including what it inherits from the earlier runs of its session.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,91 +13,112 @@ use super::{
 use crate::error::Error;
 use crate::team::Limits;
 
-/// The fold of a journal. Folding the journals of a session's runs in turn carries the conversation on.
+/// The fold of a journal. Folding the journals of a session's runs in order continues the
+/// conversation.
 #[derive(Clone, Default)]
 pub struct State {
+    /// The `Started` event of the latest run.
     pub start: Arc<Start>,
-    /// Entries in this run's journal.
+    /// The number of entries in this run's journal.
     pub length: u64,
-    /// Milliseconds of work so far.
+    /// The run's active time at its latest entry, in milliseconds. Pauses do not count.
     pub active_ms: u64,
-    /// The number of steps and the working time when this process took the run up.
+    /// The number of steps and the active time when the run was last resumed.
     pub taken_up_at: (usize, u64),
+    /// The limits given when the run was started or resumed, which override the team's.
     pub limits: Limits,
+    /// The run's trace, as users see it.
     pub steps: Vec<Step>,
+    /// The total usage of this run's model requests.
     pub usage: Usage,
+    /// The same usage, by agent name.
     pub usage_by_agent: IndexMap<String, Usage>,
-    /// The cost of the replies whose cost is known.
+    /// The total cost, in dollars, of the replies whose cost is known.
     pub(crate) known_cost: f64,
+    /// The sources that this run's replies cited, without duplicates.
     pub citations: Vec<Citation>,
-    /// Images that were generated and saved.
+    /// The paths of the images that were generated and saved.
     pub files: Vec<std::path::PathBuf>,
+    /// The calls that wait for a person, oldest first.
     pub pending: IndexMap<Id, PendingCall>,
-    /// How the run last stopped, unless it has been resumed since.
+    /// How the run stopped: None while it runs, `Some(None)` if it completed or paused, and
+    /// `Some(Some(error))` if it failed.
     pub stopped: Option<Option<Error>>,
     /// The script replies that the session has used.
     pub scripted: HashSet<String>,
-    /// Whether a secret was taken out of any text of the session, or its past is too little known to tell.
+    /// Whether a secret was redacted from any text of the session, or too little is known of its
+    /// past to tell.
     pub may_hold_redactions: bool,
-    /// For each waiting call, the fingerprint of its programs when it began to wait.
+    /// For each pending call, the fingerprint of its programs when it began to wait.
     pub pending_programs: HashMap<Id, String>,
+    /// The conversations of this run, both open and closed.
     pub(crate) frames: HashMap<Id, Frame>,
+    /// The latest tool list of each server, by the server's name.
     pub(crate) tool_lists: HashMap<String, Arc<ToolList>>,
+    /// The guardrails' verdicts: the reason if one tripped, and None if it passed.
     pub(crate) verdicts: HashMap<Id, Option<String>>,
+    /// Every attempt at a job that this run began.
     pub(crate) attempts: HashMap<Id, Attempt>,
+    /// The decisions that people made on this run's pending calls.
     pub(crate) decisions: HashMap<Id, Decision>,
     /// Every call of the session that got its final arguments.
     pub(crate) calls: Vec<CallRecord>,
-    /// Where this run's calls are in `calls`.
+    /// The position in `calls` of each of this run's calls.
     pub(crate) call_index: HashMap<Id, usize>,
-    /// Those of `calls` with an unknown outcome.
+    /// The positions in `calls` of the calls whose outcome is unknown.
     pub(crate) uncertain: Vec<usize>,
 }
 
 /// One conversation: with the user, or with an agent that runs inside another's call.
 #[derive(Clone, Default)]
 pub struct Frame {
+    /// How many frames contain this one. The root's depth is 0.
     pub depth: u64,
-    /// The agents that have been in charge. Never empty.
+    /// The agents that have been in charge, in order. It is never empty.
     pub path: Vec<String>,
     /// The conversation as the model sees it.
     pub view: Vec<Message>,
-    /// Goes up whenever `view` changes other than by growing.
+    /// A counter that goes up whenever `view` changes other than by growing.
     pub revision: u64,
+    /// The frame's answer or error, once it has closed.
     pub result: Option<Result<Value, Error>>,
     /// The message that waits for its guardrails.
     pub(crate) message: Option<Arc<UserMessage>>,
+    /// How many replies the frame has had in this run.
     pub(crate) turns: u64,
     /// The latest reply, until it has been dealt with.
     pub(crate) turn: Option<Turn>,
-    /// The agents whose `tool_choice` is spent.
+    /// The agents that have made a tool call, so that their `tool_choice` no longer applies.
     pub(crate) have_called: HashSet<String>,
+    /// The call ids that the conversation has used, which later calls must not repeat.
     pub(crate) call_ids: HashSet<String>,
+    /// How many of the current agent's answers were sent back for their format.
     pub(crate) format_corrections: u64,
     /// How many replies in a row were empty, or a call written as text.
     pub(crate) unusable_replies: u64,
-    /// The provider has refused a request of this run, and has accepted none since.
+    /// Whether the provider has refused a request of this run, and has accepted none since.
     pub(crate) is_refused: bool,
-    /// An earlier run ended so, and what was refused may still be in `view`.
+    /// Whether an earlier run ended on a refusal, so that the refused input may still be in `view`.
     pub(crate) holds_refused_input: bool,
-    /// The whole conversation, while `view` is a smaller one that the provider has not accepted yet.
+    /// The whole conversation, while `view` is a smaller one that the provider has not accepted
+    /// yet.
     pub(crate) whole_view: Option<Vec<Message>>,
     /// How many smaller conversations have been tried.
     pub(crate) smaller_views_tried: usize,
-    /// The latest request, for as long as `view` has only grown since.
+    /// The size of the latest request, for as long as `view` has only grown since.
     pub(crate) last_prompt: Option<PromptSize>,
-    /// The tokens that the latest reply's model can hold, if that is known.
+    /// The context window of the latest reply's model in tokens, if it is known.
     pub(crate) context_window: Option<u64>,
-    /// The conversation's size by the model's latest count, with a guess for the results since.
+    /// The conversation's size by the model's latest count, plus an estimate for the results since.
     pub(crate) context_tokens: u64,
-    /// How often it has been refused as too long since the last reply.
+    /// How often the conversation has been refused as too long since the last reply.
     pub(crate) overflows: u32,
-    /// The models that failed here, which are not asked again.
+    /// The models that failed in this frame, with their errors. They are not tried again.
     pub(crate) faults: Vec<(String, ModelError)>,
 }
 
 impl Frame {
-    /// What the user, or the caller, said last.
+    /// Returns the text of the latest message from the user, or from the calling agent.
     pub fn latest_message(&self) -> &str {
         self.view
             .iter()
@@ -106,36 +127,54 @@ impl Frame {
             .map_or("", |message| &message.text)
     }
 
+    /// Returns the name of the agent in charge.
     pub fn agent(&self) -> &str {
         self.path.last().map_or("", String::as_str)
     }
 }
 
+/// A model's reply, while the planner deals with its calls or its answer.
 #[derive(Clone)]
 pub(crate) struct Turn {
+    /// The id of the request that it answers.
     pub id: Id,
+    /// The reply. Its calls receive their results as they return.
     pub message: Arc<AgentMessage>,
+    /// Why the model stopped.
     pub ending: FinishReason,
+    /// The tools that were not offered in the request.
     pub hidden: Vec<String>,
 }
 
+/// One attempt at a job, such as a tool call or a hook.
 #[derive(Clone)]
 pub(crate) struct Attempt {
+    /// The `NAME=value` in the environment of its processes. It is empty if the job only reads
+    /// files.
     pub process_tag: String,
+    /// How it ended, or None while it runs.
     pub outcome: Option<Outcome>,
 }
 
+/// A tool call that got its final arguments. It is remembered for the rest of the session.
 #[derive(Clone)]
 pub(crate) struct CallRecord {
+    /// The tool's name.
     pub tool: String,
+    /// The final arguments.
     pub args: Arc<Value>,
+    /// Why the call needs approval, if it does.
     pub gate: Option<String>,
+    /// Whether an attempt began, so that the call may have taken effect.
     pub began: bool,
+    /// How the call ended, or None while it is open.
     pub status: Option<ToolStatus>,
+    /// The position of its step in [`State::steps`], once it has one.
     pub step: Option<usize>,
 }
 
 impl State {
+    /// Folds `entries`, in order, into a new state.
     pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
         let mut state = Self::default();
         for entry in entries {
@@ -144,21 +183,22 @@ impl State {
         state
     }
 
-    /// The conversation with the user, once a run has started.
+    /// Returns the conversation with the user, or None if no run has started.
     pub fn root(&self) -> Option<&Frame> {
         self.frames.get(Id::root().as_str())
     }
 
-    /// The innermost frame that `id` lies in.
+    /// Returns the innermost frame that contains `id`, with that frame's id.
     pub fn frame_of(&self, id: &Id) -> Option<(&Id, &Frame)> {
         id.outwards().find_map(|id| self.frames.get_key_value(id))
     }
 
+    /// Returns the tools that the named server last listed in this run.
     pub fn tool_list(&self, server: &str) -> Option<&Arc<ToolList>> {
         self.tool_lists.get(server)
     }
 
-    /// The pending call that a person knows by `name`.
+    /// Returns the position in the run of the pending call whose [`PendingCall::id`] is `name`.
     pub fn find_pending(&self, name: &str) -> Option<&Id> {
         self.pending
             .iter()
@@ -166,7 +206,7 @@ impl State {
             .map(|(id, _)| id)
     }
 
-    /// What a person calls the question at `id`. It begins with the run's id.
+    /// Returns the [`PendingCall::id`] for the call at `id`. It begins with the run's id.
     pub(crate) fn pending_name(&self, id: &Id) -> String {
         format!(
             "{}-{}",
@@ -175,11 +215,12 @@ impl State {
         )
     }
 
-    /// The first question that waits for the user's answer.
+    /// Returns the first question that waits for the user's answer.
     pub fn question(&self) -> Option<&PendingCall> {
         self.pending.values().find(|pending| pending.is_question)
     }
 
+    /// Returns the decision on the call whose [`PendingCall::id`] was `name`.
     pub fn decision_on(&self, name: &str) -> Option<&Decision> {
         self.decisions
             .iter()
@@ -187,12 +228,12 @@ impl State {
             .map(|(_, decision)| decision)
     }
 
-    /// Whether the run's message has passed its guardrails.
+    /// Returns whether the run's message has passed its guardrails.
     pub fn is_admitted(&self) -> bool {
         self.root().is_some_and(|root| root.message.is_none())
     }
 
-    /// How each attempt at outside work has ended, where that is known.
+    /// Returns the outcome of each attempt that has one.
     pub fn outcomes(&self) -> Vec<(Id, Outcome)> {
         self.attempts
             .iter()
@@ -200,12 +241,14 @@ impl State {
             .collect()
     }
 
+    /// Returns whether an attempt has begun and has no outcome yet.
     pub fn is_running(&self, attempt: &Id) -> bool {
         self.attempts
             .get(attempt)
             .is_some_and(|attempt| attempt.outcome.is_none())
     }
 
+    /// Returns the record of this run's call at `id`.
     pub(crate) fn call(&self, id: &Id) -> Option<&CallRecord> {
         self.call_index.get(id).map(|&index| &self.calls[index])
     }

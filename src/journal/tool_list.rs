@@ -10,22 +10,30 @@ use crate::team::{NameRef, Schema, Server, Signature, Team, Tool, ToolKind, Tran
 use crate::text;
 use crate::yaml::Problems;
 
-/// The tools that stand for a server's resources.
+/// The name of the synthetic tool that lists a server's resources.
 pub const LIST_RESOURCES: &str = "resources/list";
+/// The name of the synthetic tool that reads one of a server's resources.
 pub const READ_RESOURCE: &str = "resources/read";
 
+/// The tools that one server offers.
 #[derive(Default, Serialize, Deserialize)]
 pub struct ToolList {
+    /// The tools as the server described them.
     pub tools: Vec<ListedTool>,
-    /// Runs that share a server share its listing, and so build its tools and validators once.
+    /// The cached result of [`Self::resolve`]. Runs that share a server share its list, and so
+    /// build its tools and validators once.
     #[serde(skip)]
     resolved: OnceLock<Result<Vec<Tool>, Error>>,
 }
 
+/// One tool, as its server described it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ListedTool {
+    /// The name that the server knows it by.
     pub name: String,
+    /// The description for the model.
     pub description: String,
+    /// The JSON Schema of its arguments.
     pub schema: Value,
 }
 
@@ -36,6 +44,7 @@ impl std::fmt::Debug for ToolList {
 }
 
 impl ToolList {
+    /// Creates a list that is not resolved yet.
     pub fn new(tools: Vec<ListedTool>) -> Self {
         Self {
             tools,
@@ -43,135 +52,143 @@ impl ToolList {
         }
     }
 
-    /// The tools that `server` allows. Fails if one of its settings names something that is not there.
+    /// Returns the tools that `server` allows, with the team's settings applied. Fails if a setting
+    /// names a tool or an argument that the server does not have.
     pub fn resolve(&self, team: &Team, server: &Server) -> Result<&[Tool], Error> {
-        let resolved = self.resolved.get_or_init(|| {
-            let mut problems = Problems::default();
-            if matches!(server.transport, Transport::Python(_)) {
-                let functions = team
-                    .all_tools()
-                    .filter(|tool| tool.python().is_some_and(|(worker, _)| worker == server.id));
-                let completed = functions
-                    .filter_map(|tool| self.complete(tool, &mut problems))
-                    .collect();
-                return problems.or(completed);
-            }
-            let approvals = server.approval.named.iter().map(|(tool, _)| tool);
-            let idempotent = server.idempotent.named.iter().map(|(tool, _)| tool);
-            self.check_names(
-                server,
-                server
-                    .only
-                    .iter()
-                    .flatten()
-                    .chain(approvals)
-                    .chain(idempotent),
-                &mut problems,
-            );
-            let arguments = || {
-                self.tools
-                    .iter()
-                    .flat_map(|tool| tool.schema["properties"].as_object())
-                    .flat_map(|it| it.keys())
-            };
-            for (bound, _) in server
-                .bind
-                .iter()
-                .filter(|(bound, _)| !arguments().any(|name| *name == bound.name))
-            {
-                let message = format!(
-                    "no tool of the server `{}` has an argument `{}`",
-                    server.name, bound.name
-                );
-                problems.add(
-                    &bound.span,
-                    message,
-                    text::suggest(&bound.name, arguments()),
-                );
-            }
-            let allowed = self
-                .tools
-                .iter()
-                .filter(|tool| is_allowed(&tool.name, server.only.as_deref()));
-            problems.or(allowed.map(|tool| tool.as_tool(server)).collect())
+        let resolved = self.resolved.get_or_init(|| match server.transport {
+            Transport::Python(_) => self.resolve_python_tools(team, server),
+            _ => self.resolve_mcp_tools(server),
         });
         resolved.as_deref().map_err(Clone::clone)
     }
 
-    /// A Python tool, with what its function's signature and docstring add to its definition.
-    fn complete(&self, written: &Tool, problems: &mut Problems) -> Option<Tool> {
-        let function = self.tools.iter().find(|listed| {
-            written
-                .python()
-                .is_some_and(|(_, name)| name == listed.name)
-        })?;
-        let mut tool = written.clone();
+    /// Completes the team's Python tools that run in the worker `server`.
+    fn resolve_python_tools(&self, team: &Team, server: &Server) -> Result<Vec<Tool>, Error> {
+        let mut problems = Problems::default();
+        let tools = team
+            .all_tools()
+            .filter(|tool| tool.python().is_some_and(|(worker, _)| worker == server.id))
+            .filter_map(|tool| self.complete_python_tool(tool, &mut problems))
+            .collect();
+        problems.or(tools)
+    }
+
+    /// Checks an MCP server's settings against this list, and builds the tools that they allow.
+    fn resolve_mcp_tools(&self, server: &Server) -> Result<Vec<Tool>, Error> {
+        let mut problems = Problems::default();
+
+        let only = server.only.iter().flatten();
+        let approvals = server.approval.named.iter().map(|(tool, _)| tool);
+        let idempotent = server.idempotent.named.iter().map(|(tool, _)| tool);
+        let named_tools = only.chain(approvals).chain(idempotent);
+        self.check_names(server, named_tools, &mut problems);
+        self.check_bound_arguments(server, &mut problems);
+
+        let tools = self
+            .tools
+            .iter()
+            .filter(|tool| is_allowed(&tool.name, server.only.as_deref()))
+            .map(|tool| tool.as_tool(server))
+            .collect();
+        problems.or(tools)
+    }
+
+    /// Reports each argument in the server's `bind` that none of its tools takes.
+    fn check_bound_arguments(&self, server: &Server, problems: &mut Problems) {
+        let arguments = || {
+            self.tools
+                .iter()
+                .filter_map(|tool| tool.schema["properties"].as_object())
+                .flat_map(Map::keys)
+        };
+
+        for (bound, _) in &server.bind {
+            if arguments().any(|name| *name == bound.name) {
+                continue;
+            }
+
+            let message = format!(
+                "no tool of the server `{}` has an argument `{}`",
+                server.name, bound.name
+            );
+            let help = text::suggest(&bound.name, arguments());
+            problems.add(&bound.span, message, help);
+        }
+    }
+
+    /// Returns a Python tool with what its function's signature and docstring add to its
+    /// definition, or None if the function is not in this list.
+    fn complete_python_tool(&self, declared: &Tool, problems: &mut Problems) -> Option<Tool> {
+        let (_, function_name) = declared.python()?;
+        let function = self
+            .tools
+            .iter()
+            .find(|listed| function_name == listed.name)?;
+
+        let mut tool = declared.clone();
         if tool.signature.description.is_empty() {
             tool.signature.description.clone_from(&function.description);
         }
-        if tool.infers_parameters {
-            let schema = Schema::new(
-                function.schema.clone(),
-                function.schema["additionalProperties"] == false,
-            );
-            let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
-            for name in bound
-                .iter()
-                .filter(|name| schema.is_closed() && schema.property(name).is_none())
-            {
-                problems.add(
-                    &tool.span,
-                    format!(
-                        "`bind` names `{name}`, which `{}` does not take",
-                        function.name
-                    ),
-                    text::suggest(name, schema.names()),
-                );
-            }
-            tool.signature.parameters = schema.without(&bound);
+        if !tool.infers_parameters {
+            return Some(tool);
         }
+
+        let is_closed = function.schema["additionalProperties"] == false;
+        let schema = Schema::new(function.schema.clone(), is_closed);
+        let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
+        for name in &bound {
+            if schema.is_closed() && schema.property(name).is_none() {
+                let message = format!(
+                    "`bind` names `{name}`, which `{}` does not take",
+                    function.name
+                );
+                problems.add(&tool.span, message, text::suggest(name, schema.names()));
+            }
+        }
+
+        tool.signature.parameters = schema.without(&bound);
         Some(tool)
     }
 
+    /// Reports each of `names` that is not a tool in this list.
     pub fn check_names<'a>(
         &self,
         server: &Server,
         names: impl Iterator<Item = &'a NameRef>,
         problems: &mut Problems,
     ) {
-        for named in names.filter(|named| !self.tools.iter().any(|tool| tool.name == named.name)) {
+        for named in names {
+            if self.tools.iter().any(|tool| tool.name == named.name) {
+                continue;
+            }
+
+            let message = format!("the server `{}` has no tool `{}`", server.name, named.name);
             let help = text::suggest(&named.name, self.tools.iter().map(|tool| &tool.name));
-            problems.add(
-                &named.span,
-                format!("the server `{}` has no tool `{}`", server.name, named.name),
-                help,
-            );
+            problems.add(&named.span, message, help);
         }
     }
 }
 
+/// Returns whether an `only` list, if there is one, allows `tool`. The resource tools are always
+/// allowed.
 pub(crate) fn is_allowed(tool: &str, only: Option<&[NameRef]>) -> bool {
     [LIST_RESOURCES, READ_RESOURCE].contains(&tool)
         || only.is_none_or(|only| only.iter().any(|allowed| allowed.name == tool))
 }
 
 impl ListedTool {
+    /// Builds the tool that agents see. Arguments that the server binds are hidden from them.
     fn as_tool(&self, server: &Server) -> Tool {
-        let whole = Schema::whole(as_object_schema(self.schema.clone()));
-        let bind = server
+        let schema = Schema::whole(as_object_schema(self.schema.clone()));
+        let bind: Vec<_> = server
             .bind
             .iter()
-            .filter(|(argument, _)| whole.property(&argument.name).is_some());
-        let bind: Vec<_> = bind
+            .filter(|(argument, _)| schema.property(&argument.name).is_some())
             .map(|(argument, value)| (argument.name.clone(), value.clone()))
             .collect();
-        let parameters = whole.without(
-            &bind
-                .iter()
-                .map(|(name, _)| name.as_str())
-                .collect::<Vec<_>>(),
-        );
-        let (name, reads) = match self.name.as_str() {
+        let bound_names: Vec<_> = bind.iter().map(|(name, _)| name.as_str()).collect();
+
+        let (name, is_read_only) = match self.name.as_str() {
             LIST_RESOURCES => ("list_resources".into(), true),
             READ_RESOURCE => ("read_resource".into(), true),
             name => (names::legal(name), false),
@@ -179,73 +196,87 @@ impl ListedTool {
         let signature = Signature {
             name,
             description: self.description.clone(),
-            parameters,
+            parameters: schema.without(&bound_names),
         };
-        let tool = Tool::new(
-            signature,
-            server.span.clone(),
-            ToolKind::Served {
-                server: server.id,
-                name: self.name.clone(),
-            },
-        );
+        let kind = ToolKind::Served {
+            server: server.id,
+            name: self.name.clone(),
+        };
+
         Tool {
             bind,
             approval: server.approval.of(&self.name),
-            idempotent: reads || server.idempotent.of(&self.name),
-            ..tool
+            idempotent: is_read_only || server.idempotent.of(&self.name),
+            ..Tool::new(signature, server.span.clone(), kind)
         }
     }
 }
 
-/// Model APIs want a plain object at the root, and one bad tool fails a whole request.
-/// What is lost here, the server still checks.
+/// Rewrites a schema so that its root is a plain object.
+///
+/// Model APIs require that, and one bad tool fails a whole request. The server still checks the
+/// constraints that are lost here.
 fn as_object_schema(schema: Value) -> Value {
-    let mut root = if let Value::Object(root) = schema {
-        root
-    } else {
-        Map::new()
+    let mut root = match schema {
+        Value::Object(root) => root,
+        _ => Map::new(),
     };
+
     let mut properties = root
         .get("properties")
         .and_then(Value::as_object)
         .cloned()
         .unwrap_or_default();
-    for branches in
-        ["anyOf", "oneOf", "allOf"].map(|keyword| root.shift_remove(keyword).unwrap_or_default())
-    {
-        for (name, property) in branches
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|it| it["properties"].as_object())
-            .flatten()
-        {
-            let merged = properties.entry(name).or_insert_with(|| property.clone());
-            if merged != property {
-                *merged = json!({"anyOf": [merged.take(), property]});
+    for keyword in ["anyOf", "oneOf", "allOf"] {
+        if let Some(Value::Array(branches)) = root.shift_remove(keyword) {
+            for branch in &branches {
+                merge_properties(&mut properties, branch);
             }
         }
     }
+
     root.retain(|keyword, value| {
         !["$schema", "not", "enum"].contains(&keyword.as_str()) && !value.is_null()
     });
-    root.extend([
-        ("type".into(), "object".into()),
-        ("properties".into(), properties.into()),
-    ]);
+    root.insert("type".into(), "object".into());
+    root.insert("properties".into(), properties.into());
+
     let mut schema = root.into();
-    give_arrays_items(&mut schema);
+    add_missing_items(&mut schema);
     schema
 }
 
-fn give_arrays_items(schema: &mut Value) {
+/// Adds the properties of the schema `branch`. One that has two definitions accepts either.
+fn merge_properties(properties: &mut Map<String, Value>, branch: &Value) {
+    let Some(branch_properties) = branch["properties"].as_object() else {
+        return;
+    };
+
+    for (name, property) in branch_properties {
+        let merged = properties.entry(name).or_insert_with(|| property.clone());
+        if merged != property {
+            *merged = json!({"anyOf": [merged.take(), property]});
+        }
+    }
+}
+
+/// Adds `items: {}` to every array schema that has no `items`, at any depth.
+fn add_missing_items(schema: &mut Value) {
     if schema["type"] == "array" && schema.get("items").is_none() {
         schema["items"] = json!({});
     }
+
     match schema {
-        Value::Object(keywords) => keywords.values_mut().for_each(give_arrays_items),
-        Value::Array(schemas) => schemas.iter_mut().for_each(give_arrays_items),
+        Value::Object(keywords) => {
+            for value in keywords.values_mut() {
+                add_missing_items(value);
+            }
+        }
+        Value::Array(values) => {
+            for value in values {
+                add_missing_items(value);
+            }
+        }
         _ => {}
     }
 }

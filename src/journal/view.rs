@@ -5,90 +5,86 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{AgentMessage, Call, Message, Output, ToolStatus, UserMessage};
+use super::{AgentMessage, Attachment, Call, Message, Output, ToolStatus, UserMessage};
 use crate::{team, text};
 
+/// The text that replaces input which a provider refused.
 const LEFT_OUT: &str = "[Left out, because the model's provider refused it.]";
 
-/// The same message without what only fits the history that it came from.
-pub(crate) fn portable(message: &Message) -> Message {
+/// Returns the message without its raw provider items, which only fit the history that they came
+/// from.
+pub(super) fn portable(message: &Message) -> Message {
     match message {
-        Message::Agent(said) if said.raw.is_some() => Message::Agent(
-            AgentMessage {
-                raw: None,
-                ..(**said).clone()
-            }
-            .into(),
-        ),
+        Message::Agent(reply) if reply.raw.is_some() => {
+            let mut reply = AgentMessage::clone(reply);
+            reply.raw = None;
+            Message::Agent(reply.into())
+        }
         other => other.clone(),
     }
 }
 
+/// Returns the conversation without tool calls and results. A reply with no text is dropped.
 pub fn remove_all_tools(view: &[Message]) -> Vec<Message> {
-    let words_alone = |message: &Message| match message {
-        Message::Agent(said) if said.text.trim().is_empty() => None,
-        Message::Agent(said) => Some(Message::Agent(
-            AgentMessage {
-                text: said.text.clone(),
-                ..Default::default()
+    let mut filtered = Vec::new();
+    for message in view {
+        match message {
+            Message::User(_) => filtered.push(message.clone()),
+            Message::Agent(reply) if reply.text.trim().is_empty() => {}
+            Message::Agent(reply) => {
+                let text_only = AgentMessage::from_text(reply.text.clone());
+                filtered.push(Message::Agent(text_only.into()));
             }
-            .into(),
-        )),
-        user => Some(user.clone()),
-    };
-    view.iter().filter_map(words_alone).collect()
+        }
+    }
+    filtered
 }
 
+/// Returns a conversation of just the user's latest message, or an empty one if there is none.
 pub fn last_user_message(view: &[Message]) -> Vec<Message> {
-    view.iter()
-        .rfind(|message| message.as_user().is_some())
-        .cloned()
-        .into_iter()
-        .collect()
-}
-
-/// The last `count` messages, from a user's message on. It always holds the user's latest.
-pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
-    let (dropped, kept) = view.split_at(view.len().saturating_sub(count));
-    match kept.iter().position(|message| message.as_user().is_some()) {
-        Some(first) => kept[first..].iter().map(portable).collect(),
-        None => last_user_message(dropped)
-            .into_iter()
-            .chain(kept.iter().map(portable))
-            .collect(),
+    match view.iter().rfind(|message| message.is_from_user()) {
+        Some(message) => vec![message.clone()],
+        None => Vec::new(),
     }
 }
 
-/// A summary in place of the first `count` messages. The user's latest message stays as it was.
-pub(crate) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<Message> {
+/// Returns the last `count` messages, trimmed to start with a message from the user. If none of
+/// them is from the user, the user's latest message is put before them.
+pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
+    let (dropped, kept) = view.split_at(view.len().saturating_sub(count));
+    if let Some(first) = kept.iter().position(Message::is_from_user) {
+        return kept[first..].iter().map(portable).collect();
+    }
+
+    let mut filtered = last_user_message(dropped);
+    filtered.extend(kept.iter().map(portable));
+    filtered
+}
+
+/// Returns the conversation with a summary in place of its first `count` messages. The user's
+/// latest message is always kept.
+pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<Message> {
     let (older, newer) = view.split_at(count.min(view.len()));
-    let text = format!("A summary of the earlier conversation:\n{summary}");
-    let summary = Message::User(
-        UserMessage {
-            text,
-            from_runner: true,
-            ..UserMessage::default()
-        }
-        .into(),
-    );
-    let request = if newer.iter().any(|message| message.as_user().is_some()) {
+
+    let mut shortened = if newer.iter().any(Message::is_from_user) {
         Vec::new()
     } else {
         last_user_message(older)
     };
-    request
-        .into_iter()
-        .chain([summary])
-        .chain(newer.iter().map(portable))
-        .collect()
+    let text = format!("A summary of the earlier conversation:\n{summary}");
+    shortened.push(Message::from_engine(text));
+    shortened.extend(newer.iter().map(portable));
+    shortened
 }
 
-/// The conversation without each thing that a provider may have refused in an earlier run, the smallest loss first.
+/// Returns versions of the conversation that each leave out something which a provider may have
+/// refused in an earlier run, the smallest loss first.
 ///
-/// The suspects come before the user's latest message: the messages that no model has replied to, the results of
-/// calls that none has read, and the message that led to those calls.
-pub(crate) fn without_suspects(view: &[Message]) -> Vec<Vec<Message>> {
-    let Some(latest) = view.iter().rposition(|message| message.as_user().is_some()) else {
+/// All that is left out comes before the user's latest message: the messages that no model has
+/// replied to, the results of calls that no model has read, and the message that led to those
+/// calls.
+pub(super) fn without_refused_input(view: &[Message]) -> Vec<Vec<Message>> {
+    let Some(latest) = view.iter().rposition(Message::is_from_user) else {
         return Vec::new();
     };
     let view: Vec<_> = view.iter().map(portable).collect();
@@ -97,98 +93,114 @@ pub(crate) fn without_suspects(view: &[Message]) -> Vec<Vec<Message>> {
     let unanswered = earlier
         .iter()
         .rev()
-        .take_while(|message| message.as_user().is_some())
+        .take_while(|message| message.is_from_user())
         .count();
     let answered = &earlier[..latest - unanswered];
 
-    let mut choices = Vec::new();
+    let mut candidates = Vec::new();
     if unanswered > 1 {
-        choices.push(earlier[..latest - 1].to_vec());
+        candidates.push(earlier[..latest - 1].to_vec());
     }
     if unanswered > 0 {
-        choices.push(answered.to_vec());
+        candidates.push(answered.to_vec());
     }
     if let Some(without_results) = without_last_results(answered) {
         let without_both = without_last_message(&without_results);
-        choices.extend([
+        candidates.extend([
             without_results,
             without_last_message(answered),
             without_both,
         ]);
     }
 
-    choices
+    candidates
         .into_iter()
         .map(|earlier| [&earlier, current].concat())
         .collect()
 }
 
-/// None unless the conversation ends in calls. The model still learns which of them succeeded.
+/// Returns the conversation with placeholders for its last results, or None unless it ends in
+/// calls. The model still learns which of them succeeded.
 fn without_last_results(view: &[Message]) -> Option<Vec<Message>> {
     let mut view = view.to_vec();
-    let Some(Message::Agent(said)) = view.last_mut() else {
+    let Some(Message::Agent(reply)) = view.last_mut() else {
         return None;
     };
-    said.calls.first()?;
+    if reply.calls.is_empty() {
+        return None;
+    }
 
-    for output in Arc::make_mut(said)
-        .calls
-        .iter_mut()
-        .filter_map(|call| call.result.as_mut())
-    {
-        let verdict = if output.status.is_error() {
+    for call in &mut Arc::make_mut(reply).calls {
+        let Some(output) = &mut call.result else {
+            continue;
+        };
+        let outcome = if output.status.is_error() {
             "did not succeed"
         } else {
             "succeeded"
         };
-        *output = Output::new(output.status, format!("The call {verdict}. {LEFT_OUT}"));
+        *output = Output::new(output.status, format!("The call {outcome}. {LEFT_OUT}"));
     }
     Some(view)
 }
 
+/// Returns the conversation with a placeholder for the user's last message.
 fn without_last_message(view: &[Message]) -> Vec<Message> {
     let mut view = view.to_vec();
-    if let Some(message) = view.iter_mut().rfind(|message| message.as_user().is_some()) {
+    if let Some(message) = view.iter_mut().rfind(|message| message.is_from_user()) {
         *message = Message::user(LEFT_OUT);
     }
     view
 }
 
-/// The conversation as `{role, content}` objects, with `tool_calls` and `tool` results.
+/// Returns the conversation as `{role, content}` objects, with `tool_calls` and `tool` results.
 pub fn to_json(view: &[Message]) -> Vec<Value> {
-    let mut all = Vec::new();
+    let mut messages = Vec::new();
     for message in view {
         match message {
-            Message::User(user) => {
-                let mut json = json!({"role": "user", "content": user.text});
-                if !user.attachments.is_empty() {
-                    json["attachments"] = user
-                        .attachments
-                        .iter()
-                        .map(|file| file.name.as_str())
-                        .collect();
+            Message::User(message) => messages.push(user_message_to_json(message)),
+            Message::Agent(reply) => {
+                messages.push(reply_to_json(reply));
+                for (call, output) in reply.results() {
+                    messages.push(json!({
+                        "role": "tool",
+                        "tool_call_id": call.id,
+                        "name": call.name,
+                        "content": output.text,
+                    }));
                 }
-                all.push(json);
-            }
-            Message::Agent(said) => {
-                let mut json = json!({"role": "assistant", "content": said.text});
-                if !said.calls.is_empty() {
-                    let call = |call: &Call| json!({"id": call.id, "name": call.name, "args": call.args().unwrap_or(json!({}))});
-                    json["tool_calls"] = said.calls.iter().map(call).collect();
-                }
-                all.push(json);
-                all.extend(said.results().map(|(call, output)| {
-                    json!({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": output.text})
-                }));
             }
         }
     }
-    all
+    messages
 }
 
+fn user_message_to_json(message: &UserMessage) -> Value {
+    let mut json = json!({"role": "user", "content": message.text});
+    if !message.attachments.is_empty() {
+        let names = message.attachments.iter().map(|file| file.name.as_str());
+        json["attachments"] = names.collect();
+    }
+    json
+}
+
+fn reply_to_json(reply: &AgentMessage) -> Value {
+    let mut json = json!({"role": "assistant", "content": reply.text});
+    if !reply.calls.is_empty() {
+        json["tool_calls"] = reply.calls.iter().map(call_to_json).collect();
+    }
+    json
+}
+
+fn call_to_json(call: &Call) -> Value {
+    let args = call.args().unwrap_or(json!({}));
+    json!({"id": call.id, "name": call.name, "args": args})
+}
+
+/// A message in the JSON that a filter writes.
 #[derive(Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
-enum Written {
+enum JsonMessage {
     User {
         content: String,
         #[serde(default)]
@@ -197,7 +209,7 @@ enum Written {
     Assistant {
         content: Option<String>,
         #[serde(default)]
-        tool_calls: Vec<WrittenCall>,
+        tool_calls: Vec<JsonCall>,
     },
     Tool {
         tool_call_id: String,
@@ -205,85 +217,93 @@ enum Written {
     },
 }
 
+/// A tool call in the JSON that a filter writes.
 #[derive(Deserialize)]
-struct WrittenCall {
+struct JsonCall {
     id: String,
     name: String,
     args: Value,
 }
 
-/// Reads what a filter made of `original`. A call and a result stay only if both were kept.
-pub fn from_json(written: &str, original: &[Message]) -> Result<Vec<Message>, String> {
-    let mut json: Value = serde_json::from_str(written)
+/// Parses the conversation that a filter made of `original`. A call and its result stay only if
+/// the filter kept both.
+pub fn from_json(output: &str, original: &[Message]) -> Result<Vec<Message>, String> {
+    let mut json: Value = serde_json::from_str(output)
         .map_err(|error| format!("its output is not JSON ({error})"))?;
     let list = json.get_mut("messages").map(Value::take).unwrap_or(json);
-    let written = Vec::<Written>::deserialize(list)
+    let messages = Vec::<JsonMessage>::deserialize(list)
         .map_err(|error| format!("its output is not a list of messages ({error})"))?;
-    let files = || {
-        original
-            .iter()
-            .filter_map(Message::as_user)
-            .flat_map(|user| &user.attachments)
-    };
+
     let mut view = Vec::new();
-    for (index, message) in written.iter().enumerate() {
+    for (index, message) in messages.iter().enumerate() {
         match message {
-            Written::User {
+            JsonMessage::User {
                 content,
                 attachments,
             } => {
-                let attachments = attachments
-                    .iter()
-                    .filter_map(|name| files().rfind(|file| file.name == *name))
-                    .cloned()
-                    .collect();
-                view.push(Message::User(
-                    UserMessage {
-                        text: content.clone(),
-                        attachments,
-                        from_runner: false,
-                    }
-                    .into(),
-                ));
+                let message = UserMessage {
+                    text: content.clone(),
+                    attachments: find_attachments(attachments, original),
+                    from_runner: false,
+                };
+                view.push(Message::User(message.into()));
             }
-            Written::Assistant {
+            JsonMessage::Assistant {
                 content,
                 tool_calls,
             } => {
-                let calls = tool_calls
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(at, call)| answered(call, &written[index + 1..], (index, at)));
-                let said = AgentMessage {
-                    text: content.clone().unwrap_or_default(),
-                    calls: calls.collect(),
-                    ..Default::default()
-                };
-                if !said.calls.is_empty() || !said.text.trim().is_empty() {
-                    view.push(Message::Agent(Arc::new(said)));
+                let mut reply = AgentMessage::from_text(content.clone().unwrap_or_default());
+                let later = &messages[index + 1..];
+                for (call_index, call) in tool_calls.iter().enumerate() {
+                    reply
+                        .calls
+                        .extend(pair_with_result(call, later, (index, call_index)));
+                }
+
+                if !reply.calls.is_empty() || !reply.text.trim().is_empty() {
+                    view.push(Message::Agent(reply.into()));
                 }
             }
-            Written::Tool { .. } => {}
+            // A result is read together with its call.
+            JsonMessage::Tool { .. } => {}
         }
     }
+
     if view.is_empty() {
-        Err("it left no messages".into())
-    } else {
-        Ok(view)
+        return Err("it left no messages".into());
     }
+    Ok(view)
 }
 
-fn answered(call: &WrittenCall, later: &[Written], place: (usize, usize)) -> Option<Call> {
+/// Returns the latest attachment in `view` for each of `names` that has one.
+fn find_attachments(names: &[String], view: &[Message]) -> Vec<Attachment> {
+    let find = |name: &String| {
+        view.iter()
+            .filter_map(Message::as_user)
+            .flat_map(|message| &message.attachments)
+            .rfind(|file| file.name == *name)
+    };
+    names.iter().filter_map(find).cloned().collect()
+}
+
+/// Joins a call with its result among the `later` messages, or returns None if it has none.
+/// `position` is the index of its message and its index in that message.
+fn pair_with_result(
+    call: &JsonCall,
+    later: &[JsonMessage],
+    position: (usize, usize),
+) -> Option<Call> {
     let result = later.iter().find_map(|message| match message {
-        Written::Tool {
+        JsonMessage::Tool {
             tool_call_id,
             content,
         } if *tool_call_id == call.id => Some(team::as_text(content.clone())),
         _ => None,
     })?;
+
     Some(Call {
         // A filter may have repeated or invented an id.
-        id: text::digest([format!("{}{place:?}", call.id)], 9),
+        id: text::digest([format!("{}{position:?}", call.id)], 9),
         name: call.name.clone(),
         arguments: call.args.to_string(),
         result: Some(Output::new(ToolStatus::Succeeded, result)),

@@ -1,253 +1,160 @@
-//! How each event changes the state. This needs no team, so a stored run can always be read.
+//! The fold: how each event changes the state. It needs no team, so a stored run is always
+//! readable.
+//!
+//! A handler that can touch a step returns the index of the last step that it added or updated.
+//! It returns None if it touched none, or if the event refers to something that the state lacks.
 
 mod calls;
+mod frames;
 mod replies;
 
 use std::mem::take;
 use std::sync::Arc;
 
-use super::state::{Attempt, CallRecord};
-use super::{
-    AgentMessage, Detail, Entry, Event, FinishReason, Frame, Id, Message, Outcome, Start, State,
-    Step, ToolStatus, UserMessage,
-};
-use crate::error::ErrorKind;
-use crate::team::as_text;
+use super::{Detail, Entry, Event, Frame, Id, Outcome, Start, State, Step};
+use crate::error::{Error, ErrorKind};
+use crate::team::Limits;
+
+/// A position in [`State::steps`].
+type StepIndex = usize;
+
+/// The `ms` of a step that takes no time, or has only just begun.
+const NO_DURATION: u64 = 0;
 
 impl State {
-    /// Folds one entry in. Gives the steps that it began or finished.
+    /// Folds one entry into the state. Returns the steps that it began or finished.
     pub fn apply(&mut self, Entry(active_ms, event): Entry) -> &[Step] {
-        let known = self.steps.len();
-        let touched = self.fold(active_ms, event);
+        let first_new_step = self.steps.len();
+
+        self.active_ms = active_ms;
+        let last_touched = self.dispatch(event);
         self.length += 1;
-        touched.map_or(&[], |last| &self.steps[last.min(known)..=last])
+
+        // An event either appends steps, or updates a single older one.
+        match last_touched {
+            Some(last) => &self.steps[last.min(first_new_step)..=last],
+            None => &[],
+        }
     }
 
-    fn fold(&mut self, active_ms: u64, event: Event) -> Option<usize> {
-        self.active_ms = active_ms;
+    /// Passes an event to its handler.
+    fn dispatch(&mut self, event: Event) -> Option<StepIndex> {
         match event {
-            Event::Started(start) => self.begin_run(start),
-            Event::Resumed { limits } => {
-                self.limits = limits.over(self.limits);
-                if matches!(&self.stopped, Some(Some(failure)) if failure.kind == ErrorKind::ModelBehavior)
-                {
-                    self.discard_unused_replies();
-                }
-                (self.stopped, self.taken_up_at) = (None, (self.steps.len(), active_ms));
-                for frame in self.frames.values_mut() {
-                    frame.restore_whole_view();
-                    frame.faults.clear();
-                    frame.overflows = 0;
-                    frame.smaller_views_tried = 0;
-                }
-                for attempt in self.attempts.values_mut() {
-                    attempt.outcome.get_or_insert(Outcome::Interrupted);
-                }
+            // The run.
+            Event::Started(start) => {
+                self.on_started(start);
+                None
             }
-            Event::Listed { server, tool_list } => drop(self.tool_lists.insert(server, tool_list)),
+            Event::Resumed { limits } => {
+                self.on_resumed(limits);
+                None
+            }
+            Event::Stopped { failure } => {
+                self.on_stopped(failure);
+                None
+            }
+            Event::Listed { server, tool_list } => {
+                self.tool_lists.insert(server, tool_list);
+                None
+            }
+            Event::Redacted => {
+                self.may_hold_redactions = true;
+                None
+            }
+
+            // Frames.
             Event::Opened {
                 frame,
                 agent,
                 message,
                 inherits,
             } => {
-                let (_, parent) = self.frame_of(&frame)?;
-                let mut child = if inherits {
-                    parent.carried_on()
-                } else {
-                    Frame::default()
-                };
-                child.depth = parent.depth + 1;
-                child.path = vec![agent];
-                child.message = Some(UserMessage::from(message).into());
-                self.frames.insert(frame, child);
+                self.on_opened(frame, agent, message, inherits);
+                None
             }
-            Event::Judged { id, name, reason } => {
-                self.verdicts.insert(id.clone(), reason.clone());
-                return self.add_step(
-                    id,
-                    0,
-                    Detail::Guardrail {
-                        name,
-                        tripped: reason.is_some(),
-                        reason,
-                    },
-                );
-            }
+            Event::Judged { id, name, reason } => self.on_judged(id, name, reason),
             Event::Admitted { frame } => {
-                let frame = self.frames.get_mut(&frame)?;
-                frame.view.extend(frame.message.take().map(Message::User));
+                self.on_admitted(&frame);
+                None
             }
+            Event::Corrected {
+                frame,
+                message,
+                bad_format,
+            } => self.on_corrected(frame, message, bad_format),
+            Event::HandedOff { frame, to, view } => self.on_handed_off(&frame, to, view),
+            Event::Closed { frame, result } => {
+                self.on_closed(&frame, result);
+                None
+            }
+
+            // Model replies.
             Event::Replied {
                 id,
                 reply,
                 ms,
                 hidden,
                 shows_words,
-            } => {
-                return self.replied(id, reply, ms, hidden, shows_words);
-            }
+            } => self.on_replied(id, reply, ms, hidden, shows_words),
             Event::Summarised {
                 id,
                 reply,
                 ms,
                 messages,
-            } => return self.summarised(id, &reply, ms, messages),
+            } => self.on_summarised(id, &reply, ms, messages),
             Event::Faulted {
                 id,
                 model,
                 fault,
                 ms,
-            } => return self.faulted(id, model, fault, ms),
-            Event::Corrected {
-                frame: id,
-                message,
-                bad_format,
-            } => {
-                let frame = self.frames.get_mut(&id)?;
-                frame.accept_answer();
-                frame.format_corrections += u64::from(bad_format);
-                let correction = UserMessage {
-                    text: message.clone(),
-                    from_runner: true,
-                    ..UserMessage::default()
-                };
-                frame.view.push(Message::User(correction.into()));
-                return self.add_step(id, 0, Detail::Correction { message });
-            }
+            } => self.on_faulted(id, model, fault, ms),
+
+            // Tool calls.
             Event::Called {
                 id,
                 tool,
                 args,
                 gate,
-            } => {
-                let waits = gate.is_some();
-                self.call_index.insert(id.clone(), self.calls.len());
-                self.calls.push(CallRecord {
-                    tool,
-                    args,
-                    gate,
-                    began: false,
-                    status: None,
-                    step: None,
-                });
-                return if waits { None } else { self.begin_step(&id) };
-            }
+            } => self.on_called(&id, tool, args, gate),
             Event::ApprovalRequested {
                 id,
                 pending,
                 programs,
             } => {
-                self.pending_programs
-                    .extend(programs.map(|programs| (id.clone(), programs)));
+                if let Some(programs) = programs {
+                    self.pending_programs.insert(id.clone(), programs);
+                }
                 self.pending.insert(id, pending);
+                None
             }
-            Event::Decided { id, decision } => return self.decided(id, decision),
-            Event::Began { id, process_tag } => {
-                let call = self.call_around(&id);
-                self.attempts.insert(
-                    id,
-                    Attempt {
-                        process_tag,
-                        outcome: None,
-                    },
-                );
-                return self.call_began(call?);
+            Event::Decided { id, decision } => self.on_decided(id, decision),
+            Event::Began { id, process_tag } => self.on_began(id, process_tag),
+            Event::Finished { id, outcome } => {
+                self.attempts.get_mut(&id)?.outcome = Some(outcome);
+                None
             }
-            Event::Finished { id, outcome } => self.attempts.get_mut(&id)?.outcome = Some(outcome),
-            Event::Returned { id, index, output } => return self.returned(id, index, output),
+            Event::Returned { id, index, output } => self.on_returned(id, index, output),
             Event::ReturnedUnchanged { id, index, attempt } => {
-                let Some(Outcome::Done(output)) = self.attempts.get(&attempt)?.outcome.clone()
-                else {
-                    return None;
-                };
-                return self.returned(id, index, output);
-            }
-            Event::Redacted => self.may_hold_redactions = true,
-            Event::HandedOff {
-                frame: id,
-                to,
-                view,
-            } => {
-                let said = &self.frames.get(&id)?.turn.as_ref()?.message;
-                let (call, _) = said
-                    .results()
-                    .find(|(_, output)| output.status == ToolStatus::Transferred)?;
-                let detail = Detail::Handoff {
-                    to: to.clone(),
-                    name: call.name.clone(),
-                    args: call.args().unwrap_or(serde_json::json!({})).into(),
-                };
-                let step = self.add_step(id.clone(), 0, detail);
-                let frame = self.frames.get_mut(&id)?;
-                frame.turn = None;
-                frame.format_corrections = 0;
-                frame.context_window = None;
-                frame.path.push(to);
-                if let Some(view) = view {
-                    frame.replace_view(view);
-                    frame.context_tokens = 0;
+                match &self.attempts.get(&attempt)?.outcome {
+                    Some(Outcome::Done(output)) => self.on_returned(id, index, output.clone()),
+                    _ => None,
                 }
-                return step;
-            }
-            Event::Closed { frame, result } => {
-                let frame = self.frames.get_mut(&frame)?;
-                match (&result, &frame.turn) {
-                    (Ok(_), Some(_)) => frame.accept_answer(),
-                    // Fixed steps have no reply of their own.
-                    (Ok(answer), None) => frame.view.push(Message::Agent(
-                        AgentMessage {
-                            text: as_text(answer.clone()),
-                            ..Default::default()
-                        }
-                        .into(),
-                    )),
-                    (Err(_), _) => {}
-                }
-                frame.result = Some(result);
-            }
-            Event::Stopped { failure } => {
-                // A failed run waits for nobody. If it is resumed, it asks again.
-                if failure.is_some() {
-                    self.pending.clear();
-                }
-                self.stopped = Some(failure);
             }
         }
-        None
     }
 
-    /// Keeps what belongs to the session, and forgets the run before.
-    fn begin_run(&mut self, start: Arc<Start>) {
+    /// Keeps what belongs to the session, and forgets the previous run.
+    fn on_started(&mut self, start: Arc<Start>) {
         self.close_open_calls();
-        let mut root = self.frames.remove(&Id::root()).unwrap_or_default();
-        root.restore_whole_view();
-        if start.replaces_last && root.message.is_none() {
-            root.view.truncate(
-                root.view
-                    .iter()
-                    .rposition(|message| message.as_user().is_some())
-                    .unwrap_or(0),
-            );
-            root.last_prompt = None;
-        }
-        root.view.extend(start.history.iter().cloned());
-        let root = Frame {
-            path: vec![start.agent.clone()],
-            message: Some(start.message.clone()),
-            view: take(&mut root.view),
-            call_ids: take(&mut root.call_ids),
-            holds_refused_input: root.is_refused || root.holds_refused_input,
-            last_prompt: root.last_prompt,
-            context_window: root.context_window,
-            context_tokens: root.context_tokens,
-            ..Frame::default()
-        };
+
+        let previous_root = self.frames.remove(&Id::root()).unwrap_or_default();
+        let root = previous_root.into_next_run(&start);
+        let may_hold_redactions =
+            self.may_hold_redactions || start.lacks_earlier_calls || !start.marks_redactions;
+
         *self = Self {
             limits: start.limits,
-            may_hold_redactions: self.may_hold_redactions
-                || start.lacks_earlier_calls
-                || !start.marks_redactions,
+            may_hold_redactions,
             start,
             frames: [(Id::root(), root)].into(),
             scripted: take(&mut self.scripted),
@@ -257,44 +164,58 @@ impl State {
         };
     }
 
-    fn frame_mut(&mut self, id: &Id) -> Option<&mut Frame> {
-        let frame = id
-            .outwards()
-            .find(|outer| self.frames.contains_key(*outer))?;
-        self.frames.get_mut(frame)
+    /// Lets the run try again what stopped it, and marks unfinished attempts as interrupted.
+    fn on_resumed(&mut self, limits: Limits) {
+        if let Some(Some(error)) = &self.stopped
+            && error.kind == ErrorKind::ModelBehavior
+        {
+            self.discard_unused_replies();
+        }
+
+        self.limits = limits.over(self.limits);
+        self.stopped = None;
+        self.taken_up_at = (self.steps.len(), self.active_ms);
+
+        for frame in self.frames.values_mut() {
+            frame.restore_whole_view();
+            frame.faults.clear();
+            frame.overflows = 0;
+            frame.smaller_views_tried = 0;
+        }
+        for attempt in self.attempts.values_mut() {
+            attempt.outcome.get_or_insert(Outcome::Interrupted);
+        }
     }
 
-    fn add_step(&mut self, id: Id, ms: u64, detail: Detail) -> Option<usize> {
+    fn on_stopped(&mut self, error: Option<Error>) {
+        // A failed run waits for nobody. If it is resumed, it asks again.
+        if error.is_some() {
+            self.pending.clear();
+        }
+        self.stopped = Some(error);
+    }
+
+    /// Returns the innermost frame that contains `id`.
+    fn frame_of_mut(&mut self, id: &Id) -> Option<&mut Frame> {
+        let frame_id = id
+            .outwards()
+            .find(|outer| self.frames.contains_key(*outer))?;
+        self.frames.get_mut(frame_id)
+    }
+
+    /// Appends a step that began `ms` milliseconds ago, under the agent in charge of its frame.
+    fn add_step(&mut self, id: Id, ms: u64, detail: Detail) -> Option<StepIndex> {
         let (_, frame) = self.frame_of(&id)?;
-        let (agent, depth) = (frame.agent().to_owned(), frame.depth);
-        self.steps.push(Step {
+        let step = Step {
             detail,
-            agent,
-            depth,
+            agent: frame.agent().to_owned(),
+            depth: frame.depth,
             at: self.active_ms.saturating_sub(ms),
             ms,
             id,
-        });
+        };
+
+        self.steps.push(step);
         Some(self.steps.len() - 1)
-    }
-}
-
-impl Frame {
-    fn carried_on(&self) -> Self {
-        Self {
-            view: self.view.clone(),
-            call_ids: self.call_ids.clone(),
-            ..Self::default()
-        }
-    }
-
-    /// An answer joins the conversation only here, so one that is blocked never does.
-    fn accept_answer(&mut self) {
-        if let Some(turn) = self.turn.take()
-            && turn.message.calls.is_empty()
-            && turn.ending != FinishReason::Empty
-        {
-            self.view.push(Message::Agent(turn.message));
-        }
     }
 }

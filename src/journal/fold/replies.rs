@@ -1,7 +1,9 @@
-//! What a model's replies and faults do to the state.
+//! Folds the results of model requests: replies, summaries and errors.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::{NO_DURATION, StepIndex};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{
@@ -11,226 +13,165 @@ use crate::journal::{
 use crate::text;
 
 /// The longest call id that every API takes.
-const MAX_CALL_ID: usize = 40;
+const MAX_CALL_ID_LENGTH: usize = 40;
+
+/// The text of the step that tells the user of a retry with a smaller conversation.
 const DROPPED_REFUSED_INPUT: &str =
     "Trying again, with what the provider may have refused in an earlier turn left out.";
 
 impl State {
-    pub(crate) fn replied(
+    /// Accounts for a reply, and makes it the frame's current turn.
+    pub(super) fn on_replied(
         &mut self,
         id: Id,
         reply: Reply,
         ms: u64,
         hidden: Vec<String>,
         shows_words: bool,
-    ) -> Option<usize> {
-        let Reply {
-            mut message,
-            ending,
-            usage,
-            context_window,
-            hosted,
-            citations,
-            files,
-            scripted,
-            ..
-        } = reply;
-        self.count(&id, &usage);
+    ) -> Option<StepIndex> {
+        self.add_usage(&id, &reply.usage);
 
-        let words = message.text.trim();
-        let is_beside_calls =
-            !words.is_empty() && !message.calls.is_empty() && ending == FinishReason::Complete;
-        let said = (shows_words && is_beside_calls).then(|| words.to_owned());
-        let mut step = self.add_step(
-            id.clone(),
-            ms,
-            Detail::Model {
-                model: message.model.clone(),
-                usage,
-                scripted: scripted.is_some(),
-                said,
-            },
-        );
-        for (index, HostedCall { name, args, result }) in hosted.into_iter().enumerate() {
-            let detail = Detail::Tool {
-                name,
-                args: args.into(),
-                result: Some(result.into()),
-                error: None,
-                hosted: true,
-            };
-            step = self.add_step(id.nth("hosted", index), 0, detail);
-        }
-        for citation in citations {
+        let model_step = self.add_step(id.clone(), ms, model_detail(&reply, shows_words));
+        let last_hosted_step = self.add_hosted_steps(&id, reply.hosted);
+
+        for citation in reply.citations {
             if !self.citations.contains(&citation) {
                 self.citations.push(citation);
             }
         }
-        self.files.extend(files);
-        self.scripted.extend(scripted);
+        self.files.extend(reply.files);
+        self.scripted.extend(reply.scripted);
 
-        let frame = self.frame_mut(&id)?;
-        frame.turns += 1;
-        frame.overflows = 0;
-        frame.context_tokens = usage.total_tokens();
-        frame.context_window = context_window;
+        let frame = self.frame_of_mut(&id)?;
+        frame.count_turn(&reply.ending);
+        frame.context_tokens = reply.usage.total_tokens();
+        frame.context_window = reply.context_window;
         frame.last_prompt = Some(PromptSize {
-            model: message.model.clone(),
+            model: reply.message.model.clone(),
             agent: frame.agent().to_owned(),
             hidden: hidden.clone(),
             messages: frame.view.len(),
-            tokens: usage.input_tokens,
+            tokens: reply.usage.input_tokens,
         });
 
-        let is_unusable = matches!(ending, FinishReason::Empty | FinishReason::CallAsText);
-        frame.unusable_replies = if is_unusable {
-            frame.unusable_replies + 1
-        } else {
-            0
-        };
-
-        frame.is_refused = matches!(ending, FinishReason::Refused(_));
+        frame.is_refused = matches!(reply.ending, FinishReason::Refused(_));
         if !frame.is_refused {
             frame.holds_refused_input = false;
             frame.whole_view = None;
         } else if frame.try_smaller_view() {
             frame.turn = None;
-            return self.add_step(
-                id,
-                0,
-                Detail::Correction {
-                    message: DROPPED_REFUSED_INPUT.into(),
-                },
-            );
+            return self.add_smaller_view_step(id);
         }
 
-        if !message.calls.is_empty() {
-            frame.have_called.insert(frame.agent().to_owned());
-            frame.make_ids_unique(Arc::make_mut(&mut message));
-        }
-        if message.unfinished && message.calls.is_empty() {
-            frame.view.push(Message::Agent(message));
-            frame.turn = None;
-        } else {
-            frame.turn = Some(Turn {
-                id,
-                message,
-                ending,
-                hidden,
-            });
-        }
-        step
+        frame.begin_turn(Turn {
+            id,
+            message: reply.message,
+            ending: reply.ending,
+            hidden,
+        });
+        last_hosted_step.or(model_step)
     }
 
-    pub(crate) fn summarised(
+    /// Replaces the first `messages` of the conversation with the summary in `reply`. An empty or
+    /// refused summary counts as an error of its model.
+    pub(super) fn on_summarised(
         &mut self,
         id: Id,
         reply: &Reply,
         ms: u64,
         messages: usize,
-    ) -> Option<usize> {
+    ) -> Option<StepIndex> {
         let AgentMessage { model, text, .. } = &*reply.message;
-        self.count(&id, &reply.usage);
+        self.add_usage(&id, &reply.usage);
+
         if text.trim().is_empty() || matches!(reply.ending, FinishReason::Refused(_)) {
-            let failure = Error::provider(format!(
-                "{model} gave no summary of a conversation that is too long for it"
-            ));
-            return self.faulted(
-                id,
-                model.clone(),
-                ModelError {
-                    failure,
-                    requests: 0,
-                    recovery: None,
-                },
-                ms,
-            );
+            let error = ModelError {
+                failure: Error::provider(format!(
+                    "{model} gave no summary of a conversation that is too long for it"
+                )),
+                requests: 0,
+                recovery: None,
+            };
+            return self.on_faulted(id, model.clone(), error, ms);
         }
-        let frame = self.frame_mut(&id)?;
+
+        // The models that found the conversation too long may be tried again.
+        let frame = self.frame_of_mut(&id)?;
         frame
             .faults
-            .retain(|(_, fault)| fault.recovery != Some(Recovery::Shorten));
+            .retain(|(_, error)| error.recovery != Some(Recovery::Shorten));
         frame.whole_view = None;
         frame.context_tokens = 0;
         frame.replace_view(view::summarised(&frame.view, messages, text));
-        self.add_step(
-            id,
-            ms,
-            Detail::Summary {
-                model: model.clone(),
-                usage: reply.usage,
-                messages,
-                summary: text.clone(),
-            },
-        )
+
+        let detail = Detail::Summary {
+            model: model.clone(),
+            usage: reply.usage,
+            messages,
+            summary: text.clone(),
+        };
+        self.add_step(id, ms, detail)
     }
 
-    pub(crate) fn faulted(
+    /// Accounts for a failed request. Changes the conversation if that may let the same model
+    /// answer, and otherwise marks the model as failed in this frame.
+    pub(super) fn on_faulted(
         &mut self,
         id: Id,
         model: String,
-        fault: ModelError,
+        error: ModelError,
         ms: u64,
-    ) -> Option<usize> {
-        self.count(
-            &id,
-            &Usage {
-                requests: fault.requests,
-                ..Usage::default()
-            },
-        );
-        let step = self.add_step(
-            id.clone(),
-            ms,
-            Detail::Fault {
-                model: model.clone(),
-                error: fault.failure.message.clone(),
-            },
-        );
+    ) -> Option<StepIndex> {
+        let usage = Usage {
+            requests: error.requests,
+            ..Usage::default()
+        };
+        self.add_usage(&id, &usage);
 
-        let frame = self.frame_mut(&id)?;
-        if matches!(
-            fault.recovery,
-            Some(Recovery::Shorten | Recovery::DropRefused)
-        ) {
+        let detail = Detail::Fault {
+            model: model.clone(),
+            error: error.failure.message.clone(),
+        };
+        let step = self.add_step(id.clone(), ms, detail);
+
+        let frame = self.frame_of_mut(&id)?;
+        if let Some(Recovery::Shorten | Recovery::DropRefused) = error.recovery {
             frame.is_refused = true;
             if frame.try_smaller_view() {
-                return self.add_step(
-                    id,
-                    0,
-                    Detail::Correction {
-                        message: DROPPED_REFUSED_INPUT.into(),
-                    },
-                );
+                return self.add_smaller_view_step(id);
             }
         }
+        if error.recovery == Some(Recovery::Shorten) {
+            frame.overflows += 1;
+        }
 
-        frame.overflows += u32::from(fault.recovery == Some(Recovery::Shorten));
-        let has_reasoning =
-            |message: &Message| matches!(message, Message::Agent(said) if said.raw.is_some());
-        if fault.recovery == Some(Recovery::DropReasoning) && frame.view.iter().any(has_reasoning) {
+        let has_raw_items =
+            |message: &Message| matches!(message, Message::Agent(reply) if reply.raw.is_some());
+        if error.recovery == Some(Recovery::DropReasoning) && frame.view.iter().any(has_raw_items) {
             frame.replace_view(frame.view.iter().map(view::portable).collect());
         } else {
-            frame.faults.push((model, fault));
+            frame.faults.push((model, error));
         }
         step
     }
 
-    /// Forgets each reply that nothing has been done about, so that a run which failed on one asks the model anew.
-    pub(crate) fn discard_unused_replies(&mut self) {
+    /// Forgets each reply that has not been acted on, so that a run which failed on one asks the
+    /// model again.
+    pub(super) fn discard_unused_replies(&mut self) {
         let is_unused = |turn: &Turn| {
+            let calls = &turn.message.calls;
+            if calls.is_empty() {
+                return true;
+            }
+
+            let has_result = calls.iter().any(|call| call.result.is_some());
             let mut begun = self.call_index.keys().chain(self.attempts.keys());
-            let has_result = turn.message.calls.iter().any(|call| call.result.is_some());
-            turn.message.calls.is_empty()
-                || (!has_result && !begun.any(|id| id.is_inside(&turn.id)))
+            !has_result && !begun.any(|id| id.is_inside(&turn.id))
         };
 
-        for frame in self
-            .frames
-            .values_mut()
-            .filter(|frame| frame.result.is_none())
-        {
-            if frame.turn.as_ref().is_some_and(is_unused) {
+        for frame in self.frames.values_mut() {
+            let is_open = frame.result.is_none();
+            if is_open && frame.turn.as_ref().is_some_and(is_unused) {
                 frame.turn = None;
                 frame.unusable_replies = 0;
                 frame.format_corrections = 0;
@@ -238,35 +179,90 @@ impl State {
         }
     }
 
-    fn count(&mut self, id: &Id, usage: &Usage) {
+    /// Adds `usage` to the run's total, and to that of the agent in charge at `id`.
+    fn add_usage(&mut self, id: &Id, usage: &Usage) {
         self.usage.add(usage);
         self.known_cost += usage.cost_usd.unwrap_or(0.0);
-        if let Some(agent) = self.frame_of(id).map(|(_, frame)| frame.agent().to_owned()) {
+
+        if let Some((_, frame)) = self.frame_of(id) {
+            let agent = frame.agent().to_owned();
             self.usage_by_agent.entry(agent).or_default().add(usage);
         }
+    }
+
+    /// Adds a finished step for each tool that the provider ran itself.
+    fn add_hosted_steps(&mut self, turn: &Id, calls: Vec<HostedCall>) -> Option<StepIndex> {
+        let mut last_step = None;
+        for (index, call) in calls.into_iter().enumerate() {
+            let detail = Detail::Tool {
+                name: call.name,
+                args: call.args.into(),
+                result: Some(call.result.into()),
+                error: None,
+                hosted: true,
+            };
+            last_step = self.add_step(turn.nth("hosted", index), NO_DURATION, detail);
+        }
+        last_step
+    }
+
+    fn add_smaller_view_step(&mut self, id: Id) -> Option<StepIndex> {
+        let message = DROPPED_REFUSED_INPUT.into();
+        self.add_step(id, NO_DURATION, Detail::Correction { message })
     }
 }
 
 impl Frame {
-    pub(crate) fn replace_view(&mut self, view: Vec<Message>) {
+    /// Updates the counters for a reply that ended with `ending`.
+    fn count_turn(&mut self, ending: &FinishReason) {
+        self.turns += 1;
+        self.overflows = 0;
+
+        match ending {
+            FinishReason::Empty | FinishReason::CallAsText => self.unusable_replies += 1,
+            _ => self.unusable_replies = 0,
+        }
+    }
+
+    /// Makes a reply the current turn. One that the provider paused with no calls goes straight
+    /// into the conversation instead, so that the next request continues it.
+    fn begin_turn(&mut self, mut turn: Turn) {
+        if !turn.message.calls.is_empty() {
+            self.have_called.insert(self.agent().to_owned());
+
+            let message = Arc::make_mut(&mut turn.message);
+            remove_duplicate_calls(message);
+            self.make_call_ids_unique(message);
+        }
+
+        if turn.message.unfinished && turn.message.calls.is_empty() {
+            self.view.push(Message::Agent(turn.message));
+            self.turn = None;
+        } else {
+            self.turn = Some(turn);
+        }
+    }
+
+    /// Replaces the conversation, and invalidates what was derived from the old one.
+    pub(super) fn replace_view(&mut self, view: Vec<Message>) {
         self.view = view;
         self.revision += 1;
         self.last_prompt = None;
     }
 
-    /// Leaves out the next thing that the provider may have refused in an earlier run. Returns false, with the whole
-    /// conversation put back, when nothing is left to try.
+    /// Leaves out the next thing that the provider may have refused in an earlier run. Returns
+    /// false, with the whole conversation restored, when nothing is left to try.
     ///
-    /// This waits for a second refusal, because the first may have had another cause, such as a wrong setting.
+    /// This waits for a second refusal, because the first may have had another cause, such as a
+    /// wrong setting.
     fn try_smaller_view(&mut self) -> bool {
         self.restore_whole_view();
         if !self.holds_refused_input {
             return false;
         }
-        let Some(smaller) = view::without_suspects(&self.view)
-            .into_iter()
-            .nth(self.smaller_views_tried)
-        else {
+
+        let candidates = view::without_refused_input(&self.view);
+        let Some(smaller) = candidates.into_iter().nth(self.smaller_views_tried) else {
             return false;
         };
 
@@ -277,33 +273,61 @@ impl Frame {
         true
     }
 
-    pub(crate) fn restore_whole_view(&mut self) {
+    /// Undoes [`Self::try_smaller_view`], unless the provider has accepted the smaller
+    /// conversation.
+    pub(super) fn restore_whole_view(&mut self) {
         if let Some(whole) = self.whole_view.take() {
             self.replace_view(whole);
         }
     }
 
-    /// Some servers send no call ids, some repeat a call, and some use the same id in every turn.
-    fn make_ids_unique(&mut self, message: &mut AgentMessage) {
-        let (calls, mut seen) = (&mut message.calls, std::collections::HashSet::new());
-        if let written @ 2.. = calls.len() {
-            calls.retain(|call| {
-                call.id.is_empty()
-                    || seen.insert((call.id.clone(), call.name.clone(), call.arguments.clone()))
-            });
-            // Raw items are matched to calls by position.
-            message.raw.take_if(|_| calls.len() < written);
-        }
-        for call in calls {
-            let is_legal = |id: &str| {
-                (1..=MAX_CALL_ID).contains(&id.len())
-                    && id
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
-            };
-            while !is_legal(&call.id) || !self.call_ids.insert(call.id.clone()) {
+    /// Replaces each call id that is illegal or already used. Some servers send no ids, and some
+    /// use the same id in every turn.
+    fn make_call_ids_unique(&mut self, message: &mut AgentMessage) {
+        for call in &mut message.calls {
+            while !is_legal_call_id(&call.id) || !self.call_ids.insert(call.id.clone()) {
                 call.id = text::digest([&call.id, &self.call_ids.len().to_string()], 9);
             }
         }
     }
+}
+
+/// Describes a reply for its step. Text that comes with calls is included if `shows_words`.
+fn model_detail(reply: &Reply, shows_words: bool) -> Detail {
+    let text = reply.message.text.trim();
+    let has_text_with_calls = !text.is_empty()
+        && !reply.message.calls.is_empty()
+        && reply.ending == FinishReason::Complete;
+
+    Detail::Model {
+        model: reply.message.model.clone(),
+        usage: reply.usage,
+        scripted: reply.scripted.is_some(),
+        said: (shows_words && has_text_with_calls).then(|| text.to_owned()),
+    }
+}
+
+/// Removes each call that repeats an earlier one, id included, as some servers send a call twice.
+fn remove_duplicate_calls(message: &mut AgentMessage) {
+    let original_count = message.calls.len();
+    if original_count < 2 {
+        return;
+    }
+
+    let mut seen = HashSet::new();
+    message.calls.retain(|call| {
+        call.id.is_empty()
+            || seen.insert((call.id.clone(), call.name.clone(), call.arguments.clone()))
+    });
+
+    // Raw items are matched to calls by position, so they no longer fit.
+    if message.calls.len() < original_count {
+        message.raw = None;
+    }
+}
+
+/// Returns whether every API accepts `id` as a call id.
+fn is_legal_call_id(id: &str) -> bool {
+    let is_legal_char = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    (1..=MAX_CALL_ID_LENGTH).contains(&id.len()) && id.chars().all(is_legal_char)
 }

@@ -1,0 +1,226 @@
+//! Decisions on pending calls: approvals, rejections and answers to questions.
+//!
+//! A decision comes from the host while the run is driven, or later through a [`ClaimedCall`].
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::clock::ActiveClock;
+use super::{ClaimedRun, Engine, Run, Update, answer};
+use crate::error::Error;
+use crate::journal::{Decision, Event, PendingCall, State, timestamp};
+use crate::store::{Filter, Store};
+use crate::team::Limits;
+use crate::text;
+
+/// How long a decision waits for a process that is acting on another decision of the same run.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(120);
+const CLAIM_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+impl Run {
+    /// Queues a decision, which is recorded when the run is driven.
+    ///
+    /// `call` is a [`PendingCall::id`]. If no such call is pending, nothing happens.
+    pub fn decide(&mut self, call: &str, decision: Decision) {
+        if let Some(id) = self.state.find_pending(call) {
+            self.queued_events.push(Event::Decided {
+                id: id.clone(),
+                decision,
+            });
+        }
+    }
+
+    /// Asks the host about each pending call until one is decided. Returns whether one was.
+    pub(super) async fn prompt_for_decision(&mut self) -> bool {
+        let active_ms = self.clock.elapsed_ms();
+
+        for (id, pending) in self.state.pending.clone() {
+            let decision = if pending.is_question {
+                let question = format!("{} asks: {}", pending.agent, pending.reason);
+                self.host.prompt_user(&question).await.map(answer)
+            } else {
+                self.host.decide(&pending).await
+            };
+
+            // The time that a person takes does not count towards the timeout.
+            self.clock = ActiveClock::starting_at(active_ms);
+
+            let Some(decision) = decision else {
+                continue;
+            };
+            if decision.approved
+                && let Err(error) = self.check_programs(&pending.id)
+            {
+                self.host.update(Update::Warning(&error.message));
+                continue;
+            }
+
+            self.record(Event::Decided { id, decision });
+            return true;
+        }
+        false
+    }
+
+    /// Fails if a program behind a pending call is missing or has changed. An approval is for the
+    /// program as it was when the call began to wait.
+    fn check_programs(&self, call: &str) -> Result<(), Error> {
+        let Some(id) = self.state.find_pending(call) else {
+            return Ok(());
+        };
+        let PendingCall { agent, tool, .. } = &self.state.pending[id];
+        let team = &self.engine.team;
+
+        let problem = if let Some(program) = team.missing_program(agent, tool) {
+            format!("`{tool}` runs {program}, which does not exist")
+        } else if let Some(original) = self.state.pending_programs.get(id)
+            && team.programs_fingerprint(agent, tool).as_ref() != Some(original)
+        {
+            format!("the program behind `{tool}` has changed since the call was made")
+        } else {
+            return Ok(());
+        };
+
+        Err(Error::definition(format!(
+            "{problem}. Nothing was decided; put it back, or reject the call"
+        )))
+    }
+
+    /// Resumes a paused run with `message` as the answer to its question. Fails if the run only
+    /// waits for approvals.
+    pub(super) async fn resume_with_answer(mut self, message: String) -> Result<Self, Error> {
+        let Some(question) = self.state.question() else {
+            return Err(awaiting_approval_error(&self.state));
+        };
+        let question_id = question.id.clone();
+
+        let store = self.engine.store.clone();
+        let claim = self.journal.claim.take();
+        let mut run = if let (Some(store), Some(claim)) = (store, claim) {
+            // A stored run continues under the definition that it started with.
+            ClaimedRun::new(self.state, store, claim)
+                .resume(Some(&self.engine), Limits::default())
+                .await?
+        } else {
+            self.resume(Limits::default())?
+        };
+
+        run.decide(&question_id, answer(message));
+        Ok(run)
+    }
+}
+
+/// A pending call, with the claim on its run.
+pub struct ClaimedCall {
+    run: ClaimedRun,
+    /// The call's [`PendingCall::id`].
+    call: String,
+}
+
+impl ClaimedCall {
+    /// Claims the run in which `call` is pending, waiting while another process has it.
+    ///
+    /// Of all who race for one call, one gets it. The others are told that it is decided.
+    pub async fn claim(store: &Arc<dyn Store>, call: &str) -> Result<Self, Error> {
+        let run_id = call.split('-').next().unwrap_or(call);
+        let started = Instant::now();
+
+        loop {
+            let summary = match store.runs(Filter::Run(run_id.into()), 1).await?.pop() {
+                Some(summary) if summary.pending.iter().any(|pending| pending.id == call) => {
+                    summary
+                }
+                _ => return Err(not_pending_error(store, run_id, call).await),
+            };
+
+            if let Some(claim) = store.claim(&summary.lock_key()).await? {
+                // The summary was read before the claim, so the call may have been decided since.
+                let run = ClaimedRun::load(store, &summary, claim).await?;
+                if run.state.find_pending(call).is_none() {
+                    return Err(not_pending_error(store, run_id, call).await);
+                }
+                return Ok(Self {
+                    run,
+                    call: call.into(),
+                });
+            }
+
+            if started.elapsed() > CLAIM_TIMEOUT {
+                return Err(Error::busy(format!(
+                    "the run {run_id} is in use by another process; nothing was decided"
+                )));
+            }
+            tokio::time::sleep(CLAIM_POLL_INTERVAL).await;
+        }
+    }
+
+    /// Sets where the team file is now, in case its folder has moved.
+    pub fn with_team_file(mut self, file: Option<&Path>) -> Result<Self, Error> {
+        self.run = self.run.with_team_file(file)?;
+        Ok(self)
+    }
+
+    /// Resumes the run with `decision` queued. See [`ClaimedRun::resume`] for `current`.
+    pub async fn decide(
+        self,
+        current: Option<&Arc<Engine>>,
+        decision: Decision,
+    ) -> Result<Run, Error> {
+        let state = &self.run.state;
+        let is_question = state
+            .pending
+            .values()
+            .any(|pending| pending.id == self.call && pending.is_question);
+        if is_question && decision.approved && decision.reason.is_none() {
+            let run_id = &state.start.run;
+            return Err(Error::usage(format!(
+                "that is a question; answer it with `crumb-agents resume {run_id} --answer TEXT`"
+            )));
+        }
+
+        let mut run = self.run.resume(current, Limits::default()).await?;
+        if decision.approved {
+            run.check_programs(&self.call)?;
+        }
+        run.decide(&self.call, decision);
+        Ok(run)
+    }
+}
+
+/// Builds the error for a new message to a session that waits for approvals.
+fn awaiting_approval_error(state: &State) -> Error {
+    let mut calls = String::new();
+    for call in state.pending.values() {
+        let args = text::excerpt(&call.args.to_string(), 200);
+        calls += &format!("\n  {}  {} {args}", call.id, call.tool);
+    }
+
+    Error::usage(format!(
+        "this session is paused, and takes no new message until each of these is approved or \
+         rejected:{calls}"
+    ))
+}
+
+/// Builds the error for a call that is not pending. It says who decided the call, if anyone did.
+async fn not_pending_error(store: &Arc<dyn Store>, run_id: &str, call: &str) -> Error {
+    let entries = store.entries(Filter::Run(run_id.into())).await;
+    let state = State::of(entries.unwrap_or_default());
+
+    let Some(decision) = state.decision_on(call) else {
+        return Error::usage(format!(
+            "no call `{call}` is waiting in this store; `crumb-agents approvals` lists those that \
+             are"
+        ));
+    };
+
+    let verb = if decision.approved {
+        "approved"
+    } else {
+        "rejected"
+    };
+    let time = timestamp(decision.time);
+    Error::usage(format!(
+        "{call} was already {verb} by {} at {time}",
+        decision.by
+    ))
+}
