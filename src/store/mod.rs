@@ -1,4 +1,4 @@
-//! Where journals are kept.
+//! Durable storage for journals: the [`Store`] trait and its SQLite and PostgreSQL backends.
 
 mod postgres;
 mod sqlite;
@@ -17,111 +17,146 @@ use crate::os;
 /// The version of the tables and of the events in them.
 pub const FORMAT: i64 = 2;
 
-/// The length of a run's id. The ids of a batch's rows are longer, and begin with the batch's own.
+/// The length of a run's id. The ids of a batch's rows are longer, and begin with the batch's own
+/// id.
 pub const ID_LENGTH: usize = 14;
 
-/// The bits of a run's `state` column.
+/// The bit of a run's `state` column that is set while the run has not stopped.
 const UNFINISHED: i64 = 1;
+/// The bit of a run's `state` column that is set while a call waits for a person.
 const WAITING: i64 = 2;
 
+/// The result of a store operation.
 pub type StoreResult<T> = Result<T, Error>;
 
-/// Implementers are shared by many runs and by many processes. Every failure has the kind `store`.
+/// A database of runs and their journals, shared by many runs and by many processes. Every failure
+/// has the kind `store`.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Makes the caller the one owner of `subject` until the claim is dropped or its process dies.
-    /// Gives nothing if it has another owner.
+    /// Makes the caller the only owner of `lock_key` until the claim is dropped or its process
+    /// dies. Returns None if the key already has an owner.
     async fn claim(&self, lock_key: &str) -> StoreResult<Option<Claim>>;
 
+    /// Returns whether any process, including this one, holds a claim on `lock_key`.
     async fn is_claimed(&self, lock_key: &str) -> StoreResult<bool>;
 
-    /// Adds all of the entries or none. Fails unless they follow the run's last one and `claim` still holds.
+    /// Appends entries to a run's journal atomically. Fails unless they follow the run's last entry
+    /// and `claim` still holds.
     async fn append(&self, claim: &Claim, append: Append) -> StoreResult<()>;
 
-    /// The journals of the runs that `filter` selects, oldest first, one after another.
+    /// Returns the concatenated journals of the runs that `filter` selects, oldest first.
     async fn entries(&self, filter: Filter) -> StoreResult<Vec<Entry>>;
 
-    /// Newest first.
-    async fn runs(&self, filter: Filter, most: usize) -> StoreResult<Vec<RunSummary>>;
+    /// Returns up to `limit` of the runs that `filter` selects, newest first.
+    async fn runs(&self, filter: Filter, limit: usize) -> StoreResult<Vec<RunSummary>>;
 
-    /// The latest run of each session, newest first, and how many runs the session has.
+    /// Returns each session's latest run and its number of runs, newest first.
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>>;
 
+    /// Returns the JSON of the team definition with this hash, or None if it is not stored.
     async fn definition(&self, hash: &str) -> StoreResult<Option<String>>;
 
+    /// Returns the key-value entry under `key`, or None if there is none.
     async fn kv_get(&self, key: &str) -> StoreResult<Option<KvEntry>>;
 
-    async fn kv_set(&self, key: &str, note: KvEntry) -> StoreResult<()>;
+    /// Stores `entry` under `key`, replacing any earlier entry.
+    async fn kv_set(&self, key: &str, entry: KvEntry) -> StoreResult<()>;
 
-    /// Removes runs and their notes, in one transaction. Other writers wait for it, so give it few at a time.
+    /// Deletes runs and their key-value entries in one transaction. Other writers wait for it, so
+    /// pass only a few runs at a time.
     async fn delete(&self, runs: Vec<String>) -> StoreResult<()>;
 
-    /// Follows the last `delete`: removes the definitions that no run needs, and the deleted text from the disk.
+    /// Removes the definitions that no run needs, and erases deleted text from the disk. Call it
+    /// after the last `delete`.
     async fn erase_deleted(&self) -> StoreResult<Erased>;
 
-    /// Its file, if it has one on this machine.
+    /// Returns the path of the store's file, or None if it has none on this machine.
     fn file(&self) -> Option<std::path::PathBuf>;
 
+    /// Finishes pending work and closes the connection.
     async fn close(&self);
 }
 
-/// A small fact beside the journal, such as which run an idempotency key began.
+/// A small value stored beside the journals, such as which run an idempotency key started.
 #[derive(Default)]
 pub struct KvEntry {
-    /// The run or batch that it is about. The note is deleted with that run, or with the last row of that batch.
+    /// The run or batch that the entry is about. The entry is deleted with that run, or with the
+    /// last row of that batch.
     pub run: String,
+    /// The stored value, whose meaning depends on the key.
     pub value: String,
 }
 
+/// How thoroughly [`Store::erase_deleted`] removed the deleted text.
 #[derive(PartialEq)]
 pub enum Erased {
+    /// Nothing is left for the store to erase.
     Fully,
     /// The rows are overwritten. The file will be rewritten when the last process closes it.
     InPlace,
 }
 
-/// Released when it is dropped.
+/// Exclusive ownership of a run or a session. It is released when dropped.
 pub struct Claim(Box<dyn std::any::Any + Send + Sync>);
 
+/// Entries to add to a run's journal, and the records that change with them.
 pub struct Append {
+    /// The run's id.
     pub run: String,
     /// How many entries the run has so far.
     pub after: u64,
-    /// Entries as JSON, one a line.
+    /// The new entries as JSON, one per line.
     pub lines: String,
+    /// The number of entries in `lines`.
     pub count: u64,
-    /// The run's line in listings, if it has changed.
+    /// The run's summary, if it has changed.
     pub summary: Option<RunSummary>,
-    /// With a run's first entries: the JSON of its definition, which is stored once.
+    /// The JSON of the team's definition. It comes with a run's first entries and is stored once.
     pub definition: Option<Arc<str>>,
-    /// Whether this must survive a loss of power.
+    /// Whether this append must survive a loss of power.
     pub durable: bool,
 }
 
 /// A run as listings show it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
+    /// The run's id.
     pub run: String,
+    /// The path of the team's file.
     pub team: String,
+    /// The name of the session that the run belongs to, if any.
     pub session: Option<String>,
-    /// Milliseconds since 1970.
+    /// When the run started, in milliseconds since 1970.
     pub time: u64,
+    /// The status that the journal last recorded.
     pub status: Status,
+    /// The agent that was active last.
     pub last_agent: String,
+    /// An excerpt of the run's input message. It is empty until the input has been admitted.
     pub message: String,
+    /// The number of tokens that the run has used.
     pub tokens: u64,
+    /// The calls that wait for a person.
     pub pending: Vec<PendingCall>,
+    /// The hash of the team's definition, for [`Store::definition`].
     pub definition: String,
+    /// Whether `serve` started the run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub served: bool,
 }
 
+/// Selects runs from a store.
 #[derive(Clone)]
 pub enum Filter {
+    /// Every run.
     All,
+    /// The run with this id.
     Run(String),
+    /// The runs of one session.
     Session {
+        /// The team, as in [`RunSummary::team`].
         team: String,
+        /// The session's name.
         name: String,
     },
     /// The rows of the batch with this id.
@@ -135,16 +170,19 @@ pub enum Filter {
 }
 
 impl RunSummary {
+    /// Returns the value of the run's `state` column.
     fn state(&self) -> i64 {
         i64::from(self.status == Status::Running) * UNFINISHED
             + i64::from(!self.pending.is_empty()) * WAITING
     }
 
+    /// Returns the key that the run's owner claims.
     pub fn lock_key(&self) -> String {
         lock_key(&self.team, self.session.as_deref(), &self.run)
     }
 
-    /// The run with all that came before it in its session, and after.
+    /// Returns a filter for all runs of this run's session, or for this run alone if it has no
+    /// session.
     pub fn session_filter(&self) -> Filter {
         match &self.session {
             Some(name) => Filter::Session {
@@ -156,34 +194,34 @@ impl RunSummary {
     }
 }
 
-/// What a run's owner claims: its session, if it has one.
+/// Returns the key that a run's owner claims: that of its session if it has one, or else its id.
 pub fn lock_key(team: &str, session: Option<&str>, run: &str) -> String {
-    session.map_or_else(|| run.to_owned(), |session| format!("{team}\n{session}"))
+    match session {
+        Some(session) => format!("{team}\n{session}"),
+        None => run.to_owned(),
+    }
 }
 
 impl dyn Store + '_ {
-    /// Each call that waits for a person, oldest first, with its run and session.
+    /// Returns each call that waits for a person, oldest first, with its run, session and team.
     pub async fn waiting(&self) -> StoreResult<Vec<Value>> {
         let runs = self.runs(Filter::Waiting, usize::MAX).await?;
-        let calls = runs
-            .iter()
-            .rev()
-            .flat_map(|run| run.pending.iter().map(move |call| (run, call)));
-        let described = |(run, call): (&RunSummary, &PendingCall)| {
-            let mut call = json!(call);
-            for (field, value) in [
-                ("run", json!(run.run)),
-                ("session", json!(run.session)),
-                ("team", json!(run.team)),
-            ] {
-                call[field] = value;
+
+        let mut calls = Vec::new();
+        for run in runs.iter().rev() {
+            for pending in &run.pending {
+                let mut call = json!(pending);
+                call["run"] = json!(run.run);
+                call["session"] = json!(run.session);
+                call["team"] = json!(run.team);
+                calls.push(call);
             }
-            call
-        };
-        Ok(calls.map(described).collect())
+        }
+        Ok(calls)
     }
 
-    /// A run that has not stopped and has no owner was interrupted.
+    /// Returns the name of the run's status. A run that has not stopped and has no owner is
+    /// "interrupted".
     pub async fn status(&self, run: &RunSummary) -> StoreResult<&'static str> {
         let is_orphan = run.status == Status::Running && !self.is_claimed(&run.lock_key()).await?;
         Ok(if is_orphan {
@@ -193,15 +231,19 @@ impl dyn Store + '_ {
         })
     }
 
-    /// The run's journal, after those of the runs before it in its session.
+    /// Returns the run's journal, preceded by those of the earlier runs in its session.
     pub async fn entries_through(&self, run: &RunSummary) -> StoreResult<Vec<Entry>> {
         let mut entries = self.entries(run.session_filter()).await?;
         let is_later =
             |entry: &Entry| matches!(&entry.1, Event::Started(start) if start.run > run.run);
-        entries.truncate(entries.iter().position(is_later).unwrap_or(entries.len()));
+
+        if let Some(first_later) = entries.iter().position(is_later) {
+            entries.truncate(first_later);
+        }
         Ok(entries)
     }
 
+    /// Returns the run with this id, or a usage error if there is none.
     pub async fn run(&self, id: &str) -> StoreResult<RunSummary> {
         let found = self.runs(Filter::Run(id.into()), 1).await?.pop();
         found.ok_or_else(|| {
@@ -212,11 +254,12 @@ impl dyn Store + '_ {
     }
 }
 
+/// Returns whether a store's location is a database URL rather than a file path.
 pub fn is_url(location: &str) -> bool {
     location.contains("://")
 }
 
-/// Opens the store at `location`, or the user's own.
+/// Opens the store at `location`, or the default store in the user's state folder.
 pub async fn open(location: Option<&str>) -> StoreResult<Arc<dyn Store>> {
     Ok(match location {
         Some(url) if is_url(url) => Arc::new(postgres::Postgres::open(url)?),
@@ -232,8 +275,8 @@ pub async fn open(location: Option<&str>) -> StoreResult<Arc<dyn Store>> {
     })
 }
 
-/// The ids under which the notes of `runs` are kept.
-fn note_owners(runs: &[String]) -> Vec<&str> {
+/// Returns the ids that may own key-value entries of `runs`: each run's own, and its batch's.
+fn kv_owners(runs: &[String]) -> Vec<&str> {
     let mut owners: Vec<_> = runs
         .iter()
         .flat_map(|run| [run, run.get(..ID_LENGTH).unwrap_or(run)])
@@ -243,8 +286,10 @@ fn note_owners(runs: &[String]) -> Vec<&str> {
     owners
 }
 
+/// Parses one journal entry from each line, and appends them to `entries`.
 fn parse_lines(lines: &str, entries: &mut Vec<Entry>) -> serde_json::Result<()> {
-    lines
-        .lines()
-        .try_for_each(|line| serde_json::from_str(line).map(|entry| entries.push(entry)))
+    for line in lines.lines() {
+        entries.push(serde_json::from_str(line)?);
+    }
+    Ok(())
 }

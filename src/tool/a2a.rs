@@ -13,84 +13,92 @@ use crate::planner::Job;
 use crate::team::{Http, as_text};
 use crate::text;
 
-const CARD: &str = "/.well-known/agent-card.json";
-const POLL: Duration = Duration::from_millis(250);
+const AGENT_CARD_PATH: &str = "/.well-known/agent-card.json";
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Sends the job's input to a remote agent, and waits for its answer.
 pub(super) async fn run(agent: &Http, timeout: Duration, job: &Job, net: &Net) -> Outcome {
-    match tokio::time::timeout(timeout, converse(agent, job, net)).await {
-        Ok(Ok(answer)) => Outcome::Done(Output::new(ToolStatus::Succeeded, answer)),
-        Ok(Err(outcome)) => outcome,
-        Err(_) => super::timed_out(timeout),
+    let Ok(result) = tokio::time::timeout(timeout, call_agent(agent, job, net)).await else {
+        return super::timed_out(timeout);
+    };
+    match result {
+        Ok(answer) => Outcome::Done(Output::new(ToolStatus::Succeeded, answer)),
+        Err(outcome) => outcome,
     }
 }
 
-async fn converse(agent: &Http, job: &Job, net: &Net) -> Result<String, Outcome> {
-    let remote = Remote::find(agent, job, net).await?;
-    let part = job.input["message"]
-        .as_str()
-        .map_or_else(|| json!({"data": job.input}), |text| json!({"text": text}));
+/// Starts a task, or continues the one that the input names, and polls it until it stops working.
+async fn call_agent(agent: &Http, job: &Job, net: &Net) -> Result<String, Outcome> {
+    let remote = RemoteAgent::discover(agent, job, net).await?;
+
+    let part = match job.input["message"].as_str() {
+        Some(text) => json!({"text": text}),
+        None => json!({"data": job.input}),
+    };
     let mut message =
         json!({"messageId": job.idempotency_key(), "role": "ROLE_USER", "parts": [part]});
+
     let mut task = Value::Null;
     if let Some(id) = job.input["task"].as_str().filter(|id| !id.is_empty()) {
-        task = remote.task(id).await?;
-        (message["taskId"], message["contextId"]) = (id.into(), task["contextId"].clone());
+        task = remote.get_task(id).await?;
+        message["taskId"] = id.into();
+        message["contextId"] = task["contextId"].clone();
     }
-    // A task that asks nothing is only looked at.
+
+    // An existing task that needs no input is only polled.
     if task.is_null() || state(&task) == "INPUT_REQUIRED" {
+        let params = json!({"message": message});
         let mut reply = remote
-            .call(
-                "SendMessage",
-                &["message:send"],
-                json!({"message": message}),
-            )
+            .call("SendMessage", &["message:send"], params)
             .await?;
         if reply["message"].is_object() {
-            return words(&reply["message"]);
+            return require_text(&reply["message"]);
         }
         task = reply["task"].take();
     }
+
     while matches!(state(&task), "SUBMITTED" | "WORKING") {
-        tokio::time::sleep(POLL).await;
-        let lost = |_| {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let id = task["id"].as_str().unwrap_or("");
+        task = remote.get_task(id).await.map_err(|_| {
             Outcome::Unknown("the remote agent took the task, and then stopped answering".into())
-        };
-        task = remote
-            .task(task["id"].as_str().unwrap_or(""))
-            .await
-            .map_err(lost)?;
+        })?;
     }
-    let note = words(&task["status"]["message"])?;
-    match (
-        state(&task),
-        task["artifacts"]
-            .as_array()
-            .filter(|artifacts| !artifacts.is_empty()),
-    ) {
-        ("COMPLETED", Some(artifacts)) => Ok(artifacts
-            .iter()
-            .map(words)
-            .collect::<Result<Vec<_>, _>>()?
-            .join("\n\n")),
-        ("COMPLETED", None) => Ok(note),
-        ("INPUT_REQUIRED", _) => Ok(format!(
-            "{note}\n[The remote agent is waiting. To reply, call again with task: {}]",
+    task_result(&task)
+}
+
+/// Returns what to tell the model about a task that has ended or is waiting.
+fn task_result(task: &Value) -> Result<String, Outcome> {
+    let status_message = require_text(&task["status"]["message"])?;
+
+    match state(task) {
+        "COMPLETED" => match task["artifacts"].as_array() {
+            Some(artifacts) if !artifacts.is_empty() => {
+                let texts: Result<Vec<_>, _> = artifacts.iter().map(require_text).collect();
+                Ok(texts?.join("\n\n"))
+            }
+            _ => Ok(status_message),
+        },
+        "INPUT_REQUIRED" => Ok(format!(
+            "{status_message}\n[The remote agent is waiting. To reply, call again with task: {}]",
             task["id"]
         )),
-        ("AUTH_REQUIRED", _) => Ok(format!(
-            "{note}\n[It is not done yet. To see how it stands later, call again with task: {}]",
+        "AUTH_REQUIRED" => Ok(format!(
+            "{status_message}\n[It is not done yet. \
+             To see how it stands later, call again with task: {}]",
             task["id"]
         )),
-        ("", _) => Err(Outcome::Unknown(
+        "" => Err(Outcome::Unknown(
             "the remote agent's reply is neither a message nor a task".into(),
         )),
-        (other, _) => Err(Outcome::PermanentError(format!(
-            "the remote agent's task ended as {}: {note}",
+        other => Err(Outcome::PermanentError(format!(
+            "the remote agent's task ended as {}: {status_message}",
             other.to_lowercase()
         ))),
     }
 }
 
+/// Returns a task's state without its `TASK_STATE_` prefix, or "" if it has none.
 fn state(task: &Value) -> &str {
     task["status"]["state"]
         .as_str()
@@ -98,7 +106,7 @@ fn state(task: &Value) -> &str {
         .trim_start_matches("TASK_STATE_")
 }
 
-/// The parts of a message or an artifact. Nothing, if one of them is a file.
+/// Joins the text and data parts of a message or an artifact. Returns None if a part is a file.
 pub fn text_of(holder: &Value) -> Option<String> {
     let parts = holder["parts"].as_array().into_iter().flatten();
     parts
@@ -106,7 +114,8 @@ pub fn text_of(holder: &Value) -> Option<String> {
         .collect()
 }
 
-fn words(holder: &Value) -> Result<String, Outcome> {
+/// Like [`text_of`], but a file is a permanent error.
+fn require_text(holder: &Value) -> Result<String, Outcome> {
     text_of(holder).ok_or_else(|| {
         Outcome::PermanentError(
             "the remote agent answered with a file, which cannot be passed on".into(),
@@ -114,57 +123,51 @@ fn words(holder: &Value) -> Result<String, Outcome> {
     })
 }
 
-struct Remote<'a> {
+/// Returns whether an interface of an agent card offers A2A 1.0 over an HTTP binding.
+fn is_supported(interface: &Value) -> bool {
+    let binding = interface["protocolBinding"].as_str();
+    let version = interface["protocolVersion"].as_str().unwrap_or("");
+    matches!(binding, Some("HTTP+JSON" | "JSONRPC")) && !version.starts_with("0.")
+}
+
+/// The endpoint of a remote agent.
+struct RemoteAgent<'a> {
     url: Url,
     headers: HeaderMap,
+    /// Whether the endpoint uses the JSON-RPC binding rather than HTTP+JSON.
     is_json_rpc: bool,
     net: &'a Net,
 }
 
-impl<'a> Remote<'a> {
-    async fn find(agent: &Http, job: &Job, net: &'a Net) -> Result<Self, Outcome> {
-        let (mut url, mut headers) = http::place(agent, job).map_err(Outcome::PermanentError)?;
+impl<'a> RemoteAgent<'a> {
+    /// Fetches the agent's card, and picks the first interface that this client supports.
+    async fn discover(agent: &Http, job: &Job, net: &'a Net) -> Result<Self, Outcome> {
+        let (mut url, mut headers) =
+            http::url_and_headers(agent, job).map_err(Outcome::PermanentError)?;
         headers.insert("a2a-version", HeaderValue::from_static("1.0"));
         if !url.path().ends_with(".json") {
-            url.set_path(&format!("{}{CARD}", url.path().trim_end_matches('/')));
+            let base = url.path().trim_end_matches('/');
+            url.set_path(&format!("{base}{AGENT_CARD_PATH}"));
         }
-        let remote = Self {
+        let card_endpoint = Self {
             url,
             headers,
             is_json_rpc: false,
             net,
         };
-        let card =
-            remote
-                .exchange(remote.url.clone(), None)
-                .await
-                .map_err(|outcome| match outcome {
-                    Outcome::PermanentError(why) => {
-                        Outcome::PermanentError(format!("no agent card was found: {why}"))
-                    }
-                    Outcome::Unknown(why) => Outcome::TransientError(why),
-                    other => other,
-                })?;
-        let is_spoken = |it: &&Value| {
-            matches!(
-                it["protocolBinding"].as_str(),
-                Some("HTTP+JSON" | "JSONRPC")
-            ) && !it["protocolVersion"]
-                .as_str()
-                .is_some_and(|version| version.starts_with("0."))
-        };
-        let interface = card["supportedInterfaces"]
-            .as_array()
-            .and_then(|all| all.iter().find(is_spoken));
-        let interface = interface.ok_or_else(|| {
-            Outcome::PermanentError(
+        let card = card_endpoint.fetch_card().await?;
+
+        let mut interfaces = card["supportedInterfaces"].as_array().into_iter().flatten();
+        let Some(interface) = interfaces.find(|interface| is_supported(interface)) else {
+            return Err(Outcome::PermanentError(
                 "the agent's card offers A2A 1.0 over neither HTTP+JSON nor JSON-RPC".into(),
-            )
-        })?;
+            ));
+        };
+
         let url =
             net::url(interface["url"].as_str().unwrap_or("")).map_err(Outcome::PermanentError)?;
         // The headers hold credentials for the host that the team named.
-        if url.origin() != remote.url.origin() {
+        if url.origin() != card_endpoint.url.origin() {
             return Err(Outcome::PermanentError(format!(
                 "the agent's card points to another host, {}; name that one under `a2a`",
                 net::shown(&url)
@@ -173,69 +176,75 @@ impl<'a> Remote<'a> {
         Ok(Self {
             url,
             is_json_rpc: interface["protocolBinding"] == "JSONRPC",
-            ..remote
+            ..card_endpoint
         })
     }
 
-    async fn task(&self, id: &str) -> Result<Value, Outcome> {
+    async fn fetch_card(&self) -> Result<Value, Outcome> {
+        let card = self.exchange(self.url.clone(), None).await;
+        card.map_err(|outcome| match outcome {
+            Outcome::PermanentError(reason) => {
+                Outcome::PermanentError(format!("no agent card was found: {reason}"))
+            }
+            // No message has been sent yet, so a retry is safe.
+            Outcome::Unknown(reason) => Outcome::TransientError(reason),
+            other => other,
+        })
+    }
+
+    async fn get_task(&self, id: &str) -> Result<Value, Outcome> {
         self.call("GetTask", &["tasks", id], json!({"id": id}))
             .await
     }
 
+    /// Calls an operation, which JSON-RPC names by `method` and HTTP+JSON by `path`.
     async fn call(&self, method: &str, path: &[&str], params: Value) -> Result<Value, Outcome> {
         let mut url = self.url.clone();
         if !self.is_json_rpc {
-            url.path_segments_mut()
-                .iter_mut()
-                .for_each(|segments| _ = segments.pop_if_empty().extend(path));
-            return self
-                .exchange(url, (method != "GetTask").then_some(params))
-                .await;
+            if let Ok(mut segments) = url.path_segments_mut() {
+                segments.pop_if_empty().extend(path);
+            }
+            let body = (method != "GetTask").then_some(params);
+            return self.exchange(url, body).await;
         }
-        let mut reply = self
-            .exchange(
-                url,
-                Some(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})),
-            )
-            .await?;
+
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        let mut reply = self.exchange(url, Some(body)).await?;
         match reply["error"]["message"].as_str() {
-            Some(why) => Err(Outcome::PermanentError(format!(
-                "the remote agent refused: {why}"
+            Some(reason) => Err(Outcome::PermanentError(format!(
+                "the remote agent refused: {reason}"
             ))),
             None => Ok(reply["result"].take()),
         }
     }
 
+    /// Sends a POST with `body`, or a GET if there is none, and returns the response's JSON object.
     async fn exchange(&self, url: Url, body: Option<Value>) -> Result<Value, Outcome> {
-        let (method, place) = (
-            if body.is_some() {
-                Method::POST
-            } else {
-                Method::GET
-            },
-            net::shown(&url),
-        );
-        let response = http::follow_redirects(
-            Request {
-                method,
-                url,
-                headers: self.headers.clone(),
-                body,
-            },
-            self.net,
-        )
-        .await?;
-        match http::read(response, false).await {
-            Outcome::Done(output) => serde_json::from_str(&output.text)
-                .ok()
-                .filter(Value::is_object)
-                .ok_or_else(|| {
-                    Outcome::Unknown(format!(
-                        "{place} sent no JSON object: {}",
-                        text::excerpt(&output.text, 200)
-                    ))
-                }),
-            other => Err(other),
+        let method = if body.is_some() {
+            Method::POST
+        } else {
+            Method::GET
+        };
+        let shown_url = net::shown(&url);
+        let request = Request {
+            method,
+            url,
+            headers: self.headers.clone(),
+            body,
+        };
+
+        let response = http::follow_redirects(request, self.net).await?;
+        let output = match http::read_outcome(response, false).await {
+            Outcome::Done(output) => output,
+            failure => return Err(failure),
+        };
+
+        match serde_json::from_str(&output.text) {
+            Ok(object @ Value::Object(_)) => Ok(object),
+            _ => Err(Outcome::Unknown(format!(
+                "{shown_url} sent no JSON object: {}",
+                text::excerpt(&output.text, 200)
+            ))),
         }
     }
 }

@@ -13,66 +13,54 @@ use crate::planner::Job;
 use crate::team::{Http, as_text};
 use crate::text;
 
-const ERROR_BODY: usize = 2000;
+const MAX_ERROR_BODY_BYTES: usize = 2000;
+/// The longest `Retry-After` delay that is honoured.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
+/// A rendered request, which can be sent again after a redirect.
 pub(super) struct Request {
+    /// The HTTP method.
     pub method: Method,
+    /// The URL, including its query.
     pub url: Url,
+    /// The headers, which may hold credentials.
     pub headers: HeaderMap,
+    /// The JSON body, if there is one.
     pub body: Option<Value>,
 }
 
+/// Performs an `http` action.
 pub(super) async fn run(http: &Http, timeout: Duration, job: &Job, net: &Net) -> Outcome {
-    match request(http, job) {
+    match build_request(http, job) {
         Ok(request) => send(request, timeout, job, net).await,
-        Err(why) => Outcome::PermanentError(why),
+        Err(reason) => Outcome::PermanentError(reason),
     }
 }
 
-fn request(http: &Http, job: &Job) -> Result<Request, String> {
+/// Renders the request. Unless the action says otherwise, the job's input is the query of a GET
+/// or HEAD, and the body of any other method.
+fn build_request(http: &Http, job: &Job) -> Result<Request, String> {
     let method: Method = http
         .method
         .parse()
         .map_err(|_| format!("`{}` is not an HTTP method", http.method))?;
-    let (mut url, headers) = place(http, job)?;
-    let in_url = LazyCell::new(|| http.url.names());
     let has_body = !matches!(method, Method::GET | Method::HEAD);
-    let query = http
-        .query
-        .as_ref()
-        .map(|query| query.value(&job.scope))
-        .transpose()?;
-    for (name, value) in query
-        .as_ref()
-        .or((!has_body).then_some(&job.input))
-        .and_then(Value::as_object)
-        .into_iter()
-        .flatten()
-    {
-        // A second value for a name would let a model overrule one that the URL fixes.
-        if query.is_none()
-            && (url.query_pairs().any(|(fixed, _)| fixed == *name)
-                || in_url.contains(&format!("args.{name}")))
-        {
-            continue;
+    let (mut url, headers) = url_and_headers(http, job)?;
+
+    if let Some(query) = &http.query {
+        let query = query.value(&job.scope)?;
+        for (name, value) in query.as_object().into_iter().flatten() {
+            append_query_parameter(&mut url, name, value);
         }
-        for value in value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-            .iter()
-            .filter(|value| !value.is_null())
-        {
-            url.query_pairs_mut()
-                .append_pair(name, &as_text(value.clone()));
-        }
+    } else if !has_body {
+        append_input_as_query(&mut url, http, &job.input);
     }
-    let body = http
-        .json
-        .as_ref()
-        .map(|json| json.value(&job.scope))
-        .transpose()?
-        .or_else(|| has_body.then(|| (*job.input).clone()));
+
+    let body = match &http.json {
+        Some(json) => Some(json.value(&job.scope)?),
+        None if has_body => Some((*job.input).clone()),
+        None => None,
+    };
     Ok(Request {
         method,
         url,
@@ -81,31 +69,48 @@ fn request(http: &Http, job: &Job) -> Result<Request, String> {
     })
 }
 
-/// Where the request goes, and with which headers.
-pub(super) fn place(http: &Http, job: &Job) -> Result<(Url, HeaderMap), String> {
-    let written = http.url.text(&job.scope)?;
-    check_path(&written, http.url.source())?;
-    let headers = http
-        .headers
-        .iter()
-        .map(|(name, value)| Ok((name.clone(), value.text(&job.scope)?)))
-        .collect::<Result<Vec<_>, String>>()?;
-    Ok((net::url(&written)?, net::headers(&headers)?))
+/// Adds the fields of `input` to the query, except those that the URL already has or uses.
+fn append_input_as_query(url: &mut Url, http: &Http, input: &Value) {
+    let template_variables = LazyCell::new(|| http.url.names());
+
+    for (name, value) in input.as_object().into_iter().flatten() {
+        // A second value for a name would let a model overrule one that the URL fixes.
+        let is_fixed = url.query_pairs().any(|(fixed, _)| fixed == *name);
+        if is_fixed || template_variables.contains(&format!("args.{name}")) {
+            continue;
+        }
+        append_query_parameter(url, name, value);
+    }
 }
 
-/// Servers read `..` as a step up even when it is encoded, and `/orders/` as all orders.
-fn check_path(rendered: &str, source: &str) -> Result<(), String> {
-    let odd_segments = |url: &str| {
-        let path = url.split(['?', '#']).next().unwrap_or(url);
-        let path = path
-            .split_once("://")
-            .filter(|(scheme, _)| !scheme.contains('/'))
-            .map_or(path, |(_, rest)| rest);
-        path.split('/')
-            .filter(|segment| ["", ".", ".."].contains(segment))
-            .count()
+/// Adds `name=value` to the query. A list repeats the name, and nulls are left out.
+fn append_query_parameter(url: &mut Url, name: &str, value: &Value) {
+    let values = match value {
+        Value::Array(items) => items.as_slice(),
+        one => std::slice::from_ref(one),
     };
-    if odd_segments(rendered) > odd_segments(source) {
+    for value in values.iter().filter(|value| !value.is_null()) {
+        url.query_pairs_mut()
+            .append_pair(name, &as_text(value.clone()));
+    }
+}
+
+/// Renders the action's URL and headers.
+pub(super) fn url_and_headers(http: &Http, job: &Job) -> Result<(Url, HeaderMap), String> {
+    let url = http.url.text(&job.scope)?;
+    check_path(&url, http.url.source())?;
+
+    let mut headers = Vec::new();
+    for (name, value) in &http.headers {
+        headers.push((name.clone(), value.text(&job.scope)?));
+    }
+    Ok((net::url(&url)?, net::headers(&headers)?))
+}
+
+/// Refuses a URL in which rendering added an empty or dot segment. Servers read `..` as a step up
+/// even when it is encoded, and `/orders/` as all orders.
+fn check_path(rendered: &str, source: &str) -> Result<(), String> {
+    if count_empty_or_dot_segments(rendered) > count_empty_or_dot_segments(source) {
         return Err(
             "a value in the URL's path is empty, `.` or `..`, which would name another resource"
                 .into(),
@@ -114,35 +119,56 @@ fn check_path(rendered: &str, source: &str) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) async fn send(mut request: Request, timeout: Duration, job: &Job, net: &Net) -> Outcome {
+fn count_empty_or_dot_segments(url: &str) -> usize {
+    let before_query = url.split(['?', '#']).next().unwrap_or(url);
+    let host_and_path = match before_query.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains('/') => rest,
+        _ => before_query,
+    };
+    host_and_path
+        .split('/')
+        .filter(|segment| ["", ".", ".."].contains(segment))
+        .count()
+}
+
+/// Sends the request with the job's idempotency key. If a retry will follow, this also waits for
+/// the response's `Retry-After`.
+async fn send(mut request: Request, timeout: Duration, job: &Job, net: &Net) -> Outcome {
     if let Ok(key) = HeaderValue::from_str(&job.idempotency_key()) {
         request
             .headers
             .entry(HeaderName::from_static("idempotency-key"))
             .or_insert(key);
     }
+
     let exchange = async {
-        let response = follow_redirects(request, net).await?;
-        let wait = response
-            .headers()
-            .get(RETRY_AFTER)
-            .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-        Ok((
-            read(response, job.idempotent).await,
-            wait.map(Duration::from_secs),
-        ))
-    };
-    match tokio::time::timeout(timeout, exchange).await {
-        Ok(Ok((outcome @ Outcome::TransientError(_), Some(wait)))) if job.may_retry => {
-            tokio::time::sleep(MAX_RETRY_AFTER.min(wait)).await;
-            outcome
+        match follow_redirects(request, net).await {
+            Ok(response) => {
+                let delay = retry_after(&response);
+                (read_outcome(response, job.idempotent).await, delay)
+            }
+            Err(outcome) => (outcome, None),
         }
-        Ok(Ok((outcome, _)) | Err(outcome)) => outcome,
-        Err(_) => super::timed_out(timeout),
+    };
+    let Ok((outcome, delay)) = tokio::time::timeout(timeout, exchange).await else {
+        return super::timed_out(timeout);
+    };
+
+    let will_retry = job.may_retry && matches!(outcome, Outcome::TransientError(_));
+    if will_retry && let Some(delay) = delay {
+        tokio::time::sleep(MAX_RETRY_AFTER.min(delay)).await;
     }
+    outcome
 }
 
-/// Only within one origin, so that headers go nowhere else, and only where the request stays as it is.
+/// Returns the response's `Retry-After`, if it is a number of seconds.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    seconds.parse().ok().map(Duration::from_secs)
+}
+
+/// Sends the request, and follows the redirects that keep its method and body. It stays within one
+/// origin, so that the headers go nowhere else.
 pub(super) async fn follow_redirects(request: Request, net: &Net) -> Result<Response, Outcome> {
     let Request {
         method,
@@ -150,43 +176,54 @@ pub(super) async fn follow_redirects(request: Request, net: &Net) -> Result<Resp
         headers,
         body,
     } = request;
+
     for _ in 0..=MAX_REDIRECTS {
-        let mut builder = net
-            .client(&url)
-            .map_err(Outcome::PermanentError)?
+        let client = net.client(&url).map_err(Outcome::PermanentError)?;
+        let mut builder = client
             .request(method.clone(), url.clone())
             .headers(headers.clone());
         if let Some(body) = &body {
             builder = builder.json(body);
         }
-        let response = builder.send().await.map_err(|error| {
-            let never_sent = error.is_connect();
-            let why = format!(
-                "{} did not answer: {}",
-                net::shown(&url),
-                text::with_causes(&error.without_url())
-            );
-            if never_sent {
-                Outcome::TransientError(why)
-            } else {
-                Outcome::Unknown(why)
-            }
-        })?;
+        let response = builder
+            .send()
+            .await
+            .map_err(|error| send_error_outcome(&url, error))?;
+
         let keeps_request =
             method == Method::GET || matches!(response.status().as_u16(), 307 | 308);
-        match net::redirect(&response).filter(|next| keeps_request && next.origin() == url.origin())
-        {
-            Some(next) => url = next,
-            None => return Ok(response),
+        match net::redirect(&response) {
+            Some(next) if keeps_request && next.origin() == url.origin() => url = next,
+            _ => return Ok(response),
         }
     }
+
     Err(Outcome::PermanentError(format!(
         "it was redirected more than {MAX_REDIRECTS} times"
     )))
 }
 
-pub(super) async fn read(response: Response, idempotent: bool) -> Outcome {
-    let (status, headers) = (response.status(), response.headers().clone());
+/// Classifies a request that got no response. Only one that never connected is safe to repeat.
+fn send_error_outcome(url: &Url, error: reqwest::Error) -> Outcome {
+    let never_sent = error.is_connect();
+    let reason = format!(
+        "{} did not answer: {}",
+        net::shown(url),
+        text::with_causes(&error.without_url())
+    );
+    if never_sent {
+        Outcome::TransientError(reason)
+    } else {
+        Outcome::Unknown(reason)
+    }
+}
+
+/// Reads a response into an outcome. Most server errors are transient only if the call is
+/// `idempotent`.
+pub(super) async fn read_outcome(response: Response, idempotent: bool) -> Outcome {
+    let status = response.status();
+    let headers = response.headers().clone();
+
     if status.is_success() {
         let is_image = headers
             .get(CONTENT_TYPE)
@@ -199,23 +236,26 @@ pub(super) async fn read(response: Response, idempotent: bool) -> Outcome {
                 ToolStatus::Succeeded,
                 net::text(&headers, &body),
             )),
-            Err(why) => Outcome::Unknown(format!("HTTP {status}, but {why}")),
+            Err(reason) => Outcome::Unknown(format!("HTTP {status}, but {reason}")),
         };
     }
-    let moved = headers
+
+    let redirect_note = headers
         .get(LOCATION)
-        .and_then(|place| place.to_str().ok())
-        .map(|place| format!(" to {place}, which is not followed"));
-    let why = format!(
+        .and_then(|location| location.to_str().ok())
+        .map(|location| format!(" to {location}, which is not followed"));
+    let reason = format!(
         "HTTP {status}{}: {}",
-        moved.unwrap_or_default(),
-        net::body_start(response, ERROR_BODY).await.trim()
+        redirect_note.unwrap_or_default(),
+        net::body_start(response, MAX_ERROR_BODY_BYTES).await.trim()
     );
     match status {
-        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => Outcome::TransientError(why),
+        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
+            Outcome::TransientError(reason)
+        }
         // A gateway cannot know what became of the request behind it.
-        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Outcome::Unknown(why),
-        _ if status.is_server_error() && idempotent => Outcome::TransientError(why),
-        _ => Outcome::PermanentError(why),
+        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Outcome::Unknown(reason),
+        _ if status.is_server_error() && idempotent => Outcome::TransientError(reason),
+        _ => Outcome::PermanentError(reason),
     }
 }

@@ -1,4 +1,4 @@
-//! The outside work that tools and other actions do: one kind a file.
+//! Performs the jobs that tools and other actions need, with one module for each kind of tool.
 
 pub mod a2a;
 mod built_in;
@@ -21,17 +21,19 @@ use crate::net::Net;
 use crate::planner::{Job, Work};
 use crate::team::{ActionKind, BuiltInTool, ServerId, Team};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-/// Whoever is watching a call, as a server may want to reach them.
+/// Connects a running call to whoever is watching it, as a server may want to reach them.
 #[async_trait]
 pub trait ToolContext: Send + Sync {
+    /// Reports the call's progress.
     fn progress(&self, note: &str);
 
+    /// Reports a warning to the user or operator.
     fn warn(&self, message: &str);
 
-    /// Nothing, if nobody is there.
+    /// Asks the user a question. Returns None if nobody is there to answer.
     async fn prompt_user(&self, question: &str) -> Option<String>;
 }
 
@@ -39,6 +41,7 @@ pub trait ToolContext: Send + Sync {
 pub struct Tools {
     team: Arc<Team>,
     net: Arc<Net>,
+    /// One client for each of the team's servers, indexed by [`ServerId`].
     servers: Vec<Arc<mcp::Client>>,
     /// The store's file, which the built-in tools must not touch.
     store: Option<PathBuf>,
@@ -46,6 +49,7 @@ pub struct Tools {
 }
 
 impl Tools {
+    /// Creates the team's tools. No server starts until it is needed.
     pub(crate) fn new(team: Arc<Team>, net: Arc<Net>, store: Option<PathBuf>) -> Self {
         let servers = team
             .servers
@@ -65,28 +69,39 @@ impl Tools {
             .get_or_init(|| Workspace::of(&self.team, self.store.as_deref()).into())
     }
 
-    /// The environment entry by which the job's processes can be found after a crash.
+    /// Returns the environment entry by which the job's processes can be found after a crash. It
+    /// is empty for a permission check, and for the built-in tools that only read files.
     pub fn process_tag(&self, job: &Job) -> String {
-        match (&job.work, job.server()) {
-            (
-                Work::Assess(..)
-                | Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _),
-                _,
-            ) => String::new(),
-            (_, Some(server)) => self.servers[server.0].process_tag().into(),
-            (_, None) => process::process_tag(job),
+        let only_reads = matches!(
+            job.work,
+            Work::Assess(..)
+                | Work::BuiltIn(
+                    BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep,
+                    _
+                )
+        );
+        if only_reads {
+            return String::new();
+        }
+
+        match job.server() {
+            Some(server) => self.servers[server.0].process_tag().into(),
+            None => process::process_tag(job),
         }
     }
 
+    /// Makes one attempt at a job. It first waits for the processes of an interrupted attempt to
+    /// end, or backs off if this is a retry.
     pub async fn perform(&self, job: &Job, tool_context: Arc<dyn ToolContext>) -> Outcome {
         let timeout = job.timeout(&self.team);
-        match (&job.replaces, job.attempt) {
-            (Some(process_tag), _) => process::outlive(process_tag, timeout).await,
-            (None, 0) => {}
-            (None, retry) => {
-                tokio::time::sleep(LONGEST_RETRY.min(FIRST_RETRY * (1 << (retry - 1).min(8)))).await
-            }
+        if let Some(process_tag) = &job.replaces {
+            process::wait_for_orphans(process_tag, timeout).await;
+        } else if job.attempt > 0 {
+            let doublings = (job.attempt - 1).min(8);
+            let backoff = INITIAL_BACKOFF * (1 << doublings);
+            tokio::time::sleep(backoff.min(MAX_BACKOFF)).await;
         }
+
         match &job.work {
             Work::Served { server, tool: name } | Work::Prompt { server, name } => {
                 self.servers[server.0]
@@ -97,12 +112,8 @@ impl Tools {
                 built_in::assess(*tool, Call::new(self.workspace(), policy, job)).await
             }
             Work::BuiltIn(tool, policy) => {
-                Box::pin(built_in::run(
-                    *tool,
-                    Call::new(self.workspace(), policy, job),
-                    job,
-                ))
-                .await
+                let call = Call::new(self.workspace(), policy, job);
+                Box::pin(built_in::run(*tool, call, job)).await
             }
             Work::Action(action) => match &action.kind {
                 ActionKind::Template(template) => job.render(template),
@@ -125,20 +136,23 @@ impl Tools {
         self.servers[server.0].warm_up();
     }
 
+    /// Returns a server's tools, starting the server if needed.
     pub async fn list(&self, server: ServerId) -> Result<Arc<ToolList>, Error> {
         self.servers[server.0].tool_list().await
     }
 
-    /// Whether the server has said that its tools are no longer those of `known`.
+    /// Returns whether the server has said that its tools are no longer those of `known`.
     pub fn has_changed(&self, server: ServerId, known: &Arc<ToolList>) -> bool {
         self.servers[server.0].has_changed(known)
     }
 
+    /// Closes the connections to all servers, and ends their processes.
     pub async fn shut_down(&self) {
         futures_util::future::join_all(self.servers.iter().map(|server| server.shut_down())).await;
     }
 }
 
+/// Returns the outcome of a call that timed out. It is unknown, as the call may have taken effect.
 fn timed_out(limit: Duration) -> Outcome {
     Outcome::Unknown(format!(
         "it timed out after {}",

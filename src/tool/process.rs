@@ -14,27 +14,33 @@ use crate::planner::Job;
 use crate::team::{Definition, Process, ProcessEnv, Program, Scope, Template, as_text};
 use crate::{os, text};
 
+/// The environment variable that holds a job's idempotency key.
 const KEY_VARIABLE: &str = "CRUMB_IDEMPOTENCY_KEY";
-pub(super) const STDERR_KEPT: usize = 2000;
-/// Linux refuses a longer environment entry.
-const MAX_VARIABLE: usize = 130_000;
+/// How much of the end of a program's stderr is kept for error messages.
+pub(super) const MAX_STDERR_BYTES: usize = 2000;
+/// The limit on an environment variable's value. Linux refuses a longer entry.
+const MAX_VARIABLE_BYTES: usize = 130_000;
 /// How long output may still arrive from a program's children once it has ended.
-const LINGER: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
+/// Returns the `NAME=value` environment entry that marks the processes of a job.
 pub(super) fn process_tag(job: &Job) -> String {
     format!("{KEY_VARIABLE}={}", job.idempotency_key())
 }
 
 /// A running program. Dropping it ends the program and all that it started.
-pub(super) struct Tree {
+pub(super) struct ProcessTree {
+    /// The program's own process.
     pub child: Child,
-    /// The group's id, for as long as it is ours to end.
+    /// The process group's id, for as long as the group should be killed on drop.
     leader: Option<u32>,
-    /// The mark by which processes that left the group are found. A server shares its mark with its successor.
+    /// The tag by which processes that left the group are found. It is None for a server, which
+    /// shares its tag with its successor.
     own_tag: Option<String>,
 }
 
-impl Tree {
+impl ProcessTree {
+    /// Starts `command` in a new process group, with piped streams and the tag in its environment.
     pub fn spawn(mut command: Command, process_tag: &str) -> Result<Self, String> {
         command
             .envs(process_tag.split_once('='))
@@ -42,125 +48,155 @@ impl Tree {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         os::in_own_group(&mut command);
-        let child = command.spawn().map_err(|error| {
-            let command = command.as_std();
-            match command.get_current_dir().filter(|folder| !folder.is_dir()) {
-                Some(folder) => {
-                    format!("its working folder {} does not exist", text::shown(folder))
-                }
-                None => format!(
-                    "cannot start `{}`: {error}",
-                    text::shown(Path::new(command.get_program()))
-                ),
-            }
-        })?;
+
+        let child = command
+            .spawn()
+            .map_err(|error| explain_spawn_error(command.as_std(), &error))?;
         Ok(Self {
             leader: child.id(),
-            own_tag: process_tag
-                .starts_with(KEY_VARIABLE)
-                .then(|| process_tag.to_owned()),
+            own_tag: is_job_tag(process_tag).then(|| process_tag.to_owned()),
             child,
         })
     }
 }
 
-impl Drop for Tree {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
-        if let Some(leader) = self.leader {
-            os::kill_group(leader);
-            self.own_tag
-                .iter()
-                .flat_map(|process_tag| os::processes_with(process_tag))
-                .for_each(os::kill_process);
+        let Some(leader) = self.leader else { return };
+
+        os::kill_group(leader);
+        if let Some(process_tag) = &self.own_tag {
+            for process in os::processes_with(process_tag) {
+                os::kill_process(process);
+            }
         }
     }
 }
 
-/// Waits until an interrupted attempt's processes are gone. After `patience` they have timed out.
-pub(super) async fn outlive(process_tag: &str, patience: Duration) {
-    let since = Instant::now();
-    while let left @ [_, ..] = os::processes_with(process_tag).as_slice() {
-        if since.elapsed() > patience {
+/// Returns whether the tag belongs to a single job rather than to a shared server.
+fn is_job_tag(process_tag: &str) -> bool {
+    process_tag.starts_with(KEY_VARIABLE)
+}
+
+/// Tells a missing working folder from a missing program, which the system reports alike.
+fn explain_spawn_error(command: &std::process::Command, error: &std::io::Error) -> String {
+    if let Some(folder) = command.get_current_dir()
+        && !folder.is_dir()
+    {
+        return format!("its working folder {} does not exist", text::shown(folder));
+    }
+
+    let program = text::shown(Path::new(command.get_program()));
+    format!("cannot start `{program}`: {error}")
+}
+
+/// Waits until an interrupted attempt's processes are gone, and kills a job's after `timeout`.
+pub(super) async fn wait_for_orphans(process_tag: &str, timeout: Duration) {
+    let started = Instant::now();
+    loop {
+        let orphans = os::processes_with(process_tag);
+        if orphans.is_empty() {
+            return;
+        }
+
+        if started.elapsed() > timeout {
             // A server may be working for others by now, so it is not ours to end.
-            if !process_tag.starts_with(KEY_VARIABLE) {
+            if !is_job_tag(process_tag) {
                 return;
             }
-            left.iter().copied().for_each(os::kill_process);
+            for orphan in orphans {
+                os::kill_process(orphan);
+            }
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 
+/// Runs a `command` or `sh` action to its end.
 pub(super) async fn run(
     process: &Process,
     timeout: Duration,
     job: &Job,
     definition: &Definition,
 ) -> Outcome {
-    match command(process, &job.scope, &job.input, definition)
-        .and_then(|command| Tree::spawn(command, &process_tag(job)))
-    {
+    let spawned = command(process, &job.scope, &job.input, definition)
+        .and_then(|command| ProcessTree::spawn(command, &process_tag(job)));
+    match spawned {
         Ok(tree) => finish(tree, timeout, job).await,
-        Err(why) => Outcome::PermanentError(why),
+        Err(reason) => Outcome::PermanentError(reason),
     }
 }
 
-/// Gives the program its input, and waits for its end.
-pub(super) async fn finish(mut tree: Tree, timeout: Duration, job: &Job) -> Outcome {
-    let (mut stdout, mut stderr) = (
-        Capture::both_ends(job.max_output),
-        Capture::end(STDERR_KEPT),
-    );
+/// Writes the job's input to a started program, waits for it to exit, and returns its outcome.
+pub(super) async fn finish(mut tree: ProcessTree, timeout: Duration, job: &Job) -> Outcome {
+    let mut stdout = Capture::head_and_tail(job.max_output);
+    let mut stderr = Capture::tail_only(MAX_STDERR_BYTES);
     let input = format!("{}\n", job.input);
-    let Ok(status) = tokio::time::timeout(
-        timeout,
-        converse(&mut tree.child, &input, &mut stdout, &mut stderr),
-    )
-    .await
-    else {
+
+    let exit = communicate(&mut tree.child, &input, &mut stdout, &mut stderr);
+    let Ok(status) = tokio::time::timeout(timeout, exit).await else {
         return super::timed_out(timeout);
     };
-    // What it left running on purpose may stay.
+    // The program has exited, so what it left running on purpose may stay.
     tree.leader = None;
-    let said = || {
-        [stderr.text(), stdout.text()]
-            .into_iter()
-            .find(|text| !text.trim().is_empty())
-    };
-    match status.map(|status| (status.code(), status)) {
-        Ok((Some(0), _)) => Outcome::Done(Output::new(ToolStatus::Succeeded, stdout.text())),
-        Ok((Some(code), _)) => Outcome::TransientError(said().map_or_else(
-            || format!("exit code {code}"),
-            |said| format!("{said} (exit code {code})"),
-        )),
-        Ok((None, status)) => Outcome::Unknown(format!("it was ended by {status}")),
+
+    match status {
+        Ok(status) => exit_outcome(status, &stdout, &stderr),
         Err(error) => Outcome::Unknown(format!("its end could not be observed: {error}")),
     }
 }
 
-async fn converse(
+fn exit_outcome(status: ExitStatus, stdout: &Capture, stderr: &Capture) -> Outcome {
+    match status.code() {
+        Some(0) => Outcome::Done(Output::new(ToolStatus::Succeeded, stdout.text())),
+        Some(code) => {
+            let message = [stderr.text(), stdout.text()]
+                .into_iter()
+                .find(|text| !text.trim().is_empty());
+            Outcome::TransientError(match message {
+                Some(message) => format!("{message} (exit code {code})"),
+                None => format!("exit code {code}"),
+            })
+        }
+        None => Outcome::Unknown(format!("it was ended by {status}")),
+    }
+}
+
+/// Writes `input` to the child and captures its output, until it exits.
+async fn communicate(
     child: &mut Child,
     input: &str,
     stdout: &mut Capture,
     stderr: &mut Capture,
 ) -> std::io::Result<ExitStatus> {
-    let (stdin, out, err) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let feed = async move {
-        // A program need not read its input.
-        let _ = stdin?.write_all(input.as_bytes()).await;
-        Some(())
+    let stdin_pipe = child.stdin.take();
+    let stdout_pipe = child.stdout.take();
+    let stderr_pipe = child.stderr.take();
+
+    let write_input = async move {
+        if let Some(mut stdin) = stdin_pipe {
+            // A program need not read its input.
+            let _ = stdin.write_all(input.as_bytes()).await;
+        }
     };
-    let mut pipes =
-        std::pin::pin!(async { tokio::join!(feed, stdout.read(out), stderr.read(err)) });
+    let mut pipes = std::pin::pin!(async {
+        tokio::join!(
+            write_input,
+            stdout.read(stdout_pipe),
+            stderr.read(stderr_pipe)
+        )
+    });
+
     tokio::select! {
         _ = &mut pipes => child.wait().await,
         status = child.wait() => {
-            let _ = tokio::time::timeout(LINGER, pipes).await;
+            let _ = tokio::time::timeout(DRAIN_TIMEOUT, pipes).await;
             status
         }
     }
 }
 
+/// Builds the command for a `command` or `sh` action, or for a stdio server.
 pub(super) fn command(
     process: &Process,
     scope: &Scope,
@@ -171,8 +207,10 @@ pub(super) fn command(
         Program::Command(words) => {
             let words = arguments(words, scope)?;
             let (program, rest) = words.split_first().ok_or("the command is empty")?;
-            let mut command =
-                base_command(&locate(program, &process.process_env.folder)?, definition);
+            let mut command = base_command(
+                &resolve_program(program, &process.process_env.folder)?,
+                definition,
+            );
             command.args(rest);
             command
         }
@@ -184,11 +222,12 @@ pub(super) fn command(
             command
         }
     };
-    situate(&mut command, &process.process_env, scope)?;
+    apply_process_env(&mut command, &process.process_env, scope)?;
     Ok(command)
 }
 
-pub(super) fn situate(
+/// Sets the environment variables and the working folder that the team file asks for.
+pub(super) fn apply_process_env(
     command: &mut Command,
     process_env: &ProcessEnv,
     scope: &Scope,
@@ -205,13 +244,16 @@ pub(super) fn situate(
     Ok(())
 }
 
+/// Returns a command that has only the environment that the team passes on to children.
 pub(super) fn base_command(program: &Path, definition: &Definition) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(&definition.child_environment);
     command
 }
 
-fn locate(program: &str, folder: &Path) -> Result<PathBuf, String> {
+/// Resolves a program's name. `crumb-agents` is this executable, a path is relative to `folder`,
+/// and any other name is left to the `PATH`.
+fn resolve_program(program: &str, folder: &Path) -> Result<PathBuf, String> {
     match program {
         "crumb-agents" => std::env::current_exe()
             .map_err(|error| format!("cannot find the running program: {error}")),
@@ -220,17 +262,22 @@ fn locate(program: &str, folder: &Path) -> Result<PathBuf, String> {
     }
 }
 
-/// A list becomes several arguments. No string of a model's may become an option.
+/// Renders a command's words. A list becomes several arguments. A string that a model controls is
+/// refused where the program would take it as an option.
 fn arguments(words: &[Template], scope: &Scope) -> Result<Vec<String>, String> {
-    let (mut arguments, mut options_ended) = (Vec::new(), false);
+    let mut arguments = Vec::new();
+    let mut options_ended = false;
+
     for word in words {
         let values = match word.value(scope)? {
             Value::Array(items) => items,
             one => vec![one],
         };
         for value in values {
-            let is_option = value.as_str().is_some_and(|text| text.starts_with('-'));
-            if is_option && !options_ended && !word.source().starts_with('-') && word.is_steered() {
+            let is_option =
+                !options_ended && value.as_str().is_some_and(|text| text.starts_with('-'));
+            let is_written_as_option = word.source().starts_with('-');
+            if is_option && !is_written_as_option && word.is_steered() {
                 return Err(format!(
                     "the value {} begins with `-`, so the program would take it as an option",
                     text::excerpt(&value.to_string(), 60)
@@ -243,12 +290,14 @@ fn arguments(words: &[Template], scope: &Scope) -> Result<Vec<String>, String> {
     Ok(arguments)
 }
 
-/// `$ARG_NAME` for each field of the input, and for each of its `args`.
+/// Returns an `ARG_NAME` variable for each field of the input, and for each of its `args`. A value
+/// that no variable can hold is an error only if the script mentions its variable.
 fn argument_variables(input: &Value, script: &str) -> Result<Vec<(String, String)>, String> {
     let fields = [&input["args"], input]
         .into_iter()
         .filter_map(Value::as_object)
         .flatten();
+
     let mut variables = Vec::new();
     for (name, value) in fields.filter(|(_, value)| !value.is_null()) {
         let variable = format!(
@@ -257,11 +306,12 @@ fn argument_variables(input: &Value, script: &str) -> Result<Vec<(String, String
                 .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
         );
         let value = as_text(value.clone());
-        if value.len() < MAX_VARIABLE && !value.contains('\0') {
+        if value.len() < MAX_VARIABLE_BYTES && !value.contains('\0') {
             variables.push((variable, value));
         } else if script.contains(&variable) {
             return Err(format!(
-                "`{name}` is too long for ${variable}, or holds a zero byte; the script can read it from stdin"
+                "`{name}` is too long for ${variable}, or holds a zero byte; \
+                 the script can read it from stdin"
             ));
         }
     }

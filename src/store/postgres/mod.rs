@@ -1,7 +1,8 @@
-//! The store in PostgreSQL, which many machines can share.
+//! The PostgreSQL store, which many machines can share.
 //!
-//! A run is appended to only over the session that claimed it. Its claim can be taken only once that
-//! session has ended, so a process that lost a run cannot write to it, however long it was stalled.
+//! A run is appended to only over the database session that claimed it. Its claim can be taken
+//! only once that session has ended, so a process that lost a run cannot write to it, however long
+//! it was stalled.
 
 mod session;
 
@@ -15,42 +16,55 @@ use tokio::sync::Mutex;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use self::session::{Parameter, Session};
+use self::session::{BoxError, Parameter, Session};
 use super::{
     Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult, UNFINISHED, WAITING,
-    note_owners, parse_lines,
+    kv_owners, parse_lines,
 };
 use crate::error::Error;
 use crate::journal::Entry;
 use crate::text;
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
+/// Claims key `$1` for owner `$2`, and returns a row on success. An existing claim is taken over
+/// only if its owner's advisory lock is free, which means that its session has ended.
 const CLAIM: &str =
     "INSERT INTO crumb_claims AS old VALUES ($1, $2) ON CONFLICT (subject) DO UPDATE SET owner = $2
     WHERE old.owner <> $2 AND pg_try_advisory_xact_lock_shared(old.owner) RETURNING 1";
-const IS_CLAIMED: &str = "SELECT FROM crumb_claims WHERE subject = $1 AND (owner = $2 OR NOT pg_try_advisory_xact_lock_shared(owner))";
+/// Returns a row if key `$1` is claimed by this session (`$2`) or by another live one.
+const IS_CLAIMED: &str = "SELECT FROM crumb_claims WHERE subject = $1 \
+    AND (owner = $2 OR NOT pg_try_advisory_xact_lock_shared(owner))";
+/// Writes journal lines and, if they are given, the definition and the run's summary.
 const APPEND: &str = "WITH added AS (INSERT INTO crumb_journal VALUES ($1, $2, $3)),
-    defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL ON CONFLICT DO NOTHING)
-    INSERT INTO crumb_runs SELECT $1, $4, $5, $6, $7 WHERE $7 IS NOT NULL ON CONFLICT (id) DO UPDATE SET state = $5, summary = $7";
+    defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL \
+        ON CONFLICT DO NOTHING)
+    INSERT INTO crumb_runs SELECT $1, $4, $5, $6, $7 WHERE $7 IS NOT NULL \
+        ON CONFLICT (id) DO UPDATE SET state = $5, summary = $7";
+/// Deletes runs `$1`, and the key-value entries of owners `$2` that have no batch rows left.
 const DELETE: &str = "WITH lines AS (DELETE FROM crumb_journal WHERE run = ANY($1)),
     notes AS (DELETE FROM crumb_notes WHERE run = ANY($2)
-        AND NOT EXISTS (SELECT FROM crumb_runs WHERE id > run AND id < run || '~' AND id <> ALL($1)))
+        AND NOT EXISTS (SELECT FROM crumb_runs WHERE id > run AND id < run || '~' \
+            AND id <> ALL($1)))
     DELETE FROM crumb_runs WHERE id = ANY($1)";
 
+/// A store in a PostgreSQL database.
 pub(super) struct Postgres {
     url: Url,
+    /// The current session. It is opened on first use, and again after it is lost.
     session: Mutex<Option<Arc<Session>>>,
 }
 
-struct Held {
+/// The contents of a [`Claim`]. Dropping it deletes the claim's row.
+struct ClaimGuard {
+    /// The session that made the claim, over which all of the run's appends go.
     session: Arc<Session>,
     lock_key: String,
 }
 
-impl Drop for Held {
+impl Drop for ClaimGuard {
     fn drop(&mut self) {
-        let parameters = [words(&self.lock_key), number(&self.session.owner)];
+        let parameters = [text_param(&self.lock_key), int_param(&self.session.owner)];
+
+        // One poll sends the statement, and nothing needs its result.
         self.session
             .query(
                 "DELETE FROM crumb_claims WHERE subject = $1 AND owner = $2",
@@ -60,27 +74,28 @@ impl Drop for Held {
     }
 }
 
-fn words(value: &(impl tokio_postgres::types::ToSql + Sync)) -> Parameter<'_> {
+fn text_param(value: &(impl tokio_postgres::types::ToSql + Sync)) -> Parameter<'_> {
     (value, Type::TEXT)
 }
 
-fn number(value: &i64) -> Parameter<'_> {
+fn int_param(value: &i64) -> Parameter<'_> {
     (value, Type::INT8)
 }
 
-/// Names come from callers: of any length, and with characters that a text column cannot hold.
-fn key(name: &str) -> String {
+/// Hashes a name for use as a key. Names come from callers, so they can be of any length and have
+/// characters that a text column cannot hold.
+fn hashed_key(name: &str) -> String {
     text::digest([name], 26)
 }
 
-/// A condition on `$1`, and its value.
+/// Returns the SQL condition for `filter`, and the value to bind to its `$1`.
 fn condition(filter: Filter) -> (String, String) {
     match filter {
         Filter::All => ("true".into(), String::new()),
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
         Filter::Session { team, name } => (
             "session = $1".into(),
-            key(&super::lock_key(&team, Some(&name), "")),
+            hashed_key(&super::lock_key(&team, Some(&name), "")),
         ),
         Filter::Batch(id) => ("id > $1 AND id < $1 || '~'".into(), id),
         Filter::SessionName(name) => (
@@ -98,40 +113,56 @@ fn condition(filter: Filter) -> (String, String) {
     }
 }
 
+/// Claims a hashed key for `session`. Returns None if the key already has a live owner.
+async fn try_claim(session: Arc<Session>, lock_key: String) -> Result<Option<Claim>, BoxError> {
+    let rows = session
+        .query(CLAIM, &[text_param(&lock_key), int_param(&session.owner)])
+        .await?;
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Claim(Box::new(ClaimGuard { session, lock_key }))))
+}
+
 impl Postgres {
+    /// Checks the URL. The connection is made on first use.
     pub fn open(url: &str) -> StoreResult<Self> {
-        let url = Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
-        let url = url.ok_or_else(|| {
-            Error::usage("the store must be the path of a SQLite file, or a URL like postgres://user@host/database")
-        })?;
-        Ok(Self {
-            url,
-            session: Mutex::default(),
-        })
+        match Url::parse(url) {
+            Ok(url) if matches!(url.scheme(), "postgres" | "postgresql") => Ok(Self {
+                url,
+                session: Mutex::default(),
+            }),
+            _ => Err(Error::usage(
+                "the store must be the path of a SQLite file, \
+                 or a URL like postgres://user@host/database",
+            )),
+        }
     }
 
-    fn failure(&self, error: impl Into<BoxError>) -> Error {
-        let (host, database) = (self.url.host_str().unwrap_or(""), self.url.path());
+    /// Wraps `error` in a message that names the store without its credentials.
+    fn store_error(&self, error: impl Into<BoxError>) -> Error {
+        let host = self.url.host_str().unwrap_or("");
+        let database = self.url.path();
         Error::store(format!(
             "cannot use the store postgres://{host}{database}: {}",
             text::with_causes(&*error.into())
         ))
     }
 
+    /// Returns the current session, or opens one if there is none or it was lost.
     async fn session(&self) -> StoreResult<Arc<Session>> {
         let mut current = self.session.lock().await;
-        match current.clone().filter(|session| !session.is_lost()) {
-            Some(session) => Ok(session),
-            None => Ok(current
-                .insert(
-                    Session::open(&self.url)
-                        .await
-                        .map_err(|error| self.failure(error))?,
-                )
-                .clone()),
+        if let Some(session) = &*current
+            && !session.is_lost()
+        {
+            return Ok(session.clone());
         }
+
+        let session = Session::open(&self.url)
+            .await
+            .map_err(|error| self.store_error(error))?;
+        *current = Some(session.clone());
+        Ok(session)
     }
 
     async fn query(&self, sql: &str, parameters: &[Parameter<'_>]) -> StoreResult<Vec<Row>> {
@@ -139,107 +170,110 @@ impl Postgres {
             .await?
             .query(sql, parameters)
             .await
-            .map_err(|error| self.failure(error))
+            .map_err(|error| self.store_error(error))
     }
 
+    /// Parses the run summary in a row's first column.
     fn summary(&self, row: &Row) -> StoreResult<RunSummary> {
-        serde_json::from_str(row.get(0)).map_err(|error| self.failure(error))
+        serde_json::from_str(row.get(0)).map_err(|error| self.store_error(error))
     }
 }
 
 #[async_trait]
 impl Store for Postgres {
     async fn claim(&self, lock_key: &str) -> StoreResult<Option<Claim>> {
-        let (session, lock_key) = (self.session().await?, key(lock_key));
-        let claiming = tokio::spawn(async move {
-            // In a task of its own, a claim is released even if its caller has stopped waiting.
-            let rows = session
-                .query(CLAIM, &[words(&lock_key), number(&session.owner)])
-                .await?;
-            Ok::<_, BoxError>(
-                (!rows.is_empty()).then(|| Claim(Box::new(Held { session, lock_key }))),
-            )
-        });
-        claiming
-            .await
-            .map_err(|error| self.failure(error))?
-            .map_err(|error| self.failure(error))
+        let session = self.session().await?;
+        let lock_key = hashed_key(lock_key);
+
+        // In a task of its own, a claim is released even if its caller has stopped waiting.
+        let task = tokio::spawn(try_claim(session, lock_key));
+        let claimed = task.await.map_err(|error| self.store_error(error))?;
+        claimed.map_err(|error| self.store_error(error))
     }
 
     async fn is_claimed(&self, lock_key: &str) -> StoreResult<bool> {
         let session = self.session().await?;
+        let lock_key = hashed_key(lock_key);
+
         let rows = session
-            .query(IS_CLAIMED, &[words(&key(lock_key)), number(&session.owner)])
-            .await;
-        Ok(!rows.map_err(|error| self.failure(error))?.is_empty())
+            .query(
+                IS_CLAIMED,
+                &[text_param(&lock_key), int_param(&session.owner)],
+            )
+            .await
+            .map_err(|error| self.store_error(error))?;
+        Ok(!rows.is_empty())
     }
 
     async fn append(&self, claim: &Claim, append: Append) -> StoreResult<()> {
-        let held = claim
-            .0
-            .downcast_ref::<Held>()
-            .ok_or_else(|| self.failure("the claim is another store's"))?;
-        let (summary, after, files) = (
-            append.summary.as_ref(),
-            append.after.cast_signed(),
-            append.definition.as_deref(),
-        );
-        let session = summary
+        let Some(guard) = claim.0.downcast_ref::<ClaimGuard>() else {
+            return Err(self.store_error("the claim is another store's"));
+        };
+
+        let after = append.after.cast_signed();
+        let definition = append.definition.as_deref();
+        let summary = append.summary.as_ref();
+        let session_key = summary
             .filter(|run| run.session.is_some())
-            .map(|run| key(&run.lock_key()));
-        let (state, hash) = (
-            summary.map_or(0, RunSummary::state),
-            summary.map(|run| &run.definition),
-        );
-        let json = summary
+            .map(|run| hashed_key(&run.lock_key()));
+        let state = summary.map_or(0, RunSummary::state);
+        let definition_hash = summary.map(|run| &run.definition);
+        let summary_json = summary
             .map(serde_json::to_string)
             .transpose()
-            .map_err(|error| self.failure(error))?;
+            .map_err(|error| self.store_error(error))?;
+
         let parameters = [
-            words(&append.run),
-            number(&after),
-            words(&append.lines),
-            words(&session),
-            number(&state),
-            words(&hash),
-            words(&json),
-            words(&files),
+            text_param(&append.run),
+            int_param(&after),
+            text_param(&append.lines),
+            text_param(&session_key),
+            int_param(&state),
+            text_param(&definition_hash),
+            text_param(&summary_json),
+            text_param(&definition),
         ];
-        held.session
+        guard
+            .session
             .query(APPEND, &parameters)
             .await
-            .map(drop)
-            .map_err(|error| self.failure(error))
+            .map_err(|error| self.store_error(error))?;
+        Ok(())
     }
 
     async fn entries(&self, filter: Filter) -> StoreResult<Vec<Entry>> {
-        let ((condition, value), mut entries) = (condition(filter), Vec::new());
+        let (condition, value) = condition(filter);
         let sql = format!(
-            "SELECT lines FROM crumb_runs JOIN crumb_journal ON run = id WHERE {condition} ORDER BY id, after"
+            "SELECT lines FROM crumb_runs JOIN crumb_journal ON run = id \
+             WHERE {condition} ORDER BY id, after"
         );
-        for row in self.query(&sql, &[words(&value)]).await? {
-            parse_lines(row.get(0), &mut entries).map_err(|error| self.failure(error))?;
+
+        let mut entries = Vec::new();
+        for row in self.query(&sql, &[text_param(&value)]).await? {
+            parse_lines(row.get(0), &mut entries).map_err(|error| self.store_error(error))?;
         }
         Ok(entries)
     }
 
-    async fn runs(&self, filter: Filter, most: usize) -> StoreResult<Vec<RunSummary>> {
-        let ((condition, value), most) = (condition(filter), most.try_into().unwrap_or(i64::MAX));
+    async fn runs(&self, filter: Filter, limit: usize) -> StoreResult<Vec<RunSummary>> {
+        let (condition, value) = condition(filter);
+        let limit = limit.try_into().unwrap_or(i64::MAX);
         let sql =
             format!("SELECT summary FROM crumb_runs WHERE {condition} ORDER BY id DESC LIMIT $2");
-        self.query(&sql, &[words(&value), number(&most)])
-            .await?
-            .iter()
-            .map(|row| self.summary(row))
-            .collect()
+
+        let rows = self
+            .query(&sql, &[text_param(&value), int_param(&limit)])
+            .await?;
+        rows.iter().map(|row| self.summary(row)).collect()
     }
 
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {
-        let sql = "SELECT summary, runs FROM crumb_runs JOIN (SELECT max(id) AS id, count(*) AS runs FROM crumb_runs
+        let sql = "SELECT summary, runs FROM crumb_runs \
+            JOIN (SELECT max(id) AS id, count(*) AS runs FROM crumb_runs
             WHERE session IS NOT NULL GROUP BY session) AS latest USING (id) ORDER BY id DESC";
-        self.query(sql, &[])
-            .await?
-            .iter()
+
+        let rows = self.query(sql, &[]).await?;
+        rows.iter()
             .map(|row| Ok((self.summary(row)?, row.get::<_, i64>(1).cast_unsigned())))
             .collect()
     }
@@ -248,7 +282,7 @@ impl Store for Postgres {
         let rows = self
             .query(
                 "SELECT files FROM crumb_definitions WHERE hash = $1",
-                &[words(&hash)],
+                &[text_param(&hash)],
             )
             .await?;
         Ok(rows.first().map(|row| row.get(0)))
@@ -258,7 +292,7 @@ impl Store for Postgres {
         let rows = self
             .query(
                 "SELECT run, value FROM crumb_notes WHERE key = $1",
-                &[words(&key)],
+                &[text_param(&key)],
             )
             .await?;
         Ok(rows.first().map(|row| KvEntry {
@@ -267,26 +301,32 @@ impl Store for Postgres {
         }))
     }
 
-    async fn kv_set(&self, key: &str, note: KvEntry) -> StoreResult<()> {
-        let sql = "INSERT INTO crumb_notes VALUES ($1, $2, $3) ON CONFLICT (key) DO UPDATE SET value = $2, run = $3";
-        self.query(sql, &[words(&key), words(&note.value), words(&note.run)])
-            .await
-            .map(drop)
+    async fn kv_set(&self, key: &str, entry: KvEntry) -> StoreResult<()> {
+        let sql = "INSERT INTO crumb_notes VALUES ($1, $2, $3) \
+            ON CONFLICT (key) DO UPDATE SET value = $2, run = $3";
+        self.query(
+            sql,
+            &[
+                text_param(&key),
+                text_param(&entry.value),
+                text_param(&entry.run),
+            ],
+        )
+        .await?;
+        Ok(())
     }
 
     async fn delete(&self, runs: Vec<String>) -> StoreResult<()> {
+        let owners = kv_owners(&runs);
         self.query(
             DELETE,
-            &[
-                (&runs, Type::TEXT_ARRAY),
-                (&note_owners(&runs), Type::TEXT_ARRAY),
-            ],
+            &[(&runs, Type::TEXT_ARRAY), (&owners, Type::TEXT_ARRAY)],
         )
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     }
 
-    /// The files are the database server's business.
+    /// Only deletes unused definitions, as the database server manages its own files.
     async fn erase_deleted(&self) -> StoreResult<Erased> {
         self.query(
             "DELETE FROM crumb_definitions WHERE hash NOT IN (SELECT definition FROM crumb_runs)",
@@ -300,7 +340,8 @@ impl Store for Postgres {
         None
     }
 
-    /// Waits for the releases that are on their way, so that the next command finds its session free.
+    /// Waits for the claim releases that are in flight, so that the next command finds its session
+    /// free.
     async fn close(&self) {
         if let Some(session) = self.session.lock().await.take() {
             let _ = session.query("SELECT pg_advisory_unlock_all()", &[]).await;

@@ -1,6 +1,7 @@
-//! One connection. It holds an advisory lock for as long as it lives, and its claims live as long as that lock.
+//! One PostgreSQL connection. It holds an advisory lock for as long as it lives, and its claims
+//! are valid for as long as that lock is held.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use reqwest::Url;
@@ -14,28 +15,34 @@ use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::BoxError;
 use crate::net;
 use crate::store::FORMAT;
 
-/// The server itself ends the session of a process that has been silent for this long.
-const STALL: Duration = Duration::from_secs(10);
-/// How long the server may be silent in its turn.
-const PATIENCE: Duration = Duration::from_secs(20);
-const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long this process may be silent before the server ends its session. It is also the limit on
+/// connecting.
+const CLIENT_STALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long the server may take to answer a heartbeat before the connection is dropped.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(20);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
-const TABLES: &str = r#"
+/// Creates the schema. The advisory lock keeps two processes from doing so at once.
+const TABLES: &str = "
     SELECT pg_advisory_xact_lock(hashtext('crumb-agents'));
-    CREATE TABLE IF NOT EXISTS crumb_runs (id text COLLATE "C" PRIMARY KEY, session text, state bigint NOT NULL, definition text NOT NULL, summary text NOT NULL);
+    CREATE TABLE IF NOT EXISTS crumb_runs (id text COLLATE \"C\" PRIMARY KEY, session text, \
+        state bigint NOT NULL, definition text NOT NULL, summary text NOT NULL);
     CREATE INDEX IF NOT EXISTS crumb_sessions ON crumb_runs (session, id) WHERE session IS NOT NULL;
     CREATE INDEX IF NOT EXISTS crumb_open_runs ON crumb_runs (state) WHERE state > 0;
-    CREATE TABLE IF NOT EXISTS crumb_journal (run text COLLATE "C", after bigint, lines text NOT NULL, PRIMARY KEY (run, after));
+    CREATE TABLE IF NOT EXISTS crumb_journal (run text COLLATE \"C\", after bigint, \
+        lines text NOT NULL, PRIMARY KEY (run, after));
     CREATE TABLE IF NOT EXISTS crumb_definitions (hash text PRIMARY KEY, files text NOT NULL);
-    CREATE TABLE IF NOT EXISTS crumb_notes (key text PRIMARY KEY, value text NOT NULL, run text NOT NULL);
+    CREATE TABLE IF NOT EXISTS crumb_notes (key text PRIMARY KEY, value text NOT NULL, \
+        run text NOT NULL);
     CREATE INDEX IF NOT EXISTS crumb_notes_of_runs ON crumb_notes (run);
-    CREATE UNLOGGED TABLE IF NOT EXISTS crumb_claims (subject text PRIMARY KEY, owner bigint NOT NULL);"#;
+    CREATE UNLOGGED TABLE IF NOT EXISTS crumb_claims \
+        (subject text PRIMARY KEY, owner bigint NOT NULL);";
 
-/// A note of format 1 names its run at the start of its value. One that names none is given to the latest run.
+/// Migrates from format 1, in which a key-value entry names its run at the start of its value. An
+/// entry that names none is assigned to the latest run.
 const FROM_FORMAT_1: &str = "DO $$ BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('crumb-agents'));
     IF EXISTS (SELECT FROM crumb_notes WHERE key = 'format' AND value = '1') THEN
@@ -43,24 +50,31 @@ const FROM_FORMAT_1: &str = "DO $$ BEGIN
         ALTER TABLE crumb_notes ALTER COLUMN run DROP DEFAULT;
         UPDATE crumb_notes SET run = split_part(value, ' ', 1), value = split_part(value, ' ', 2)
             WHERE key LIKE 'key %' OR key LIKE 'batch %';
-        UPDATE crumb_notes SET run = coalesce((SELECT max(id) FROM crumb_runs), '') WHERE key LIKE 'exchange %';
+        UPDATE crumb_notes SET run = coalesce((SELECT max(id) FROM crumb_runs), '') \
+            WHERE key LIKE 'exchange %';
         UPDATE crumb_notes SET value = 'under way' WHERE key LIKE 'batch %';
         CREATE INDEX crumb_notes_of_runs ON crumb_notes (run);
         UPDATE crumb_notes SET value = '2' WHERE key = 'format';
     END IF;
     END $$";
 
+/// Any error from connecting or querying.
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A value to bind to a statement, with its SQL type.
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
+/// A live database session, which heartbeats keep open.
 pub(super) struct Session {
     client: Client,
-    /// The key of its advisory lock.
+    /// The key of the session's advisory lock, which also marks the session's claims.
     pub owner: i64,
 }
 
 impl Session {
+    /// Connects, takes the advisory lock, and creates or migrates the tables if needed.
     pub async fn open(url: &Url) -> Result<Arc<Self>, BoxError> {
-        tokio::time::timeout(STALL, Self::connect(url))
+        tokio::time::timeout(CLIENT_STALL_TIMEOUT, Self::connect(url))
             .await
             .map_err(|_| "it does not answer")?
     }
@@ -69,58 +83,50 @@ impl Session {
         let (config, tls) = settings(url)?;
         let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let (owner, stall) = (fastrand::i64(1 << 32..), STALL.as_millis());
-        let timeouts = [
+
+        let owner = fastrand::i64(1 << 32..);
+        let stall_ms = CLIENT_STALL_TIMEOUT.as_millis();
+        let set_timeouts = [
             "idle_session_timeout",
             "idle_in_transaction_session_timeout",
             "tcp_user_timeout",
         ]
-        .map(|name| format!("SET {name} = {stall};"));
+        .map(|name| format!("SET {name} = {stall_ms};"))
+        .concat();
         client
-            .batch_execute(&format!(
-                "{} SELECT pg_advisory_lock({owner})",
-                timeouts.concat()
-            ))
+            .batch_execute(&format!("{set_timeouts} SELECT pg_advisory_lock({owner})"))
             .await?;
+
         let session = Arc::new(Self { client, owner });
-        session.check_tables().await?;
-        let alive = Arc::downgrade(&session);
+        session.ensure_schema().await?;
+
+        let weak_session = Arc::downgrade(&session);
         tokio::spawn(async move {
-            // Ending it fails every query that waits on a server which has stalled.
+            // Dropping the connection fails every query that waits on a stalled server.
             let _connection = connection;
-            while let Some(session) = alive.upgrade()
-                && let Ok(Ok(())) =
-                    tokio::time::timeout(PATIENCE, session.client.batch_execute("SELECT")).await
-            {
-                drop(session);
-                tokio::time::sleep(HEARTBEAT).await;
-            }
+            send_heartbeats(weak_session).await;
         });
         Ok(session)
     }
 
-    async fn check_tables(&self) -> Result<(), BoxError> {
-        if self
+    /// Creates the tables if they are missing, and migrates them if they have an older format.
+    async fn ensure_schema(&self) -> Result<(), BoxError> {
+        let missing = self
             .query("SELECT WHERE to_regclass('crumb_notes') IS NULL", &[])
-            .await?
-            .len()
-            == 1
-        {
-            self.client
-                .batch_execute(&format!(
-                    "{TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}', '') ON CONFLICT DO NOTHING"
-                ))
-                .await?;
+            .await?;
+        if missing.len() == 1 {
+            let sql = format!(
+                "{TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}', '') \
+                 ON CONFLICT DO NOTHING"
+            );
+            self.client.batch_execute(&sql).await?;
         }
 
-        let other =
+        let sql =
             format!("SELECT value FROM crumb_notes WHERE key = 'format' AND value <> '{FORMAT}'");
-        match self
-            .query(&other, &[])
-            .await?
-            .first()
-            .map(|row| row.get::<_, &str>(0))
-        {
+        let rows = self.query(&sql, &[]).await?;
+        let other_format = rows.first().map(|row| row.get::<_, &str>(0));
+        match other_format {
             None => Ok(()),
             Some("1") => Ok(self.client.batch_execute(FROM_FORMAT_1).await?),
             Some(format) => Err(format!(
@@ -130,7 +136,7 @@ impl Session {
         }
     }
 
-    /// One statement, which is one transaction. It is on its way from the first poll.
+    /// Runs one statement, as one transaction. The statement is sent on the first poll.
     pub async fn query(
         &self,
         sql: &str,
@@ -139,56 +145,95 @@ impl Session {
         Ok(self.client.query_typed(sql, parameters).await?)
     }
 
+    /// Returns whether the connection has closed, which voids the session's claims.
     pub fn is_lost(&self) -> bool {
         self.client.is_closed()
     }
 }
 
-/// Beyond this machine the connection is encrypted and the server verified, unless the URL says `sslmode=disable`.
+/// Keeps the session from idling. Returns once it is dropped, or a heartbeat fails or times out.
+async fn send_heartbeats(session: Weak<Session>) {
+    while let Some(session) = session.upgrade() {
+        let heartbeat = session.client.batch_execute("SELECT");
+        let reply = tokio::time::timeout(HEARTBEAT_TIMEOUT, heartbeat).await;
+        if !reply.is_ok_and(|result| result.is_ok()) {
+            return;
+        }
+
+        drop(session);
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+    }
+}
+
+/// Builds the connection and TLS settings. A connection that leaves this machine is encrypted and
+/// its server verified, unless the URL says `sslmode=disable`.
 fn settings(url: &Url) -> Result<(Config, ClientConfig), BoxError> {
-    let option = |name: &str| {
-        url.query_pairs()
-            .find(|(key, _)| key == name)
-            .map(|(_, value)| value.into_owned())
+    let mut config: Config = without_tls_options(url).as_str().parse()?;
+
+    let root_certificate = url_option(url, "sslrootcert");
+    let is_local =
+        net::is_loopback(url) || url_option(url, "host").is_some_and(|host| host.starts_with('/'));
+    let is_plaintext = match url_option(url, "sslmode") {
+        Some(mode) => mode == "disable",
+        None => is_local && root_certificate.is_none(),
     };
-    let mut rest = url.clone();
-    let others: Vec<_> = url
+    let ssl_mode = if is_plaintext {
+        SslMode::Disable
+    } else {
+        SslMode::Require
+    };
+    config.ssl_mode(ssl_mode).application_name("crumb-agents");
+
+    if config.get_password().is_none()
+        && let Ok(password) = std::env::var("PGPASSWORD")
+    {
+        config.password(password);
+    }
+
+    Ok((config, tls_config(root_certificate, is_plaintext)?))
+}
+
+/// Returns the value of the URL's query parameter `name`.
+fn url_option(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.into_owned())
+}
+
+/// Returns the URL without the options that this module interprets in place of the driver.
+fn without_tls_options(url: &Url) -> Url {
+    let other_options: Vec<_> = url
         .query()
         .unwrap_or("")
         .split('&')
         .filter(|pair| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert="))
         .collect();
-    rest.set_query(Some(&others.join("&")));
-    let mut config: Config = rest.as_str().parse()?;
-    let is_local =
-        net::is_loopback(url) || option("host").is_some_and(|host| host.starts_with('/'));
-    let is_plain = option("sslmode").map_or(is_local && option("sslrootcert").is_none(), |mode| {
-        mode == "disable"
-    });
-    config
-        .ssl_mode(if is_plain {
-            SslMode::Disable
-        } else {
-            SslMode::Require
-        })
-        .application_name("crumb-agents");
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-        config.password(password);
-    }
+
+    let mut stripped = url.clone();
+    stripped.set_query(Some(&other_options.join("&")));
+    stripped
+}
+
+/// Builds TLS settings that trust the file `root_certificate`, or else the system's roots.
+fn tls_config(
+    root_certificate: Option<String>,
+    is_plaintext: bool,
+) -> Result<ClientConfig, BoxError> {
     let builder = ClientConfig::builder_with_provider(net::cryptography().into())
         .with_safe_default_protocol_versions()?;
+
     let mut roots = RootCertStore::empty();
-    let verifying = match option("sslrootcert").filter(|file| file != "system") {
-        Some(file) => {
-            for certificate in CertificateDer::pem_file_iter(&file)
-                .map_err(|error| format!("cannot read {file}: {error}"))?
-            {
+    let builder = match root_certificate {
+        Some(file) if file != "system" => {
+            let certificates = CertificateDer::pem_file_iter(&file)
+                .map_err(|error| format!("cannot read {file}: {error}"))?;
+            for certificate in certificates {
                 roots.add(certificate?)?;
             }
             builder.with_root_certificates(roots)
         }
-        None if is_plain => builder.with_root_certificates(roots),
-        None => builder.with_platform_verifier()?,
+        _ if is_plaintext => builder.with_root_certificates(roots),
+        _ => builder.with_platform_verifier()?,
     };
-    Ok((config, verifying.with_no_client_auth()))
+    Ok(builder.with_no_client_auth())
 }

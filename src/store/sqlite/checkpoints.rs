@@ -1,4 +1,5 @@
-//! Moves a busy store's log into its file on a thread of its own, so that no run waits for those syncs.
+//! Checkpoints a busy store's write-ahead log on a background thread, so that no run waits for
+//! those syncs.
 
 use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
@@ -6,43 +7,53 @@ use std::thread::JoinHandle;
 
 use rusqlite::{Connection, OpenFlags};
 
-const COMMITS_BETWEEN: u64 = 200;
-/// The writer still checkpoints at this size, which lets the log start over. Little is left to move by then.
+const COMMITS_PER_CHECKPOINT: u64 = 200;
+/// The log size at which the writer still checkpoints, which lets the log start over. Little is
+/// left to move by then.
 const MAX_LOG_PAGES: u32 = 16_000;
 
+/// Counts commits, and wakes the checkpoint thread at regular intervals.
 #[derive(Default)]
 pub(super) struct Checkpoints {
     commits: u64,
+    /// The channel that wakes the thread, and the thread's handle, once it has started.
     thread: Option<(SyncSender<()>, JoinHandle<()>)>,
 }
 
 impl Checkpoints {
-    /// A short command never starts the thread.
+    /// Counts a commit, and requests a checkpoint if one is due. The thread starts with the first
+    /// checkpoint, so a short command never starts it.
     pub fn after_commit(&mut self, writer: &Connection, path: &Path) {
         self.commits += 1;
-        if self.commits == COMMITS_BETWEEN
-            && let Ok(connection) =
-                Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
-        {
-            let (wake, woken) = mpsc::sync_channel(0);
-            let work = move || {
-                woken
-                    .iter()
-                    .for_each(|()| drop(connection.execute_batch("PRAGMA wal_checkpoint")))
-            };
-            self.thread = Some((wake, std::thread::spawn(work)));
-            let _ = writer.pragma_update(None, "wal_autocheckpoint", MAX_LOG_PAGES);
+        if self.commits == COMMITS_PER_CHECKPOINT {
+            self.start_thread(writer, path);
         }
-        if let Some((wake, _)) = self
-            .thread
-            .as_ref()
-            .filter(|_| self.commits.is_multiple_of(COMMITS_BETWEEN))
+
+        if self.commits.is_multiple_of(COMMITS_PER_CHECKPOINT)
+            && let Some((wake, _)) = &self.thread
         {
             let _ = wake.try_send(());
         }
     }
 
-    /// Leaves the writer's connection as the last, which is the one that tidies up.
+    fn start_thread(&mut self, writer: &Connection, path: &Path) {
+        let Ok(connection) = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+        else {
+            return;
+        };
+
+        let (wake, wakeups) = mpsc::sync_channel(0);
+        let thread = std::thread::spawn(move || {
+            while wakeups.recv().is_ok() {
+                let _ = connection.execute_batch("PRAGMA wal_checkpoint");
+            }
+        });
+        self.thread = Some((wake, thread));
+        let _ = writer.pragma_update(None, "wal_autocheckpoint", MAX_LOG_PAGES);
+    }
+
+    /// Ends the thread. This leaves the writer's connection as the last one, which is the one that
+    /// cleans up the log.
     pub fn stop(self) {
         if let Some((wake, thread)) = self.thread {
             drop(wake);

@@ -2,8 +2,10 @@
 
 mod checkpoints;
 mod erase;
+mod error;
 mod file;
 mod locks;
+mod paths;
 mod queries;
 mod writer;
 
@@ -14,161 +16,151 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use self::error::{SqliteError, store_error};
 use self::locks::Locks;
-use self::writer::Order;
+use self::writer::Command;
 use super::{Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult};
 use crate::error::Error;
 use crate::journal::Entry;
 use crate::text;
 
+/// A handle to a SQLite store. All queries run on its writer thread, which owns the connection.
 pub(super) struct Sqlite {
     path: PathBuf,
     locks: Arc<Locks>,
-    orders: mpsc::Sender<Order>,
-    /// Why the file could not be opened.
-    refusal: Arc<OnceLock<SqliteError>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum SqliteError {
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error("it is damaged: a record cannot be read ({0})")]
-    Json(#[from] serde_json::Error),
-    #[error("it has format {0}, from a newer crumb-agents; upgrade to open it")]
-    Newer(i64),
-    #[error("it is damaged, or is not a crumb-agents store; it was left as it is")]
-    Foreign,
-    #[error("another process has written to this run")]
-    Overtaken,
-    #[error("it is closed")]
-    Closed,
-}
-
-fn failure(path: &Path, error: &SqliteError) -> Error {
-    Error::store(format!(
-        "cannot use the store {}: {error}\nName another with --store, or use --no-store.",
-        text::shown(path)
-    ))
+    /// The writer thread's queue.
+    commands: mpsc::Sender<Command>,
+    /// Why the writer thread could not open the file, if it could not.
+    open_error: Arc<OnceLock<SqliteError>>,
 }
 
 impl Sqlite {
-    /// The file is opened on the store's own thread, beside the rest of start-up, so a fault shows on first use.
-    pub fn open(named: &Path) -> StoreResult<Self> {
-        let open = || {
-            let (path, refusal) = (
-                file::locate(named)?,
-                Arc::<OnceLock<SqliteError>>::default(),
-            );
-            let (locks, (orders, queue)) = (Locks::beside(&path)?, mpsc::channel());
-            let store = Self {
-                path: path.clone(),
-                locks: locks.clone(),
-                orders,
-                refusal: refusal.clone(),
-            };
-            std::thread::Builder::new()
-                .name("store".into())
-                .spawn(move || match file::open(&path, &locks) {
-                    Ok(connection) => writer::serve(connection, &queue, &path, &locks),
-                    Err(error) => drop(refusal.set(error)),
-                })?;
-            Ok(store)
+    /// Opens the store at `path`. The file is opened on the writer thread, in parallel with the
+    /// rest of start-up, so a problem with it is reported on first use.
+    pub fn open(path: &Path) -> StoreResult<Self> {
+        Self::start_writer(path).map_err(|error| store_error(path, &error))
+    }
+
+    fn start_writer(path: &Path) -> Result<Self, SqliteError> {
+        let path = paths::resolve(path)?;
+        let locks = Locks::open(&path)?;
+        let open_error = Arc::new(OnceLock::new());
+        let (commands, queue) = mpsc::channel();
+        let store = Self {
+            path: path.clone(),
+            locks: locks.clone(),
+            commands,
+            open_error: open_error.clone(),
         };
-        open().map_err(|error| failure(named, &error))
+
+        let run_writer = move || match file::open(&path, &locks) {
+            Ok(connection) => writer::serve(connection, &queue, &path, &locks),
+            Err(error) => {
+                let _ = open_error.set(error);
+            }
+        };
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(run_writer)?;
+        Ok(store)
     }
 
-    async fn order<T>(
+    /// Sends a command to the writer thread, and waits for its reply.
+    async fn send<T>(
         &self,
-        order: impl FnOnce(oneshot::Sender<Result<T, SqliteError>>) -> Order,
+        make_command: impl FnOnce(oneshot::Sender<Result<T, SqliteError>>) -> Command,
     ) -> StoreResult<T> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.orders.send(order(reply));
-        let answer = answer.await.map_err(|_| {
-            failure(
-                &self.path,
-                self.refusal.get().unwrap_or(&SqliteError::Closed),
-            )
-        })?;
-        answer.map_err(|error| failure(&self.path, &error))
+        let (reply, receiver) = oneshot::channel();
+        let _ = self.commands.send(make_command(reply));
+
+        let Ok(result) = receiver.await else {
+            let error = self.open_error.get().unwrap_or(&SqliteError::Closed);
+            return Err(store_error(&self.path, error));
+        };
+        result.map_err(|error| store_error(&self.path, &error))
     }
 
-    async fn with<T: Send + 'static>(
+    /// Runs `work` on the writer thread, and returns its result.
+    async fn with_connection<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T, SqliteError> + Send + 'static,
     ) -> StoreResult<T> {
-        self.order(|reply| Order::Other(Box::new(|connection| drop(reply.send(work(connection))))))
-            .await
+        self.send(|reply| {
+            Command::Run(Box::new(|connection| {
+                let _ = reply.send(work(connection));
+            }))
+        })
+        .await
     }
 }
 
 #[async_trait]
 impl Store for Sqlite {
     async fn claim(&self, lock_key: &str) -> StoreResult<Option<Claim>> {
-        let held = self
+        let guard = self
             .locks
-            .take(lock_key)
-            .map_err(|error| failure(&self.path, &error.into()))?;
-        Ok(held.map(|held| Claim(Box::new(held))))
+            .try_lock(lock_key)
+            .map_err(|error| store_error(&self.path, &error.into()))?;
+        Ok(guard.map(|guard| Claim(Box::new(guard))))
     }
 
     async fn is_claimed(&self, lock_key: &str) -> StoreResult<bool> {
         self.locks
-            .is_taken(lock_key)
-            .map_err(|error| failure(&self.path, &error.into()))
+            .is_locked(lock_key)
+            .map_err(|error| store_error(&self.path, &error.into()))
     }
 
-    /// A claim on this machine cannot lapse while its process lives.
+    /// Does not check the claim, which cannot lapse while its process lives.
     async fn append(&self, _: &Claim, append: Append) -> StoreResult<()> {
-        self.order(|reply| Order::Append(append.into(), reply))
+        self.send(|reply| Command::Append(append.into(), reply))
             .await
     }
 
     async fn entries(&self, filter: Filter) -> StoreResult<Vec<Entry>> {
-        self.with(move |connection| queries::entries(connection, &filter))
+        self.with_connection(move |connection| queries::entries(connection, &filter))
             .await
     }
 
-    async fn runs(&self, filter: Filter, most: usize) -> StoreResult<Vec<RunSummary>> {
-        self.with(move |connection| queries::runs(connection, &filter, most))
+    async fn runs(&self, filter: Filter, limit: usize) -> StoreResult<Vec<RunSummary>> {
+        self.with_connection(move |connection| queries::runs(connection, &filter, limit))
             .await
     }
 
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {
-        self.with(|connection| queries::sessions(connection)).await
+        self.with_connection(|connection| queries::sessions(connection))
+            .await
     }
 
     async fn definition(&self, hash: &str) -> StoreResult<Option<String>> {
         let hash = hash.to_owned();
-        self.with(move |connection| queries::definition(connection, &hash))
+        self.with_connection(move |connection| queries::definition(connection, &hash))
             .await
     }
 
     async fn kv_get(&self, key: &str) -> StoreResult<Option<KvEntry>> {
         let key = key.to_owned();
-        self.with(move |connection| queries::kv_get(connection, &key))
+        self.with_connection(move |connection| queries::kv_get(connection, &key))
             .await
     }
 
-    async fn kv_set(&self, key: &str, note: KvEntry) -> StoreResult<()> {
+    async fn kv_set(&self, key: &str, entry: KvEntry) -> StoreResult<()> {
         let key = key.to_owned();
-        self.with(move |connection| queries::kv_set(connection, &key, &note))
+        self.with_connection(move |connection| queries::kv_set(connection, &key, &entry))
             .await
     }
 
     async fn delete(&self, runs: Vec<String>) -> StoreResult<()> {
-        self.with(move |connection| erase::delete(connection, &runs))
+        self.with_connection(move |connection| erase::delete(connection, &runs))
             .await
     }
 
     async fn erase_deleted(&self) -> StoreResult<Erased> {
-        let erased = self.with(erase::erase_deleted).await?;
+        let erased = self.with_connection(erase::erase_deleted).await?;
         erased.ok_or_else(|| {
             Error::store(format!(
-                "the runs are deleted, but their text is still in {}, because another program is reading it. \
-                 Close that program, and run `crumb-agents runs` to finish the job",
+                "the runs are deleted, but their text is still in {}, \
+                 because another program is reading it. Close that program, \
+                 and run `crumb-agents runs` to finish the job",
                 text::shown(&self.path)
             ))
         })
@@ -179,6 +171,6 @@ impl Store for Sqlite {
     }
 
     async fn close(&self) {
-        let _ = self.order(Order::Close).await;
+        let _ = self.send(Command::Close).await;
     }
 }

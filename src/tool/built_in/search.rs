@@ -1,4 +1,5 @@
-//! `glob` and `grep`, on ripgrep's crates. They skip what git ignores and what the agent may not read.
+//! `glob` and `grep`, built on ripgrep's crates. They skip what git ignores and what the agent may
+//! not read.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,27 +7,94 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use globset::GlobMatcher;
-use grep_matcher::Matcher;
+use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use ignore::{WalkBuilder, WalkState};
 
-use super::Call;
+use super::call::Call;
+use super::workspace::Access;
 use crate::sync::lock;
 use crate::team::{self, DEFAULT_TIMEOUT, PermissionDecision};
 
-const MOST: usize = 250;
-const LINE: usize = 300;
+const MAX_RESULTS: usize = 250;
+const MAX_LINE_BYTES: usize = 300;
 
-/// The first lines in the order of their paths, and a count of all.
+/// The matches in one file.
 #[derive(Default)]
-struct Found {
-    first: BTreeMap<(PathBuf, usize), String>,
+struct FileMatches {
+    /// The output lines for the first matches.
+    lines: Vec<String>,
+    /// The number of all matches.
     count: usize,
 }
 
-/// A pattern with no `/` matches a name at any depth.
-fn matcher(pattern: &str) -> Result<GlobMatcher, String> {
+/// The matches in all files so far.
+#[derive(Default)]
+struct Results {
+    /// The first output lines, ordered by path and by position in the file.
+    lines: BTreeMap<(PathBuf, usize), String>,
+    /// The number of all matches.
+    count: usize,
+}
+
+impl Results {
+    fn add(&mut self, path: &Path, matches: FileMatches) {
+        self.count += matches.count;
+        for (index, line) in matches.lines.into_iter().enumerate() {
+            self.lines.insert((path.into(), index), line);
+        }
+        while self.lines.len() > MAX_RESULTS {
+            self.lines.pop_last();
+        }
+    }
+
+    /// Joins the lines, and adds a note if they are incomplete or there are none.
+    fn into_text(self, timed_out: bool) -> String {
+        let omitted = self.count - self.lines.len();
+        let mut lines: Vec<_> = self.lines.into_values().collect();
+
+        if timed_out {
+            lines.push("[The search ran out of time. Narrow it with `path`.]".into());
+        } else if self.count == 0 {
+            lines.push("No matches.".into());
+        } else if omitted > 0 {
+            lines.push(format!(
+                "[{omitted} more are not shown. Narrow the pattern or the `path`.]"
+            ));
+        }
+        lines.join("\n")
+    }
+}
+
+/// Selects files by a glob, which a leading `!` negates.
+struct FileFilter {
+    glob: GlobMatcher,
+    is_negated: bool,
+}
+
+impl FileFilter {
+    fn parse(pattern: &str) -> Result<Self, String> {
+        let negated = pattern.strip_prefix('!');
+        Ok(Self {
+            glob: glob_matcher(negated.unwrap_or(pattern))?,
+            is_negated: negated.is_some(),
+        })
+    }
+
+    /// Returns whether a file is selected. The glob may match its path from the workspace, its
+    /// absolute path, or its path from `base`, where the search started.
+    fn selects(&self, absolute: &Path, relative: &Path, base: &Path) -> bool {
+        let from_base = absolute.strip_prefix(base).unwrap_or(relative);
+        let is_match = [relative, absolute, from_base]
+            .iter()
+            .any(|path| self.glob.is_match(path));
+        is_match != self.is_negated
+    }
+}
+
+/// Compiles a glob. A pattern with no `/` matches a name at any depth.
+fn glob_matcher(pattern: &str) -> Result<GlobMatcher, String> {
     let anchored = if pattern.contains('/') {
         pattern.trim_start_matches("./").into()
     } else {
@@ -35,139 +103,140 @@ fn matcher(pattern: &str) -> Result<GlobMatcher, String> {
     team::glob(&anchored)
 }
 
-/// `searcher` makes, for each thread, a function from a file to its first lines and its count.
-fn search<F>(call: &Call, only: Option<&str>, searcher: impl Fn() -> F) -> Result<String, String>
+/// Searches the files under the call's `path` that `glob` selects, in parallel.
+///
+/// `new_searcher` is called once for each thread. The function that it returns gets a file's
+/// absolute path and its path from the workspace.
+fn search<F>(
+    call: &Call,
+    glob: Option<&str>,
+    new_searcher: impl Fn() -> F,
+) -> Result<String, String>
 where
-    F: FnMut(&Path, &Path) -> (Vec<String>, usize) + Send,
+    F: FnMut(&Path, &Path) -> FileMatches + Send,
 {
-    let negated = only.and_then(|only| only.strip_prefix('!'));
-    let (workspace, only, found, since) = (
-        &call.workspace,
-        negated.or(only).map(matcher).transpose()?,
-        Mutex::<Found>::default(),
-        Instant::now(),
-    );
-    let base = workspace.root.join(call.path(false)?);
+    let workspace = &call.workspace;
+    let filter = glob.map(FileFilter::parse).transpose()?;
+    let started = Instant::now();
+    let timed_out = || started.elapsed() > DEFAULT_TIMEOUT;
+
+    let base = workspace.root.join(call.permitted_path(Access::Read)?);
     if !base.exists() {
-        return Err(call.missing());
+        return Err(call.not_found_message());
     }
+
+    let results = Mutex::new(Results::default());
+    let visit_file = |entry: &ignore::DirEntry, search_file: &mut F| {
+        let absolute = entry.path();
+        let relative = absolute.strip_prefix(&workspace.root).unwrap_or(absolute);
+        if let Some(filter) = &filter
+            && !filter.selects(absolute, relative, &base)
+        {
+            return;
+        }
+
+        // Few files match, so the rules are consulted only for those that do.
+        let matches = search_file(absolute, relative);
+        if matches.count == 0 {
+            return;
+        }
+        // The file at depth 0 is the call's own `path`, which has been permitted already.
+        if entry.depth() == 0
+            || workspace.decide(&call.policy, relative, Access::Read) == PermissionDecision::Allow
+        {
+            lock(&results).add(relative, matches);
+        }
+    };
+
     let mut walk = WalkBuilder::new(&base);
     walk.hidden(false)
         .require_git(false)
         .git_global(false)
         .filter_entry(|entry| entry.file_name() != ".git");
     walk.build_parallel().run(|| {
-        let (mut search, base, only, found) = (searcher(), &base, &only, &found);
+        let mut search_file = new_searcher();
         Box::new(move |entry| {
-            let Some(entry) = entry
-                .ok()
-                .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
-            else {
-                return WalkState::Continue;
-            };
-            let path = entry
-                .path()
-                .strip_prefix(&workspace.root)
-                .unwrap_or(entry.path());
-            let is_wanted = only.as_ref().is_none_or(|only| {
-                let spellings = [
-                    path,
-                    entry.path(),
-                    entry.path().strip_prefix(base).unwrap_or(path),
-                ];
-                spellings.iter().any(|path| only.is_match(path)) != negated.is_some()
-            });
-            // Few files match, so the rules are consulted only for those that do.
-            if let Some((lines, count @ 1..)) = is_wanted.then(|| search(entry.path(), path))
-                && (entry.depth() == 0
-                    || workspace.verdict(&call.policy, path, false) == PermissionDecision::Allow)
+            if let Ok(entry) = entry
+                && entry.file_type().is_some_and(|kind| kind.is_file())
             {
-                let found = &mut *lock(found);
-                found.count += count;
-                found.first.extend(
-                    lines
-                        .into_iter()
-                        .enumerate()
-                        .map(|(index, line)| ((path.into(), index), line)),
-                );
-                while found.first.len() > MOST && found.first.pop_last().is_some() {}
+                visit_file(&entry, &mut search_file);
+                if timed_out() {
+                    return WalkState::Quit;
+                }
             }
-            if since.elapsed() > DEFAULT_TIMEOUT {
-                WalkState::Quit
-            } else {
-                WalkState::Continue
-            }
+            WalkState::Continue
         })
     });
-    let Found { first, count } = std::mem::take(&mut *lock(&found));
-    let note = match count - first.len() {
-        _ if since.elapsed() > DEFAULT_TIMEOUT => {
-            Some("[The search ran out of time. Narrow it with `path`.]".into())
-        }
-        _ if count == 0 => Some("No matches.".into()),
-        0 => None,
-        more => Some(format!(
-            "[{more} more are not shown. Narrow the pattern or the `path`.]"
-        )),
-    };
-    Ok(first
-        .into_values()
-        .chain(note)
-        .collect::<Vec<_>>()
-        .join("\n"))
+
+    let results = std::mem::take(&mut *lock(&results));
+    Ok(results.into_text(timed_out()))
 }
 
+/// Lists the files that match the call's `pattern`.
 pub(super) fn glob(call: &Call) -> Result<String, String> {
-    search(call, Some(call.text("pattern")), || {
-        |_: &Path, path: &Path| (vec![path.display().to_string()], 1)
-    })
+    let list_file = |_: &Path, relative: &Path| FileMatches {
+        lines: vec![relative.display().to_string()],
+        count: 1,
+    };
+    search(call, Some(call.string_arg("pattern")), || list_file)
 }
 
+/// Lists the lines that match the call's `pattern`, as `path:number:line`.
 pub(super) fn grep(call: &Call) -> Result<String, String> {
     let pattern = RegexMatcherBuilder::new()
         .case_insensitive(call.args["ignore_case"] == true)
         .multi_line(true)
         .crlf(true)
-        .build(call.text("pattern"));
-    let pattern = pattern
+        .build(call.string_arg("pattern"))
         .map_err(|error| format!("{error}. Put `\\` before a sign that is meant literally"))?;
+
     search(call, call.args["glob"].as_str(), || {
-        let ends = grep_matcher::LineTerminator::crlf();
-        let (pattern, mut searcher) = (
-            pattern.clone(),
-            SearcherBuilder::new()
-                .line_terminator(ends)
-                .binary_detection(BinaryDetection::quit(0))
-                .build(),
-        );
-        move |file: &Path, path: &Path| {
-            let (mut lines, mut count) = (Vec::new(), 0);
-            let note = |number, line: &str| {
-                count += 1;
-                lines.extend((count <= MOST).then(|| {
-                    format!(
-                        "{}:{number}:{}",
-                        path.display(),
-                        around_match(line.trim_end(), &pattern)
-                    )
-                }));
-                Ok(true)
-            };
-            let _ = searcher.search_path(&pattern, file, sinks::Lossy(note));
-            (lines, count)
+        let pattern = pattern.clone();
+        let mut searcher = SearcherBuilder::new()
+            .line_terminator(LineTerminator::crlf())
+            .binary_detection(BinaryDetection::quit(0))
+            .build();
+        move |absolute: &Path, relative: &Path| {
+            grep_file(&mut searcher, &pattern, absolute, relative)
         }
     })
 }
 
-/// A long line is cut down to where its first match is.
+/// Searches one file. A read error ends the search of that file, and is not reported.
+fn grep_file(
+    searcher: &mut Searcher,
+    pattern: &RegexMatcher,
+    absolute: &Path,
+    relative: &Path,
+) -> FileMatches {
+    let mut matches = FileMatches::default();
+    let on_match = |line_number, line: &str| {
+        matches.count += 1;
+        if matches.count <= MAX_RESULTS {
+            let excerpt = around_match(line.trim_end(), pattern);
+            matches
+                .lines
+                .push(format!("{}:{line_number}:{excerpt}", relative.display()));
+        }
+        Ok(true)
+    };
+
+    let _ = searcher.search_path(pattern, absolute, sinks::Lossy(on_match));
+    matches
+}
+
+/// Shortens a long line to the part around its first match.
 fn around_match(line: &str, pattern: &RegexMatcher) -> String {
-    if line.len() <= LINE {
+    if line.len() <= MAX_LINE_BYTES {
         return line.into();
     }
-    let found = pattern.find(line.as_bytes()).ok().flatten();
-    let start =
-        line.floor_char_boundary(found.map_or(0, |found| found.start().saturating_sub(LINE / 3)));
-    let end = line.floor_char_boundary(start + LINE);
-    let cut = |is_cut| if is_cut { "…" } else { "" };
-    [cut(start > 0), &line[start..end], cut(end < line.len())].concat()
+
+    let first_match = pattern.find(line.as_bytes()).ok().flatten();
+    let match_start = first_match.map_or(0, |found| found.start());
+    let start = line.floor_char_boundary(match_start.saturating_sub(MAX_LINE_BYTES / 3));
+    let end = line.floor_char_boundary(start + MAX_LINE_BYTES);
+
+    let prefix = if start > 0 { "…" } else { "" };
+    let suffix = if end < line.len() { "…" } else { "" };
+    [prefix, &line[start..end], suffix].concat()
 }

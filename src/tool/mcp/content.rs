@@ -1,4 +1,4 @@
-//! A server's content, as what a model can read.
+//! Converts a server's content into output that a model can read.
 
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::journal::{Attachment, IMAGE_TYPES, Outcome, Output, ToolStatus};
 use crate::text;
 
+/// Converts a tool's result. Its structured content is used only if it has no text.
 pub(super) fn outcome(result: CallToolResult) -> Outcome {
     let blocks = result
         .content
@@ -13,54 +14,64 @@ pub(super) fn outcome(result: CallToolResult) -> Outcome {
         .map(|block| json!(block))
         .filter(|block| block["text"] != "");
     let has_text = blocks.clone().any(|block| block["type"] == "text");
-    let structured = result
-        .structured_content
-        .filter(|_| !has_text)
-        .map(|json| json!({"text": json.to_string()}));
+    let structured = match result.structured_content {
+        Some(json) if !has_text => Some(json!({"text": json.to_string()})),
+        _ => None,
+    };
     let output = output(structured.into_iter().chain(blocks));
-    match result.is_error {
-        Some(true)
-            if result
-                .meta
-                .is_some_and(|meta| meta.contains_key(super::OUTCOME_UNKNOWN)) =>
-        {
-            Outcome::Unknown(output.text.to_string())
-        }
-        Some(true) => Outcome::TransientError(output.text.to_string()),
-        _ => Outcome::Done(output),
+
+    if result.is_error != Some(true) {
+        return Outcome::Done(output);
+    }
+
+    let message = output.text.to_string();
+    let may_have_run = result
+        .meta
+        .is_some_and(|meta| meta.contains_key(super::OUTCOME_UNKNOWN));
+    if may_have_run {
+        Outcome::Unknown(message)
+    } else {
+        Outcome::TransientError(message)
     }
 }
 
-/// Reads content blocks, or the contents of a resource.
+/// Converts content blocks, or the contents of a resource. A block that is neither text nor an
+/// image is shown as JSON, without its binary data.
 pub(super) fn output(blocks: impl Iterator<Item = Value>) -> Output {
-    let (mut texts, mut images) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut images = Vec::new();
+
     for mut block in blocks {
-        let mut block = block.get_mut("resource").map(Value::take).unwrap_or(block);
-        let (media_type, field) = (
-            block["mimeType"].as_str().unwrap_or("").to_owned(),
-            if block["blob"].is_string() {
-                "blob"
-            } else {
-                "data"
-            },
-        );
-        match (block["text"].as_str(), block[field].as_str()) {
-            (Some(text), _) => texts.push(text.to_owned()),
-            (_, Some(base64)) if IMAGE_TYPES.contains(&media_type.as_str()) => {
+        if let Some(resource) = block.get_mut("resource") {
+            block = resource.take();
+        }
+        if let Some(text) = block["text"].as_str() {
+            texts.push(text.to_owned());
+            continue;
+        }
+
+        let data_field = if block["blob"].is_string() {
+            "blob"
+        } else {
+            "data"
+        };
+        if let Some(base64) = block[data_field].as_str() {
+            let media_type = block["mimeType"].as_str().unwrap_or("");
+            if IMAGE_TYPES.contains(&media_type) {
                 images.push(Attachment {
                     name: "image".into(),
-                    media_type,
+                    media_type: media_type.into(),
                     base64: base64.into(),
-                })
+                });
+                continue;
             }
-            (_, Some(base64)) => {
-                block[field] =
-                    format!("[{} bytes that a model cannot read]", base64.len() / 4 * 3).into();
-                texts.push(block.to_string());
-            }
-            _ => texts.push(block.to_string()),
+
+            let size = base64.len() / 4 * 3;
+            block[data_field] = format!("[{size} bytes that a model cannot read]").into();
         }
+        texts.push(block.to_string());
     }
+
     if texts.is_empty() && !images.is_empty() {
         texts.push(format!("[{}]", text::counted(images.len(), "image")));
     }

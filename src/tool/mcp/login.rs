@@ -8,106 +8,103 @@ use rmcp::transport::auth::{
 };
 use tokio::net::TcpListener;
 
-use super::tokens::Tokens;
+use super::tokens::TokenStore;
 use crate::team::Remote;
 
-const CLIENT: &str = "crumb-agents";
-const PATIENCE: Duration = Duration::from_secs(600);
+const CLIENT_NAME: &str = "crumb-agents";
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// `visit` gets the address that the user must open.
-pub async fn login(remote: &Remote, visit: impl FnOnce(&str)) -> Result<(), String> {
-    let tokens = Tokens::of(remote)?;
+/// Runs the authorization code flow for a server, and saves the tokens. `open_url` is called with
+/// the address that the user must visit.
+pub async fn login(remote: &Remote, open_url: impl FnOnce(&str)) -> Result<(), String> {
+    let tokens = TokenStore::of(remote)?;
     let listener = TcpListener::bind(("127.0.0.1", remote.oauth.port))
         .await
         .map_err(|error| format!("cannot listen for the browser: {error}"))?;
-    let origin = format!(
-        "http://{}",
-        listener.local_addr().map_err(|error| error.to_string())?
-    );
-    let (session, client_secret) = begin(remote, &tokens, &format!("{origin}/callback"))
+    let address = listener.local_addr().map_err(|error| error.to_string())?;
+    let origin = format!("http://{address}");
+
+    let (session, client_secret) = start_session(remote, &tokens, &format!("{origin}/callback"))
         .await
         .map_err(|error| error.to_string())?;
-    visit(session.get_authorization_url());
-    let callback = tokio::time::timeout(PATIENCE, callback(listener))
-        .await
-        .ok()
-        .flatten()
-        .ok_or("the browser did not come back")?;
+    open_url(session.get_authorization_url());
+
+    let Ok(Some(callback)) = tokio::time::timeout(LOGIN_TIMEOUT, wait_for_callback(listener)).await
+    else {
+        return Err("the browser did not come back".into());
+    };
     session
         .handle_callback_url(&format!("{origin}{callback}"))
         .await
         .map_err(|error| error.to_string())?;
+
     tokens
-        .change(|saved| (saved.client_secret, saved.challenge) = (client_secret, None))
+        .update(|saved| {
+            saved.client_secret = client_secret;
+            saved.challenge = None;
+        })
         .map_err(|error| error.to_string())
 }
 
+/// Forgets the saved login for a server.
 pub fn logout(remote: &Remote) -> Result<(), String> {
-    Tokens::of(remote)?
-        .change(|saved| *saved = Default::default())
+    TokenStore::of(remote)?
+        .update(|saved| *saved = Default::default())
         .map_err(|error| error.to_string())
 }
 
-/// Gives the session, and the secret if the server made one for us.
-async fn begin(
+/// Starts an authorization session. The client is identified by the team's client id, or else by
+/// its metadata URL, or else by dynamic registration. Also returns any secret from registration.
+async fn start_session(
     remote: &Remote,
-    tokens: &Tokens,
-    redirect: &str,
+    tokens: &TokenStore,
+    redirect_uri: &str,
 ) -> Result<(AuthorizationSession, Option<String>), AuthError> {
-    let (oauth, saved, mut manager) = (
-        &remote.oauth,
-        tokens.read(),
-        tokens.new_manager(remote).await?,
-    );
+    let oauth = &remote.oauth;
+    let saved = tokens.read();
+    let mut manager = tokens.new_manager(remote).await?;
+
     let metadata = manager
         .resolve_metadata_from_challenge(saved.challenge.as_deref())
         .await?
         .metadata;
-    let takes_url_as_id = metadata
+    let supports_metadata_url = metadata
         .additional_fields
         .get("client_id_metadata_document_supported")
-        .is_some_and(|it| it == true);
+        .is_some_and(|supported| supported == true);
     manager.set_metadata(metadata);
-    let scopes = scopes(
-        &manager,
-        remote,
-        saved
-            .credentials
-            .map(|earlier| earlier.granted_scopes)
-            .unwrap_or_default(),
-    )
-    .await;
-    let mut request = AuthorizationRequest::new(redirect).with_scopes(&scopes);
-    let mut made_secret = None;
+
+    let granted = saved
+        .credentials
+        .map(|earlier| earlier.granted_scopes)
+        .unwrap_or_default();
+    let scopes = scopes(&manager, remote, granted).await;
+    let mut request = AuthorizationRequest::new(redirect_uri).with_scopes(&scopes);
+
+    let mut registered_secret = None;
     if let Some(id) = &oauth.client_id {
-        (request.client_id, request.client_secret) =
-            (Some(id.clone()), oauth.client_secret.clone());
-    } else if let Some(url) = oauth
-        .client_metadata_url
-        .as_ref()
-        .filter(|_| takes_url_as_id)
-    {
+        request.client_id = Some(id.clone());
+        request.client_secret = oauth.client_secret.clone();
+    } else if supports_metadata_url && let Some(url) = &oauth.client_metadata_url {
         request = request.with_client_metadata_url(url);
     } else {
+        let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
         let client = manager
-            .register_client(
-                CLIENT,
-                redirect,
-                &scopes.iter().map(String::as_str).collect::<Vec<_>>(),
-            )
+            .register_client(CLIENT_NAME, redirect_uri, &scopes)
             .await?;
-        made_secret.clone_from(&client.client_secret);
-        (request.client_id, request.client_secret) = (Some(client.client_id), client.client_secret);
+        registered_secret.clone_from(&client.client_secret);
+        request.client_id = Some(client.client_id);
+        request.client_secret = client.client_secret;
     }
-    Ok((
-        AuthorizationSession::new(manager, request)
-            .await
-            .map_err(|(_, error)| error)?,
-        made_secret,
-    ))
+
+    let session = AuthorizationSession::new(manager, request)
+        .await
+        .map_err(|(_, error)| error)?;
+    Ok((session, registered_secret))
 }
 
-/// What the server asks for now, what the team asks for, and what was granted before.
+/// Returns the scopes to request: the team's, or the server's if the team names none, plus those
+/// that were granted before.
 async fn scopes(
     manager: &AuthorizationManager,
     remote: &Remote,
@@ -118,31 +115,20 @@ async fn scopes(
     } else {
         remote.oauth.scopes.clone()
     };
-    wanted
-        .into_iter()
-        .chain(granted)
-        .collect::<indexmap::IndexSet<_>>()
-        .into_iter()
-        .collect()
+
+    let unique: indexmap::IndexSet<_> = wanted.into_iter().chain(granted).collect();
+    unique.into_iter().collect()
 }
 
-async fn callback(listener: TcpListener) -> Option<Uri> {
-    let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
-    let page = move |uri: Uri| {
-        std::future::ready(
-            (
-                arrived.send(uri),
-                "You can close this page and return to the terminal.",
-            )
-                .1,
-        )
+/// Serves the redirect URI, and returns the path and query of the first request to it.
+async fn wait_for_callback(listener: TcpListener) -> Option<Uri> {
+    let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+    let handler = move |uri: Uri| {
+        let _ = sender.send(uri);
+        std::future::ready("You can close this page and return to the terminal.")
     };
-    tokio::spawn(
-        axum::serve(
-            listener,
-            axum::Router::new().route("/callback", axum::routing::get(page)),
-        )
-        .into_future(),
-    );
-    arrivals.recv().await
+
+    let router = axum::Router::new().route("/callback", axum::routing::get(handler));
+    tokio::spawn(axum::serve(listener, router).into_future());
+    receiver.recv().await
 }

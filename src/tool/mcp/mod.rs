@@ -2,6 +2,7 @@
 
 mod client;
 mod connection;
+mod connector;
 mod content;
 mod handler;
 mod login;
@@ -12,8 +13,8 @@ mod tokens;
 pub(super) use client::Client;
 pub use login::{login, logout};
 
-/// Where a call's `_meta` carries its idempotency key.
+/// The field of a call's `_meta` that carries its idempotency key.
 pub const IDEMPOTENCY_KEY: &str = "crumb-agents/idempotency-key";
 
-/// Where a result's `_meta` says that the call may have taken effect after all.
+/// The field of a failed result's `_meta` that says that the call may have taken effect anyway.
 pub const OUTCOME_UNKNOWN: &str = "crumb-agents/outcome-unknown";

@@ -1,4 +1,5 @@
-//! What we ask of a server: its tools, a call, its resources and its prompts.
+//! The requests that the client sends: listing and calling tools, and reading resources and
+//! prompts.
 
 use indexmap::IndexMap;
 use rmcp::ServiceError;
@@ -16,18 +17,37 @@ use crate::team::{Server, as_text};
 
 const MAX_PAGES: usize = 1000;
 
-/// Pages by hand, as some servers repeat a cursor for ever.
+/// Returns the server's tools, followed by the resource tools if the team asks for them.
 pub(super) async fn list_tools(
     connection: &Connection,
     server: &Server,
 ) -> Result<Vec<ListedTool>, ServiceError> {
-    let (mut tools, mut cursors, mut request) = (IndexMap::new(), Vec::new(), None);
-    let has_only_other_things = !connection.offers("tools")
+    let offers_only_other_features = !connection.offers("tools")
         && (connection.offers("resources") || connection.offers("prompts"));
-    while cursors.len() < MAX_PAGES && !has_only_other_things {
+    let mut tools = if offers_only_other_features {
+        Vec::new()
+    } else {
+        list_all_pages(connection).await?
+    };
+
+    if server.resources {
+        tools.extend(resource_tools(server));
+    }
+    Ok(tools)
+}
+
+/// Lists tools page by page, and keeps the first of each name. It does not use the SDK's
+/// pagination, as some servers repeat a cursor for ever.
+async fn list_all_pages(connection: &Connection) -> Result<Vec<ListedTool>, ServiceError> {
+    let mut tools = IndexMap::new();
+    let mut seen_cursors = Vec::new();
+    let mut request = None;
+
+    while seen_cursors.len() < MAX_PAGES {
         let page = connection.service.list_tools(request).await?;
         for tool in page.tools {
-            let (name, schema) = (tool.name.to_string(), tool.schema_as_json_value());
+            let name = tool.name.to_string();
+            let schema = tool.schema_as_json_value();
             let description = tool
                 .description
                 .map(String::from)
@@ -39,22 +59,20 @@ pub(super) async fn list_tools(
                 schema,
             });
         }
-        let Some(cursor) = page.next_cursor.filter(|cursor| !cursors.contains(cursor)) else {
+
+        let Some(cursor) = page
+            .next_cursor
+            .filter(|cursor| !seen_cursors.contains(cursor))
+        else {
             break;
         };
-        cursors.push(cursor.clone());
+        seen_cursors.push(cursor.clone());
         request = Some(PaginatedRequestParams::default().with_cursor(Some(cursor)));
     }
-    Ok(tools
-        .into_values()
-        .chain(
-            resource_tools(server)
-                .into_iter()
-                .filter(|_| server.resources),
-        )
-        .collect())
+    Ok(tools.into_values().collect())
 }
 
+/// Returns the two tools through which a model reaches a server's resources.
 fn resource_tools(server: &Server) -> [ListedTool; 2] {
     let tool = |name: &str, description, schema| ListedTool {
         name: name.into(),
@@ -75,6 +93,7 @@ fn resource_tools(server: &Server) -> [ListedTool; 2] {
     ]
 }
 
+/// Calls one of the server's own tools, or one of the resource tools.
 pub(super) async fn call(
     connection: &Connection,
     tool: &str,
@@ -88,31 +107,26 @@ pub(super) async fn call(
                 .list_all_resource_templates()
                 .await
                 .unwrap_or_default();
-            Ok(Outcome::Done(Output::new(
-                ToolStatus::Succeeded,
-                json!({"resources": resources, "templates": templates}).to_string(),
-            )))
+            let listing = json!({"resources": resources, "templates": templates}).to_string();
+            Ok(Outcome::Done(Output::new(ToolStatus::Succeeded, listing)))
         }
         READ_RESOURCE => {
-            let read = service
-                .read_resource(ReadResourceRequestParams::new(as_text(
-                    job.input["uri"].clone(),
-                )))
-                .await?;
-            Ok(Outcome::Done(content::output(
-                read.contents.iter().map(|contents| json!(contents)),
-            )))
+            let request = ReadResourceRequestParams::new(as_text(job.input["uri"].clone()));
+            let resource = service.read_resource(request).await?;
+            let blocks = resource.contents.iter().map(|contents| json!(contents));
+            Ok(Outcome::Done(content::output(blocks)))
         }
         _ => {
+            let meta = json!({super::IDEMPOTENCY_KEY: job.idempotency_key()});
             let mut request = CallToolRequestParams::new(tool.to_owned());
             request.arguments = job.input.as_object().cloned();
-            request.meta =
-                serde_json::from_value(json!({super::IDEMPOTENCY_KEY: job.idempotency_key()})).ok();
+            request.meta = serde_json::from_value(meta).ok();
             Ok(content::outcome(service.call_tool(request).await?))
         }
     }
 }
 
+/// Gets the prompt `name`, with each argument converted to text, and joins its messages.
 pub(super) async fn prompt(
     connection: &Connection,
     name: &str,
@@ -124,6 +138,7 @@ pub(super) async fn prompt(
             .map(|(name, value)| (name.clone(), as_text(value.clone()).into()))
             .collect()
     });
+
     let messages = connection.service.get_prompt(request).await?.messages;
     Ok(Outcome::Done(content::output(
         messages.iter().map(|message| json!(message.content)),

@@ -4,12 +4,14 @@ use std::time::Instant;
 
 use tokio::sync::Mutex;
 
-/// Holds the latest failure and its time. It is locked during an attempt.
+/// Deduplicates concurrent attempts. The mutex holds the latest failure and its time, and is locked
+/// during an attempt.
 #[derive(Default)]
 pub(super) struct SingleFlight(Mutex<Option<(String, Instant)>>);
 
 impl SingleFlight {
-    /// Runs `attempt`, unless there is a `current` value or another caller's attempt fails meanwhile.
+    /// Runs `attempt`, unless there is a `current` value or another caller's attempt fails while
+    /// this one waits.
     pub async fn get_or_try<T>(
         &self,
         current: impl Fn() -> Option<T>,
@@ -21,12 +23,12 @@ impl SingleFlight {
         if let Some(value) = current() {
             return Ok(value);
         }
-        if let Some((why, _)) = latest_failure.as_ref().filter(|(_, time)| *time > arrived) {
-            return Err(why.clone());
+        if let Some((reason, _)) = latest_failure.as_ref().filter(|(_, time)| *time > arrived) {
+            return Err(reason.clone());
         }
 
         attempt
             .await
-            .inspect_err(|why| *latest_failure = Some((why.clone(), Instant::now())))
+            .inspect_err(|reason| *latest_failure = Some((reason.clone(), Instant::now())))
     }
 }

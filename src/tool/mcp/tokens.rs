@@ -13,53 +13,63 @@ use serde::{Deserialize, Serialize};
 use crate::team::{Definition, Remote, Server};
 use crate::{net, os, text};
 
+/// The file that holds one server's login.
 #[derive(Clone)]
-pub(super) struct Tokens(PathBuf);
+pub(super) struct TokenStore {
+    path: PathBuf,
+}
 
+/// The contents of a token file.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Saved {
+pub(super) struct SavedLogin {
+    /// The client's id and tokens, once the user has logged in.
     pub credentials: Option<StoredCredentials>,
-    /// From dynamic registration. A secret in the team file stays there.
+    /// The secret from dynamic client registration. A secret in the team file is not copied here.
     pub client_secret: Option<String>,
-    /// What the server last asked for, which the next login then requests.
+    /// The server's latest authorization challenge, whose demands the next login requests.
     pub challenge: Option<String>,
 }
 
-fn unsaved(error: impl std::fmt::Display) -> AuthError {
+fn save_error(error: impl std::fmt::Display) -> AuthError {
     AuthError::InternalError(format!("the tokens cannot be saved: {error}"))
 }
 
-impl Tokens {
-    /// Tokens belong to an address, so no other server can be given them by taking a name.
+impl TokenStore {
+    /// Returns the store for a server. Tokens are keyed by URL, so no other server can get them by
+    /// taking the same name.
     pub fn of(remote: &Remote) -> Result<Self, String> {
-        Ok(Self(
-            os::state_folder()
-                .map_err(|error| error.to_string())?
-                .join("tokens")
-                .join(text::digest([&remote.url], 24)),
-        ))
+        let state_folder = os::state_folder().map_err(|error| error.to_string())?;
+        let file_name = text::digest([&remote.url], 24);
+        Ok(Self {
+            path: state_folder.join("tokens").join(file_name),
+        })
     }
 
-    pub fn read(&self) -> Saved {
-        std::fs::read(&self.0)
+    /// Returns the saved login, which is empty if the file is missing or damaged.
+    pub fn read(&self) -> SavedLogin {
+        std::fs::read(&self.path)
             .ok()
             .and_then(|json| serde_json::from_slice(&json).ok())
             .unwrap_or_default()
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Saved)) -> Result<(), AuthError> {
-        let (mut saved, folder) = (self.read(), self.0.parent().unwrap_or(&self.0));
+    /// Applies `change` to the saved login, and replaces the file atomically.
+    pub fn update(&self, change: impl FnOnce(&mut SavedLogin)) -> Result<(), AuthError> {
+        let mut saved = self.read();
         change(&mut saved);
-        let mut draft = os::create_private_folder(folder)
-            .and_then(|()| tempfile::NamedTempFile::new_in(folder))
-            .map_err(unsaved)?;
-        draft
-            .write_all(&serde_json::to_vec(&saved).map_err(unsaved)?)
-            .map_err(unsaved)?;
-        draft.persist(&self.0).map(drop).map_err(unsaved)
+
+        let folder = self.path.parent().unwrap_or(&self.path);
+        os::create_private_folder(folder).map_err(save_error)?;
+        let mut temporary = tempfile::NamedTempFile::new_in(folder).map_err(save_error)?;
+
+        let json = serde_json::to_vec(&saved).map_err(save_error)?;
+        temporary.write_all(&json).map_err(save_error)?;
+        temporary.persist(&self.path).map_err(save_error)?;
+        Ok(())
     }
 
+    /// Creates an authorization manager that keeps its credentials in this store.
     pub async fn new_manager(&self, remote: &Remote) -> Result<AuthorizationManager, AuthError> {
         net::choose_cryptography();
         let mut manager = AuthorizationManager::new(&remote.url).await?;
@@ -67,9 +77,12 @@ impl Tokens {
         Ok(manager)
     }
 
-    /// Nothing, unless the user has logged in.
-    pub async fn manager(&self, remote: &Remote) -> Result<Option<AuthorizationManager>, String> {
-        let Saved {
+    /// Returns an authorization manager for the saved login, or None if the user has not logged in.
+    pub async fn restore_manager(
+        &self,
+        remote: &Remote,
+    ) -> Result<Option<AuthorizationManager>, String> {
+        let SavedLogin {
             credentials: Some(credentials),
             client_secret,
             ..
@@ -77,6 +90,7 @@ impl Tokens {
         else {
             return Ok(None);
         };
+
         let restore = async {
             let mut manager = self.new_manager(remote).await?;
             if !manager.initialize_from_store().await? {
@@ -95,9 +109,16 @@ impl Tokens {
             .map_err(|error: AuthError| format!("its login cannot be used: {error}"))
     }
 
-    /// Remembers a refusal, and says what to do about it.
-    pub fn challenged(&self, challenge: &str, server: &Server, definition: &Definition) -> String {
-        let _ = self.change(|saved| saved.challenge = Some(challenge.into()));
+    /// Saves an authorization challenge for the next login, and returns a message that tells the
+    /// user how to log in.
+    pub fn record_challenge(
+        &self,
+        challenge: &str,
+        server: &Server,
+        definition: &Definition,
+    ) -> String {
+        let _ = self.update(|saved| saved.challenge = Some(challenge.into()));
+
         let command = shlex::try_join([
             "crumb-agents",
             "login",
@@ -110,28 +131,33 @@ impl Tokens {
 }
 
 #[async_trait]
-impl CredentialStore for Tokens {
+impl CredentialStore for TokenStore {
     async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
         Ok(self.read().credentials)
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.change(|saved| saved.credentials = Some(credentials))
+        self.update(|saved| saved.credentials = Some(credentials))
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
-        self.change(|saved| (saved.credentials, saved.client_secret) = (None, None))
+        self.update(|saved| {
+            saved.credentials = None;
+            saved.client_secret = None;
+        })
     }
 
-    /// A refresh token may work only once, so processes take turns.
+    /// Takes a file lock, so that processes take turns: a refresh token may work only once.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
         let file = os::private_file()
             .create(true)
-            .open(self.0.with_extension("lock"))
-            .map_err(unsaved)?;
+            .open(self.path.with_extension("lock"))
+            .map_err(save_error)?;
         let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file))
             .await
-            .map_err(unsaved)?;
-        Ok(Some(CredentialRefreshGuard::new(locked.map_err(unsaved)?)))
+            .map_err(save_error)?;
+        Ok(Some(CredentialRefreshGuard::new(
+            locked.map_err(save_error)?,
+        )))
     }
 }

@@ -9,6 +9,7 @@ use crate::team::{Definition, PythonFile, Scope};
 
 const WORKER: &str = include_str!("worker.py");
 
+/// Builds the command that starts the worker for one Python file.
 pub(super) fn worker(
     python: &PythonFile,
     scope: &Scope,
@@ -19,11 +20,12 @@ pub(super) fn worker(
         .args(["-u", "-c", WORKER])
         .arg(&python.file)
         .args(&python.functions);
-    process::situate(&mut command, &python.process_env, scope)?;
+    process::apply_process_env(&mut command, &python.process_env, scope)?;
     Ok(command)
 }
 
-/// The active virtual environment's, then that of a `.venv` beside the file, then the one on the `PATH`.
+/// Picks the interpreter: that of the active virtual environment, then that of a `.venv` beside the
+/// file, then the one on the `PATH`.
 fn interpreter(file: &Path, definition: &Definition) -> PathBuf {
     let active = definition
         .child_environment
