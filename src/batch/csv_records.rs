@@ -1,116 +1,203 @@
-//! CSV as spreadsheets save it and as people type it.
+//! Reads CSV as spreadsheets save it and as people type it.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::rows::{Fields, Records, check_is_text, next_line};
+use super::records::{self, Fields, Record, Records, check_is_text, read_line};
 use crate::team::{Schema, names};
-use crate::text;
 
-/// How far down a file its header may be.
-const HEADER_LINES: usize = 20;
+/// The last line on which a file's header may be.
+const MAX_HEADER_LINE: u64 = 20;
 
+/// The delimiters that are tried. The last of those that give the most columns is chosen.
+const DELIMITERS: &[u8] = b"|\t;,";
+
+/// Returns the records below the header. `vars` tells which columns hold numbers.
 pub(super) fn read(path: &Path, vars: &Schema) -> io::Result<Records> {
-    let open = || {
-        let mut input = BufReader::new(text::decoded(File::open(path)?));
-        Ok::<_, io::Error>((find_header(&mut input)?, input))
-    };
-    let ((header_line, delimiter, columns), input) = open()?;
+    let (header, input) = open_after_header(path)?;
+    check_columns_are_unique(&header.columns)?;
+    let (_, raw_input) = open_after_header(path)?;
 
-    let mut seen = HashSet::new();
-    if let Some(repeated) = columns
+    let is_numeric = header
+        .columns
         .iter()
-        .find(|name| !name.is_empty() && !seen.insert(names::key(name)))
-    {
-        return Err(io::Error::other(format!(
-            "its header has the column `{repeated}` twice; rename or remove one"
-        )));
-    }
+        .map(|column| is_numeric_var(column, vars))
+        .collect();
+    let mut reader = RecordReader {
+        parser: csv_parser(header.delimiter, input),
+        raw_input,
+        next_line: header.line + 1,
+        delimiter: header.delimiter.into(),
+        columns: header.columns,
+        is_numeric,
+    };
 
-    let is_number = |column: &String| {
-        let var = vars
-            .names()
-            .find(|var| names::key(var) == names::key(column));
-        var.and_then(|var| vars.property(var))
-            .is_some_and(|field| field["type"] == "number" || field["type"] == "integer")
-    };
-    let mut table = Table {
-        parser: reader(delimiter, input),
-        source: open()?.1,
-        next_line: header_line + 1,
-        numeric: columns.iter().map(is_number).collect(),
-        delimiter: delimiter.into(),
-        columns,
-    };
-    Ok(Box::new(std::iter::from_fn(move || {
-        table.next_record().transpose()
-    })))
+    let records = std::iter::from_fn(move || reader.next_record().transpose());
+    Ok(Box::new(records))
 }
 
-struct Table<R> {
+/// The line that names the columns.
+struct Header {
+    line: u64,
+    delimiter: u8,
+    columns: Vec<String>,
+}
+
+/// Returns a file's header, and the input that follows it.
+fn open_after_header(path: &Path) -> io::Result<(Header, impl BufRead + Send + use<>)> {
+    let mut input = records::open(path)?;
+    let header = find_header(&mut input)?;
+    Ok((header, input))
+}
+
+/// Reads up to and including the first line that has a `message` column.
+fn find_header(input: &mut impl BufRead) -> io::Result<Header> {
+    for line in 1..=MAX_HEADER_LINE {
+        let Some(bytes) = read_line(input)? else {
+            break;
+        };
+        if bytes.trim_ascii_end().contains(&b'\r') {
+            return Err(io::Error::other(
+                "its lines end in a carriage return alone; save it as CSV UTF-8",
+            ));
+        }
+
+        let widest = DELIMITERS
+            .iter()
+            .filter_map(|&delimiter| parse_header(&bytes, line, delimiter))
+            .max_by_key(|header| header.columns.len());
+        if let Some(header) = widest {
+            return Ok(header);
+        }
+    }
+
+    Err(io::Error::other(
+        "it is neither JSON Lines nor CSV with a header that has a `message` column",
+    ))
+}
+
+/// Splits a line at `delimiter`. Returns None unless one of its cells is `message`.
+fn parse_header(bytes: &[u8], line: u64, delimiter: u8) -> Option<Header> {
+    let mut records = csv_parser(delimiter, bytes).into_byte_records();
+    let record = records.next()?.ok()?;
+    let columns: Vec<String> = record
+        .iter()
+        .map(|name| String::from_utf8_lossy(name).trim().into())
+        .collect();
+
+    let has_message = columns.iter().any(|name| names::key(name) == "message");
+    has_message.then_some(Header {
+        line,
+        delimiter,
+        columns,
+    })
+}
+
+fn check_columns_are_unique(columns: &[String]) -> io::Result<()> {
+    let mut seen = HashSet::new();
+    for name in columns {
+        if !name.is_empty() && !seen.insert(names::key(name)) {
+            return Err(io::Error::other(format!(
+                "its header has the column `{name}` twice; rename or remove one"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether a column sets a var that is declared as a number or an integer.
+fn is_numeric_var(column: &str, vars: &Schema) -> bool {
+    vars.names()
+        .find(|var| names::key(var) == names::key(column))
+        .and_then(|var| vars.property(var))
+        .is_some_and(|schema| schema["type"] == "number" || schema["type"] == "integer")
+}
+
+fn csv_parser<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
+    csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .terminator(csv::Terminator::Any(b'\n'))
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(input)
+}
+
+/// Reads the records that follow the header.
+struct RecordReader<R> {
     parser: csv::Reader<R>,
-    /// The same input again. The parser forgives any quoting, so each record is also checked as it was written.
-    source: R,
+    /// A second reader of the same input, kept in step with the parser. The parser accepts any
+    /// quoting, so each record is also checked as it was written.
+    raw_input: R,
+    /// The number of the first line that has not been read.
     next_line: u64,
     delimiter: char,
     columns: Vec<String>,
-    /// Which columns set a var that is a number.
-    numeric: Vec<bool>,
+    /// For each column, whether it sets a var that is a number.
+    is_numeric: Vec<bool>,
 }
 
-impl<R: Read> Table<R> {
-    fn next_record(&mut self) -> io::Result<Option<(u64, Fields)>> {
-        let mut record = csv::ByteRecord::new();
+impl<R: Read> RecordReader<R> {
+    /// Returns the next record that is not blank, or None at the end of the input.
+    fn next_record(&mut self) -> io::Result<Option<Record>> {
+        let mut cells = csv::ByteRecord::new();
         loop {
             let start = self.parser.position().byte();
-            if !self.parser.read_byte_record(&mut record)? {
+            if !self.parser.read_byte_record(&mut cells)? {
                 return Ok(None);
             }
-            let mut written = vec![0; (self.parser.position().byte() - start) as usize];
-            self.source.read_exact(&mut written)?;
+            let length = self.parser.position().byte() - start;
+            let mut raw = vec![0; length as usize];
+            self.raw_input.read_exact(&mut raw)?;
 
-            let count_breaks = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count() as u64;
-            let blank_lines = written.iter().take_while(|&&byte| byte == b'\n').count();
-            let line = self.next_line + blank_lines as u64;
-            self.next_line += count_breaks(&written);
+            // The parser skips empty lines, so the raw bytes may begin with some.
+            let empty_lines = raw.iter().take_while(|&&byte| byte == b'\n').count();
+            let line = self.next_line + empty_lines as u64;
+            self.next_line += memchr::memchr_iter(b'\n', &raw).count() as u64;
 
-            check_is_text(&written, line)?;
-            if self.check_quotes(&String::from_utf8_lossy(&written[blank_lines..]), line)?
-                == Quoting::ClosedInsideCell
-            {
-                let why = "a cell goes on after its closing quote; quote the whole cell, and write each quote in it twice";
-                return Ok(Some((line, Err(why.into()))));
+            check_is_text(&raw, line)?;
+            let quoting = self.check_quotes(&String::from_utf8_lossy(&raw[empty_lines..]), line)?;
+            if quoting == Quoting::ClosedInsideCell {
+                let reason = "a cell goes on after its closing quote; \
+                              quote the whole cell, and write each quote in it twice";
+                let fields = Err(reason.into());
+                return Ok(Some(Record { line, fields }));
             }
-            if !record.as_slice().trim_ascii().is_empty() {
-                return Ok(Some((line, self.fields(&record))));
+
+            if !cells.as_slice().trim_ascii().is_empty() {
+                let fields = self.to_fields(&cells);
+                return Ok(Some(Record { line, fields }));
             }
         }
     }
 
+    /// Returns how a record is quoted, or fails if its quoting may have swallowed other rows.
+    ///
     /// A quote that was not meant to open a cell joins the rows after it to this one.
-    fn check_quotes(&self, written: &str, line: u64) -> io::Result<Quoting> {
-        let written = written.trim_end();
-        let spans_lines = written.contains('\n');
+    fn check_quotes(&self, raw: &str, line: u64) -> io::Result<Quoting> {
+        let raw = raw.trim_end();
+        let spans_lines = raw.contains('\n');
 
-        let problem = match quoting(written, self.delimiter) {
+        let problem = match classify_quoting(raw, self.delimiter) {
             Quoting::Unclosed => "never closes",
             Quoting::ClosedInsideCell if spans_lines => "closes in the middle of a later line",
-            _ if spans_lines && self.holds_another_row(written) => "takes in the next row",
+            _ if spans_lines && self.holds_another_row(raw) => "takes in the next row",
             quoting => return Ok(quoting),
         };
         Err(io::Error::other(format!(
-            "a quote on line {line} {problem}. Write a quote that is part of the text twice, inside a quoted cell"
+            "a quote on line {line} {problem}. \
+             Write a quote that is part of the text twice, inside a quoted cell"
         )))
     }
 
-    /// Whether a later line of the record has a cell for each column, which looks like the first line's.
-    /// Only the id is compared if there is one, and else all but the message.
-    fn holds_another_row(&self, written: &str) -> bool {
+    /// Returns whether a later line of a record looks like a row of its own: it has a cell for each
+    /// column, and its cells have the same shapes as the first line's.
+    ///
+    /// Only the id is compared if there is one. Otherwise every column but the message is.
+    fn holds_another_row(&self, raw: &str) -> bool {
         let keys: Vec<_> = self.columns.iter().map(|name| names::key(name)).collect();
         let has_id = keys.iter().any(|key| key == "id");
         let is_compared = |key: &str| {
@@ -121,39 +208,47 @@ impl<R: Read> Table<R> {
             }
         };
 
-        let form_of_line = |line: &str| {
+        let line_shape = |line: &str| {
             let cells: Vec<_> = line.split(self.delimiter).collect();
-            let compared = cells.iter().zip(&keys).filter(|(_, key)| is_compared(key));
-            let forms: Vec<_> = compared
-                .map(|(cell, _)| form_of_cell(cell.trim()))
+            let shapes: Vec<_> = cells
+                .iter()
+                .zip(&keys)
+                .filter(|(_, key)| is_compared(key))
+                .map(|(cell, _)| cell_shape(cell.trim()))
                 .collect();
-            (cells.len() >= keys.len() && !forms.is_empty()).then_some(forms)
+            let is_comparable = cells.len() >= keys.len() && !shapes.is_empty();
+            is_comparable.then_some(shapes)
         };
 
-        let mut lines = written.lines().map(form_of_line);
+        let mut lines = raw.lines();
+        let Some(first_shape) = lines.next().and_then(line_shape) else {
+            return false;
+        };
         lines
-            .next()
-            .flatten()
-            .is_some_and(|first| lines.flatten().any(|later| later == first))
+            .filter_map(line_shape)
+            .any(|shape| shape == first_shape)
     }
 
-    fn fields(&self, record: &csv::ByteRecord) -> Fields {
-        if record
-            .iter()
-            .skip(self.columns.len())
-            .any(|cell| !cell.trim_ascii().is_empty())
-        {
-            return Err(
-                "it has more cells than the header; put quotes around a message that holds the separator".into()
-            );
+    /// Pairs a record's cells with the names of their columns, and leaves out empty cells.
+    fn to_fields(&self, cells: &csv::ByteRecord) -> Fields {
+        let mut extra_cells = cells.iter().skip(self.columns.len());
+        if extra_cells.any(|cell| !cell.trim_ascii().is_empty()) {
+            let reason = "it has more cells than the header; \
+                          put quotes around a message that holds the separator";
+            return Err(reason.into());
         }
 
         let mut fields = serde_json::Map::new();
-        for ((name, &is_number), cell) in self.columns.iter().zip(&self.numeric).zip(record) {
+        for ((name, &is_numeric), cell) in self.columns.iter().zip(&self.is_numeric).zip(cells) {
             let mut cell = String::from_utf8_lossy(cell).trim().replace("\r\n", "\n");
-            if is_number && self.delimiter != ',' {
-                cell = plain_number(&cell).ok_or_else(|| {
-                    format!("`{cell}` under `{name}` may have a thousands separator or a decimal one; write it with no separator, or with one more 0 after its decimals")
+
+            // Where a comma does not separate cells, it may be the decimal mark.
+            if is_numeric && self.delimiter != ',' {
+                cell = normalize_number(&cell).ok_or_else(|| {
+                    format!(
+                        "`{cell}` under `{name}` may have a thousands separator or a decimal one; \
+                         write it with no separator, or with one more 0 after its decimals"
+                    )
                 })?;
             }
             if !cell.is_empty() {
@@ -164,8 +259,9 @@ impl<R: Read> Table<R> {
     }
 }
 
-/// What cells of one column tend to share: the text around their digits, or else their length.
-fn form_of_cell(cell: &str) -> String {
+/// Returns what the cells of one column tend to share: the text around their digits, or else
+/// their length.
+fn cell_shape(cell: &str) -> String {
     if cell.contains(|c: char| c.is_ascii_digit()) {
         cell.replace(|c: char| c.is_ascii_digit() || c == '.', "") + "#"
     } else {
@@ -173,102 +269,59 @@ fn form_of_cell(cell: &str) -> String {
     }
 }
 
-/// Where a comma does not separate cells, it may be the decimal mark. None if the number can be read in two ways.
-fn plain_number(cell: &str) -> Option<String> {
+/// Rewrites a number with a decimal comma, such as `1.234,5`, as `1234.5`, and leaves other text as
+/// it is. Returns None for a number that can be read in two ways, such as `1,234`.
+fn normalize_number(cell: &str) -> Option<String> {
     static AMBIGUOUS: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$").ok());
     static DECIMAL_COMMA: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"^[-+]?(\d+|\d{1,3}(\.\d{3})+),\d+$").ok());
-    let matches = |pattern: &Option<Regex>| {
-        pattern
-            .as_ref()
-            .is_some_and(|pattern| pattern.is_match(cell))
-    };
+    let matches = |regex: &Option<Regex>| regex.as_ref().is_some_and(|regex| regex.is_match(cell));
 
     if matches(&AMBIGUOUS) {
-        return None;
-    }
-    Some(if matches(&DECIMAL_COMMA) {
-        cell.replace('.', "").replace(',', ".")
+        None
+    } else if matches(&DECIMAL_COMMA) {
+        Some(cell.replace('.', "").replace(',', "."))
     } else {
-        cell.into()
-    })
+        Some(cell.into())
+    }
 }
 
+/// How the quotes in a record are placed.
 #[derive(PartialEq)]
 enum Quoting {
+    /// Every quoted cell ends at its closing quote.
     Proper,
+    /// A quote opens a cell, and none closes it.
     Unclosed,
     /// More text follows the quote that closes a cell.
     ClosedInsideCell,
 }
 
-fn quoting(mut record: &str, delimiter: char) -> Quoting {
-    let mut verdict = Quoting::Proper;
+fn classify_quoting(record: &str, delimiter: char) -> Quoting {
+    let mut quoting = Quoting::Proper;
+    let mut rest = record;
+
+    // Each iteration begins at the start of a cell.
     loop {
-        if record.starts_with('"') {
+        if rest.starts_with('"') {
             // A doubled quote closes and opens again.
-            while let Some(inside) = record.strip_prefix('"') {
+            while let Some(inside) = rest.strip_prefix('"') {
                 let Some((_, after)) = inside.split_once('"') else {
                     return Quoting::Unclosed;
                 };
-                record = after;
+                rest = after;
             }
-            if !record
-                .split(delimiter)
-                .next()
-                .unwrap_or("")
-                .trim()
-                .is_empty()
-            {
-                verdict = Quoting::ClosedInsideCell;
+
+            let rest_of_cell = rest.split(delimiter).next().unwrap_or("");
+            if !rest_of_cell.trim().is_empty() {
+                quoting = Quoting::ClosedInsideCell;
             }
         }
 
-        let Some((_, next_cell)) = record.split_once(delimiter) else {
-            return verdict;
+        let Some((_, next_cell)) = rest.split_once(delimiter) else {
+            return quoting;
         };
-        record = next_cell;
+        rest = next_cell;
     }
-}
-
-fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
-    csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .terminator(csv::Terminator::Any(b'\n'))
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(input)
-}
-
-/// The first line with a `message` column: its number, its delimiter and its names.
-fn find_header(input: &mut impl BufRead) -> io::Result<(u64, u8, Vec<String>)> {
-    for number in 1..=HEADER_LINES as u64 {
-        let Some(line) = next_line(input)? else { break };
-        if line.trim_ascii_end().contains(&b'\r') {
-            return Err(io::Error::other(
-                "its lines end in a carriage return alone; save it as CSV UTF-8",
-            ));
-        }
-        let splits = b"|\t;,".iter().filter_map(|&delimiter| {
-            let record = reader(delimiter, line.as_slice())
-                .into_byte_records()
-                .next()?
-                .ok()?;
-            let names: Vec<String> = record
-                .iter()
-                .map(|name| String::from_utf8_lossy(name).trim().into())
-                .collect();
-            names
-                .iter()
-                .any(|name| names::key(name) == "message")
-                .then_some((number, delimiter, names))
-        });
-        if let Some(header) = splits.max_by_key(|(_, _, names)| names.len()) {
-            return Ok(header);
-        }
-    }
-    Err(io::Error::other(
-        "it is neither JSON Lines nor CSV with a header that has a `message` column",
-    ))
 }

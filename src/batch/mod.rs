@@ -1,12 +1,14 @@
-//! Many messages through one runner, a few at a time.
+//! Runs many messages through one engine, a few at a time.
 //!
 //! The id of a row's run begins with the batch's id, so the store itself says which rows are done.
 
 mod csv_records;
+mod json_records;
+mod progress;
+mod records;
 mod resume;
 mod rows;
-mod survey;
-mod tally;
+mod scan;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,9 +19,9 @@ use serde_json::{Map, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::progress::Progress;
 use self::resume::EarlierRun;
 use self::rows::{Content, Row};
-use self::tally::Tally;
 use crate::engine::{self, ClaimedRun, Engine, Run, RunRequest, Unattended};
 use crate::error::Error;
 use crate::journal::{Report, State, Status};
@@ -28,124 +30,151 @@ use crate::store::Filter;
 use crate::team::Limits;
 use crate::{os, text};
 
+/// What a batch runs, and how.
 pub struct Settings {
+    /// The file of rows. It is read more than once, so it cannot be a pipe.
     pub file: PathBuf,
-    /// What to call the file, and what tells this batch from others of the same team.
+    /// The file's name in messages, which also tells this batch from others of the same team.
     pub name: PathBuf,
+    /// The number of rows that may run at once.
     pub jobs: usize,
+    /// What to do if the store has an earlier batch of this team and file.
     pub if_unfinished: IfUnfinished,
+    /// The agent that gets each message, or None for the team's starting agent.
     pub agent: Option<String>,
-    /// For rows that do not set them.
+    /// The values of the vars that a row does not set.
     pub vars: Map<String, Value>,
+    /// The limits of each row's run.
     pub limits: Limits,
 }
 
+impl Settings {
+    fn input_error(&self, error: &std::io::Error) -> Error {
+        Error::usage(format!("cannot run {}: {error}", text::shown(&self.name)))
+    }
+}
+
+/// What to do about an earlier batch that was interrupted, had failed rows or had side effects.
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfUnfinished {
+    /// Fails rather than risk running a row twice.
     Refuse,
+    /// Runs only the rows that are new or unfinished.
     Resume,
+    /// Runs every row, whatever ran before.
     StartAgain,
 }
 
+/// The result object that is printed for a row.
 #[derive(Serialize)]
-struct Line<'a> {
+struct OutputLine<'a> {
     id: Value,
     line: u64,
     #[serde(flatten)]
     report: &'a Report,
 }
 
+/// What the task of one row returns.
+struct RowResult {
+    /// The row's line number in the input.
+    line: u64,
+    /// Its [`OutputLine`] as JSON, with a newline.
+    json: String,
+    report: Report,
+}
+
+/// A batch in progress, which the tasks of its rows share.
 struct Batch {
     engine: Arc<Engine>,
     settings: Settings,
+    /// The prefix of the ids of this batch's runs.
     id: String,
-    /// What the rows' positions are added to, for their runs' ids.
-    first_number: usize,
-    /// When it is resumed: the runs that rows already have, by the rows' positions.
-    earlier: HashMap<usize, EarlierRun>,
-    /// No more rows begin, and those under way only finish their tools.
+    /// The number that is added to a row's index to make the rest of its run's id.
+    first_run_number: usize,
+    /// The runs that rows already have, by row index. It is empty unless the batch is resumed.
+    earlier_runs: HashMap<usize, EarlierRun>,
+    /// Asks for a graceful stop: no more rows begin, and those under way only finish their tools.
     stop: CancellationToken,
-    /// Their tools are cut short too.
+    /// Cuts running tools short too.
     cancel: CancellationToken,
 }
 
-/// Prints a result object for each row as it ends. Returns the gravest status of any.
+/// Runs a batch, and prints a result object for each row as it ends.
+///
+/// Returns the worst status of any row, or `Cancelled` if the batch was stopped.
 pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Error> {
-    let survey = survey::survey(&settings.file, &engine.team.vars)
-        .map_err(|error| settings.unreadable(&error))?;
+    let input = scan::scan(&settings.file, &engine.team.vars)
+        .map_err(|error| settings.input_error(&error))?;
     engine.check(settings.agent.as_deref())?;
     engine.wait_out_rate_limits();
 
-    let (stop, cancel) = Default::default();
     let mut batch = Batch {
         engine,
         settings,
         id: engine::new_run_id(""),
-        first_number: 0,
-        earlier: HashMap::new(),
-        stop,
-        cancel,
+        first_run_number: 0,
+        earlier_runs: HashMap::new(),
+        stop: CancellationToken::new(),
+        cancel: CancellationToken::new(),
     };
-    let _claim = batch.register(&survey).await?;
+    let _claim = batch.register(&input).await?;
 
     let batch = Arc::new(batch);
-    let mut tally = Tally::new(survey.rows);
-    batch.run_rows(&mut tally).await?;
+    let mut progress = Progress::new(input.row_count);
+    batch.run_rows(&mut progress).await?;
 
-    let (has_failed_rows, has_effects) = (tally.has_failed_rows(), tally.has_effects);
-    let status = tally.finish();
-    batch
-        .conclude(&survey, has_failed_rows, has_effects)
-        .await?;
-    Ok(if batch.stop.is_cancelled() {
-        Status::Cancelled
-    } else {
-        status
-    })
-}
+    let has_failed_rows = progress.has_failed_rows();
+    let has_effects = progress.has_effects;
+    let worst_status = progress.worst_status();
+    progress.finish();
+    batch.conclude(&input, has_failed_rows, has_effects).await?;
 
-impl Settings {
-    fn unreadable(&self, error: &std::io::Error) -> Error {
-        Error::usage(format!("cannot run {}: {error}", text::shown(&self.name)))
+    if batch.stop.is_cancelled() {
+        return Ok(Status::Cancelled);
     }
+    Ok(worst_status)
 }
 
 impl Batch {
+    /// Reads the rows from the start of the file.
     fn rows(&self) -> Result<impl Iterator<Item = Result<Row, Error>>, Error> {
-        let unreadable = |error| self.settings.unreadable(&error);
-        let rows = rows::read(&self.settings.file, &self.engine.team.vars).map_err(unreadable)?;
-        Ok(rows.map(move |row| row.map_err(unreadable)))
+        let input_error = |error| self.settings.input_error(&error);
+        let rows = rows::read(&self.settings.file, &self.engine.team.vars).map_err(input_error)?;
+        Ok(rows.map(move |row| row.map_err(input_error)))
     }
 
-    async fn run_rows(self: &Arc<Self>, tally: &mut Tally) -> Result<(), Error> {
+    /// Keeps up to `jobs` rows running until all have ended or the batch has stopped.
+    async fn run_rows(self: &Arc<Self>, progress: &mut Progress) -> Result<(), Error> {
         let mut rows = self.rows()?.enumerate();
-        let mut jobs = JoinSet::new();
+        let mut tasks = JoinSet::new();
         let mut signal = Box::pin(os::signalled(true)?);
 
         loop {
-            while jobs.len() < self.settings.jobs
+            while tasks.len() < self.settings.jobs
                 && !self.stop.is_cancelled()
                 && let Some((index, row)) = rows.next()
             {
-                jobs.spawn(self.clone().run_row(index, row?));
+                tasks.spawn(self.clone().run_row(index, row?));
             }
 
-            let ended = tokio::select! {
-                ended = jobs.join_next() => ended,
+            let joined = tokio::select! {
+                joined = tasks.join_next() => joined,
                 () = &mut signal => {
                     signal = Box::pin(os::signalled(true)?);
-                    tally.bar.suspend(|| self.interrupt());
+                    progress.bar.suspend(|| self.interrupt());
                     continue;
                 }
             };
-            let Some(ended) = ended else { return Ok(()) };
+            let Some(joined) = joined else {
+                return Ok(());
+            };
 
-            let (line, json, report) =
-                ended.map_err(|error| Error::tool(format!("a row was lost: {error}")))?;
-            if !matches!(report.status, Status::Cancelled | Status::Running) {
-                tally.bar.suspend(|| self.print(line, &json, &report));
-                tally.add(&report);
-                tally.has_effects = tally.has_effects || report.has_effects(&self.engine.team);
+            let result = joined.map_err(|error| Error::tool(format!("a row was lost: {error}")))?;
+            let was_interrupted =
+                matches!(result.report.status, Status::Cancelled | Status::Running);
+            if !was_interrupted {
+                progress.bar.suspend(|| self.print(&result));
+                progress.add(&result.report, &self.engine.team);
             }
             if output::reader_left() || output::write_failed() {
                 self.stop.cancel();
@@ -153,6 +182,7 @@ impl Batch {
         }
     }
 
+    /// Handles a signal. The first stops the batch gracefully, and a later one cancels its tools.
     fn interrupt(&self) {
         if self.stop.is_cancelled() {
             self.cancel.cancel();
@@ -164,76 +194,80 @@ impl Batch {
         }
     }
 
-    fn print(&self, line: u64, json: &str, report: &Report) {
-        output::data(json);
-        if let Some(failure) = &report.error {
-            output::error(&format!(
-                "{}:{line}: {failure}",
-                text::shown(&self.settings.name)
-            ));
+    fn print(&self, result: &RowResult) {
+        output::data(&result.json);
+
+        if let Some(error) = &result.report.error {
+            let file = text::shown(&self.settings.name);
+            output::error(&format!("{file}:{}: {error}", result.line));
         }
     }
 
-    /// The row's own vars, over those of the command line.
-    fn vars(&self, of_row: Map<String, Value>) -> Map<String, Value> {
-        self.settings
-            .vars
-            .clone()
-            .into_iter()
-            .chain(of_row)
-            .collect()
+    /// Returns the vars of the command line, overridden by a row's own.
+    fn merged_vars(&self, row_vars: Map<String, Value>) -> Map<String, Value> {
+        let mut vars = self.settings.vars.clone();
+        vars.extend(row_vars);
+        vars
     }
 
-    async fn run_row(self: Arc<Self>, index: usize, row: Row) -> (u64, String, Report) {
+    /// Runs one row. An error becomes that row's report, and does not stop the batch.
+    async fn run_row(self: Arc<Self>, index: usize, row: Row) -> RowResult {
         let report = self
-            .report(index, row.content)
+            .start_or_resume(index, row.content)
             .await
             .unwrap_or_else(Report::from);
-        let json = serde_json::to_string(&Line {
+
+        let output = OutputLine {
             id: row.id.unwrap_or_default(),
             line: row.line,
             report: &report,
-        });
-        (row.line, json.unwrap_or_default() + "\n", report)
+        };
+        let json = serde_json::to_string(&output).unwrap_or_default() + "\n";
+        RowResult {
+            line: row.line,
+            json,
+            report,
+        }
     }
 
-    async fn report(&self, index: usize, content: Content) -> Result<Report, Error> {
+    /// Returns the report of a row's run, which is its earlier run if it has one.
+    async fn start_or_resume(&self, index: usize, content: Content) -> Result<Report, Error> {
         let (message, vars) =
-            content.map_err(|why| Error::usage(format!("this row was skipped: {why}")))?;
-        let Settings { agent, limits, .. } = &self.settings;
+            content.map_err(|reason| Error::usage(format!("this row was skipped: {reason}")))?;
+        let limits = self.settings.limits;
 
-        let run = match (self.earlier.get(&index), &self.engine.store) {
-            (Some(earlier), Some(store)) if earlier.is_finished => {
-                return Ok(
-                    State::of(store.entries(Filter::Run(earlier.id.clone())).await?).report(),
-                );
+        if let Some(earlier) = self.earlier_runs.get(&index)
+            && let Some(store) = &self.engine.store
+        {
+            if earlier.is_finished {
+                let entries = store.entries(Filter::Run(earlier.id.clone())).await?;
+                return Ok(State::of(entries).report());
             }
-            (Some(earlier), Some(store)) => {
-                ClaimedRun::claim(store, &earlier.id)
-                    .await?
-                    .resume(Some(&self.engine), *limits)
-                    .await?
-            }
-            _ => {
-                let request = RunRequest {
-                    message: message.into(),
-                    id: Some(format!("{}{:07}", self.id, self.first_number + index)),
-                    agent: agent.clone(),
-                    vars: self.vars(vars),
-                    limits: *limits,
-                    ..RunRequest::default()
-                };
-                self.engine.start(request).await?
-            }
+
+            let claimed = ClaimedRun::claim(store, &earlier.id).await?;
+            let run = claimed.resume(Some(&self.engine), limits).await?;
+            return Ok(self.drive(run).await);
+        }
+
+        let request = RunRequest {
+            message: message.into(),
+            id: Some(format!("{}{:07}", self.id, self.first_run_number + index)),
+            agent: self.settings.agent.clone(),
+            vars: self.merged_vars(vars),
+            limits,
+            ..RunRequest::default()
         };
+        let run = self.engine.start(request).await?;
         Ok(self.drive(run).await)
     }
 
+    /// Drives a run until it ends or the batch stops, and exports its telemetry.
     async fn drive(&self, mut run: Run) -> Report {
         run.hand_over_on(self.stop.clone());
         let report = run
             .drive(Arc::new(Unattended), self.cancel.cancelled())
             .await;
+
         otlp::export(&run.state);
         report
     }

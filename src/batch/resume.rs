@@ -1,13 +1,15 @@
 //! Keeps a batch from running a row that an earlier batch has run.
 //!
-//! A row is known by its message and its vars, so the file may be sorted, mended or added to in between.
+//! Each batch leaves a *marker* in the store's key-value table, which holds its id and how far it
+//! got. A row is identified by its message and its vars, so the file may be sorted, corrected or
+//! added to in between.
 
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
 use super::rows::Content;
-use super::survey::Survey;
+use super::scan::InputSummary;
 use super::{Batch, IfUnfinished};
 use crate::error::Error;
 use crate::journal::{State, Status};
@@ -15,26 +17,36 @@ use crate::render::output;
 use crate::store::{Claim, Filter, KvEntry, Store};
 use crate::text;
 
-/// The values of a batch's note.
-const UNDER_WAY: &str = "under way";
+/// The marker of a batch that is running or was interrupted.
+const IN_PROGRESS: &str = "under way";
+
+/// The marker of a batch that reached its end with failed rows or side effects.
 const ENDED: &str = "ended";
-/// Every row finished, and none changed anything, so it may simply run again.
+
+/// The marker of a batch whose rows all finished without side effects, so it may simply run again.
 const REPEATABLE: &str = "repeatable";
 
 /// A stored run of the earlier batch.
 pub(super) struct EarlierRun {
+    /// The run's id.
     pub id: String,
+    /// Whether its stored result stands, so that it is not resumed.
     pub is_finished: bool,
     has_effects: bool,
-    /// It failed before it changed anything, under a team that has been changed since.
+    /// Whether it failed before it changed anything, under a team that has been changed since.
+    /// Its row then starts afresh.
     is_outdated: bool,
 }
 
-/// Whether `--resume` leaves a row that ended so as it is.
+/// The runs of a batch by row key. Of several with one key, the one to match first is last.
+type RunsByRowKey = HashMap<String, Vec<EarlierRun>>;
+
+/// Returns whether `--resume` leaves a row with this status as it is.
 pub(super) fn is_finished(status: Status) -> bool {
     matches!(status, Status::Completed | Status::Blocked | Status::Paused)
 }
 
+/// Returns the digest that identifies a row. The order of its vars does not matter.
 fn row_key(message: &str, vars: &Value) -> String {
     let mut vars = vars.clone();
     vars.sort_all_objects();
@@ -42,151 +54,50 @@ fn row_key(message: &str, vars: &Value) -> String {
 }
 
 impl Batch {
-    /// Notes in the store that this batch is under way, or takes up the earlier one.
-    pub(super) async fn register(&mut self, survey: &Survey) -> Result<Option<Claim>, Error> {
+    /// Marks this batch as in progress, after taking over the earlier one if it is to be resumed.
+    ///
+    /// Returns the claim that keeps other processes from running it, or None if there is no store.
+    pub(super) async fn register(&mut self, input: &InputSummary) -> Result<Option<Claim>, Error> {
         let Some(store) = self.engine.store.clone() else {
             return Ok(None);
         };
-        let keys = self.note_keys(survey);
-        let claim = store.claim(&keys[0]).await?;
-        let claim = claim.ok_or_else(|| Error::busy("another process is running this batch"))?;
 
-        let mut notes = Vec::new();
+        let keys = self.marker_keys(input);
+        let Some(claim) = store.claim(&keys[0]).await? else {
+            return Err(Error::busy("another process is running this batch"));
+        };
+
+        let mut markers = Vec::new();
         for key in &keys {
-            notes.extend(store.kv_get(key).await?);
+            markers.extend(store.kv_get(key).await?);
         }
-        // Of these, the latest batch that may not simply be repeated counts.
-        let earlier = notes
+        // The keys may find different batches. Prefer the latest that may not simply be repeated.
+        let earlier = markers
             .into_iter()
-            .max_by_key(|note| (note.value != REPEATABLE, note.run.clone()));
+            .max_by_key(|marker| (marker.value != REPEATABLE, marker.run.clone()));
 
         match (earlier, self.settings.if_unfinished) {
             (Some(earlier), IfUnfinished::Resume) => self.resume(&*store, earlier.run).await?,
             (Some(earlier), IfUnfinished::Refuse) => {
-                self.check_repeats_nothing(&*store, &earlier).await?
+                self.check_repeats_nothing(&*store, &earlier).await?;
             }
             (None, IfUnfinished::Resume) => {
                 return Err(Error::usage(
-                    "the store has no earlier batch of this team and file. Without --resume, every row will run",
+                    "the store has no earlier batch of this team and file. \
+                     Without --resume, every row will run",
                 ));
             }
             (None, IfUnfinished::Refuse) | (_, IfUnfinished::StartAgain) => {}
         }
 
-        self.set_notes(&*store, survey, UNDER_WAY).await?;
+        self.set_marker(&*store, input, IN_PROGRESS).await?;
         Ok(Some(claim))
     }
 
-    async fn check_repeats_nothing(
-        &self,
-        store: &dyn Store,
-        earlier: &KvEntry,
-    ) -> Result<(), Error> {
-        if earlier.value == REPEATABLE {
-            return Ok(());
-        }
-
-        let what = if earlier.value == UNDER_WAY {
-            "this batch was interrupted".into()
-        } else {
-            let mut runs = self.earlier_runs(store, &earlier.run).await?;
-            match self.match_rows(&mut runs)?.len() {
-                0 => return Ok(()),
-                count => format!("{} of this file ran before", text::counted(count, "row")),
-            }
-        };
-        Err(Error::usage(format!(
-            "{what}. Add --resume to run only the rows that are new or unfinished, or --again to run every row"
-        )))
-    }
-
-    async fn resume(&mut self, store: &dyn Store, id: String) -> Result<(), Error> {
-        let mut runs = self.earlier_runs(store, &id).await?;
-        let latest = runs.values().flatten().map(|run| &run.id).max();
-        self.first_number = latest
-            .and_then(|run| run.strip_prefix(&id)?.parse().ok())
-            .map_or(0, |number: usize| number + 1);
-        self.id = id;
-        self.earlier = self.match_rows(&mut runs)?;
-
-        // A row that is gone, beside one that is new, may be the same row edited.
-        let mut new_row = None;
-        for (index, row) in self.rows()?.enumerate() {
-            let row = row?;
-            if self.key_of(&row.content).is_some() && !self.earlier.contains_key(&index) {
-                new_row = new_row.or(Some(row.line));
-            }
-        }
-        if let (Some(line), Some(gone)) =
-            (new_row, runs.values().flatten().find(|run| run.has_effects))
-        {
-            return Err(Error::usage(format!(
-                "the row of the run {} has had effects and is no longer in the file, so line {line} may repeat it. \
-                 Put that row back as it was, or add --again to run every row",
-                gone.id
-            )));
-        }
-
-        self.earlier.retain(|_, run| !run.is_outdated);
-        Ok(())
-    }
-
-    /// The stored runs of a batch by their rows' keys. Of several with one key, the one that counts most is last.
-    async fn earlier_runs(
-        &self,
-        store: &dyn Store,
-        batch: &str,
-    ) -> Result<HashMap<String, Vec<EarlierRun>>, Error> {
-        let mut runs: HashMap<_, Vec<_>> = HashMap::new();
-
-        for summary in store.runs(Filter::Batch(batch.into()), usize::MAX).await? {
-            let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
-            let is_finished = is_finished(summary.status);
-            let has_effects = state.report().has_effects(&self.engine.team);
-            let is_outdated = !is_finished && !has_effects && !self.engine.began(&state);
-
-            let key = row_key(&state.start.message.text, &state.start.vars);
-            runs.entry(key).or_default().push(EarlierRun {
-                id: summary.run,
-                is_finished,
-                has_effects,
-                is_outdated,
-            });
-        }
-
-        for alike in runs.values_mut() {
-            alike.sort_by_key(|run| (run.is_finished || run.has_effects, !run.is_outdated));
-        }
-        Ok(runs)
-    }
-
-    /// Takes each row's earlier run out of `runs`, and returns them by the rows' positions.
-    fn match_rows(
-        &self,
-        runs: &mut HashMap<String, Vec<EarlierRun>>,
-    ) -> Result<HashMap<usize, EarlierRun>, Error> {
-        let mut matched = HashMap::new();
-        for (index, row) in self.rows()?.enumerate() {
-            if let Some(run) = self
-                .key_of(&row?.content)
-                .and_then(|key| runs.get_mut(&key)?.pop())
-            {
-                matched.insert(index, run);
-            }
-        }
-        Ok(matched)
-    }
-
-    /// None for a row that cannot run.
-    fn key_of(&self, content: &Content) -> Option<String> {
-        let (message, vars) = content.as_ref().ok()?;
-        let vars = self.engine.vars(self.vars(vars.clone()), None).ok()?;
-        Some(row_key(&self.engine.secrets.redact(message), &vars))
-    }
-
+    /// Marks how the batch ended, and tells the user if `--resume` has anything left to do.
     pub(super) async fn conclude(
         &self,
-        survey: &Survey,
+        input: &InputSummary,
         has_failed_rows: bool,
         has_effects: bool,
     ) -> Result<(), Error> {
@@ -201,49 +112,166 @@ impl Batch {
         if has_failed_rows {
             output::note("The same command with --resume tries only the rows that failed.");
         }
-        self.set_notes(
-            &**store,
-            survey,
-            if has_failed_rows || has_effects {
-                ENDED
-            } else {
-                REPEATABLE
-            },
-        )
-        .await
+        let marker = if has_failed_rows || has_effects {
+            ENDED
+        } else {
+            REPEATABLE
+        };
+        self.set_marker(&**store, input, marker).await
     }
 
-    async fn set_notes(
+    /// Fails if the earlier batch was interrupted, or ran rows of this file and is not repeatable.
+    async fn check_repeats_nothing(
         &self,
         store: &dyn Store,
-        survey: &Survey,
-        value: &str,
+        earlier: &KvEntry,
     ) -> Result<(), Error> {
-        for key in self.note_keys(survey) {
-            store
-                .kv_set(
-                    &key,
-                    KvEntry {
-                        run: self.id.clone(),
-                        value: value.into(),
-                    },
-                )
-                .await?;
+        if earlier.value == REPEATABLE {
+            return Ok(());
+        }
+
+        let reason = if earlier.value == IN_PROGRESS {
+            "this batch was interrupted".into()
+        } else {
+            let mut runs = self.load_runs(store, &earlier.run).await?;
+            let repeated = self.match_rows(&mut runs)?.len();
+            if repeated == 0 {
+                return Ok(());
+            }
+            format!("{} of this file ran before", text::counted(repeated, "row"))
+        };
+        Err(Error::usage(format!(
+            "{reason}. Add --resume to run only the rows that are new or unfinished, \
+             or --again to run every row"
+        )))
+    }
+
+    /// Takes over the id and the runs of an earlier batch.
+    async fn resume(&mut self, store: &dyn Store, batch_id: String) -> Result<(), Error> {
+        let mut runs = self.load_runs(store, &batch_id).await?;
+        self.first_run_number = next_run_number(&runs, &batch_id);
+        self.id = batch_id;
+
+        self.earlier_runs = self.match_rows(&mut runs)?;
+        self.check_no_edited_row_repeats(&runs)?;
+
+        self.earlier_runs.retain(|_, run| !run.is_outdated);
+        Ok(())
+    }
+
+    /// Fails if a row that had side effects is gone and another row is new, because the new one may
+    /// be the same row edited. `unmatched` holds the runs whose rows are gone.
+    fn check_no_edited_row_repeats(&self, unmatched: &RunsByRowKey) -> Result<(), Error> {
+        let mut first_new_line = None;
+        for (index, row) in self.rows()?.enumerate() {
+            let row = row?;
+            let can_run = self.key_of(&row.content).is_some();
+            if can_run && !self.earlier_runs.contains_key(&index) {
+                first_new_line.get_or_insert(row.line);
+            }
+        }
+
+        if let Some(line) = first_new_line
+            && let Some(run) = unmatched.values().flatten().find(|run| run.has_effects)
+        {
+            return Err(Error::usage(format!(
+                "the row of the run {} has had effects and is no longer in the file, \
+                 so line {line} may repeat it. \
+                 Put that row back as it was, or add --again to run every row",
+                run.id
+            )));
         }
         Ok(())
     }
 
-    /// A batch is found again by its files' paths; after a move, by its file's place beside the team; and under any
-    /// name, by its rows.
-    fn note_keys(&self, survey: &Survey) -> [String; 3] {
-        let (team, file) = (&self.engine.team.definition, &self.settings.name);
-        let relative = pathdiff::diff_paths(file, &team.path).unwrap_or_else(|| file.clone());
+    /// Loads the stored runs of a batch.
+    async fn load_runs(&self, store: &dyn Store, batch_id: &str) -> Result<RunsByRowKey, Error> {
+        let filter = Filter::Batch(batch_id.into());
+        let mut runs = RunsByRowKey::new();
 
-        [
-            [team.path.display().to_string(), file.display().to_string()],
-            [team.id(), relative.display().to_string()],
-            [team.id(), survey.fingerprint.clone()],
-        ]
-        .map(|parts| format!("batch {}", text::digest(parts, 24)))
+        for summary in store.runs(filter, usize::MAX).await? {
+            let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
+            let is_finished = is_finished(summary.status);
+            let has_effects = state.report().has_effects(&self.engine.team);
+            let is_outdated = !is_finished && !has_effects && !self.engine.began(&state);
+
+            let key = row_key(&state.start.message.text, &state.start.vars);
+            runs.entry(key).or_default().push(EarlierRun {
+                id: summary.run,
+                is_finished,
+                has_effects,
+                is_outdated,
+            });
+        }
+
+        // Rows take runs from the end: first those that must not be repeated, outdated ones last.
+        for same_key in runs.values_mut() {
+            same_key.sort_by_key(|run| (run.is_finished || run.has_effects, !run.is_outdated));
+        }
+        Ok(runs)
     }
+
+    /// Takes each row's earlier run out of `runs`, and returns those runs by row index.
+    fn match_rows(&self, runs: &mut RunsByRowKey) -> Result<HashMap<usize, EarlierRun>, Error> {
+        let mut matched = HashMap::new();
+        for (index, row) in self.rows()?.enumerate() {
+            if let Some(key) = self.key_of(&row?.content)
+                && let Some(run) = runs.get_mut(&key).and_then(Vec::pop)
+            {
+                matched.insert(index, run);
+            }
+        }
+        Ok(matched)
+    }
+
+    /// Returns the key that a stored run of this row would have, or None if the row cannot run.
+    fn key_of(&self, content: &Content) -> Option<String> {
+        let (message, row_vars) = content.as_ref().ok()?;
+        let given_vars = self.merged_vars(row_vars.clone());
+        let vars = self.engine.vars(given_vars, None).ok()?;
+        Some(row_key(&self.engine.secrets.redact(message), &vars))
+    }
+
+    /// Stores this batch's marker under each of its keys.
+    async fn set_marker(
+        &self,
+        store: &dyn Store,
+        input: &InputSummary,
+        value: &str,
+    ) -> Result<(), Error> {
+        for key in self.marker_keys(input) {
+            let marker = KvEntry {
+                run: self.id.clone(),
+                value: value.into(),
+            };
+            store.kv_set(&key, marker).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the keys by which this batch is found again. The first is also the key of its claim.
+    fn marker_keys(&self, input: &InputSummary) -> [String; 3] {
+        let team = &self.engine.team.definition;
+        let file = &self.settings.name;
+        let relative_file = pathdiff::diff_paths(file, &team.path).unwrap_or_else(|| file.clone());
+
+        let by_paths = [team.path.display().to_string(), file.display().to_string()];
+        // This key survives moving the team and the file together.
+        let by_relative_path = [team.id(), relative_file.display().to_string()];
+        // This key survives renaming the file.
+        let by_rows = [team.id(), input.fingerprint.clone()];
+
+        [by_paths, by_relative_path, by_rows]
+            .map(|parts| format!("batch {}", text::digest(parts, 24)))
+    }
+}
+
+/// Returns the number after that of a batch's latest run, so that new runs get unused ids.
+fn next_run_number(runs: &RunsByRowKey, batch_id: &str) -> usize {
+    let latest_id = runs.values().flatten().map(|run| &run.id).max();
+    let latest_number = latest_id
+        .and_then(|id| id.strip_prefix(batch_id))
+        .and_then(|digits| digits.parse::<usize>().ok());
+
+    latest_number.map_or(0, |number| number + 1)
 }

@@ -1,138 +1,109 @@
-//! A batch's input, read as a stream: JSON Lines, or CSV as spreadsheets save it.
+//! Reads a batch's input as a stream of rows, from JSON Lines or from CSV.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead};
 use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::records::{self, Record, Records};
+use super::{csv_records, json_records};
 use crate::team::{Schema, as_text, names};
-use crate::text::{self, MAX_FILE};
 
+/// One row of the input.
 pub(super) struct Row {
+    /// The line on which the row begins, counted from 1.
     pub line: u64,
+    /// The user's own id for the row, which is copied to its result.
     pub id: Option<Value>,
+    /// What the row asks to run.
     pub content: Content,
 }
 
-/// The message and the vars, or what is wrong with the row.
+/// A row's message and vars, or the reason why it cannot run.
+///
+/// Its JSON form feeds the input's fingerprint, which is stored, so its shape must not change.
 pub(super) type Content = Result<(String, Map<String, Value>), String>;
-pub(super) type Fields = Result<Map<String, Value>, String>;
-pub(super) type Records = Box<dyn Iterator<Item = io::Result<(u64, Fields)>> + Send>;
 
+/// Opens a file of rows. `vars` declares the team's vars, which columns may set.
 pub(super) fn read(
     path: &Path,
     vars: &Schema,
 ) -> io::Result<impl Iterator<Item = io::Result<Row>> + use<>> {
-    let mut input = BufReader::new(text::decoded(File::open(path)?));
-    if input
+    let records = read_records(path, vars)?;
+    let vars = vars.clone();
+    Ok(records.map(move |record| Ok(to_row(record?, &vars))))
+}
+
+/// Chooses the format by the file's extension and its first bytes.
+fn read_records(path: &Path, vars: &Schema) -> io::Result<Records> {
+    let mut input = records::open(path)?;
+
+    let is_array_of_objects = input
         .fill_buf()?
         .trim_ascii_start()
         .strip_prefix(b"[")
-        .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"))
-    {
+        .is_some_and(starts_with_object);
+    if is_array_of_objects {
         return Err(io::Error::other(
             "it is one JSON array; write one object a line, as `jq -c '.[]'` does",
         ));
     }
-    let is_json = path
+
+    let has_json_extension = path
         .extension()
-        .is_some_and(|it| it == "jsonl" || it == "ndjson")
-        || input.fill_buf()?.trim_ascii_start().starts_with(b"{");
-    let records = if is_json {
-        json_lines(input)
+        .is_some_and(|extension| extension == "jsonl" || extension == "ndjson");
+    if has_json_extension || starts_with_object(input.fill_buf()?) {
+        Ok(json_records::read(input))
     } else {
-        super::csv_records::read(path, vars)?
-    };
-    let vars = vars.clone();
-    Ok(records.map(move |record| record.map(|(line, fields)| row(line, fields, &vars))))
-}
-
-/// A file in another encoding is refused whole, because its other rows may be garbled too.
-pub(super) fn check_is_text(bytes: &[u8], line: u64) -> io::Result<()> {
-    if str::from_utf8(bytes).is_err() || bytes.contains(&0) {
-        return Err(io::Error::other(format!(
-            "line {line} is not UTF-8 text; save the file as UTF-8"
-        )));
-    }
-    Ok(())
-}
-
-pub(super) fn next_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
-    let mut line = Vec::new();
-    match input.take(MAX_FILE + 1).read_until(b'\n', &mut line)? {
-        0 => Ok(None),
-        length if length as u64 > MAX_FILE => Err(io::Error::other(format!(
-            "a line is longer than the limit of {} MB",
-            MAX_FILE >> 20
-        ))),
-        _ => Ok(Some(line)),
+        csv_records::read(path, vars)
     }
 }
 
-fn json_lines(mut input: impl BufRead + Send + 'static) -> Records {
-    let lines = (1..).zip(std::iter::from_fn(move || {
-        next_line(&mut input).transpose()
-    }));
-    Box::new(
-        lines
-            .filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()))
-            .map(|(number, line)| {
-                let line = line?;
-                check_is_text(&line, number)?;
-                let fields = object(&line)
-                    .map_err(|error| format!("it is not one JSON object on one line ({error})"));
-                Ok((number, fields))
-            }),
-    )
+fn starts_with_object(bytes: &[u8]) -> bool {
+    bytes.trim_ascii_start().starts_with(b"{")
 }
 
-/// An id with more digits than a number holds becomes text, so that it comes back as it was written.
-fn object(line: &[u8]) -> serde_json::Result<Map<String, Value>> {
-    let mut fields: Map<_, _> = serde_json::from_slice(line)?;
-    if let Some((name, id)) = fields
-        .iter_mut()
-        .find(|(name, id)| id.is_f64() && names::key(name) == "id")
-    {
-        let written: std::collections::HashMap<String, &serde_json::value::RawValue> =
-            serde_json::from_slice(line)?;
-        *id = written[name].get().into();
-    }
-    Ok(fields)
-}
-
-fn row(line: u64, fields: Fields, declared: &Schema) -> Row {
-    let id = fields
-        .iter()
-        .flatten()
-        .find(|(name, id)| names::key(name) == "id" && !id.is_null())
-        .map(|(_, id)| id.clone());
+fn to_row(record: Record, declared_vars: &Schema) -> Row {
+    let Record { line, fields } = record;
     Row {
         line,
-        id,
-        content: fields.and_then(|fields| content(fields, declared)),
+        id: fields.as_ref().ok().and_then(find_id),
+        content: fields.and_then(|fields| to_content(fields, declared_vars)),
     }
 }
 
-fn content(fields: Map<String, Value>, declared: &Schema) -> Content {
-    let (mut message, mut vars) = (None, Map::new());
-    for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+fn find_id(fields: &Map<String, Value>) -> Option<Value> {
+    fields
+        .iter()
+        .find(|(name, value)| names::key(name) == "id" && !value.is_null())
+        .map(|(_, id)| id.clone())
+}
+
+/// Sorts a record's fields into its message and its vars. A null counts as absent.
+fn to_content(fields: Map<String, Value>, declared_vars: &Schema) -> Content {
+    let mut message = None;
+    let mut vars = Map::new();
+
+    for (name, value) in fields {
+        if value.is_null() {
+            continue;
+        }
+
         let key = names::key(&name);
-        match (
-            key.as_str(),
-            value,
-            declared.names().find(|var| names::key(var) == key),
-        ) {
-            ("message", value, _) => message = Some(as_text(value)),
-            ("vars", Value::Object(nested), None) => vars.extend(nested),
-            (_, value, Some(var)) => drop(vars.insert(var.into(), value)),
-            // Other columns are the user's own notes, unless one looks like a var with a slip in it.
-            _ => {
-                if let Some(var) = declared.names().find(|var| names::is_slip(&name, var)) {
-                    return Err(format!("`{name}` is not a var; did you mean `{var}`?"));
-                }
-            }
+        if key == "message" {
+            message = Some(as_text(value));
+        } else if let Some(var) = declared_vars.names().find(|var| names::key(var) == key) {
+            vars.insert(var.into(), value);
+        } else if key == "vars"
+            && let Value::Object(nested) = value
+        {
+            vars.extend(nested);
+        } else if let Some(var) = declared_vars.names().find(|var| names::is_slip(&name, var)) {
+            // Other columns are the user's own notes, unless one looks like a misspelled var.
+            return Err(format!("`{name}` is not a var; did you mean `{var}`?"));
         }
     }
-    Ok((message.ok_or("it has no `message`")?, vars))
+
+    let message = message.ok_or("it has no `message`")?;
+    Ok((message, vars))
 }

@@ -1,19 +1,20 @@
-//! Requests and jobs as a recording describes them: all that would change the answer, and nothing
-//! that changes from run to run or from machine to machine.
+//! Describes model requests, jobs and servers in the form that a recording stores.
+//!
+//! A description holds all that would change the response, and nothing that changes from run to
+//! run or from machine to machine. Replay compares descriptions, so every key and value written
+//! here is part of the recording format.
 
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::journal::{
-    AgentMessage, Call, Citation, FinishReason, HostedCall, Reply, Usage, is_default, view,
-};
+use crate::journal::view;
 use crate::planner::{Job, ModelRequest, Work};
-use crate::team::fingerprint;
-use crate::team::{ActionKind, Server, Team, Transport};
+use crate::team::{ActionKind, Server, Team, Transport, fingerprint};
 
-pub(super) fn present(value: Value) -> Value {
+/// The field of a recorded model request that holds its prompt, or the name of its prompt.
+pub(super) const PROMPT_FIELD: &str = "brief";
+
+/// Removes the top-level fields of an object that are null or empty.
+pub(super) fn without_empty_fields(value: Value) -> Value {
     let Value::Object(mut fields) = value else {
         return value;
     };
@@ -23,117 +24,151 @@ pub(super) fn present(value: Value) -> Value {
     fields.into()
 }
 
-pub(super) fn prompt(ask: &ModelRequest) -> Value {
-    let prompt = &ask.prompt;
-    let tools = prompt.tool_specs.iter().map(|spec| {
-        let signature = spec.callable.signature();
-        let parameters = (!signature.parameters.takes_nothing()).then(|| signature.parameters.json());
-        let hosted = spec.callable.hosted().map(|hosted| &hosted.written);
-        (
-            spec.name.to_string(),
-            present(json!({"description": signature.description, "parameters": parameters, "hosted": hosted})),
-        )
-    });
-    present(json!({
-        "model": prompt.agent.written_model,
-        "instructions": prompt.instructions,
-        "tools": tools.collect::<Map<_, _>>(),
-        "output_schema": prompt.output.map(|schema| schema.json()),
-    }))
-}
-
-/// The conversation, without call ids.
-pub(super) fn messages(ask: &ModelRequest) -> Vec<Value> {
-    let mut messages = view::to_json(&ask.view);
-    messages.iter_mut().for_each(drop_ids);
+/// Returns a request's conversation as JSON, without call ids.
+pub(super) fn describe_messages(request: &ModelRequest) -> Vec<Value> {
+    let mut messages = view::to_json(&request.view);
+    for message in &mut messages {
+        remove_call_ids(message);
+    }
     messages
 }
 
-fn drop_ids(message: &mut Value) {
+/// Removes the call ids from a message, because they differ from run to run.
+fn remove_call_ids(message: &mut Value) {
     let Some(fields) = message.as_object_mut() else {
         return;
     };
     fields.shift_remove("tool_call_id");
-    for call in fields
-        .get_mut("tool_calls")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
-    {
-        call.shift_remove("id");
+
+    if let Some(Value::Array(calls)) = fields.get_mut("tool_calls") {
+        for call in calls.iter_mut().filter_map(Value::as_object_mut) {
+            call.shift_remove("id");
+        }
     }
 }
 
-/// What is new since the frame's last request. The model's own reply is in the recording already.
-pub(super) fn request(
-    ask: &ModelRequest,
-    prompt: Value,
-    earlier: &[Value],
-    now: &[Value],
+/// Describes a model request by its prompt and the messages that are new in it.
+///
+/// `messages` is its conversation, and `previous` is that of the frame's last request.
+pub(super) fn describe_request(
+    request: &ModelRequest,
+    previous: &[Value],
+    messages: &[Value],
 ) -> Value {
-    let kept = earlier
+    let shared = previous
         .iter()
-        .zip(now)
-        .take_while(|(earlier, now)| earlier == now)
+        .zip(messages)
+        .take_while(|(old, new)| old == new)
         .count();
-    let is_own_reply = kept == earlier.len()
-        && kept > 0
-        && now
-            .get(kept)
+    let history_was_cut = shared < previous.len();
+
+    // The model's reply to the last request is in the recording already.
+    let next_is_own_reply = !history_was_cut
+        && shared > 0
+        && messages
+            .get(shared)
             .is_some_and(|next| next["role"] == "assistant");
-    let heard = &now[kept + usize::from(is_own_reply)..];
-    present(
-        json!({"agent": ask.prompt.agent.name, "brief": prompt, "history_cut_to": (kept < earlier.len()).then_some(kept), "heard": heard}),
-    )
+    let new_messages = &messages[shared + usize::from(next_is_own_reply)..];
+
+    without_empty_fields(json!({
+        "agent": request.prompt.agent.name,
+        PROMPT_FIELD: describe_prompt(request),
+        "history_cut_to": history_was_cut.then_some(shared),
+        "heard": new_messages,
+    }))
 }
 
-pub(super) fn job(job: &Job, team: &Team, vars: &Value) -> Value {
-    let mut input = (*job.input).clone();
-    // Only a filter or an extractor gets messages, and only an extractor steps, which hold timings.
-    if job
+/// Describes the model, instructions, tools and output schema of a request.
+fn describe_prompt(request: &ModelRequest) -> Value {
+    let prompt = &request.prompt;
+
+    let mut tools = Map::new();
+    for spec in prompt.tool_specs.iter() {
+        let signature = spec.callable.signature();
+        let has_parameters = !signature.parameters.takes_nothing();
+        let tool = json!({
+            "description": signature.description,
+            "parameters": has_parameters.then(|| signature.parameters.json()),
+            "hosted": spec.callable.hosted().map(|hosted| &hosted.written),
+        });
+        tools.insert(spec.name.to_string(), without_empty_fields(tool));
+    }
+
+    without_empty_fields(json!({
+        "model": prompt.agent.written_model,
+        "instructions": prompt.instructions,
+        "tools": tools,
+        "output_schema": prompt.output.map(|schema| schema.json()),
+    }))
+}
+
+/// Describes a job by its action, the fingerprints of the code that does it, and its input.
+///
+/// The run's `vars` are included only if the action mentions them.
+pub(super) fn describe_job(job: &Job, team: &Team, vars: &Value) -> Value {
+    let action = describe_work(&job.work, team);
+    let mentions_vars = action.to_string().contains("vars");
+
+    without_empty_fields(json!({
+        "action": action,
+        "sources": source_fingerprints(job, team),
+        "input": describe_input(job),
+        "vars": mentions_vars.then_some(vars),
+    }))
+}
+
+fn describe_work(work: &Work, team: &Team) -> Value {
+    match work {
+        Work::Served { server, tool: name } | Work::Prompt { server, name } => {
+            json!({"server": team.servers[server.0].name, "name": name})
+        }
+        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => json!({
+            "tool": format!("{tool:?}"),
+            "permissions": without_empty_fields(json!(policy)),
+        }),
+        Work::Action(action) => action.written.clone(),
+    }
+}
+
+/// Returns the fingerprints of the worker or the program that performs an action, or else null.
+fn source_fingerprints(job: &Job, team: &Team) -> Value {
+    let Work::Action(action) = &job.work else {
+        return Value::Null;
+    };
+    if let Some(worker) = job.server() {
+        return describe_server(&team.servers[worker.0])["sources"].take();
+    }
+
+    match &action.kind {
+        ActionKind::Process(process) => process.fingerprints(),
+        _ => Value::Null,
+    }
+}
+
+/// Returns a job's input without the parts that differ from run to run.
+///
+/// Only a filter or an extractor gets messages, which hold call ids. Only an extractor gets steps,
+/// which hold timings.
+fn describe_input(job: &Job) -> Value {
+    let mut input = Value::clone(&job.input);
+    let gets_messages = job
         .id
         .outwards()
-        .any(|id| id.ends_with("/filter") || id.ends_with("/extractor"))
-        && let Some(fields) = input.as_object_mut()
-    {
+        .any(|id| id.ends_with("/filter") || id.ends_with("/extractor"));
+
+    if gets_messages && let Some(fields) = input.as_object_mut() {
         fields.shift_remove("steps");
-        fields
-            .get_mut("messages")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-            .for_each(drop_ids);
+        if let Some(Value::Array(messages)) = fields.get_mut("messages") {
+            for message in messages {
+                remove_call_ids(message);
+            }
+        }
     }
-    let (action, sources) = match &job.work {
-        Work::Served { server, tool: name } | Work::Prompt { server, name } => (
-            json!({"server": team.servers[server.0].name, "name": name}),
-            Value::Null,
-        ),
-        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => (
-            json!({"tool": format!("{tool:?}"), "permissions": present(json!(policy))}),
-            Value::Null,
-        ),
-        Work::Action(action) => (
-            action.written.clone(),
-            if let ActionKind::Process(process) = &action.kind {
-                process.fingerprints()
-            } else {
-                Value::Null
-            },
-        ),
-    };
-    let worker = job
-        .server()
-        .map(|id| server(&team.servers[id.0])["sources"].take())
-        .filter(|_| matches!(job.work, Work::Action(_)));
-    let vars = action.to_string().contains("vars").then_some(vars);
-    present(
-        json!({"action": action, "sources": worker.unwrap_or(sources), "input": input, "vars": vars}),
-    )
+    input
 }
 
-pub(super) fn server(server: &Server) -> Value {
+/// Describes a server by its definition and the fingerprints of its code.
+pub(super) fn describe_server(server: &Server) -> Value {
     let (functions, sources) = match &server.transport {
         Transport::Stdio(process) => (None, process.fingerprints()),
         Transport::Python(python) => (
@@ -142,123 +177,10 @@ pub(super) fn server(server: &Server) -> Value {
         ),
         Transport::Http(_) => (None, Value::Null),
     };
-    present(json!({"server": server.written, "functions": functions, "sources": sources}))
-}
 
-/// A reply in the words of a script.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Said {
-    #[serde(skip_serializing_if = "is_default")]
-    say: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    calls: Vec<SaidCall>,
-    #[serde(skip_serializing_if = "is_default")]
-    ending: FinishReason,
-    #[serde(skip_serializing_if = "is_default")]
-    unfinished: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    hosted: Vec<HostedCall>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    citations: Vec<Citation>,
-    /// In and out.
-    tokens: (u64, u64),
-    #[serde(skip_serializing_if = "is_default")]
-    cost_usd: Option<f64>,
-    #[serde(skip_serializing_if = "is_default")]
-    context_window: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct SaidCall {
-    call: String,
-    /// Text, if the model did not write a JSON object.
-    args: Value,
-}
-
-impl From<&Reply> for Said {
-    fn from(reply: &Reply) -> Self {
-        let Reply {
-            message,
-            ending,
-            usage,
-            context_window,
-            hosted,
-            citations,
-            ..
-        } = reply.clone();
-        let call = |call: &Call| SaidCall {
-            call: call.name.clone(),
-            args: call
-                .args()
-                .unwrap_or_else(|_| call.arguments.as_str().into()),
-        };
-        let mut seen = std::collections::HashSet::new();
-        let calls = message
-            .calls
-            .iter()
-            .filter(|it| it.id.is_empty() || seen.insert((&it.id, &it.name, &it.arguments)))
-            .map(call)
-            .collect();
-        let tokens = (
-            usage.input_tokens + usage.estimated_tokens,
-            usage.output_tokens,
-        );
-        Self {
-            say: message.text.clone(),
-            calls,
-            ending,
-            unfinished: message.unfinished,
-            hosted,
-            citations,
-            tokens,
-            cost_usd: usage.cost_usd,
-            context_window,
-        }
-    }
-}
-
-impl From<Said> for Reply {
-    fn from(
-        Said {
-            say,
-            calls,
-            ending,
-            unfinished,
-            hosted,
-            citations,
-            tokens,
-            cost_usd,
-            context_window,
-        }: Said,
-    ) -> Self {
-        let call = |SaidCall { call, args }| Call {
-            name: call,
-            arguments: crate::team::as_text(args),
-            ..Call::default()
-        };
-        let message = AgentMessage {
-            model: "(recorded)".into(),
-            text: say,
-            calls: calls.into_iter().map(call).collect(),
-            raw: None,
-            unfinished,
-        };
-        let usage = Usage {
-            requests: 1,
-            input_tokens: tokens.0,
-            output_tokens: tokens.1,
-            cost_usd,
-            ..Usage::default()
-        };
-        Self {
-            message: Arc::new(message),
-            ending,
-            usage,
-            context_window,
-            hosted,
-            citations,
-            ..Self::default()
-        }
-    }
+    without_empty_fields(json!({
+        "server": server.written,
+        "functions": functions,
+        "sources": sources,
+    }))
 }

@@ -1,9 +1,10 @@
-//! Every key of a test file.
+//! The grammar of a test file: every key, with its shape and its description for the user.
 
 use crate::yaml::Shape;
 use crate::yaml::shape::Shape::{Any, Count, Either, Flag, List, Named, Record as Of, Text, Word};
 use crate::yaml::shape::{Key, Record};
 
+/// The shape of a whole test file.
 pub static TESTS: Shape = Of(&Record {
     noun: "a test file",
     keys: &[
@@ -11,12 +12,12 @@ pub static TESTS: Shape = Of(&Record {
             Key("team", Text, "The team file, relative to this one."),
             Key("cases", List(&Of(&CASE)), "The cases."),
         ],
-        &SETTING,
+        &SETTING_KEYS,
     ],
 });
 
-/// What a file sets for all of its cases, and a case for itself.
-static SETTING: [Key; 4] = [
+/// The keys that a file may set for all of its cases, and a case for itself.
+static SETTING_KEYS: [Key; 4] = [
     Key("vars", Named(&Any), "The run's vars."),
     Key(
         "mock",
@@ -54,19 +55,20 @@ static CASE: Record = Record {
                 "turns",
                 List(&Of(&Record {
                     noun: "a turn",
-                    keys: &[&TURN],
+                    keys: &[&TURN_KEYS],
                 })),
                 "Several messages, in one conversation.",
             ),
             Key("call", Text, "A tool to call with no model."),
             Key("args", Named(&Any), "The arguments of `call`."),
         ],
-        &TURN,
-        &SETTING,
+        &TURN_KEYS,
+        &SETTING_KEYS,
     ],
 };
 
-static TURN: [Key; 4] = [
+/// The keys of a turn. A case with a single turn may have them directly.
+static TURN_KEYS: [Key; 4] = [
     Key(
         "user",
         Text,
@@ -81,6 +83,7 @@ static TURN: [Key; 4] = [
     Key("expect", Of(&EXPECT), "What must be true afterwards."),
 ];
 
+/// A list of calls, each a tool's name or a map from its name to some of its arguments.
 const CALLS: Shape = List(&Either(&[Text, Named(&Named(&Any))]));
 
 static EXPECT: Record = Record {

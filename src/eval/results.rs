@@ -1,4 +1,4 @@
-//! How the cases went: for a person, as JSON, and as JUnit XML.
+//! Reports how the cases went: as text for a person, as JSON, and as JUnit XML.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -7,243 +7,308 @@ use std::sync::Arc;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde_json::{Value, json};
 
-use super::play::Played;
-use super::suite::Case;
-use crate::journal::Detail;
+use super::case::Case;
+use super::expectation::AssertionFailure;
+use super::trial::TrialResult;
+use crate::journal::{Detail, Report};
 use crate::render::{self, BAD, BOLD, DIM, GOOD, output, paint};
+use crate::team::Team;
 use crate::text;
 
-/// One case, played once or many times.
+/// Keeps floating-point rounding from failing a case that exactly meets its threshold.
+const THRESHOLD_TOLERANCE: f64 = 1e-9;
+
+/// The trials of one case.
 pub(super) struct CaseResult {
+    /// The case that ran.
     pub case: Arc<Case>,
+    /// The test file that holds it.
     pub file: PathBuf,
-    pub plays: Vec<Played>,
+    /// The result of each trial.
+    pub trials: Vec<TrialResult>,
+    /// The share of the trials that must pass.
     pub threshold: f64,
 }
 
 impl CaseResult {
-    fn passes(&self) -> usize {
-        self.plays.iter().filter(|play| play.passed()).count()
+    fn pass_count(&self) -> usize {
+        self.trials.iter().filter(|trial| trial.passed()).count()
     }
 
-    pub fn is_error(&self) -> bool {
-        self.plays.iter().any(|play| play.error.is_some())
+    /// Returns whether some trial could not be evaluated at all.
+    fn has_error(&self) -> bool {
+        self.trials.iter().any(|trial| trial.error.is_some())
     }
 
-    pub fn passed(&self) -> bool {
-        !self.is_error() && self.passes() as f64 >= self.threshold * self.plays.len() as f64 - 1e-9
+    fn passed(&self) -> bool {
+        let required = self.threshold * self.trials.len() as f64 - THRESHOLD_TOLERANCE;
+        !self.has_error() && self.pass_count() as f64 >= required
     }
 
-    /// The first play that failed, with its trace.
+    fn first_failed_trial(&self) -> Option<&TrialResult> {
+        self.trials.iter().find(|trial| !trial.passed())
+    }
+
+    /// Describes the first trial that failed: its error, its failures and its trace.
     fn explanation(&self) -> String {
-        let Some(play) = self.plays.iter().find(|play| !play.passed()) else {
+        let Some(trial) = self.first_failed_trial() else {
             return String::new();
         };
-        let indented = |lines: &str| {
-            lines
-                .lines()
-                .map(|line| format!("  {line}\n"))
-                .collect::<String>()
-        };
-        let mut all: String = play
-            .error
-            .iter()
-            .map(|failure| format!("{}\n", text::printable(&failure.message)))
-            .collect();
-        for miss in &play.misses {
-            all += &format!(
-                "{} {}\n{}",
-                paint(BOLD, &miss.what),
-                paint(DIM, format!("at {}", miss.span)),
-                indented(&text::printable(&miss.details))
-            );
+
+        let mut explanation = String::new();
+        if let Some(error) = &trial.error {
+            explanation += &format!("{}\n", text::printable(&error.message));
         }
-        for (index, report) in play.reports.iter().enumerate() {
-            let steps: Vec<_> = report
-                .steps
-                .iter()
-                .map(|step| render::step_line(step, output::width().saturating_sub(8)))
-                .collect();
-            all += &format!(
-                "{}\n{}",
-                paint(DIM, format!("steps of turn {}", index + 1)),
-                indented(&steps.join("\n"))
-            );
+        for failure in &trial.failures {
+            explanation += &format_failure(failure);
         }
-        indented(&indented(&all))
+        for (index, report) in trial.reports.iter().enumerate() {
+            explanation += &format_trace(index + 1, report);
+        }
+        indent(&indent(&explanation))
     }
 
+    /// Prints one line for the case, and an explanation if it failed.
     pub fn print(&self) {
-        let rate = if self.plays.len() > 1 {
-            format!("  {}/{} passed", self.passes(), self.plays.len())
+        let name = text::printable(&self.case.name);
+        let rate = if self.trials.len() > 1 {
+            format!("  {}/{} passed", self.pass_count(), self.trials.len())
         } else {
             String::new()
         };
-        let name = text::printable(&self.case.name);
-        match self.passed() {
-            true => output::line(&format!("{}   {name}{rate}", paint(GOOD, "ok"))),
-            false => output::print(&format!(
+
+        if self.passed() {
+            output::line(&format!("{}   {name}{rate}", paint(GOOD, "ok")));
+        } else {
+            output::print(&format!(
                 "{} {name}{rate}  {}\n{}",
                 paint(BAD, "FAIL"),
                 paint(DIM, self.case.span.to_string()),
                 self.explanation()
-            )),
+            ));
         }
     }
 
+    /// Returns the case as JSON, with the details of its first failed trial, or else of its first.
     fn json(&self) -> Value {
-        let play = self
-            .plays
+        let trial = self.first_failed_trial().or(self.trials.first());
+        let failures: Vec<_> = trial
             .iter()
-            .find(|play| !play.passed())
-            .or(self.plays.first());
-        let misses = play
-            .iter()
-            .flat_map(|play| &play.misses)
-            .map(|miss| json!({"expectation": miss.what, "line": miss.span.line(), "details": miss.details}));
+            .flat_map(|trial| &trial.failures)
+            .map(failure_json)
+            .collect();
+
         json!({
-            "name": self.case.name, "file": text::shown(&self.file), "line": self.case.span.line(), "passed": self.passed(),
-            "passes": self.passes(), "plays": self.plays.len(), "failures": misses.collect::<Vec<_>>(),
-            "error": play.and_then(|play| play.error.as_ref()), "results": play.map(|play| &play.reports),
+            "name": self.case.name,
+            "file": text::shown(&self.file),
+            "line": self.case.span.line(),
+            "passed": self.passed(),
+            "passes": self.pass_count(),
+            "plays": self.trials.len(),
+            "failures": failures,
+            "error": trial.and_then(|trial| trial.error.as_ref()),
+            "results": trial.map(|trial| &trial.reports),
         })
     }
 
     fn junit(&self) -> TestCase {
-        let mut status = TestCaseStatus::success();
-        if !self.passed() {
-            let explanation = anstream::adapter::strip_str(&self.explanation()).to_string();
-            status = TestCaseStatus::non_success(if self.is_error() {
-                NonSuccessKind::Error
-            } else {
-                NonSuccessKind::Error
-            });
-            status
-                .set_message(text::excerpt(&explanation, 200))
-                .set_description(explanation);
-        }
-        let mut case = TestCase::new(self.case.name.as_str(), status);
-        case.set_classname(text::shown(&self.file))
-            .set_time(self.plays.iter().map(|play| play.time).sum());
+        let mut case = TestCase::new(self.case.name.as_str(), self.junit_status());
+        case.set_classname(text::shown(&self.file));
+        case.set_time(self.trials.iter().map(|trial| trial.duration).sum());
         case
+    }
+
+    fn junit_status(&self) -> TestCaseStatus {
+        if self.passed() {
+            return TestCaseStatus::success();
+        }
+
+        let kind = if self.has_error() {
+            NonSuccessKind::Error
+        } else {
+            NonSuccessKind::Error
+        };
+        let explanation = anstream::adapter::strip_str(&self.explanation()).to_string();
+
+        let mut status = TestCaseStatus::non_success(kind);
+        status.set_message(text::excerpt(&explanation, 200));
+        status.set_description(explanation);
+        status
     }
 }
 
-pub struct Results(pub(super) Vec<CaseResult>);
+fn format_failure(failure: &AssertionFailure) -> String {
+    format!(
+        "{} {}\n{}",
+        paint(BOLD, &failure.label),
+        paint(DIM, format!("at {}", failure.span)),
+        indent(&text::printable(&failure.details))
+    )
+}
+
+fn failure_json(failure: &AssertionFailure) -> Value {
+    json!({
+        "expectation": failure.label,
+        "line": failure.span.line(),
+        "details": failure.details,
+    })
+}
+
+/// Formats the steps of one turn under a heading.
+fn format_trace(turn_number: usize, report: &Report) -> String {
+    let lines: Vec<_> = report
+        .steps
+        .iter()
+        .map(|step| render::step_line(step, output::width().saturating_sub(8)))
+        .collect();
+
+    let heading = paint(DIM, format!("steps of turn {turn_number}"));
+    format!("{heading}\n{}", indent(&lines.join("\n")))
+}
+
+fn indent(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}
+
+/// The results of all cases that ran.
+pub struct Results {
+    /// Each case's result, in order. Those of one file are adjacent.
+    pub(super) cases: Vec<CaseResult>,
+}
 
 impl Results {
+    /// Returns the number of cases that did not pass.
     pub fn failed(&self) -> usize {
-        self.0.iter().filter(|verdict| !verdict.passed()).count()
+        self.cases.iter().filter(|case| !case.passed()).count()
     }
 
-    /// Whether some case could not be judged at all.
+    /// Returns whether some case could not be evaluated at all.
     pub fn has_errors(&self) -> bool {
-        self.0.iter().any(CaseResult::is_error)
+        self.cases.iter().any(CaseResult::has_error)
     }
 
-    /// For each team, the handoffs and tools that no case reached.
+    /// Returns, for each team file, the handoffs and tools that no case reached.
     fn unreached(&self) -> BTreeMap<String, BTreeSet<String>> {
-        let mut teams = BTreeMap::new();
-        for CaseResult { case, plays, .. } in &self.0 {
+        let mut by_team = BTreeMap::new();
+        for CaseResult { case, trials, .. } in &self.cases {
             let team = &case.engine.team;
-            let unreached = teams.entry(&team.definition.path).or_insert_with(|| {
-                let handoffs = team.agents.iter().flat_map(|agent| {
-                    agent
-                        .handoffs
-                        .iter()
-                        .map(|handoff| format!("{} → {}", agent.name, team[handoff.to].name))
-                });
-                handoffs
-                    .chain(team.all_tools().map(|tool| tool.name().to_owned()))
-                    .collect::<BTreeSet<_>>()
-            });
-            for step in plays
+            let unreached = by_team
+                .entry(&team.definition.path)
+                .or_insert_with(|| handoffs_and_tools(team));
+
+            let steps = trials
                 .iter()
-                .flat_map(|play| &play.reports)
-                .flat_map(|report| &report.steps)
-            {
+                .flat_map(|trial| &trial.reports)
+                .flat_map(|report| &report.steps);
+            for step in steps {
                 match &step.detail {
                     Detail::Handoff { to, .. } => {
-                        unreached.remove(&format!("{} → {to}", step.agent))
+                        unreached.remove(&handoff_label(&step.agent, to));
                     }
-                    Detail::Tool { name, .. } => unreached.remove(name),
-                    _ => false,
-                };
+                    Detail::Tool { name, .. } => {
+                        unreached.remove(name);
+                    }
+                    _ => {}
+                }
             }
         }
-        teams
+
+        by_team
             .into_iter()
-            .map(|(team, unreached)| (text::shown(team), unreached))
+            .map(|(path, unreached)| (text::shown(path), unreached))
             .collect()
     }
 
-    /// How often each agent answered where each was expected.
-    fn routes(&self) -> Vec<(&str, &str, usize)> {
-        let mut counts = BTreeMap::<_, usize>::new();
-        for (expected, actual) in self
-            .0
+    /// Counts each pair of an expected agent and the agent that answered: a confusion matrix.
+    fn route_counts(&self) -> BTreeMap<(&str, &str), usize> {
+        let routes = self
+            .cases
             .iter()
-            .flat_map(|verdict| &verdict.plays)
-            .flat_map(|play| &play.routes)
-        {
-            *counts
-                .entry((expected.as_str(), actual.as_str()))
-                .or_default() += 1;
+            .flat_map(|case| &case.trials)
+            .flat_map(|trial| &trial.routes);
+
+        let mut counts = BTreeMap::new();
+        for (expected, actual) in routes {
+            let route = (expected.as_str(), actual.as_str());
+            *counts.entry(route).or_default() += 1;
         }
         counts
-            .into_iter()
-            .map(|((expected, actual), count)| (expected, actual, count))
-            .collect()
     }
 
+    /// Prints the table of routes if asked to, then what no case reached, and then the totals.
     pub fn print_summary(&self, with_routes: bool) {
         if with_routes {
-            let rows = self.routes().into_iter().map(|(expected, actual, count)| {
-                [expected.into(), actual.into(), count.to_string()]
-            });
-            output::line(&format!(
-                "\n{}",
-                render::table(["EXPECTED", "ANSWERED", "TIMES"], rows)
-            ));
+            self.print_routes();
         }
         output::line("");
-        for (team, unreached) in self
-            .unreached()
-            .into_iter()
-            .filter(|(_, unreached)| !unreached.is_empty())
-        {
-            output::line(&paint(
-                DIM,
-                format!(
-                    "No case reached, in {team}: {}",
-                    Vec::from_iter(unreached).join(", ")
-                ),
-            ));
+
+        for (team, unreached) in self.unreached() {
+            if !unreached.is_empty() {
+                let list = Vec::from_iter(unreached).join(", ");
+                output::line(&paint(DIM, format!("No case reached, in {team}: {list}")));
+            }
         }
+
         let failed = self.failed();
-        output::line(&paint(
-            if failed == 0 { GOOD } else { BAD },
-            format!("{} passed, {failed} failed", self.0.len() - failed),
-        ));
+        let passed = self.cases.len() - failed;
+        let style = if failed == 0 { GOOD } else { BAD };
+        output::line(&paint(style, format!("{passed} passed, {failed} failed")));
     }
 
-    pub fn json(&self) -> Value {
-        let routes = self
-            .routes()
+    fn print_routes(&self) {
+        let rows = self
+            .route_counts()
             .into_iter()
-            .map(|(expected, actual, times)| json!({"expected": expected, "actual": actual, "times": times}));
+            .map(|((expected, actual), count)| [expected.into(), actual.into(), count.to_string()]);
+        let table = render::table(["EXPECTED", "ANSWERED", "TIMES"], rows);
+        output::line(&format!("\n{table}"));
+    }
+
+    /// Returns the results as the object that `--json` prints.
+    pub fn json(&self) -> Value {
+        let failed = self.failed();
+        let cases: Value = self.cases.iter().map(CaseResult::json).collect();
+        let routes: Value = self
+            .route_counts()
+            .into_iter()
+            .map(|((expected, actual), count)| {
+                json!({"expected": expected, "actual": actual, "times": count})
+            })
+            .collect();
+
         json!({
-            "passed": self.0.len() - self.failed(), "failed": self.failed(), "cases": self.0.iter().map(CaseResult::json).collect::<Value>(),
-            "unreached": self.unreached(), "routes": routes.collect::<Value>(),
+            "passed": self.cases.len() - failed,
+            "failed": failed,
+            "cases": cases,
+            "unreached": self.unreached(),
+            "routes": routes,
         })
     }
 
+    /// Returns the results as JUnit XML, with one test suite for each file.
     pub fn junit(&self) -> String {
         let mut report = quick_junit::Report::new("crumb-agents");
-        for verdicts in self.0.chunk_by(|a, b| a.file == b.file) {
-            let mut suite = TestSuite::new(text::shown(&verdicts[0].file));
-            suite.add_test_cases(verdicts.iter().map(CaseResult::junit));
+        for cases in self.cases.chunk_by(|a, b| a.file == b.file) {
+            let mut suite = TestSuite::new(text::shown(&cases[0].file));
+            suite.add_test_cases(cases.iter().map(CaseResult::junit));
             report.add_test_suite(suite);
         }
         report.to_string().unwrap_or_default()
     }
+}
+
+/// Returns a label for each handoff and tool of a team.
+fn handoffs_and_tools(team: &Team) -> BTreeSet<String> {
+    let mut labels = BTreeSet::new();
+    for agent in &team.agents {
+        for handoff in &agent.handoffs {
+            labels.insert(handoff_label(&agent.name, &team[handoff.to].name));
+        }
+    }
+    labels.extend(team.all_tools().map(|tool| tool.name().to_owned()));
+    labels
+}
+
+fn handoff_label(from: &str, to: &str) -> String {
+    format!("{from} → {to}")
 }

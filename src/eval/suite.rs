@@ -1,203 +1,109 @@
-//! A test file, loaded: its cases, each with the runner, script and mocks that it plays with.
+//! Loads a test file: its cases, each with the engine, script and mocks that it runs with.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::expectation::{Expectations, as_written};
+use super::case::{Case, DirectCall, ScriptedDecision, Turn};
+use super::expectation::{Expectations, value_as_written};
+use super::files;
 use super::grammar::TESTS;
+use super::name_checker::NameChecker;
 use super::recording::Recording;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::journal::Mocks;
 use crate::model::Script;
-use crate::team::{Agent, Definition, NameRef, Options, StepKind, Team, ToolKind, as_text};
+use crate::team::{Definition, Options, Team, ToolKind, as_text};
 use crate::text;
-use crate::yaml::{self, Node, Problems, Source, Span};
+use crate::yaml::{self, Node, Problems, Source};
 
+/// The length to which a case's first message is cut when it serves as the case's name.
+const DEFAULT_NAME_WIDTH: usize = 80;
+
+/// A loaded test file.
 pub(super) struct Suite {
+    /// The path of the test file.
     pub path: PathBuf,
+    /// The cases, in the file's order.
     pub cases: Vec<Arc<Case>>,
+    /// The recording beside the test file.
     pub recording: Arc<Recording>,
-    pub runners: Vec<Arc<Engine>>,
-}
-
-pub(super) struct Case {
-    pub name: String,
-    pub span: Span,
-    pub engine: Arc<Engine>,
-    /// For direct calls and for the judge, if the case has either.
-    pub direct: Option<Arc<Engine>>,
-    pub agent: Option<String>,
-    pub vars: Map<String, Value>,
-    pub mocks: Arc<Mocks>,
-    pub script: Option<Arc<Script>>,
-    pub call: Option<(String, Value)>,
-    pub turns: Vec<Turn>,
-    /// For all turns together.
-    pub overall: Option<Expectations>,
-    /// Tools that the case names and the team's files do not, which a server must then have.
-    pub served: Vec<NameRef>,
-}
-
-pub(super) struct Turn {
-    pub span: Span,
-    pub user: Option<String>,
-    pub rulings: Vec<Ruling>,
-    pub expect: Option<Expectations>,
-}
-
-/// An `approve` or a `reject`.
-#[derive(Clone)]
-pub(super) struct Ruling {
-    pub tool: NameRef,
-    pub approved: bool,
-    pub reason: Option<String>,
-}
-
-/// What the names in a case are checked against.
-pub(super) struct Names<'a> {
-    pub team: &'a Team,
-    pub problems: &'a mut Problems,
-    served: Vec<NameRef>,
-}
-
-impl Names<'_> {
-    pub fn agent(&mut self, name: &Node) -> String {
-        self.team
-            .named(name, self.problems)
-            .map(|agent| self.team[agent].name.clone())
-            .unwrap_or_default()
-    }
-
-    /// A misspelled argument under `not_called` would pass for ever.
-    pub fn check_arguments(&mut self, tool: &str, args: &Node) {
-        let tools: Vec<_> = self
-            .team
-            .all_tools()
-            .filter(|known| known.name() == tool)
-            .collect();
-        if tools.is_empty()
-            || tools
-                .iter()
-                .any(|tool| tool.infers_parameters || !tool.signature.parameters.is_closed())
-        {
-            return;
-        }
-        let known = tools.iter().flat_map(|tool| {
-            tool.signature
-                .parameters
-                .names()
-                .chain(tool.bind.iter().map(|(name, _)| name.as_str()))
-        });
-        let known: Vec<_> = known.collect();
-        for (name, _) in args
-            .entries()
-            .iter()
-            .filter(|(name, _)| !known.contains(&name.text()))
-        {
-            self.problems.add(
-                &name.span,
-                format!("`{tool}` has no argument `{}`", name.text()),
-                text::suggest(name.text(), &known),
-            );
-        }
-    }
-
-    pub fn tool(&mut self, name: &Node) -> NameRef {
-        let mention = NameRef {
-            name: name.text().into(),
-            span: name.span.clone(),
-        };
-        let handoffs = self
-            .team
-            .agents
-            .iter()
-            .flat_map(|agent| &agent.handoffs)
-            .map(|handoff| handoff.signature.name.as_str());
-        let steps = self
-            .team
-            .agents
-            .iter()
-            .flat_map(Agent::all_steps)
-            .filter(|step| matches!(step.kind, StepKind::Action { .. }));
-        let steps: Vec<_> = steps.map(|step| step.name.as_str()).collect();
-        let known = self
-            .team
-            .all_tools()
-            .map(|tool| tool.name())
-            .chain(handoffs)
-            .chain(steps.iter().copied());
-        if !known.clone().any(|known| known == mention.name) {
-            match self
-                .team
-                .agents
-                .iter()
-                .any(|agent| !agent.servers.is_empty())
-            {
-                true => self.served.push(mention.clone()),
-                false => self.problems.add(
-                    &name.span,
-                    format!("the team has no tool `{}`", mention.name),
-                    text::suggest(&mention.name, known),
-                ),
-            }
-        }
-        mention
-    }
-}
-
-struct Loader<'a> {
-    root: &'a Node,
-    options: &'a Options,
-    problems: Problems,
-    runners: HashMap<(PathBuf, Option<PathBuf>, bool), Arc<Engine>>,
-    scripts: HashMap<PathBuf, Arc<Script>>,
-}
-
-pub(super) fn source(path: &Path) -> Result<Arc<Source>, Error> {
-    let read = path.canonicalize().and_then(|path| {
-        Ok(Source {
-            text: text::read_file(&path)?,
-            path,
-        })
-    });
-    read.map(Arc::new)
-        .map_err(|error| Error::definition(format!("cannot read {}: {error}", text::shown(path))))
+    /// Every engine that the cases use, once each.
+    pub engines: Vec<Arc<Engine>>,
 }
 
 impl Suite {
+    /// Parses and checks a test file, and loads its team, scripts and recording.
     pub fn load(source: &Arc<Source>, options: &Options) -> Result<Self, Error> {
         let mut problems = Problems::default();
         let Some(root) = yaml::parse(source, &mut problems) else {
             return Err(problems.into());
         };
         TESTS.check(&root, &mut problems);
-        let Some(team) = root
-            .get("team")
-            .filter(|_| !root.items_of("cases").is_empty())
-        else {
-            problems.add(
-                &root.span,
-                "a test file needs `team` and at least one of `cases`",
-                "add what is missing",
-            );
-            return Err(problems.into());
+
+        let case_nodes = root.items_of("cases");
+        let team_file = match root.get("team") {
+            Some(team) if !case_nodes.is_empty() => team.path(),
+            _ => {
+                problems.add(
+                    &root.span,
+                    "a test file needs `team` and at least one of `cases`",
+                    "add what is missing",
+                );
+                return Err(problems.into());
+            }
         };
+
         let mut loader = Loader {
             root: &root,
+            team_file,
             options,
             problems,
-            runners: HashMap::new(),
+            engines: HashMap::new(),
             scripts: HashMap::new(),
         };
-        let (mut cases, mut names) = (Vec::new(), HashSet::new());
-        for node in root.items_of("cases") {
-            let case = loader.case(node, &team.path())?;
+        let cases = loader.load_cases(case_nodes)?;
+        let recording = Recording::load_for(&source.path)?;
+
+        loader.problems.or(Self {
+            path: source.path.clone(),
+            cases,
+            recording: Arc::new(recording),
+            engines: loader.engines.into_values().collect(),
+        })
+    }
+}
+
+/// The settings that two cases must have in common to share an engine.
+#[derive(PartialEq, Eq, Hash)]
+struct EngineKey {
+    workspace: Option<PathBuf>,
+    direct_calls: bool,
+}
+
+/// The state kept while the cases of one file are loaded.
+struct Loader<'a> {
+    root: &'a Node,
+    team_file: PathBuf,
+    options: &'a Options,
+    problems: Problems,
+    /// The engines made so far.
+    engines: HashMap<EngineKey, Arc<Engine>>,
+    /// The script files loaded so far.
+    scripts: HashMap<PathBuf, Arc<Script>>,
+}
+
+impl Loader<'_> {
+    fn load_cases(&mut self, nodes: &[Node]) -> Result<Vec<Arc<Case>>, Error> {
+        let mut cases = Vec::new();
+        let mut names = HashSet::new();
+        for node in nodes {
+            let case = self.load_case(node)?;
             if !names.insert(case.name.clone()) {
-                loader.problems.add(
+                self.problems.add(
                     &node.span,
                     format!("another case is named `{}`", case.name),
                     "give each its own `name`",
@@ -205,190 +111,197 @@ impl Suite {
             }
             cases.push(Arc::new(case));
         }
-        let recording = Recording::beside(&source.path)?.into();
-        loader.problems.or(Self {
-            path: source.path.clone(),
-            cases,
-            recording,
-            runners: loader.runners.into_values().collect(),
-        })
-    }
-}
-
-impl Loader<'_> {
-    /// The case's value for `key`, or else the file's.
-    fn setting(&self, case: &Node, key: &str) -> Option<Node> {
-        case.get(key).or(self.root.get(key)).cloned()
+        Ok(cases)
     }
 
-    fn engine(
-        &mut self,
-        team: &Path,
-        case: &Node,
-        direct_calls: bool,
-    ) -> Result<Arc<Engine>, Error> {
-        let key = (
-            team.to_owned(),
-            self.setting(case, "workspace").map(|folder| folder.path()),
-            direct_calls,
-        );
-        if !self.runners.contains_key(&key) {
-            let mut definition = Definition::new(
-                team,
-                Options {
-                    direct_calls,
-                    workspace: key.1.clone(),
-                    ..self.options.clone()
-                },
-            )?;
-            definition.workspace = self.root.span.folder().into();
-            self.runners
-                .insert(key.clone(), Engine::new(definition, None)?);
-        }
-        Ok(self.runners[&key].clone())
-    }
+    fn load_case(&mut self, node: &Node) -> Result<Case, Error> {
+        let engine = self.engine(node, false)?;
+        let script = match self.setting(node, "script") {
+            Some(script) => Some(self.script(&script, &engine.team)?),
+            None => None,
+        };
 
-    fn case(&mut self, node: &Node, team: &Path) -> Result<Case, Error> {
-        let engine = self.engine(team, node, false)?;
-        let script = self
-            .setting(node, "script")
-            .map(|script| self.script(&script, &engine.team))
-            .transpose()?;
-        let layered = |key| self.root.entries_of(key).iter().chain(node.entries_of(key));
-        let names = &mut Names {
+        let mut names = NameChecker {
             team: &engine.team,
             problems: &mut self.problems,
-            served: Vec::new(),
+            server_tools: Vec::new(),
         };
-        let mocks = layered("mock")
-            .map(|(tool, result)| (mocked(tool, names), mock(result)))
+        let mocks = read_mocks(self.root, node, &mut names);
+        let (turns, overall) = read_turns(node, &mut names);
+        let call = read_direct_call(node, &mut names);
+        let agent = node.get("agent").map(|agent| names.agent(agent));
+        let server_tools = names.server_tools;
+
+        let expectations: Vec<_> = turns
+            .iter()
+            .filter_map(|turn| turn.expect.as_ref())
+            .chain(&overall)
             .collect();
-        let several = node.get("turns").is_some();
-        let turns: Vec<_> = if several {
-            node.items_of("turns")
-        } else {
-            std::slice::from_ref(node)
-        }
-        .iter()
-        .map(|it| turn(it, names))
-        .collect();
-        let overall = node
-            .get("expect")
-            .filter(|_| several)
-            .map(|expect| Expectations::read(expect, names));
-        let call = node.get("call").map(|tool| {
-            (
-                names.tool(tool).name,
-                node.get("args").map_or(Map::new().into(), Node::json),
-            )
-        });
-        let (agent, served) = (
-            node.get("agent").map(|agent| names.agent(agent)),
-            std::mem::take(&mut names.served),
-        );
-        let expectations = || {
-            turns
-                .iter()
-                .filter_map(|turn| turn.expect.as_ref())
-                .chain(&overall)
-        };
-        if expectations().all(Expectations::is_empty) {
+        if expectations.iter().all(|expect| expect.is_empty()) {
             self.problems.add(
                 &node.span,
                 "this case expects nothing, so it could never fail",
                 "add `expect`, such as `{last_agent: ...}`",
             );
         }
-        self.check_opening(node, turns.first().is_some_and(|turn| turn.user.is_some()));
-        let vars = layered("vars")
-            .map(|(name, value)| (name.text().to_owned(), as_written(value)))
-            .collect();
-        let is_direct = call.is_some() || expectations().any(|expect| expect.rubric.is_some());
-        let untitled = || {
-            turns
-                .first()
-                .and_then(|turn| turn.user.clone())
-                .or(node.string_of("call"))
-                .unwrap_or_default()
+
+        let first_message = turns.first().and_then(|turn| turn.user.as_deref());
+        self.check_opening(node, first_message.is_some());
+        self.check_decisions_are_in_turns(node);
+
+        let has_judge = expectations.iter().any(|expect| expect.rubric.is_some());
+        let direct_engine = if call.is_some() || has_judge {
+            Some(self.engine(node, true)?)
+        } else {
+            None
         };
+
         Ok(Case {
-            name: node
-                .string_of("name")
-                .unwrap_or_else(|| text::excerpt(&untitled(), 80)),
+            name: case_name(node, first_message),
             span: node.span.clone(),
-            direct: is_direct
-                .then(|| self.engine(team, node, true))
-                .transpose()?,
-            mocks: Mocks {
-                results: mocks,
-                real: node.is_set("real"),
-            }
-            .into(),
             engine,
+            direct_engine,
             agent,
-            vars,
+            vars: read_vars(self.root, node),
+            mocks: Arc::new(mocks),
             script,
             call,
             turns,
             overall,
-            served,
+            server_tools,
         })
     }
 
+    /// Returns the case's value for `key`, or else the file's.
+    fn setting(&self, case: &Node, key: &str) -> Option<Node> {
+        case.get(key).or(self.root.get(key)).cloned()
+    }
+
+    /// Returns an engine for a case. Cases with the same settings share one.
+    fn engine(&mut self, case: &Node, direct_calls: bool) -> Result<Arc<Engine>, Error> {
+        let key = EngineKey {
+            workspace: self.setting(case, "workspace").map(|folder| folder.path()),
+            direct_calls,
+        };
+        if let Some(engine) = self.engines.get(&key) {
+            return Ok(engine.clone());
+        }
+
+        let options = Options {
+            direct_calls,
+            workspace: key.workspace.clone(),
+            ..self.options.clone()
+        };
+        let mut definition = Definition::new(&self.team_file, options)?;
+        definition.workspace = self.root.span.folder().into();
+
+        let engine = Engine::new(definition, None)?;
+        self.engines.insert(key, engine.clone());
+        Ok(engine)
+    }
+
+    /// Returns the script that `node` holds inline or names by `file`. A file is loaded once.
+    fn script(&mut self, node: &Node, team: &Team) -> Result<Arc<Script>, Error> {
+        let file = match node.get("file") {
+            Some(file) if file.is_scalar() => file.path(),
+            _ => return Ok(Arc::new(Script::read(node, team, &mut self.problems))),
+        };
+        if let Some(script) = self.scripts.get(&file) {
+            return Ok(script.clone());
+        }
+
+        let script = Arc::new(Script::load(&files::read_source(&file)?, team)?);
+        self.scripts.insert(file, script.clone());
+        Ok(script)
+    }
+
+    /// Reports a case that does not begin with exactly one message or one call.
     fn check_opening(&mut self, case: &Node, has_message: bool) {
         let openings = ["user", "turns", "call"]
             .iter()
             .filter(|key| case.get(key).is_some())
             .count();
-        if openings != 1 || (!has_message && case.get("call").is_none()) {
+        let has_call = case.get("call").is_some();
+
+        if openings != 1 || !(has_message || has_call) {
             self.problems.add(
                 &case.span,
                 "a case begins with one message, or one call",
                 "give it `user`, or `call`, or `turns` of which the first has `user`",
             );
         }
-        for (key, _) in ["approve", "reject"]
-            .iter()
-            .filter_map(|key| case.entry(key))
-            .filter(|_| case.get("turns").is_some())
-        {
-            self.problems
-                .add(&key.span, "a decision belongs to one turn", "move it there");
-        }
     }
 
-    fn script(&mut self, node: &Node, team: &Team) -> Result<Arc<Script>, Error> {
-        let Some(file) = node
-            .get("file")
-            .filter(|file| file.is_scalar())
-            .map(Node::path)
-        else {
-            return Ok(Script::read(node, team, &mut self.problems).into());
-        };
-        if !self.scripts.contains_key(&file) {
-            self.scripts
-                .insert(file.clone(), Script::load(&source(&file)?, team)?.into());
+    /// Reports an `approve` or a `reject` that stands beside `turns` and not inside a turn.
+    fn check_decisions_are_in_turns(&mut self, case: &Node) {
+        if case.get("turns").is_none() {
+            return;
         }
-        Ok(self.scripts[&file].clone())
+
+        for name in ["approve", "reject"] {
+            if let Some((key, _)) = case.entry(name) {
+                self.problems
+                    .add(&key.span, "a decision belongs to one turn", "move it there");
+            }
+        }
     }
 }
 
-fn mocked(tool: &Node, names: &mut Names) -> String {
-    if names
+/// Returns a case's `name`, or else the start of its first message, or else the tool that it calls.
+fn case_name(case: &Node, first_message: Option<&str>) -> String {
+    if let Some(name) = case.string_of("name") {
+        return name;
+    }
+
+    let tool = case.string_of("call");
+    let opening = first_message.or(tool.as_deref()).unwrap_or_default();
+    text::excerpt(opening, DEFAULT_NAME_WIDTH)
+}
+
+/// Returns the file's entries under `key` and then the case's, so that in a map the case's win.
+fn merged_entries<'a>(
+    root: &'a Node,
+    case: &'a Node,
+    key: &str,
+) -> impl Iterator<Item = &'a (Node, Node)> {
+    root.entries_of(key).iter().chain(case.entries_of(key))
+}
+
+fn read_vars(root: &Node, case: &Node) -> Map<String, Value> {
+    merged_entries(root, case, "vars")
+        .map(|(name, value)| (name.text().to_owned(), value_as_written(value)))
+        .collect()
+}
+
+fn read_mocks(root: &Node, case: &Node, names: &mut NameChecker) -> Mocks {
+    let results = merged_entries(root, case, "mock")
+        .map(|(tool, result)| (read_mocked_tool(tool, names), read_mock_result(result)))
+        .collect();
+    Mocks {
+        results,
+        real: case.is_set("real"),
+    }
+}
+
+/// Returns the name of a mocked tool, and reports a tool that cannot be mocked.
+fn read_mocked_tool(name: &Node, names: &mut NameChecker) -> String {
+    let is_hosted = names
         .team
         .all_tools()
-        .any(|known| known.name() == tool.text() && matches!(known.kind, ToolKind::Hosted(_)))
-    {
+        .any(|tool| tool.name() == name.text() && matches!(tool.kind, ToolKind::Hosted(_)));
+    if is_hosted {
         names.problems.add(
-            &tool.span,
+            &name.span,
             "a hosted tool runs inside the model's reply",
             "a script or a recording stands in for both; remove this mock",
         );
     }
-    names.tool(tool).name
+
+    names.tool(name).name
 }
 
-fn mock(result: &Node) -> Result<String, String> {
+/// Returns the output of a mocked tool, or its error if the mock is `{error: ...}`.
+fn read_mock_result(result: &Node) -> Result<String, String> {
     match result.entries() {
         [(key, error)] if key.text() == "error" => Err(as_text(error.json())),
         _ if result.is_scalar() => Ok(result.text().into()),
@@ -396,33 +309,70 @@ fn mock(result: &Node) -> Result<String, String> {
     }
 }
 
-fn turn(node: &Node, names: &mut Names) -> Turn {
-    let approvals = node
-        .items_of("approve")
-        .iter()
-        .map(|tool| (tool, true, None));
-    let with_reasons = node
-        .entries_of("reject")
-        .iter()
-        .map(|(tool, reason)| (tool, false, Some(reason.text().to_owned())));
-    let rejections = node
-        .items_of("reject")
-        .iter()
-        .filter(|tool| tool.is_scalar())
-        .map(|tool| (tool, false, None));
-    let rulings = approvals.chain(with_reasons).chain(rejections);
-    Turn {
-        span: node.span.clone(),
-        user: node.string_of("user"),
-        rulings: rulings
-            .map(|(tool, approved, reason)| Ruling {
-                tool: names.tool(tool),
-                approved,
-                reason,
-            })
-            .collect(),
-        expect: node
-            .get("expect")
-            .map(|expect| Expectations::read(expect, names)),
+fn read_direct_call(case: &Node, names: &mut NameChecker) -> Option<DirectCall> {
+    let tool = case.get("call")?;
+    Some(DirectCall {
+        tool: names.tool(tool).name,
+        args: case.get("args").map_or(Map::new().into(), Node::json),
+    })
+}
+
+/// Returns a case's turns, and its expectations for all of them together.
+fn read_turns(case: &Node, names: &mut NameChecker) -> (Vec<Turn>, Option<Expectations>) {
+    if case.get("turns").is_none() {
+        return (vec![read_turn(case, names)], None);
     }
+
+    let turns = case
+        .items_of("turns")
+        .iter()
+        .map(|turn| read_turn(turn, names))
+        .collect();
+    let overall = read_expectations(case, names);
+    (turns, overall)
+}
+
+fn read_turn(turn: &Node, names: &mut NameChecker) -> Turn {
+    Turn {
+        span: turn.span.clone(),
+        user: turn.string_of("user"),
+        decisions: read_decisions(turn, names),
+        expect: read_expectations(turn, names),
+    }
+}
+
+fn read_expectations(parent: &Node, names: &mut NameChecker) -> Option<Expectations> {
+    let expect = parent.get("expect")?;
+    Some(Expectations::read(expect, names))
+}
+
+/// Reads a turn's approvals and then its rejections.
+fn read_decisions(turn: &Node, names: &mut NameChecker) -> Vec<ScriptedDecision> {
+    let mut decisions = Vec::new();
+    for tool in turn.items_of("approve") {
+        decisions.push(ScriptedDecision {
+            tool: names.tool(tool),
+            approved: true,
+            reason: None,
+        });
+    }
+
+    // `reject` is either a map from tool to reason, or a list of tools.
+    for (tool, reason) in turn.entries_of("reject") {
+        decisions.push(ScriptedDecision {
+            tool: names.tool(tool),
+            approved: false,
+            reason: Some(reason.text().to_owned()),
+        });
+    }
+    for tool in turn.items_of("reject") {
+        if tool.is_scalar() {
+            decisions.push(ScriptedDecision {
+                tool: names.tool(tool),
+                approved: false,
+                reason: None,
+            });
+        }
+    }
+    decisions
 }

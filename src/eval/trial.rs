@@ -1,0 +1,493 @@
+//! Runs one case once, through the real loop.
+
+use std::future::pending;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::case::{Case, Turn};
+use super::expectation::{AssertionFailure, Expectations, Rubric};
+use super::recorder::{Backend, Divergence, Recorder, TrialLog};
+use super::recording::{self, Exchanges, Recording};
+use super::scripted_host::ScriptedHost;
+use super::steps;
+use crate::engine::{Engine, Live, Run, RunRequest, Unattended, World};
+use crate::error::{Error, ErrorKind};
+use crate::journal::{Report, State, Status, ToolList};
+use crate::sync::lock;
+use crate::team::{JUDGE, Limits, Server, names};
+use crate::text;
+use crate::yaml::{Problem, Span};
+
+/// Where a trial's model replies come from, and whether they are recorded.
+pub(super) enum Mode {
+    /// Uses only scripts and recordings.
+    Offline,
+    /// Uses the real model where the case has no script, and records the exchanges.
+    Record,
+    /// Uses the real model, even if the case has a script or a recording.
+    Live,
+    /// Records what these worlds answer. There is one for each turn, and the last turn's is first.
+    Import(Mutex<Vec<Box<dyn World>>>),
+}
+
+/// What happened in one trial.
+#[derive(Default)]
+pub(super) struct TrialResult {
+    /// The expectations that did not hold.
+    pub failures: Vec<AssertionFailure>,
+    /// The error that kept the case from being evaluated at all, if one did.
+    pub error: Option<Error>,
+    /// The report of each turn.
+    pub reports: Vec<Report>,
+    /// What the trial recorded, sorted by key.
+    pub exchanges: Exchanges,
+    /// Each agent that was expected to answer, paired with the one that did.
+    pub routes: Vec<(String, String)>,
+    /// How long the trial took.
+    pub duration: Duration,
+}
+
+impl TrialResult {
+    /// Returns whether the trial had no error and every expectation held.
+    pub fn passed(&self) -> bool {
+        self.failures.is_empty() && self.error.is_none()
+    }
+
+    /// Returns whether some turn ended with an error from a model provider.
+    pub fn has_provider_error(&self) -> bool {
+        self.reports
+            .iter()
+            .filter_map(|report| report.error.as_ref())
+            .any(|error| error.kind == ErrorKind::Provider)
+    }
+}
+
+/// Runs every turn of a case and checks its expectations.
+pub(super) async fn run(case: &Case, recording: &Arc<Recording>, mode: &Mode) -> TrialResult {
+    let started = Instant::now();
+    let mut trial = Trial {
+        case,
+        mode,
+        recording,
+        log: Arc::default(),
+        state: None,
+        result: TrialResult::default(),
+    };
+    let error = trial.run_and_check().await.err();
+
+    let mut result = trial.result;
+    let mut log = lock(&trial.log);
+    match log.divergence.take() {
+        // Other failures and errors may only follow from the stale recording, so it replaces them.
+        Some(divergence) => result.failures = vec![stale_recording_failure(case, divergence)],
+        None => result.error = error,
+    }
+
+    result.exchanges = recording::sorted(std::mem::take(&mut log.exchanges));
+    result.duration = started.elapsed();
+    result
+}
+
+fn stale_recording_failure(case: &Case, divergence: Divergence) -> AssertionFailure {
+    let details = format!(
+        "{} is not what was recorded (- then, + now):\n{}\n\
+         If the change is intended, record again with --record.",
+        divergence.subject, divergence.difference
+    );
+    AssertionFailure {
+        span: case.span.clone(),
+        label: "stale recording".into(),
+        details,
+    }
+}
+
+/// A trial in progress.
+struct Trial<'a> {
+    case: &'a Case,
+    mode: &'a Mode,
+    recording: &'a Arc<Recording>,
+    log: Arc<Mutex<TrialLog>>,
+    /// The state after the latest turn, from which the next one goes on.
+    state: Option<State>,
+    result: TrialResult,
+}
+
+impl Trial<'_> {
+    async fn run_and_check(&mut self) -> Result<(), Error> {
+        let case = self.case;
+
+        for (number, turn) in (1..).zip(&case.turns) {
+            let first_request = lock(&self.log).requests.len();
+            let report = self.run_turn(number, turn).await?;
+
+            self.check_ending(number, turn, &report);
+            if let Some(expect) = &turn.expect {
+                let judge_key_prefix = format!("{number} judge");
+                self.check_expectations(expect, &report, first_request, &judge_key_prefix)
+                    .await?;
+            }
+            self.result.reports.push(report);
+        }
+
+        if let Some(expect) = &case.overall
+            && let Some(merged) = self.result.reports.iter().cloned().reduce(merge_reports)
+        {
+            self.check_expectations(expect, &merged, 0, "all judge")
+                .await?;
+        }
+
+        self.check_server_tools().await
+    }
+
+    /// Runs the turn with this number, counted from 1. Its report holds only its own steps.
+    async fn run_turn(&mut self, number: usize, turn: &Turn) -> Result<Report, Error> {
+        // A paused run is continued, so its report will begin with the steps that it has now.
+        let earlier = self.state.take();
+        let earlier_steps = match &earlier {
+            Some(state) if state.status() == Status::Paused => state.steps.len(),
+            _ => 0,
+        };
+
+        let mut run = self.start_run(number, turn, earlier).await?;
+        let host = Arc::new(ScriptedHost::new(&turn.decisions));
+        let mut report = run.drive(host.clone(), pending()).await;
+        self.state = Some(run.state);
+
+        report.steps.drain(..earlier_steps.min(report.steps.len()));
+        if self.case.call.is_some() {
+            report.final_output = steps::direct_call_output(&report);
+        }
+        if report.status == Status::Invalid
+            && let Some(error) = &report.error
+        {
+            return Err(error.clone());
+        }
+
+        self.result.failures.extend(host.unused_decision_failures());
+        Ok(report)
+    }
+
+    /// Starts the run of a turn: a direct call, a user's message, or the rest of a paused run.
+    async fn start_run(
+        &self,
+        number: usize,
+        turn: &Turn,
+        earlier: Option<State>,
+    ) -> Result<Run, Error> {
+        let case = self.case;
+        let key_prefix = number.to_string();
+
+        if let Some(call) = &case.call
+            && let Some(engine) = &case.direct_engine
+        {
+            let world = engine.calling(&call.tool, &call.args, None);
+            let recorder = self.recorder(engine, &key_prefix, Some(world))?;
+            return engine.start_in(recorder, self.request(&call.tool)).await;
+        }
+
+        let recorder = self.recorder(&case.engine, &key_prefix, self.scripted_world())?;
+        let Some(message) = &turn.user else {
+            let paused = earlier.unwrap_or_default();
+            return case.engine.resume_in(recorder, paused, Limits::default());
+        };
+
+        let agent = if number == 1 {
+            case.agent.clone()
+        } else {
+            None
+        };
+        let request = RunRequest {
+            agent,
+            earlier,
+            ..self.request(message)
+        };
+        case.engine.start_in(recorder, request).await
+    }
+
+    /// Returns a request to run `message` with the case's vars and mocks.
+    fn request(&self, message: &str) -> RunRequest {
+        let is_replay = matches!(self.mode, Mode::Offline) && self.case.script.is_none();
+        let limits = if is_replay {
+            self.recording.limits_of(&self.case.name)
+        } else {
+            Limits::default()
+        };
+
+        RunRequest {
+            vars: self.case.vars.clone(),
+            mocks: Some(self.case.mocks.clone()),
+            limits,
+            ..message.into()
+        }
+    }
+
+    /// Creates the world for one run. `offline_world` needs no recording, if the run has one.
+    fn recorder(
+        &self,
+        engine: &Arc<Engine>,
+        key_prefix: &str,
+        offline_world: Option<Box<dyn World>>,
+    ) -> Result<Box<Recorder>, Error> {
+        Ok(Box::new(Recorder {
+            engine: engine.clone(),
+            backend: self.backend(engine, offline_world)?,
+            log: self.log.clone(),
+            key_prefix: key_prefix.into(),
+            vars: engine.vars(self.case.vars.clone(), None)?,
+        }))
+    }
+
+    fn backend(
+        &self,
+        engine: &Arc<Engine>,
+        offline_world: Option<Box<dyn World>>,
+    ) -> Result<Backend, Error> {
+        if let Mode::Import(worlds) = self.mode
+            && let Some(world) = lock(worlds).pop()
+        {
+            return Ok(Backend::Record(world));
+        }
+        if let Some(world) = offline_world {
+            return Ok(Backend::PassThrough(world));
+        }
+
+        match self.mode {
+            Mode::Live => Ok(Backend::PassThrough(live_world(engine))),
+            Mode::Record | Mode::Import(_) => Ok(Backend::Record(live_world(engine))),
+            Mode::Offline => self.replay_backend(),
+        }
+    }
+
+    fn replay_backend(&self) -> Result<Backend, Error> {
+        let Some(exchanges) = self.recording.cases.get(&self.case.name) else {
+            let problem = Problem::new(
+                &self.case.span,
+                "this case needs a model, and has no recording",
+                "run `crumb-agents test --record` once, with a key; or give the case a `script`",
+            );
+            return Err(problem.into());
+        };
+
+        Ok(Backend::Replay {
+            recording: self.recording.clone(),
+            exchanges: exchanges.clone(),
+        })
+    }
+
+    /// Returns a world in which the case's script replies, or None if no script applies.
+    fn scripted_world(&self) -> Option<Box<dyn World>> {
+        if matches!(self.mode, Mode::Live) {
+            return None;
+        }
+
+        let script = self.case.script.clone()?;
+        Some(Box::new(Live::scripted(self.case.engine.clone(), script)))
+    }
+
+    /// Checks what every turn implies: its status, and that a direct call did not fail.
+    fn check_ending(&mut self, number: usize, turn: &Turn, report: &Report) {
+        let case = self.case;
+        let is_last = number == case.turns.len();
+        let expect = match &turn.expect {
+            None if is_last => case.overall.as_ref(),
+            own => own.as_ref(),
+        };
+
+        // A turn that expects nothing may pause, if a later one is there to continue it.
+        let is_continued = expect.is_none() && report.status == Status::Paused && !is_last;
+        if !is_continued {
+            self.check_status(report, expect, &turn.span);
+        }
+
+        if case.call.is_some()
+            && !expect.is_some_and(Expectations::expects_error)
+            && let Some(message) = steps::direct_call_error(report)
+        {
+            let expected = "a result; to expect an error, add `error_contains`";
+            let failure = AssertionFailure::new(&turn.span, "call", expected, message);
+            self.result.failures.push(failure);
+        }
+    }
+
+    /// Checks that a turn completed, or ended as `expect` says. An error in the script never counts
+    /// as the expected ending.
+    fn check_status(&mut self, report: &Report, expect: Option<&Expectations>, turn_span: &Span) {
+        let (expected, span) = match expect {
+            Some(expect) => (expect.status, &expect.span),
+            None => (Status::Completed, turn_span),
+        };
+        let has_script_error = report
+            .error
+            .as_ref()
+            .is_some_and(|error| error.kind == ErrorKind::Script);
+
+        if report.status != expected || has_script_error {
+            let actual = describe_status(report);
+            let failure = AssertionFailure::new(span, "status", expected.name(), &actual);
+            self.result.failures.push(failure);
+        }
+    }
+
+    /// Checks an `expect` block against a report and the model requests from `first_request` on.
+    async fn check_expectations(
+        &mut self,
+        expect: &Expectations,
+        report: &Report,
+        first_request: usize,
+        judge_key_prefix: &str,
+    ) -> Result<(), Error> {
+        let failures = expect.failures(report, &lock(&self.log).requests[first_request..]);
+        self.result.failures.extend(failures);
+
+        if let Some(expected) = &expect.last_agent
+            && let Some(actual) = &report.last_agent
+        {
+            self.result.routes.push((expected.clone(), actual.clone()));
+        }
+
+        if let Some(rubric) = &expect.rubric {
+            self.check_rubric(rubric, report, judge_key_prefix).await?;
+        }
+        Ok(())
+    }
+
+    /// Asks the judge agent whether the final output meets a rubric.
+    async fn check_rubric(
+        &mut self,
+        rubric: &Rubric,
+        report: &Report,
+        key_prefix: &str,
+    ) -> Result<(), Error> {
+        let Some(engine) = &self.case.direct_engine else {
+            return Ok(());
+        };
+
+        let turns_so_far = self.case.turns.iter().take(self.result.reports.len() + 1);
+        let user_messages: Vec<_> = turns_so_far.filter_map(|turn| turn.user.as_ref()).collect();
+        let message = json!({
+            "rubric": rubric.text,
+            "user_messages": user_messages,
+            "answer": report.final_output,
+        });
+        let request = RunRequest {
+            agent: Some(JUDGE.into()),
+            ..self.request(&message.to_string())
+        };
+
+        let recorder = self.recorder(engine, key_prefix, None)?;
+        let mut run = engine.start_in(recorder, request).await?;
+        let judgement = run.drive(Arc::new(Unattended), pending()).await;
+
+        if judgement.final_output["pass"] != true {
+            let reason = match &judgement.error {
+                Some(error) => error.message.as_str(),
+                None => judgement.final_output["reason"].as_str().unwrap_or(""),
+            };
+            let failure = AssertionFailure::new(&rubric.span, "judge", &rubric.text, reason);
+            self.result.failures.push(failure);
+        }
+        Ok(())
+    }
+
+    /// Checks that the servers have every tool that the case names and the team's files do not.
+    /// Otherwise a misspelled name under `not_called` would pass for ever.
+    async fn check_server_tools(&self) -> Result<(), Error> {
+        if self.case.server_tools.is_empty() {
+            return Ok(());
+        }
+
+        let team = &self.case.engine.team;
+        let mut tool_names = Vec::new();
+        let mut qualified_names = Vec::new();
+        for server in &team.servers {
+            let is_used = team
+                .agents
+                .iter()
+                .flat_map(|agent| &agent.servers)
+                .any(|used| used.server == server.id);
+            if !is_used {
+                continue;
+            }
+
+            let tool_list = self.tool_list(server).await?;
+            for tool in tool_list.resolve(team, server)?.iter() {
+                let qualified = format!("{}__{}", server.name, tool.own_name());
+                tool_names.push(tool.name().to_owned());
+                qualified_names.push(names::legal(&qualified));
+            }
+        }
+
+        let is_known = |name: &String| tool_names.contains(name) || qualified_names.contains(name);
+        let mut named_tools = self.case.server_tools.iter();
+        let Some(unknown) = named_tools.find(|tool| !is_known(&tool.name)) else {
+            return Ok(());
+        };
+
+        let candidates = team
+            .all_tools()
+            .map(|tool| tool.name())
+            .chain(tool_names.iter().map(String::as_str));
+        let help = text::suggest(&unknown.name, candidates);
+        let message = format!("the team has no tool `{}`", unknown.name);
+        Err(Problem::new(&unknown.span, message, help).into())
+    }
+
+    /// Returns a server's tools as the run listed them, or lists them now if it did not.
+    async fn tool_list(&self, server: &Server) -> Result<Arc<ToolList>, Error> {
+        if let Some(state) = &self.state
+            && let Some(tool_list) = state.tool_list(&server.name)
+        {
+            return Ok(tool_list.clone());
+        }
+
+        // A direct call has no recording, so it asks the real server.
+        let engine = &self.case.engine;
+        let offline_world = match self.scripted_world() {
+            None if self.case.call.is_some() => Some(live_world(engine)),
+            scripted => scripted,
+        };
+        let mut recorder = self.recorder(engine, "names", offline_world)?;
+        recorder.list(server.id).await
+    }
+}
+
+fn live_world(engine: &Arc<Engine>) -> Box<dyn World> {
+    Box::new(Live::new(engine.clone()))
+}
+
+/// Returns a report's status, followed by its error and the calls that wait.
+fn describe_status(report: &Report) -> String {
+    let mut reasons = Vec::new();
+    if let Some(error) = &report.error {
+        reasons.push(error.message.clone());
+    }
+    for call in &report.pending {
+        reasons.push(format!(
+            "{} waits for a decision; add it to `approve` or `reject`",
+            call.tool
+        ));
+    }
+
+    let description = format!("{}: {}", report.status.name(), reasons.join("; "));
+    description.trim_end_matches(": ").to_owned()
+}
+
+/// Merges the reports of two turns: the later one's ending, with the steps, path and usage of both.
+fn merge_reports(mut earlier: Report, mut later: Report) -> Report {
+    earlier.steps.append(&mut later.steps);
+
+    // If the later turn continued the same run, its path and usage already cover both turns.
+    if earlier.run != later.run {
+        earlier.path.append(&mut later.path);
+        earlier.path.dedup();
+        later.path = earlier.path;
+        later.usage.add(&earlier.usage);
+    }
+
+    Report {
+        steps: earlier.steps,
+        ..later
+    }
+}
