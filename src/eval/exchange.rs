@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::journal::view;
 use crate::planner::{Job, ModelRequest, Work};
-use crate::team::{ActionKind, Server, Team, Transport, fingerprint};
+use crate::team::{ActionKind, BuiltInTool, Server, Team, Transport, fingerprint};
 
 /// The field of a recorded model request that holds its prompt, or the name of its prompt.
 pub(super) const PROMPT_FIELD: &str = "brief";
@@ -123,10 +123,26 @@ fn describe_work(work: &Work, team: &Team) -> Value {
             json!({"server": team.servers[server.0].name, "name": name})
         }
         Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => json!({
-            "tool": format!("{tool:?}"),
+            "tool": recorded_name(*tool),
             "permissions": without_empty_fields(json!(policy)),
         }),
         Work::Action(action) => action.written.clone(),
+    }
+}
+
+/// Returns the name under which a recording stores a built-in tool.
+///
+/// Changing one of these strings makes every recording that uses the tool stale.
+fn recorded_name(tool: BuiltInTool) -> &'static str {
+    match tool {
+        BuiltInTool::AskUser => "AskUser",
+        BuiltInTool::ReadFile => "ReadFile",
+        BuiltInTool::WriteFile => "WriteFile",
+        BuiltInTool::EditFile => "EditFile",
+        BuiltInTool::Glob => "Glob",
+        BuiltInTool::Grep => "Grep",
+        BuiltInTool::Shell => "Shell",
+        BuiltInTool::WebFetch => "WebFetch",
     }
 }
 
