@@ -16,7 +16,7 @@ use crate::team::as_text;
 // The user sees this text if a recording is damaged. Serde's own would follow the type's name.
 #[serde(
     untagged,
-    expecting = "data did not match any variant of untagged enum Got"
+    expecting = "this is neither a recorded result nor a recorded error"
 )]
 pub(super) enum RecordedResult<T, E> {
     /// The request failed. This must come first, because any object would parse as a reply.

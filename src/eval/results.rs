@@ -126,7 +126,7 @@ impl CaseResult {
         let kind = if self.has_error() {
             NonSuccessKind::Error
         } else {
-            NonSuccessKind::Error
+            NonSuccessKind::Failure
         };
         let explanation = anstream::adapter::strip_str(&self.explanation()).to_string();
 

@@ -357,3 +357,14 @@ fn a_recording_is_stale_after_another_default_module_or_model() {
     project.write("helper.py", "x = 2");
     case(&[]).exits(3).prints("stale");
 }
+
+#[test]
+fn junit_calls_an_unmet_expectation_a_failure() {
+    let cases = "{team: team.yaml, cases: [{name: greets, user: Hi, script: {A: [say: No.]}, expect: {output: Yes.}}]}";
+    let project = Project::new("agents: {A: {}}").file("a.test.yaml", cases);
+
+    project
+        .cli(&["test", "a.test.yaml", "--junit", "out.xml"])
+        .exits(3);
+    assert_has(project.read("out.xml"), "<failure");
+}
