@@ -1,86 +1,62 @@
-//! Whether a call may run, and with which arguments: validate, bind, hooks, validate again, permissions, approval.
+//! Decides whether a call may run, and with which arguments: validate, bind, hooks, validate again,
+//! permissions, approval.
 
-use serde::Serialize;
 use serde_json::Value;
 
-use super::call::ToolCall;
-use super::prompt::{self, Callable, ToolSpec};
+use super::approval::REPEATS_UNKNOWN;
+use super::context::{ConditionCall, ToolCall};
+use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Effect, Planned, Planner};
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id, ToolStatus};
 use crate::team::{Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind};
 
-pub(super) const REPEATS_UNKNOWN: &str =
-    "the same call was made earlier, and its outcome is unknown";
-
-/// A call as conditions see it in `calls`.
-#[derive(Serialize)]
-pub(super) struct Seen<'a> {
-    tool: &'a str,
-    args: &'a Value,
-}
-
-impl<'a> Seen<'a> {
-    pub fn of(tool: &'a str, args: &'a Value) -> Self {
-        Self { tool, args }
-    }
-}
-
-/// A model that repeats a call may write a number in another way, or add an optional argument.
-fn is_same_call(earlier: &Value, now: &Value) -> bool {
-    match (earlier, now) {
-        (Value::Object(earlier), Value::Object(now)) => earlier
-            .iter()
-            .all(|(name, value)| now.get(name).is_none_or(|now| is_same_call(value, now))),
-        (Value::Number(earlier), Value::Number(now)) if earlier.is_f64() || now.is_f64() => {
-            earlier.as_f64() == now.as_f64()
-        }
-        _ => earlier == now,
-    }
-}
-
-/// Why a call will not run.
+/// The reason why a call will not run.
 pub(super) enum Refusal {
+    /// Its arguments are not valid.
     BadArguments(String),
+    /// A hook or a permission rule forbids it.
     Denied(String),
 }
 
 impl<'a> Planner<'a> {
-    /// Records the call with its final arguments, or says why it will not run.
+    /// Records the call with its final arguments, or returns why it will not run.
     pub(super) fn admit(
         &mut self,
         call: &ToolCall<'a>,
         turn: &Turn,
         tool_specs: &[ToolSpec<'a>],
     ) -> Planned<Refusal> {
-        let args = match call
-            .written
-            .args()
-            .and_then(|args| self.prepare(call.tool, args))
-        {
+        let parsed = call.written.args();
+        let args = match parsed.and_then(|args| self.prepare_args(call.tool, args)) {
             Ok(args) => args,
-            Err(why) => return Ok(Refusal::BadArguments(why)),
+            Err(reason) => return Ok(Refusal::BadArguments(reason)),
         };
-        let (args, asked) = match self.before_tool(call, args)? {
+
+        let (args, hook_gate) = match self.before_tool(call, args)? {
             Ok(allowed) => allowed,
-            Err(why) => return Ok(Refusal::Denied(why)),
+            Err(reason) => return Ok(Refusal::Denied(reason)),
         };
         if matches!(call.tool.kind, ToolKind::BuiltIn(BuiltInTool::AskUser)) {
             self.guard_question(call, &args["question"])?;
         }
 
-        let by_rule = match self.permission(call, &args)? {
+        let rule_gate = match self.check_permission(call, &args)? {
             Ok(PermissionDecision::Allow) => None,
-            Ok(PermissionDecision::Ask(why)) => Some(why),
-            Ok(PermissionDecision::Deny(why)) => return Ok(Refusal::Denied(why)),
-            Err(why) => return Ok(Refusal::BadArguments(why)),
+            Ok(PermissionDecision::Ask(reason)) => Some(reason),
+            Ok(PermissionDecision::Deny(reason)) => return Ok(Refusal::Denied(reason)),
+            Err(reason) => return Ok(Refusal::BadArguments(reason)),
         };
-        let gate = [asked, by_rule]
-            .into_iter()
-            .flatten()
-            .reduce(|hook, rule| format!("{hook}\n{rule}"))
-            .or_else(|| self.repeats_uncertain_call(call, &args))
-            .or_else(|| self.needs_approval(call, &args, turn, tool_specs));
+
+        // A gate is the reason why a person must approve the call before it runs.
+        let gate = match (hook_gate, rule_gate) {
+            (Some(hook), Some(rule)) => Some(format!("{hook}\n{rule}")),
+            (Some(reason), None) | (None, Some(reason)) => Some(reason),
+            (None, None) if self.repeats_uncertain_call(call, &args) => {
+                Some(REPEATS_UNKNOWN.into())
+            }
+            (None, None) => self.tool_gate(call, &args, turn, tool_specs),
+        };
         self.record(Event::Called {
             id: call.id.clone(),
             tool: call.written.name.clone(),
@@ -89,38 +65,39 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Validates what the model may set, then adds what it may not.
-    pub(super) fn prepare(&self, tool: &Tool, mut args: Value) -> Result<Value, String> {
+    /// Validates the arguments that the model may set, then adds the bound ones, which it may not.
+    pub(super) fn prepare_args(&self, tool: &Tool, mut args: Value) -> Result<Value, String> {
         if let Some(fields) = args.as_object_mut() {
             fields.retain(|name, _| !tool.bind.iter().any(|(bound, _)| bound == name));
         }
-        let mut args = tool
-            .signature
-            .parameters
+
+        let parameters = &tool.signature.parameters;
+        let mut args = parameters
             .accept(args, Leniency::Convert)
-            .map_err(|why| format!("invalid arguments: {why}"))?;
-        for (name, value) in &tool.bind {
-            args[name] = value
+            .map_err(|reason| format!("invalid arguments: {reason}"))?;
+
+        for (name, template) in &tool.bind {
+            args[name] = template
                 .value(&self.scope())
-                .map_err(|why| format!("the bound argument `{name}` has no value: {why}"))?;
+                .map_err(|reason| format!("the bound argument `{name}` has no value: {reason}"))?;
         }
         Ok(args)
     }
 
-    fn repeats_uncertain_call(&self, call: &ToolCall, args: &Value) -> Option<String> {
-        let mut uncertain = self
-            .state
-            .uncertain
-            .iter()
-            .map(|&index| &self.state.calls[index]);
-        (!call.tool.idempotent
-            && uncertain.any(|earlier| {
-                earlier.tool == call.written.name && is_same_call(&earlier.args, args)
-            }))
-        .then(|| REPEATS_UNKNOWN.into())
+    /// Returns whether the call is not idempotent and repeats one whose outcome is unknown.
+    fn repeats_uncertain_call(&self, call: &ToolCall, args: &Value) -> bool {
+        if call.tool.idempotent {
+            return false;
+        }
+
+        self.state.uncertain.iter().any(|&index| {
+            let earlier = &self.state.calls[index];
+            earlier.tool == call.written.name && are_same_args(&earlier.args, args)
+        })
     }
 
-    fn needs_approval(
+    /// Returns why the tool's own approval setting holds this call back, or None if it does not.
+    fn tool_gate(
         &self,
         call: &ToolCall,
         args: &Value,
@@ -133,70 +110,85 @@ impl<'a> Planner<'a> {
             Approval::When(condition) => condition,
         };
         if condition.reads_calls && self.state.start.lacks_earlier_calls {
-            return Some(
-                "its approval condition reads `calls`, and with no session the earlier ones are not known".into(),
-            );
+            let reason = "its approval condition reads `calls`, and with no session the earlier \
+                          ones are not known";
+            return Some(reason.into());
         }
 
         let mut scope = self.scope().with("args", args);
         if condition.reads_calls {
-            let earlier = self
-                .state
-                .calls
-                .iter()
-                .filter(|earlier| earlier.status != Some(ToolStatus::Refused));
             let siblings = self.unrecorded_siblings(call, turn, tool_specs);
-            let calls = earlier.map(|earlier| Seen::of(&earlier.tool, &earlier.args));
-            let calls = calls.chain(self.recorded_in_this_pass().map(|(_, seen)| seen));
-            let calls = calls.chain(siblings.iter().map(|(tool, args)| Seen::of(tool, args)));
-            scope = scope.with(
-                "calls",
-                &calls
-                    .chain([Seen::of(&call.written.name, args)])
-                    .collect::<Vec<_>>(),
-            );
+            let mut calls = Vec::new();
+            for earlier in &self.state.calls {
+                if earlier.status != Some(ToolStatus::Refused) {
+                    calls.push(ConditionCall::new(&earlier.tool, &earlier.args));
+                }
+            }
+            calls.extend(self.recorded_in_this_pass().map(|(_, recorded)| recorded));
+            for (tool, sibling_args) in &siblings {
+                calls.push(ConditionCall::new(tool, sibling_args));
+            }
+            calls.push(ConditionCall::new(&call.written.name, args));
+            scope = scope.with("calls", &calls);
         }
+
         match condition.holds(&scope) {
-            Ok(holds) => holds.then(|| format!("needs approval when {}", condition.source)),
-            Err(why) => Some(format!("its approval condition cannot be evaluated: {why}")),
+            Ok(true) => Some(format!("needs approval when {}", condition.source)),
+            Ok(false) => None,
+            Err(reason) => Some(format!(
+                "its approval condition cannot be evaluated: {reason}"
+            )),
         }
     }
 
-    fn recorded_in_this_pass(&self) -> impl Iterator<Item = (&Id, Seen<'_>)> {
+    /// Returns the calls that this pass has admitted, which are not in the state yet.
+    fn recorded_in_this_pass(&self) -> impl Iterator<Item = (&Id, ConditionCall<'_>)> {
         self.effects.iter().filter_map(|effect| match effect {
             Effect::Record(Event::Called { id, tool, args, .. }) => {
-                Some((id, Seen::of(tool, args)))
+                Some((id, ConditionCall::new(tool, args)))
             }
             _ => None,
         })
     }
 
+    /// Returns the name and arguments of each other valid tool call of the same reply that is yet
+    /// to be admitted.
     fn unrecorded_siblings<'t>(
         &self,
         call: &ToolCall,
         turn: &'t Turn,
         tool_specs: &[ToolSpec],
     ) -> Vec<(&'t str, Value)> {
-        let siblings = turn
-            .message
-            .calls
+        let mut siblings = Vec::new();
+        for (index, sibling) in turn.message.calls.iter().enumerate() {
+            let id = turn.id.nth("c", index);
+            let is_recorded = self.state.call(&id).is_some()
+                || self.recorded_in_this_pass().any(|(other, _)| *other == id);
+            if id == call.id || sibling.result.is_some() || is_recorded {
+                continue;
+            }
+
+            if let Some(Callable::Tool(tool)) = find_callable(tool_specs, &sibling.name)
+                && let Ok(args) = sibling.args()
+                && let Ok(args) = self.prepare_args(tool, args)
+            {
+                siblings.push((sibling.name.as_str(), args));
+            }
+        }
+        siblings
+    }
+}
+
+/// Compares arguments loosely, because a model that repeats a call may write a number in another
+/// way, or add an optional argument.
+fn are_same_args(earlier: &Value, now: &Value) -> bool {
+    match (earlier, now) {
+        (Value::Object(earlier), Value::Object(now)) => earlier
             .iter()
-            .enumerate()
-            .filter(|(index, sibling)| {
-                let id = turn.id.nth("c", index);
-                let is_recorded = self.state.call(&id).is_some()
-                    || self.recorded_in_this_pass().any(|(other, _)| *other == id);
-                id != call.id && sibling.result.is_none() && !is_recorded
-            });
-        let prepared = siblings.filter_map(|(_, sibling)| {
-            let Callable::Tool(tool) = prompt::find(tool_specs, &sibling.name)? else {
-                return None;
-            };
-            Some((
-                sibling.name.as_str(),
-                self.prepare(tool, sibling.args().ok()?).ok()?,
-            ))
-        });
-        prepared.collect()
+            .all(|(name, value)| now.get(name).is_none_or(|now| are_same_args(value, now))),
+        (Value::Number(earlier), Value::Number(now)) if earlier.is_f64() || now.is_f64() => {
+            earlier.as_f64() == now.as_f64()
+        }
+        _ => earlier == now,
     }
 }

@@ -1,117 +1,91 @@
-//! From a reply to a final answer: format, `before_finish` hooks, output guardrails.
+//! Turns a reply into a final answer: format, output guardrails, `before_finish` hooks.
 
 use serde_json::Value;
 
-use super::{FrameContext, Halt, Planned, Planner};
+use super::context::FrameContext;
+use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{Event, FinishReason, Id, Message, ToolStatus};
 use crate::team::{Leniency, Schema, check_exact};
 use crate::text;
 
+/// How often a model is corrected for missing its schema, or for not handing off when it must.
 const MAX_FORMAT_CORRECTIONS: u64 = 2;
-/// How many replies in a row are asked for again if they are empty, and if they are a call written as text.
+/// How many replies in a row are asked for again if they are empty.
 const MAX_EMPTY_REPLIES: u64 = 1;
+/// How many replies in a row are asked for again if they are a call written as text.
 const MAX_CALLS_AS_TEXT: u64 = 2;
 
-fn misbehaved<T>(message: String) -> Planned<T> {
-    Err(Halt::Fail(Error::model_behavior(message)))
-}
-
 impl<'a> Planner<'a> {
+    /// Fails the frame if the model refused to answer.
     pub(super) fn check_not_refused(&self, context: FrameContext<'a>, turn: &Turn) -> Planned<()> {
-        match &turn.ending {
-            // Its words have passed no guardrail.
-            FinishReason::Refused(_) if self.output_guardrails(context).next().is_some() => {
-                misbehaved(format!(
-                    "the model of {} refused to answer",
-                    context.agent.name
-                ))
-            }
-            FinishReason::Refused(why) => misbehaved(format!(
-                "the model of {} refused to answer: {why}",
-                context.agent.name
-            )),
-            _ => Ok(()),
+        let FinishReason::Refused(reason) = &turn.ending else {
+            return Ok(());
+        };
+
+        let agent = &context.agent.name;
+        if self.has_output_guardrails(context) {
+            // The refusal's text has passed no guardrail, so it is left out.
+            return misbehaved(format!("the model of {agent} refused to answer"));
         }
+        misbehaved(format!("the model of {agent} refused to answer: {reason}"))
     }
 
-    pub(super) fn answer_in_words(
+    /// Takes a reply that has no calls as the answer, or asks again if the reply is unusable.
+    pub(super) fn answer_from_text(
         &mut self,
         context: FrameContext<'a>,
         turn: &Turn,
     ) -> Planned<Value> {
-        let beginning = context
-            .frame
-            .view
-            .iter()
-            .rev()
-            .map_while(|message| match message {
-                Message::Agent(said) if said.unfinished && said.calls.is_empty() => {
-                    Some(said.text.as_str())
-                }
-                _ => None,
-            });
-        let (agent, text) = (
-            &context.agent.name,
-            &beginning.fold(turn.message.text.clone(), |rest, earlier| {
-                [earlier, &rest].concat()
-            }),
-        );
         if context.agent.must_hand_off {
             return self.insist_on_handoff(context);
         }
-        if let FinishReason::CutOff(why) = &turn.ending {
+
+        let agent = &context.agent.name;
+        if let FinishReason::CutOff(reason) = &turn.ending {
             return misbehaved(format!(
-                "the answer of {agent} was cut off ({why}); if that is a token limit, raise `model_settings.max_tokens`"
+                "the answer of {agent} was cut off ({reason}); if that is a token limit, raise \
+                 `model_settings.max_tokens`"
             ));
         }
 
+        let unusable_replies = context.frame.unusable_replies;
         if turn.ending == FinishReason::CallAsText {
-            if context.frame.unusable_replies <= MAX_CALLS_AS_TEXT {
-                return self.ask_again(context, "That tool call was written as text, so nothing ran. Make a real tool call, or answer in plain words.");
+            if unusable_replies <= MAX_CALLS_AS_TEXT {
+                let message = "That tool call was written as text, so nothing ran. \
+                               Make a real tool call, or answer in plain words.";
+                return self.ask_again(context, message.into());
             }
             return misbehaved(format!(
-                "the model of {agent} kept writing a tool call as text; use a model and a server that support tool calls"
+                "the model of {agent} kept writing a tool call as text; use a model and a server \
+                 that support tool calls"
             ));
         }
+
+        let text = whole_text(&context.frame.view, turn);
         if text.trim().is_empty() {
-            if turn.ending == FinishReason::Empty
-                && context.frame.unusable_replies <= MAX_EMPTY_REPLIES
-            {
-                return self
-                    .ask_again(context, "Your reply was empty. Go on, and answer the user.");
+            if turn.ending == FinishReason::Empty && unusable_replies <= MAX_EMPTY_REPLIES {
+                let message = "Your reply was empty. Go on, and answer the user.";
+                return self.ask_again(context, message.into());
             }
             return misbehaved(format!(
                 "the model of {agent} gave an empty answer, with no text and no call"
             ));
         }
 
-        self.finish(context, &turn.id, text)
+        self.finish(context, &turn.id, &text)
     }
 
-    fn ask_again<T>(&mut self, context: FrameContext<'a>, message: &str) -> Planned<T> {
-        self.record(Event::Corrected {
-            frame: context.id.clone(),
-            message: message.into(),
-            bad_format: false,
-        })
-    }
-
+    /// Corrects an agent that answered although it must hand off.
     fn insist_on_handoff<T>(&mut self, context: FrameContext<'a>) -> Planned<T> {
         if context.frame.format_corrections >= MAX_FORMAT_CORRECTIONS {
-            return misbehaved(format!(
-                "{} must hand off, and kept answering instead",
-                context.agent.name
-            ));
+            let agent = &context.agent.name;
+            return misbehaved(format!("{agent} must hand off, and kept answering instead"));
         }
-        let names = text::quoted_list(
-            context
-                .agent
-                .handoffs
-                .iter()
-                .map(|handoff| &handoff.signature.name),
-        );
+
+        let handoffs = context.agent.handoffs.iter();
+        let names = text::quoted_list(handoffs.map(|handoff| &handoff.signature.name));
         self.record(Event::Corrected {
             frame: context.id.clone(),
             message: format!("Do not answer yourself. Call one of: {names}."),
@@ -119,77 +93,77 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The first successful result that `tool_use_behavior` makes final. After a failure the model is asked again.
+    /// Returns the first successful result that `tool_use_behavior` makes final, or None if there
+    /// is none. After a failure the model is thus asked again.
     pub(super) fn answer_from_tool(
         &mut self,
         context: FrameContext<'a>,
         turn: &Turn,
     ) -> Planned<Option<Value>> {
-        let calls = turn
-            .message
-            .calls
-            .iter()
-            .enumerate()
-            .filter(|(_, call)| context.agent.stop_at.includes(&call.name));
-        for (id, output) in
-            calls.filter_map(|(index, call)| Some((turn.id.nth("c", index), call.result.as_ref()?)))
-        {
-            match output.status {
-                ToolStatus::Succeeded => return self.finish(context, &id, &output.text).map(Some),
-                ToolStatus::Withheld
-                    if self
-                        .state
-                        .verdicts
-                        .contains_key(&id.part("output").nth("g", 0)) =>
-                {
+        for (index, call) in turn.message.calls.iter().enumerate() {
+            if !context.agent.stop_at.includes(&call.name) {
+                continue;
+            }
+            let Some(output) = &call.result else {
+                continue;
+            };
+
+            let id = turn.id.nth("c", index);
+            if output.status == ToolStatus::Succeeded {
+                return self.finish(context, &id, &output.text).map(Some);
+            }
+
+            // If a guardrail withheld the result, and not a hook, its recorded verdict now fails
+            // the frame. The content is not judged again, so none is passed.
+            if output.status == ToolStatus::Withheld {
+                let first_guardrail = id.part("output").nth("g", 0);
+                if self.state.verdicts.contains_key(&first_guardrail) {
                     self.guard_output(context, &id, &Value::Null)?;
                 }
-                _ => {}
             }
         }
         Ok(None)
     }
 
+    /// Returns `text` as the answer once it has passed every check. `source` is the turn or the
+    /// call that produced it.
     fn finish(&mut self, context: FrameContext<'a>, source: &Id, text: &str) -> Planned<Value> {
-        let answer = match context.agent.output.as_ref().or(context.options.output) {
-            Some(schema) => self.structured(context, schema, text)?,
+        let answer = match context.output_schema() {
+            Some(schema) => self.structured_answer(context, schema, text)?,
             None => text.into(),
         };
+
         // Guardrails come first, as a hook's reason is shown and may quote the answer.
         self.guard_output(context, source, &answer)?;
         match self.before_finish(context, source, &answer)? {
-            Some(message) => self.record(Event::Corrected {
-                frame: context.id.clone(),
-                message,
-                bad_format: false,
-            }),
+            Some(message) => self.ask_again(context, message),
             None => Ok(answer),
         }
     }
 
-    fn structured(
+    /// Returns `text` as JSON that fits `schema`, or asks the model to correct it.
+    fn structured_answer(
         &mut self,
         context: FrameContext<'a>,
         schema: &Schema,
         text: &str,
     ) -> Planned<Value> {
-        let json = text::without_fence(text);
-        let parsed =
-            serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"));
-        let parsed = parsed.and_then(|value| check_exact(json, &value).map(|()| value));
-        let why = match parsed.and_then(|value| schema.accept(value, Leniency::Exact)) {
+        let reason = match parse_answer(schema, text) {
             Ok(answer) => return Ok(answer),
-            Err(why) => why,
+            Err(reason) => reason,
         };
+
         if context.frame.format_corrections >= MAX_FORMAT_CORRECTIONS {
             let tries = MAX_FORMAT_CORRECTIONS + 1;
             return misbehaved(format!(
-                "the answer of {} did not fit its output_schema in {tries} tries: {why}",
+                "the answer of {} did not fit its output_schema in {tries} tries: {reason}",
                 context.agent.name
             ));
         }
+
         let message = format!(
-            "That answer is not valid: {why}. Answer with only a JSON object that fits this schema: {}",
+            "That answer is not valid: {reason}. \
+             Answer with only a JSON object that fits this schema: {}",
             schema.json()
         );
         self.record(Event::Corrected {
@@ -198,4 +172,31 @@ impl<'a> Planner<'a> {
             bad_format: true,
         })
     }
+}
+
+/// Fails the frame with an error that blames the model.
+fn misbehaved<T>(message: String) -> Planned<T> {
+    Err(Halt::Fail(Error::model_behavior(message)))
+}
+
+/// Returns the turn's text, preceded by that of the unfinished replies which it continues.
+fn whole_text(view: &[Message], turn: &Turn) -> String {
+    let mut text = turn.message.text.clone();
+    for message in view.iter().rev() {
+        match message {
+            Message::Agent(reply) if reply.unfinished && reply.calls.is_empty() => {
+                text.insert_str(0, &reply.text);
+            }
+            _ => break,
+        }
+    }
+    text
+}
+
+/// Parses JSON that may be in a code fence, and validates it against `schema`.
+fn parse_answer(schema: &Schema, text: &str) -> Result<Value, String> {
+    let json = text::without_fence(text);
+    let value = serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
+    check_exact(json, &value)?;
+    schema.accept(value, Leniency::Exact)
 }

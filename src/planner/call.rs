@@ -1,4 +1,4 @@
-//! A reply's tool calls, from the model's words to the results that it reads.
+//! Takes a reply's tool calls from what the model wrote to the results that it reads.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -6,24 +6,20 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::admission::Refusal;
-use super::prompt::{self, Callable, ToolSpec};
+use super::approval::ApprovalSubject;
+use super::attempts::{REDACTED_INPUT, RetryPolicy};
+use super::context::{FrameContext, ToolCall};
 use super::repeats::StuckCalls;
-use super::work::{HOLDS_REDACTED, Repeat, Subject};
-use super::{FrameContext, Halt, Planned, Planner, Work};
+use super::tool_specs::{Callable, ToolSpec, find_callable};
+use super::unknown_calls::not_offered_message;
+use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
 use crate::journal::state::Turn;
-use crate::journal::{Call, FinishReason, Id, Output, ToolStatus};
-use crate::team::{Approval, BuiltInTool, Limits, OnError, Tool, ToolKind};
-
-pub(super) struct ToolCall<'a> {
-    pub id: Id,
-    pub context: FrameContext<'a>,
-    pub written: &'a Call,
-    pub tool: &'a Tool,
-}
+use crate::journal::{FinishReason, Output, ToolStatus};
+use crate::team::{Approval, BuiltInTool, Limits, OnError, ToolKind};
 
 impl<'a> Planner<'a> {
-    /// Runs every call that is not a handoff, side by side.
+    /// Runs every call that is not a handoff, concurrently. Returns once all have a result.
     pub(super) fn run_tools(
         &mut self,
         context: FrameContext<'a>,
@@ -33,123 +29,127 @@ impl<'a> Planner<'a> {
         let max_repeats = self.limits.max_repeats.unwrap_or(Limits::DEFAULT_REPEATS);
         let stuck = LazyCell::new(|| StuckCalls::in_view(&context.frame.view, max_repeats));
 
-        let open = turn
-            .message
-            .calls
-            .iter()
-            .enumerate()
-            .filter(|(_, call)| call.result.is_none());
-        let all = self.together(open, |planner, (index, written)| {
+        let calls = turn.message.calls.iter().enumerate();
+        let unfinished = calls.filter(|(_, call)| call.result.is_none());
+        self.join_all(unfinished, |planner, (index, written)| {
             let id = turn.id.nth("c", index);
-            let output = match (&turn.ending, prompt::find(tool_specs, &written.name)) {
-                (FinishReason::CutOff(why), _) => refusal(format!(
-                    "the reply was cut off ({why}), so this call was not run."
-                )),
-                (_, Some(Callable::Handoff(_))) => return Ok(()),
-                _ if planner.state.call(&id).is_none()
-                    && let Some(stopped) = stuck.stop(written) =>
-                {
-                    stopped
-                }
-                (_, Some(Callable::Tool(tool))) => planner.call(
-                    &ToolCall {
-                        id: id.clone(),
-                        context,
-                        written,
-                        tool,
-                    },
-                    turn,
-                    tool_specs,
-                )?,
-                (_, None) => refusal(super::handoff::why_not_offered(
-                    context.agent,
-                    &written.name,
-                    tool_specs,
-                )),
+            if let FinishReason::CutOff(reason) = &turn.ending {
+                let message =
+                    format!("the reply was cut off ({reason}), so this call was not run.");
+                return planner.record_result(id, index, refused(&message));
+            }
+
+            let tool = match find_callable(tool_specs, &written.name) {
+                Some(Callable::Handoff(_)) => return Ok(()),
+                Some(Callable::Tool(tool)) => Some(tool),
+                None => None,
             };
-            planner.record_result(id, index, output)
-        });
-        all?;
-        self.check_no_fatal_error(turn, tool_specs)
+
+            let is_admitted = planner.state.call(&id).is_some();
+            if !is_admitted && let Some(output) = stuck.refusal_for(written) {
+                return planner.record_result(id, index, output);
+            }
+
+            let Some(tool) = tool else {
+                let message = not_offered_message(context.agent, &written.name, tool_specs);
+                return planner.record_result(id, index, refused(&message));
+            };
+            let call = ToolCall {
+                id,
+                context,
+                written,
+                tool,
+            };
+            let output = planner.run_call(&call, turn, tool_specs)?;
+            planner.record_result(call.id, index, output)
+        })?;
+
+        check_no_fatal_error(turn, tool_specs)
     }
 
-    fn call(
+    /// Takes one call through admission, approval, execution, hooks and guardrails.
+    fn run_call(
         &mut self,
         call: &ToolCall<'a>,
         turn: &Turn,
         tool_specs: &[ToolSpec<'a>],
     ) -> Planned<Output> {
         let Some(record) = self.state.call(&call.id) else {
-            return Ok(match self.admit(call, turn, tool_specs)? {
-                Refusal::BadArguments(why) => self.tell_of_error(
-                    call,
-                    &call.written.args().unwrap_or_default(),
-                    ToolStatus::Refused,
-                    &why,
-                ),
-                Refusal::Denied(why) => refusal(format!("the call was denied: {why}")),
-            });
+            return match self.admit(call, turn, tool_specs)? {
+                Refusal::BadArguments(reason) => {
+                    let args = call.written.args().unwrap_or_default();
+                    Ok(self.error_output(call, &args, ToolStatus::Refused, &reason))
+                }
+                Refusal::Denied(reason) => Ok(refused(&format!("the call was denied: {reason}"))),
+            };
         };
         if call.tool.acts_outside() && !record.began && self.is_redacted(&record.args) {
-            return Ok(refusal(HOLDS_REDACTED.into()));
+            return Ok(refused(REDACTED_INPUT));
         }
 
-        let subject = Subject {
+        let subject = ApprovalSubject {
             agent: call.context.agent,
             name: &call.written.name,
             args: &record.args,
         };
         if let Some(reason) = &record.gate
-            && let Err(rejection) = self.approval(&call.id.part("gate"), subject, reason)?
+            && let Err(rejection) = self.await_approval(&call.id.part("gate"), subject, reason)?
         {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
-        let mut output = match self.mock(call, record.gate.is_some())? {
+
+        let mut output = match self.mocked_output(&call.written.name) {
             Some(output) => output,
-            None => self.execute(call, subject)?,
+            None => {
+                self.check_may_run_unmocked(call, record.gate.is_some())?;
+                self.execute(call, subject)?
+            }
         };
         if output.status.is_error() {
-            output = self.tell_of_error(call, &record.args, output.status, &output.text);
+            output = self.error_output(call, &record.args, output.status, &output.text);
         }
+
         let output = self.after_tool(call, &record.args, output)?;
         self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))
     }
 
-    /// In a test, a tool that is behind an approval runs only if the case insists.
-    fn mock(&self, call: &ToolCall, was_gated: bool) -> Planned<Option<Output>> {
-        let (Some(mocks), name) = (&self.state.start.mocks, &call.written.name) else {
-            return Ok(None);
+    /// Aborts a test that would run a tool which is behind an approval, unless the case insists.
+    fn check_may_run_unmocked(&self, call: &ToolCall, was_gated: bool) -> Planned<()> {
+        let Some(mocks) = &self.state.start.mocks else {
+            return Ok(());
         };
-        match self.mocked(name) {
-            None if !mocks.real
-                && (was_gated || !matches!(call.tool.approval, Approval::Never)) =>
-            {
-                Err(Halt::Abort(Error::usage(format!(
-                    "`{name}` is behind an approval, so a test does not run it. Add `mock: {{{name}: ...}}` to the case, or `real: true`"
-                ))))
-            }
-            mocked => Ok(mocked),
+        let is_behind_approval = was_gated || !matches!(call.tool.approval, Approval::Never);
+        if mocks.real || !is_behind_approval {
+            return Ok(());
+        }
+
+        let name = &call.written.name;
+        Err(Halt::Abort(Error::usage(format!(
+            "`{name}` is behind an approval, so a test does not run it. \
+             Add `mock: {{{name}: ...}}` to the case, or `real: true`"
+        ))))
+    }
+
+    /// Returns the output that a test case supplies for the tool or step `name`, if there is one.
+    pub(super) fn mocked_output(&self, name: &str) -> Option<Output> {
+        let mocks = self.state.start.mocks.as_ref()?;
+        match mocks.results.get(name)? {
+            Ok(result) => Some(Output::new(ToolStatus::Succeeded, result.as_str())),
+            Err(error) => Some(Output::new(ToolStatus::Failed, error.as_str())),
         }
     }
 
-    pub(super) fn mocked(&self, name: &str) -> Option<Output> {
-        Some(match self.state.start.mocks.as_ref()?.results.get(name)? {
-            Ok(result) => Output::new(ToolStatus::Succeeded, result.as_str()),
-            Err(error) => Output::new(ToolStatus::Failed, error.as_str()),
-        })
-    }
-
-    fn execute(&mut self, call: &ToolCall<'a>, subject: Subject) -> Planned<Output> {
-        let ToolCall { id, tool, .. } = call;
+    /// Runs the tool itself, with the final arguments in `subject`.
+    fn execute(&mut self, call: &ToolCall<'a>, subject: ApprovalSubject) -> Planned<Output> {
+        let tool = call.tool;
+        let args = subject.args;
         let work = match &tool.kind {
-            ToolKind::Agent(nested) => return self.run_as_tool(call, nested, subject.args),
+            ToolKind::Agent(nested) => return self.run_as_tool(call, nested, args),
             ToolKind::BuiltIn(BuiltInTool::AskUser) => return self.ask_user(call, subject),
-            ToolKind::BuiltIn(tool) => Work::BuiltIn(*tool, self.policy(call.context)),
+            ToolKind::BuiltIn(built_in) => Work::BuiltIn(*built_in, self.policy(call.context)),
             ToolKind::Hosted(_) => {
-                return Ok(Output::new(
-                    ToolStatus::Refused,
-                    "only the provider can run this tool",
-                ));
+                let message = "only the provider can run this tool";
+                return Ok(Output::new(ToolStatus::Refused, message));
             }
             ToolKind::Action(action) => Work::Action(action.clone()),
             ToolKind::Served { server, name } => Work::Served {
@@ -157,79 +157,68 @@ impl<'a> Planner<'a> {
                 tool: name.clone(),
             },
         };
-        let job = self.job(
-            id,
-            work,
-            self.scope().with("args", subject.args),
-            Arc::clone(subject.args),
-            tool.max_output,
-        );
-        self.perform(
-            job,
-            Repeat {
-                retries: tool.retries,
-                unless_approved: (!tool.idempotent).then_some(subject),
-            },
-        )
+
+        let scope = self.scope().with("args", args);
+        let job = self.job(&call.id, work, scope, Arc::clone(args), tool.max_output);
+        let policy = RetryPolicy {
+            retries: tool.retries,
+            rerun_approval: (!tool.idempotent).then_some(subject),
+        };
+        self.perform(job, policy)
     }
 
-    fn ask_user(&mut self, call: &ToolCall<'a>, subject: Subject) -> Planned<Output> {
+    /// Runs the `ask_user` tool: waits for the user's answer, and passes it through guardrails.
+    fn ask_user(&mut self, call: &ToolCall<'a>, subject: ApprovalSubject) -> Planned<Output> {
         let id = call.id.part("question");
-        let decision = self.decision(
-            &id,
-            subject,
-            subject.args["question"].as_str().unwrap_or_default(),
-            true,
-        )?;
-        let Some(answer) = decision.reason.as_deref().filter(|_| decision.approved) else {
-            return Ok(Output::new(ToolStatus::Refused, "the user did not answer"));
+        let question = subject.args["question"].as_str().unwrap_or_default();
+        let is_question = true;
+        let decision = self.await_decision(&id, subject, question, is_question)?;
+
+        // The decision on a question carries the answer in its `reason`.
+        let answer = match decision.reason.as_deref() {
+            Some(answer) if decision.approved => answer,
+            _ => return Ok(Output::new(ToolStatus::Refused, "the user did not answer")),
         };
         self.guard_answer_to_question(call.context, &id, answer)?;
         Ok(Output::new(ToolStatus::Succeeded, answer))
     }
 
-    fn tell_of_error(
+    /// Words an error for the model, through the tool's `on_error` template if it has one.
+    fn error_output(
         &self,
         call: &ToolCall,
         args: &Value,
         status: ToolStatus,
         error: &str,
     ) -> Output {
-        let reworded = match &call.tool.on_error {
-            OnError::Template(template) => template
-                .text(&self.scope().with("args", args).with("error", &error))
-                .ok(),
-            OnError::TellModel | OnError::Fail => None,
-        };
-        Output::new(
-            status,
-            reworded.unwrap_or_else(|| format!("Error: {error}")),
-        )
-    }
-
-    /// Comes after all results are in, so that no sibling is cut short with an unknown outcome.
-    fn check_no_fatal_error(&self, turn: &Turn, tool_specs: &[ToolSpec]) -> Planned<()> {
-        for (call, output) in turn
-            .message
-            .results()
-            .filter(|(_, output)| matches!(output.status, ToolStatus::Failed | ToolStatus::Unknown))
-        {
-            if let Some(Callable::Tool(Tool {
-                on_error: OnError::Fail,
-                ..
-            })) = prompt::find(tool_specs, &call.name)
-            {
-                let why = output.text.trim_start_matches("Error: ");
-                return Err(Halt::Abort(Error::tool(format!(
-                    "the tool `{}` failed: {why}",
-                    call.name
-                ))));
+        if let OnError::Template(template) = &call.tool.on_error {
+            let scope = self.scope().with("args", args).with("error", &error);
+            if let Ok(message) = template.text(&scope) {
+                return Output::new(status, message);
             }
         }
-        Ok(())
+        Output::new(status, format!("Error: {error}"))
     }
 }
 
-pub(super) fn refusal(why: String) -> Output {
-    Output::new(ToolStatus::Refused, format!("Error: {why}"))
+/// Aborts the run if a tool with `on_error: fail` has failed.
+///
+/// This comes after all results are in, so that no sibling is cut short with an unknown outcome.
+fn check_no_fatal_error(turn: &Turn, tool_specs: &[ToolSpec]) -> Planned<()> {
+    for (call, output) in turn.message.results() {
+        if matches!(output.status, ToolStatus::Failed | ToolStatus::Unknown)
+            && let Some(Callable::Tool(tool)) = find_callable(tool_specs, &call.name)
+            && matches!(tool.on_error, OnError::Fail)
+        {
+            let reason = output.text.trim_start_matches("Error: ");
+            let message = format!("the tool `{}` failed: {reason}", call.name);
+            return Err(Halt::Abort(Error::tool(message)));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the output of a call that was not run.
+pub(super) fn refused(reason: &str) -> Output {
+    Output::new(ToolStatus::Refused, format!("Error: {reason}"))
 }

@@ -1,35 +1,38 @@
-//! The agent loop: admit the message, ask the model, run its calls, then hand off, finish or ask again.
+//! The agent loop: admit the message, ask the model, run its calls, then hand off, finish or ask
+//! again.
 
 use serde_json::Value;
 
-use super::{FrameContext, FrameOptions, Halt, Planned, Planner};
+use super::context::{FrameContext, FrameOptions};
+use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id};
 
 impl<'a> Planner<'a> {
-    /// Takes an open frame to its answer.
-    pub(super) fn converse(&mut self, id: &Id, options: FrameOptions<'a>) -> Planned<&'a Value> {
+    /// Advances the frame `id`, and returns its answer once the frame is closed.
+    pub(super) fn run_frame(&mut self, id: &Id, options: FrameOptions<'a>) -> Planned<&'a Value> {
         let Some((id, frame)) = self.state.frames.get_key_value(id) else {
-            return Err(Halt::Abort(Error::store(
-                "the run's journal does not begin with its start",
-            )));
+            let error = Error::store("the run's journal does not begin with its start");
+            return Err(Halt::Abort(error));
         };
         if let Some(result) = &frame.result {
-            return result
-                .as_ref()
-                .map_err(|failure| Halt::Fail(failure.clone()));
+            return result.as_ref().map_err(|error| Halt::Fail(error.clone()));
         }
-        let agent = &self.team[self.team.find(frame.agent()).map_err(Halt::Abort)?];
-        let result = match self.advance(FrameContext {
+
+        let agent_id = self.team.find(frame.agent()).map_err(Halt::Abort)?;
+        let context = FrameContext {
             id,
             frame,
-            agent,
+            agent: &self.team[agent_id],
             options,
-        }) {
+        };
+
+        // The root frame and its steps stay open, so that `resume` can try again or raise a limit.
+        let closes_on_failure = !id.is_root() && !options.is_step;
+        let result = match self.advance(context) {
             Ok(answer) => Ok(answer),
-            // The root frame stays open, so that `resume` can try again or raise a limit.
-            Err(Halt::Fail(failure)) if !id.is_root() && !options.is_step => Err(failure),
+            Err(Halt::Fail(error)) if closes_on_failure => Err(error),
             Err(halt) => return Err(halt),
         };
         self.record(Event::Closed {
@@ -38,6 +41,7 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Plans the next move of an open frame, and returns its answer if it has one.
     fn advance(&mut self, context: FrameContext<'a>) -> Planned<Value> {
         if let Some(message) = &context.frame.message {
             self.guard_input(context, message)?;
@@ -45,28 +49,44 @@ impl<'a> Planner<'a> {
                 frame: context.id.clone(),
             });
         }
+
         if !context.agent.steps.is_empty() {
-            return self.follow_steps(context);
+            return self.run_steps(context);
         }
+
         if let Some(turn) = &context.frame.turn
-            && let Some(answer) = self.act_on(context, turn)?
+            && let Some(answer) = self.handle_reply(context, turn)?
         {
             return Ok(answer);
         }
         self.ask_model(context)
     }
 
-    /// Deals with a reply. Gives nothing if the model is to be asked again.
-    fn act_on(&mut self, context: FrameContext<'a>, turn: &'a Turn) -> Planned<Option<Value>> {
+    /// Acts on the latest reply. Returns the answer, or None if the model is to be asked again.
+    fn handle_reply(
+        &mut self,
+        context: FrameContext<'a>,
+        turn: &'a Turn,
+    ) -> Planned<Option<Value>> {
         self.check_not_refused(context, turn)?;
         if turn.message.calls.is_empty() {
-            return self.answer_in_words(context, turn).map(Some);
+            return self.answer_from_text(context, turn).map(Some);
         }
+
         let tool_specs = self.tool_specs(context.agent, &turn.hidden)?;
-        self.check_transfers_are_wired(context, turn, &tool_specs)?;
+        self.check_handoffs_exist(context, turn, &tool_specs)?;
         self.run_tools(context, turn, &tool_specs)?;
         self.hand_off(context, turn, &tool_specs)?;
         self.redirect_if_stuck(context, turn)?;
         self.answer_from_tool(context, turn)
+    }
+
+    /// Sends `message` to the model in place of accepting its reply, and so asks it again.
+    pub(super) fn ask_again<T>(&mut self, context: FrameContext, message: String) -> Planned<T> {
+        self.record(Event::Corrected {
+            frame: context.id.clone(),
+            message,
+            bad_format: false,
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Guardrails on messages and answers. One that cannot give a verdict trips.
+//! Runs guardrails on messages and answers. They fail closed: one that reaches no verdict trips.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -6,13 +6,15 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::call::ToolCall;
-use super::{FrameContext, FrameOptions, Halt, Planned, Planner};
+use super::context::{FrameContext, FrameOptions, ToolCall};
+use super::nested::Opening;
+use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::{Event, Id, Output, ToolStatus, UserMessage};
-use crate::team::{Guardrail, Judge, Schema, as_text};
+use crate::team::{AgentId, Guardrail, Judge, Schema, as_text};
 
-static VERDICT: LazyLock<Schema> = LazyLock::new(|| {
+/// The output schema of an agent that acts as a guardrail.
+static VERDICT_SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let tripwire = json!({"type": "boolean", "description": "True if the text must be blocked."});
     let fields = Map::from_iter([
         ("tripwire".into(), tripwire),
@@ -21,168 +23,152 @@ static VERDICT: LazyLock<Schema> = LazyLock::new(|| {
     Schema::of_properties(fields, vec!["tripwire".into()])
 });
 
+/// The kind of content that a guardrail judges.
 #[derive(Clone, Copy, PartialEq)]
-enum Judged {
+enum ContentKind {
+    /// Text that goes to an agent.
     Message,
+    /// Text that comes from an agent.
     Answer,
 }
 
 impl<'a> Planner<'a> {
+    /// Runs the input guardrails on a frame's incoming message.
     pub(super) fn guard_input(
         &mut self,
         context: FrameContext<'a>,
         message: &UserMessage,
     ) -> Planned<()> {
-        let of_team = self
-            .team
-            .checks
-            .input_guardrails
-            .iter()
-            .filter(|_| context.id.is_root());
-        let guardrails: Vec<_> = of_team
-            .chain(&context.agent.checks.input_guardrails)
-            .collect();
-        self.guard(
-            context,
-            &context.id.part("input"),
-            guardrails,
-            &message.text.as_str().into(),
-            Judged::Message,
-        )
+        let of_team = context.team_checks_if_root(&self.team.checks.input_guardrails);
+        let of_agent = &context.agent.checks.input_guardrails;
+        let guardrails = of_team.iter().chain(of_agent).collect();
+
+        let id = context.id.part("input");
+        let content = Value::from(message.text.as_str());
+        self.guard(context, &id, guardrails, &content, ContentKind::Message)
     }
 
-    /// What a user says to `ask_user` is a message like any other, however deep the agent that asked.
+    /// Runs the input guardrails on what the user replied to `ask_user`.
+    ///
+    /// That is a user's message like any other, however deep the agent that asked.
     pub(super) fn guard_answer_to_question(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
         answer: &str,
     ) -> Planned<()> {
-        let guardrails = self
-            .team
-            .checks
-            .input_guardrails
-            .iter()
-            .chain(&context.agent.checks.input_guardrails)
-            .collect();
-        match self.guard(context, id, guardrails, &answer.into(), Judged::Message) {
-            Err(Halt::Fail(blocked)) => Err(Halt::Abort(blocked)),
-            other => other,
-        }
+        let of_team = &self.team.checks.input_guardrails;
+        let of_agent = &context.agent.checks.input_guardrails;
+        let guardrails = of_team.iter().chain(of_agent).collect();
+
+        let content = Value::from(answer);
+        self.guard(context, id, guardrails, &content, ContentKind::Message)
+            .map_err(escalate_to_abort)
     }
 
+    /// Runs the output guardrails on a question of `ask_user`.
+    ///
     /// The user reads a question as they read an answer, however deep the agent that asks.
     pub(super) fn guard_question(&mut self, call: &ToolCall<'a>, question: &Value) -> Planned<()> {
-        let guardrails = self
-            .team
-            .checks
-            .output_guardrails
-            .iter()
-            .chain(&call.context.agent.checks.output_guardrails);
-        match self.guard(
-            call.context,
-            &call.id.part("asking"),
-            guardrails.collect(),
-            question,
-            Judged::Answer,
-        ) {
-            Err(Halt::Fail(blocked)) => Err(Halt::Abort(blocked)),
-            other => other,
-        }
+        let context = call.context;
+        let of_team = &self.team.checks.output_guardrails;
+        let of_agent = &context.agent.checks.output_guardrails;
+        let guardrails = of_team.iter().chain(of_agent).collect();
+
+        let id = call.id.part("asking");
+        self.guard(context, &id, guardrails, question, ContentKind::Answer)
+            .map_err(escalate_to_abort)
     }
 
-    pub(super) fn output_guardrails(
+    /// Returns the guardrails that the frame's answer must pass.
+    fn output_guardrails(
         &self,
         context: FrameContext<'a>,
     ) -> impl Iterator<Item = &'a Guardrail> + use<'a> {
-        let of_team = self
-            .team
-            .checks
-            .output_guardrails
-            .iter()
-            .filter(move |_| context.id.is_root());
-        of_team.chain(&context.agent.checks.output_guardrails)
+        let of_team = context.team_checks_if_root(&self.team.checks.output_guardrails);
+        let of_agent = &context.agent.checks.output_guardrails;
+        of_team.iter().chain(of_agent)
     }
 
-    /// `source` is the turn or the call that gave the answer.
+    /// Returns whether the frame's answer must pass any guardrail.
+    pub(super) fn has_output_guardrails(&self, context: FrameContext<'a>) -> bool {
+        self.output_guardrails(context).next().is_some()
+    }
+
+    /// Runs the output guardrails on an answer. `source` is the turn or the call that produced it.
     pub(super) fn guard_output(
         &mut self,
         context: FrameContext<'a>,
         source: &Id,
         answer: &Value,
     ) -> Planned<()> {
-        self.guard(
-            context,
-            &source.part("output"),
-            self.output_guardrails(context).collect(),
-            answer,
-            Judged::Answer,
-        )
+        let id = source.part("output");
+        let guardrails = self.output_guardrails(context).collect();
+        self.guard(context, &id, guardrails, answer, ContentKind::Answer)
     }
 
-    /// A result that would be the final answer is judged before it can appear in a step.
+    /// Replaces a tool's output if it would be the final answer and a guardrail blocks it.
+    ///
+    /// Such an output is judged this early so that it cannot appear in a step.
     pub(super) fn withhold_blocked_answer(
         &mut self,
         call: &ToolCall<'a>,
         output: Output,
     ) -> Planned<Output> {
-        if output.status != ToolStatus::Succeeded
-            || !call.context.agent.stop_at.includes(&call.written.name)
-        {
+        let would_be_answer = output.status == ToolStatus::Succeeded
+            && call.context.agent.stop_at.includes(&call.written.name);
+        if !would_be_answer {
             return Ok(output);
         }
+
         match self.guard_output(call.context, &call.id, &Value::from(&*output.text)) {
-            Err(Halt::Fail(_)) => Ok(Output::new(
-                ToolStatus::Withheld,
-                "Output withheld by an output guardrail.",
-            )),
-            judged => judged.map(|()| output),
+            Ok(()) => Ok(output),
+            Err(Halt::Fail(_)) => {
+                let message = "Output withheld by an output guardrail.";
+                Ok(Output::new(ToolStatus::Withheld, message))
+            }
+            Err(halt) => Err(halt),
         }
     }
 
-    /// Patterns go first, so that what they catch never reaches a program or a model.
+    /// Runs `guardrails` one at a time, and fails the frame at the first that trips.
     fn guard(
         &mut self,
         context: FrameContext<'a>,
-        id: &Id,
+        parent_id: &Id,
         mut guardrails: Vec<&'a Guardrail>,
         content: &Value,
-        what: Judged,
+        kind: ContentKind,
     ) -> Planned<()> {
-        guardrails.sort_by_key(|guardrail| !matches!(guardrail.judge, Judge::Pattern(_)));
+        // Patterns go first, so that what they catch never reaches a program or a model.
+        guardrails.sort_by_key(|guardrail| !is_pattern(guardrail));
+
         for (index, guardrail) in guardrails.into_iter().enumerate() {
-            let (id, name) = (id.nth("g", index), &guardrail.name);
+            let id = parent_id.nth("g", index);
+            let name = &guardrail.name;
+
             let Some(verdict) = self.state.verdicts.get(&id) else {
-                let reason = self.judge(context, &id, guardrail, content)?.map(|why| {
-                    match (&guardrail.message, what) {
-                        (Some(message), _) => message.clone(),
-                        (None, Judged::Answer) if !matches!(guardrail.judge, Judge::Pattern(_)) => {
-                            without_quotes(&why, &as_text(content.clone()))
-                        }
-                        (None, _) => why,
-                    }
-                });
+                let reason = self.judge(context, &id, guardrail, content)?;
                 return self.record(Event::Judged {
                     id,
                     name: name.clone(),
-                    reason,
+                    reason: reason.map(|reason| shown_reason(guardrail, reason, content, kind)),
                 });
             };
+
             if let Some(reason) = verdict {
-                let what = if what == Judged::Answer {
-                    "answer"
-                } else {
-                    "message"
+                let noun = match kind {
+                    ContentKind::Message => "message",
+                    ContentKind::Answer => "answer",
                 };
-                return Err(Halt::Fail(Error::guardrail(format!(
-                    "the guardrail `{name}` blocked the {what}: {reason}"
-                ))));
+                let message = format!("the guardrail `{name}` blocked the {noun}: {reason}");
+                return Err(Halt::Fail(Error::guardrail(message)));
             }
         }
         Ok(())
     }
 
-    /// Gives the reason if the guardrail trips.
+    /// Runs one guardrail. Returns the reason if it trips, or None if the content passes.
     fn judge(
         &mut self,
         context: FrameContext<'a>,
@@ -192,87 +178,132 @@ impl<'a> Planner<'a> {
     ) -> Planned<Option<String>> {
         let text = as_text(content.clone());
         match &guardrail.judge {
-            Judge::Pattern(pattern) => Ok((pattern.is_match(&text)
-                || matches_inside(pattern, content))
-            .then(|| "it matches a forbidden pattern".into())),
-            Judge::Action(action) => Ok(self
-                .consult(
-                    id,
-                    action,
-                    json!({"agent": context.agent.name, "text": text}),
-                )?
-                .map_or_else(Some, |output| objection(&output))),
-            Judge::Agent(agent) => {
-                let (frame, options) = (
-                    id.part("agent"),
-                    FrameOptions {
-                        output: Some(&VERDICT),
-                        ..FrameOptions::default()
-                    },
-                );
-                let answer =
-                    self.nest(context, &frame, *agent, options, |_| Ok(Ok((text, false))))?;
-                Ok(
-                    match answer
-                        .map(|answer| (answer["tripwire"].as_bool(), answer["reason"].as_str()))
-                    {
-                        Ok((Some(false), _)) => None,
-                        Ok((Some(true), reason)) => {
-                            Some(reason.unwrap_or("its tripwire was set").into())
-                        }
-                        Ok((None, _)) => Some("its answer has no `tripwire`".into()),
-                        Err(why) => Some(format!("it gave no verdict: {why}")),
-                    },
-                )
+            Judge::Pattern(pattern) => {
+                let trips = pattern.is_match(&text) || matches_inside(pattern, content);
+                Ok(trips.then(|| "it matches a forbidden pattern".into()))
             }
+            Judge::Action(action) => {
+                let input = json!({"agent": context.agent.name, "text": text});
+                match self.run_check(id, action, input)? {
+                    Ok(output) => Ok(objection_in(&output)),
+                    Err(reason) => Ok(Some(reason)),
+                }
+            }
+            Judge::Agent(agent) => self.judge_by_agent(context, id, *agent, text),
         }
     }
-}
 
-/// JSON's escapes would hide a line break or a quote from the pattern.
-fn matches_inside(pattern: &Regex, value: &Value) -> bool {
-    let matches = |inner: &Value| {
-        inner.as_str().map_or_else(
-            || matches_inside(pattern, inner),
-            |text| pattern.is_match(text),
-        )
-    };
-    value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(value.as_object().into_iter().flat_map(Map::values))
-        .any(matches)
-}
+    /// Has `agent` judge `text` in a frame of its own. Returns the reason if the guardrail trips.
+    fn judge_by_agent(
+        &mut self,
+        context: FrameContext<'a>,
+        id: &Id,
+        agent: AgentId,
+        text: String,
+    ) -> Planned<Option<String>> {
+        let frame_id = id.part("agent");
+        let options = FrameOptions {
+            output: Some(&VERDICT_SCHEMA),
+            ..FrameOptions::default()
+        };
+        let opening = |_: &mut Self| Ok(Opening::fresh(text));
+        let verdict = match self.run_nested(context, &frame_id, agent, options, opening)? {
+            Ok(verdict) => verdict,
+            Err(error) => return Ok(Some(format!("it gave no verdict: {error}"))),
+        };
 
-/// A reason is shown, so it may not repeat any stretch of the answer that it blocks.
-fn without_quotes(reason: &str, answer: &str) -> String {
-    const STRETCH: usize = 12;
-    let stretch = answer.len().clamp(1, STRETCH);
-    let stretches: HashSet<_> = answer.as_bytes().windows(stretch).collect();
-    let mut quoted = vec![false; reason.len()];
-    for (at, _) in reason
-        .as_bytes()
-        .windows(stretch)
-        .enumerate()
-        .filter(|(_, window)| stretches.contains(window))
-    {
-        quoted[at..at + stretch].fill(true);
+        let reason = match verdict["tripwire"].as_bool() {
+            Some(false) => return Ok(None),
+            Some(true) => verdict["reason"].as_str().unwrap_or("its tripwire was set"),
+            None => "its answer has no `tripwire`",
+        };
+        Ok(Some(reason.into()))
     }
-    let kept = reason
-        .char_indices()
-        .filter(|&(at, _)| !quoted[at] || at == 0 || !quoted[at - 1]);
-    kept.map(|(at, c)| if quoted[at] { '…' } else { c })
-        .collect()
 }
 
+/// Turns the failure of a frame into the failure of the whole run.
+fn escalate_to_abort(halt: Halt) -> Halt {
+    match halt {
+        Halt::Fail(error) => Halt::Abort(error),
+        other => other,
+    }
+}
+
+fn is_pattern(guardrail: &Guardrail) -> bool {
+    matches!(guardrail.judge, Judge::Pattern(_))
+}
+
+/// Returns the reason to record and show for a guardrail that tripped with `reason`.
+fn shown_reason(
+    guardrail: &Guardrail,
+    reason: String,
+    content: &Value,
+    kind: ContentKind,
+) -> String {
+    if let Some(message) = &guardrail.message {
+        return message.clone();
+    }
+    if kind == ContentKind::Answer && !is_pattern(guardrail) {
+        return elide_quotations(&reason, &as_text(content.clone()));
+    }
+    reason
+}
+
+/// Returns whether `pattern` matches a string inside an array or object.
+///
+/// In the JSON text, escapes would hide a line break or a quote from the pattern.
+fn matches_inside(pattern: &Regex, value: &Value) -> bool {
+    let matches = |inner: &Value| match inner {
+        Value::String(text) => pattern.is_match(text),
+        _ => matches_inside(pattern, inner),
+    };
+    match value {
+        Value::Array(items) => items.iter().any(matches),
+        Value::Object(fields) => fields.values().any(matches),
+        _ => false,
+    }
+}
+
+/// Replaces each stretch of `reason` that also occurs in `answer` with an ellipsis.
+///
+/// A reason is shown, so it may not repeat the answer that it blocks.
+fn elide_quotations(reason: &str, answer: &str) -> String {
+    /// How many bytes in common count as a quotation, unless the answer is shorter.
+    const QUOTATION_LENGTH: usize = 12;
+
+    let length = answer.len().clamp(1, QUOTATION_LENGTH);
+    let answer_windows: HashSet<_> = answer.as_bytes().windows(length).collect();
+
+    let mut is_quoted = vec![false; reason.len()];
+    for (offset, window) in reason.as_bytes().windows(length).enumerate() {
+        if answer_windows.contains(window) {
+            is_quoted[offset..offset + length].fill(true);
+        }
+    }
+
+    let mut elided = String::new();
+    for (offset, character) in reason.char_indices() {
+        if !is_quoted[offset] {
+            elided.push(character);
+        } else if offset == 0 || !is_quoted[offset - 1] {
+            elided.push('…');
+        }
+    }
+    elided
+}
+
+/// Returns the reason if the output of a successful action says no.
+///
 /// An action that succeeds and yet says no has plainly not meant to let the text pass.
-fn objection(output: &str) -> Option<String> {
-    let said: Value = serde_json::from_str(output).unwrap_or_default();
+fn objection_in(output: &str) -> Option<String> {
+    let json: Value = serde_json::from_str(output).unwrap_or_default();
 
     // Python prints `False`, and a shell script may well quote `"true"`.
     let says_no = output.trim().eq_ignore_ascii_case("false");
-    let sets_tripwire = as_text(said["tripwire"].clone()).eq_ignore_ascii_case("true");
+    let sets_tripwire = as_text(json["tripwire"].clone()).eq_ignore_ascii_case("true");
+    if !says_no && !sets_tripwire {
+        return None;
+    }
 
-    (says_no || sets_tripwire).then(|| said["reason"].as_str().unwrap_or("it did not pass").into())
+    Some(json["reason"].as_str().unwrap_or("it did not pass").into())
 }

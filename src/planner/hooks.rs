@@ -1,21 +1,27 @@
-//! Hooks. One that decides, and fails, hangs or says something unexpected, denies.
+//! Runs the team's and the agent's hooks.
+//!
+//! Hooks that decide fail closed: one that fails, hangs or prints something unexpected denies.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::call::ToolCall;
-use super::{FrameContext, Job, Planned, Planner};
+use super::approval::ApprovalSubject;
+use super::context::{FrameContext, ToolCall};
+use super::{Job, Planned, Planner};
 use crate::journal::{Id, Output, Report, State, Status, ToolStatus};
 use crate::team::{Checks, Hook, Team, as_text};
 use crate::text;
 
+/// The JSON object that a tool hook prints. Empty output stands for the default, which allows.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Ruling {
+struct HookResponse {
     #[serde(default)]
     decision: HookDecision,
     reason: Option<String>,
+    /// Replacement arguments, from a `before_tool` hook.
     args: Option<Value>,
+    /// A replacement result, from an `after_tool` hook.
     result: Option<Value>,
 }
 
@@ -25,183 +31,202 @@ enum HookDecision {
     #[default]
     Allow,
     Deny,
+    /// A person must approve.
     Ask,
 }
 
+impl HookResponse {
+    /// Parses the output of `hook`, or returns why it is not a response.
+    fn parse(hook: &Hook, output: &str) -> Result<Self, String> {
+        if output.trim().is_empty() {
+            return Ok(Self::default());
+        }
+
+        let object = serde_json::from_str::<Map<_, _>>(output);
+        object.and_then(Self::deserialize).map_err(|error| {
+            format!(
+                "the hook `{}` did not answer with a decision ({})",
+                hook.action.label(),
+                text::excerpt(&error.to_string(), 200)
+            )
+        })
+    }
+}
+
 impl<'a> Planner<'a> {
+    /// Returns the hooks of one kind that cover `call`: the team's, then the agent's.
     fn tool_hooks(&self, call: &ToolCall<'a>, kind: fn(&Checks) -> &Vec<Hook>) -> Vec<&'a Hook> {
-        let all = kind(&self.team.checks)
+        let of_team = kind(&self.team.checks);
+        let of_agent = kind(&call.context.agent.checks);
+        of_team
             .iter()
-            .chain(kind(&call.context.agent.checks));
-        all.filter(|hook| hook.covers(&call.written.name) || hook.covers(call.tool.own_name()))
+            .chain(of_agent)
+            .filter(|hook| hook.covers(&call.written.name) || hook.covers(call.tool.own_name()))
             .collect()
     }
 
-    /// The hook's ruling, or the reason for a denial.
-    fn ruling(&mut self, id: &Id, hook: &Hook, input: Value) -> Planned<Result<Ruling, String>> {
-        let read = |output: std::sync::Arc<str>| {
-            if output.trim().is_empty() {
-                return Ok(Ruling::default());
+    /// Runs a tool hook. Returns its response, or the reason for a denial.
+    fn run_tool_hook(
+        &mut self,
+        id: &Id,
+        hook: &Hook,
+        input: Value,
+    ) -> Planned<Result<HookResponse, String>> {
+        let output = self.run_check(id, &hook.action, input)?;
+        let verdict = match output.and_then(|output| HookResponse::parse(hook, &output)) {
+            Ok(response) if response.decision == HookDecision::Deny => {
+                let reason = response.reason;
+                Err(reason.unwrap_or_else(|| "a hook did not allow it".into()))
             }
-            let object = serde_json::from_str::<serde_json::Map<_, _>>(&output);
-            let ruling = object.and_then(Ruling::deserialize).map_err(|error| {
-                format!(
-                    "the hook `{}` did not answer with a decision ({})",
-                    hook.action.label(),
-                    text::excerpt(&error.to_string(), 200)
-                )
-            })?;
-            match ruling.decision {
-                HookDecision::Deny => Err(ruling
-                    .reason
-                    .unwrap_or_else(|| "a hook did not allow it".into())),
-                _ => Ok(ruling),
-            }
+            other => other,
         };
-        Ok(self.consult(id, &hook.action, input)?.and_then(read))
+        Ok(verdict)
     }
 
-    /// Gives the arguments as the hooks left them, and why a hook wants a person to be asked.
+    /// Runs the `before_tool` hooks in order, each on the arguments that the one before left.
     pub(super) fn before_tool(
         &mut self,
         call: &ToolCall<'a>,
         mut args: Value,
     ) -> Planned<Result<(Value, Option<String>), String>> {
+        let hooks = self.tool_hooks(call, |checks| &checks.before_tool);
         let mut gate = None;
-        for (index, hook) in self
-            .tool_hooks(call, |checks| &checks.before_tool)
-            .into_iter()
-            .enumerate()
-        {
-            let input =
-                json!({"agent": call.context.agent.name, "tool": call.written.name, "args": args});
-            let ruling = match self.ruling(&call.id.nth("before", index), hook, input)? {
-                Ok(Ruling {
-                    result: Some(_), ..
-                }) => {
-                    return Ok(Err("a `before_tool` hook cannot give a `result`".into()));
-                }
-                Ok(ruling) => ruling,
-                Err(why) => return Ok(Err(why)),
+
+        for (index, hook) in hooks.into_iter().enumerate() {
+            let id = call.id.nth("before", index);
+            let input = json!({
+                "agent": call.context.agent.name,
+                "tool": call.written.name,
+                "args": args,
+            });
+            let response = match self.run_tool_hook(&id, hook, input)? {
+                Ok(response) => response,
+                Err(reason) => return Ok(Err(reason)),
             };
-            if ruling.decision == HookDecision::Ask {
-                gate = gate
-                    .or(ruling.reason)
-                    .or_else(|| Some("a hook asks for approval".into()));
+
+            if response.result.is_some() {
+                let reason = "a `before_tool` hook cannot give a `result`";
+                return Ok(Err(reason.into()));
             }
-            match ruling.args.map(|changed| self.prepare(call.tool, changed)) {
-                Some(Ok(changed)) => args = changed,
-                Some(Err(why)) => return Ok(Err(format!("a hook gave it {why}"))),
-                None => {}
+            if response.decision == HookDecision::Ask && gate.is_none() {
+                let reason = response.reason;
+                gate = Some(reason.unwrap_or_else(|| "a hook asks for approval".into()));
+            }
+            if let Some(changed) = response.args {
+                args = match self.prepare_args(call.tool, changed) {
+                    Ok(prepared) => prepared,
+                    Err(reason) => return Ok(Err(format!("a hook gave it {reason}"))),
+                };
             }
         }
         Ok(Ok((args, gate)))
     }
 
+    /// Runs the `after_tool` hooks in order. Returns the output as they replaced or withheld it.
     pub(super) fn after_tool(
         &mut self,
         call: &ToolCall<'a>,
         args: &Value,
         mut output: Output,
     ) -> Planned<Output> {
-        for (index, hook) in self
-            .tool_hooks(call, |checks| &checks.after_tool)
-            .into_iter()
-            .enumerate()
-        {
+        let hooks = self.tool_hooks(call, |checks| &checks.after_tool);
+
+        for (index, hook) in hooks.into_iter().enumerate() {
             let id = call.id.nth("after", index);
-            let input = json!({"agent": call.context.agent.name, "tool": call.written.name, "args": args, "result": output.text});
-            let ruling = match self.ruling(&id, hook, input)? {
-                Ok(ruling) if ruling.decision == HookDecision::Ask => {
-                    let subject = super::work::Subject {
-                        agent: call.context.agent,
-                        name: &call.written.name,
-                        args: &args.clone().into(),
-                    };
-                    let reason = format!(
-                        "it has run; approve to pass its result on. {}",
-                        ruling.reason.as_deref().unwrap_or("")
-                    );
-                    self.approval(&id.part("gate"), subject, reason.trim_end())?
-                        .map(|()| ruling)
-                }
-                other => other,
+            let input = json!({
+                "agent": call.context.agent.name,
+                "tool": call.written.name,
+                "args": args,
+                "result": output.text,
+            });
+            let response = match self.run_tool_hook(&id, hook, input)? {
+                Ok(response) => response,
+                Err(reason) => return Ok(withheld(&output, &reason)),
             };
-            match ruling {
-                Ok(Ruling {
-                    result: Some(result),
-                    ..
-                }) => output = Output::new(output.status, as_text(result)),
-                Ok(_) => {}
-                Err(why) => {
-                    let status = if output.status.is_error() {
-                        output.status
-                    } else {
-                        ToolStatus::Withheld
-                    };
-                    return Ok(Output::new(
-                        status,
-                        format!("Error: the tool ran, but its result was withheld: {why}"),
-                    ));
+
+            if response.decision == HookDecision::Ask {
+                let subject = ApprovalSubject {
+                    agent: call.context.agent,
+                    name: &call.written.name,
+                    args: &args.clone().into(),
+                };
+                let reason = format!(
+                    "it has run; approve to pass its result on. {}",
+                    response.reason.as_deref().unwrap_or("")
+                );
+                let verdict = self.await_approval(&id.part("gate"), subject, reason.trim_end())?;
+                if let Err(rejection) = verdict {
+                    return Ok(withheld(&output, &rejection));
                 }
+            }
+            if let Some(result) = response.result {
+                output = Output::new(output.status, as_text(result));
             }
         }
         Ok(output)
     }
 
-    /// Gives the reason if a hook sends the agent back to work.
+    /// Runs the `before_finish` hooks. Returns the reason if one sends the agent back to work.
+    ///
+    /// `source` is the turn or the call that produced the answer.
     pub(super) fn before_finish(
         &mut self,
         context: FrameContext<'a>,
-        turn: &Id,
+        source: &Id,
         answer: &Value,
     ) -> Planned<Option<String>> {
-        let of_team = self
-            .team
-            .checks
-            .before_finish
-            .iter()
-            .filter(|_| context.id.is_root());
-        for (index, hook) in of_team
-            .chain(&context.agent.checks.before_finish)
-            .enumerate()
-        {
-            let input = json!({"agent": context.agent.name, "input": context.frame.latest_message(), "final_output": answer});
-            if let Err(why) = self.consult(&turn.nth("finish", index), &hook.action, input)? {
-                return Ok(Some(why));
+        let of_team = context.team_checks_if_root(&self.team.checks.before_finish);
+        let hooks = of_team.iter().chain(&context.agent.checks.before_finish);
+
+        for (index, hook) in hooks.enumerate() {
+            let id = source.nth("finish", index);
+            let input = json!({
+                "agent": context.agent.name,
+                "input": context.frame.latest_message(),
+                "final_output": answer,
+            });
+            if let Err(reason) = self.run_check(&id, &hook.action, input)? {
+                return Ok(Some(reason));
             }
         }
         Ok(None)
     }
 }
 
-/// The jobs of the `on_pause` or `on_end` hooks of the team and of the agent in charge.
-pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
-    let agent = report
-        .last_agent
-        .as_ref()
-        .and_then(|name| team.find(name).ok());
-    let checks = [&team.checks]
-        .into_iter()
-        .chain(agent.map(|agent| &team[agent].checks));
-    let hooks = checks.flat_map(|checks| {
-        if report.status == Status::Paused {
-            &checks.on_pause
-        } else {
-            &checks.on_end
-        }
-    });
-    let (planner, stop) = (
-        Planner::new(team, state),
-        Id::root().nth("stop", state.length),
-    );
-    let job = |(index, hook): (usize, &Hook)| {
-        planner.job_with_names(&stop.nth("h", index), &hook.action, json!(report))
+/// Returns what the model reads in place of an output that an `after_tool` hook has denied.
+fn withheld(output: &Output, reason: &str) -> Output {
+    let status = if output.status.is_error() {
+        output.status
+    } else {
+        ToolStatus::Withheld
     };
+    let message = format!("Error: the tool ran, but its result was withheld: {reason}");
+    Output::new(status, message)
+}
+
+/// Returns the jobs of the `on_pause` or `on_end` hooks of the team and of the agent in charge.
+pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
     // Staff are not to be told of what happens in a test.
-    hooks
-        .filter(|_| state.start.mocks.is_none())
-        .enumerate()
-        .map(job)
-        .collect()
+    if state.start.mocks.is_some() {
+        return Vec::new();
+    }
+
+    let last_agent = report.last_agent.as_ref();
+    let agent_checks = last_agent
+        .and_then(|name| team.find(name).ok())
+        .map(|agent| &team[agent].checks);
+    let all_checks = [&team.checks].into_iter().chain(agent_checks);
+    let hooks = all_checks.flat_map(|checks| match report.status {
+        Status::Paused => &checks.on_pause,
+        _ => &checks.on_end,
+    });
+
+    let planner = Planner::new(team, state);
+    let stop_id = Id::root().nth("stop", state.length);
+    let mut jobs = Vec::new();
+    for (index, hook) in hooks.enumerate() {
+        let id = stop_id.nth("h", index);
+        jobs.push(planner.job_with_fields(&id, &hook.action, json!(report)));
+    }
+    jobs
 }

@@ -1,24 +1,45 @@
-//! Agents inside other agents' turns: each gets a frame of its own, and control returns.
+//! Runs agents inside other agents' turns: each gets a frame of its own, and control returns.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::call::ToolCall;
-use super::work::{Repeat, into_result};
-use super::{FrameContext, FrameOptions, Halt, Planned, Planner, Work};
+use super::context::{FrameContext, FrameOptions, ToolCall};
+use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
 use crate::journal::{Event, Id, Output, ToolStatus, view};
 use crate::team::{AgentId, AsTool, Limits, as_text};
 use crate::text;
 
-/// A child's first message, and whether it sees its parent's conversation; or why it has none.
-type Opening = Result<(String, bool), String>;
+/// How a child frame begins.
+pub(super) enum Opening {
+    /// The child can start.
+    Ready {
+        /// Its first message.
+        message: String,
+        /// Whether it sees its parent's conversation.
+        inherits: bool,
+    },
+    /// Its first message could not be built, for this reason.
+    Failed(String),
+}
+
+impl Opening {
+    /// Returns the opening of a child that sees only `message`.
+    pub fn fresh(message: String) -> Self {
+        Self::Ready {
+            message,
+            inherits: false,
+        }
+    }
+}
 
 impl<'a> Planner<'a> {
-    /// Runs `agent` in the child frame `id`. Gives its answer, or why there is none.
-    pub(super) fn nest(
+    /// Runs `agent` in the child frame `id`. Returns its answer, or the error that ended it.
+    ///
+    /// `opening` is called only while the frame is not open yet.
+    pub(super) fn run_nested(
         &mut self,
         parent: FrameContext<'a>,
         id: &Id,
@@ -28,137 +49,145 @@ impl<'a> Planner<'a> {
     ) -> Planned<Result<&'a Value, Error>> {
         let agent = &self.team[agent].name;
         if self.state.frames.contains_key(id) {
-            return match self.converse(id, options) {
-                Err(Halt::Fail(failure)) => Ok(Err(Error::new(
-                    failure.kind,
-                    format!("{agent} could not finish: {failure}"),
-                ))),
-                other => other.map(Ok),
+            return match self.run_frame(id, options) {
+                Ok(answer) => Ok(Ok(answer)),
+                Err(Halt::Fail(error)) => {
+                    let message = format!("{agent} could not finish: {error}");
+                    Ok(Err(Error::new(error.kind, message)))
+                }
+                Err(halt) => Err(halt),
             };
         }
-        let most = self.limits.max_depth.unwrap_or(Limits::DEFAULT_DEPTH);
-        if parent.frame.depth >= most {
-            return Ok(Err(Error::budget(format!(
-                "{agent} was not started: agents may not nest deeper than max_depth ({most})"
-            ))));
+
+        let limit = self.limits.max_depth.unwrap_or(Limits::DEFAULT_DEPTH);
+        if parent.frame.depth >= limit {
+            let message = format!(
+                "{agent} was not started: agents may not nest deeper than max_depth ({limit})"
+            );
+            return Ok(Err(Error::budget(message)));
         }
+
         match opening(self)? {
-            Ok((message, inherits)) => self.record(Event::Opened {
+            Opening::Ready { message, inherits } => self.record(Event::Opened {
                 frame: id.clone(),
                 agent: agent.clone(),
                 message,
                 inherits,
             }),
-            Err(why) => Ok(Err(Error::tool(why))),
+            Opening::Failed(reason) => Ok(Err(Error::tool(reason))),
         }
     }
 
+    /// Runs a call of an agent that is offered as a tool.
     pub(super) fn run_as_tool(
         &mut self,
         call: &ToolCall<'a>,
         nested: &'a AsTool,
         args: &Arc<Value>,
     ) -> Planned<Output> {
-        let (frame, options) = (
-            call.id.part("agent"),
-            FrameOptions {
-                max_turns: nested.max_turns,
-                ..FrameOptions::default()
-            },
-        );
-        let opening = |planner: &mut Self| {
-            Ok(planner
-                .build_input(call, nested, args)?
-                .map(|message| (message, nested.propagate_session)))
+        let frame_id = call.id.part("agent");
+        let options = FrameOptions {
+            max_turns: nested.max_turns,
+            ..FrameOptions::default()
         };
-        let result = match self.nest(call.context, &frame, nested.agent, options, opening)? {
-            Ok(answer) => self.extract_output(call, nested, &frame, answer)?,
-            Err(failure) => Err(failure.message),
-        };
-        Ok(result.map_or_else(
-            |why| self.failed_after_work(&frame, why),
-            |text| Output::new(ToolStatus::Succeeded, text),
-        ))
-    }
+        let opening = |planner: &mut Self| planner.build_opening(call, nested, args);
 
-    /// A child that failed after its tools had effects is not simply safe to call again.
-    fn failed_after_work(&self, frame: &Id, why: String) -> Output {
-        let inside = self
-            .state
-            .call_index
-            .iter()
-            .filter(|(id, _)| id.is_inside(frame))
-            .map(|(_, &at)| &self.state.calls[at]);
-        let is_idempotent = |name: &str| {
-            self.team
-                .all_tools()
-                .any(|tool| tool.name() == name && tool.idempotent)
-        };
-        let ran: BTreeSet<_> = inside
-            .filter(|call| call.began && !is_idempotent(&call.tool))
-            .map(|call| &call.tool)
-            .collect();
-        if ran.is_empty() {
-            return Output::new(ToolStatus::Failed, why);
+        match self.run_nested(call.context, &frame_id, nested.agent, options, opening)? {
+            Ok(answer) => self.extract_output(call, nested, &frame_id, answer),
+            Err(error) => Ok(self.failure_output(&frame_id, error.message)),
         }
-        Output::new(
-            ToolStatus::Unknown,
-            format!(
-                "{why}. It had already run {}, and those effects stand.",
-                text::quoted_list(ran)
-            ),
-        )
     }
 
-    fn build_input(
+    /// Returns the output of a call whose child frame failed.
+    ///
+    /// A child that failed after its tools had effects is not simply safe to call again, so the
+    /// outcome of the call is then unknown.
+    fn failure_output(&self, frame_id: &Id, reason: String) -> Output {
+        let is_idempotent = |name: &str| {
+            let mut tools = self.team.all_tools();
+            tools.any(|tool| tool.name() == name && tool.idempotent)
+        };
+
+        let mut tools_with_effects = BTreeSet::new();
+        for (id, &index) in &self.state.call_index {
+            let call = &self.state.calls[index];
+            if id.is_inside(frame_id) && call.began && !is_idempotent(&call.tool) {
+                tools_with_effects.insert(&call.tool);
+            }
+        }
+        if tools_with_effects.is_empty() {
+            return Output::new(ToolStatus::Failed, reason);
+        }
+
+        let tools = text::quoted_list(tools_with_effects);
+        let message = format!("{reason}. It had already run {tools}, and those effects stand.");
+        Output::new(ToolStatus::Unknown, message)
+    }
+
+    /// Builds the child's first message from `args`, through the `input_builder` if there is one.
+    fn build_opening(
         &mut self,
         call: &ToolCall,
         nested: &AsTool,
         args: &Arc<Value>,
-    ) -> Planned<Result<String, String>> {
+    ) -> Planned<Opening> {
+        let inherits = nested.propagate_session;
         let Some(builder) = &nested.input_builder else {
             // Bound values would be lost in a bare string, so with them the child gets JSON.
-            let lone = nested
-                .argument
-                .as_ref()
-                .filter(|_| call.tool.bind.is_empty());
-            return Ok(Ok(as_text(
-                lone.map_or(&**args, |name| &args[name]).clone(),
-            )));
+            let input = match &nested.argument {
+                Some(name) if call.tool.bind.is_empty() => &args[name],
+                _ => &**args,
+            };
+            let message = as_text(input.clone());
+            return Ok(Opening::Ready { message, inherits });
         };
+
+        let id = call.id.part("builder");
+        let work = Work::Action(builder.clone());
         let scope = self.scope().with("args", args);
-        let job = self.job(
-            &call.id.part("builder"),
-            Work::Action(builder.clone()),
-            scope,
-            args.clone(),
-            usize::MAX >> 1,
-        );
-        let built = into_result(self.perform(job, Repeat::default())?);
-        Ok(built
-            .map(|message| message.to_string())
-            .map_err(|why| format!("its input_builder failed: {why}")))
+        let job = self.job(&id, work, scope, args.clone(), usize::MAX >> 1);
+        match self.perform_idempotent(job)? {
+            Ok(message) => Ok(Opening::Ready {
+                message: message.to_string(),
+                inherits,
+            }),
+            Err(reason) => Ok(Opening::Failed(format!(
+                "its input_builder failed: {reason}"
+            ))),
+        }
     }
 
+    /// Turns the child's answer into the call's output, through the `output_extractor` if there is
+    /// one.
     fn extract_output(
         &mut self,
         call: &ToolCall,
         nested: &AsTool,
-        frame: &Id,
+        frame_id: &Id,
         answer: &Value,
-    ) -> Planned<Result<Arc<str>, String>> {
+    ) -> Planned<Output> {
         let Some(extractor) = &nested.output_extractor else {
-            return Ok(Ok(as_text(answer.clone()).into()));
+            return Ok(Output::new(ToolStatus::Succeeded, as_text(answer.clone())));
         };
-        let child = &self.state.frames[frame];
-        let steps: Vec<_> = self
-            .state
-            .steps
-            .iter()
-            .filter(|step| step.id.is_inside(frame))
+
+        let child = &self.state.frames[frame_id];
+        let all_steps = self.state.steps.iter();
+        let steps: Vec<_> = all_steps
+            .filter(|step| step.id.is_inside(frame_id))
             .collect();
-        let input = json!({"final_output": answer, "last_agent": child.agent(), "steps": steps, "messages": view::to_json(&child.view)});
-        let extracted = self.consult(&call.id.part("extractor"), extractor, input)?;
-        Ok(extracted.map_err(|why| format!("its output_extractor failed: {why}")))
+        let input = json!({
+            "final_output": answer,
+            "last_agent": child.agent(),
+            "steps": steps,
+            "messages": view::to_json(&child.view),
+        });
+
+        match self.run_check(&call.id.part("extractor"), extractor, input)? {
+            Ok(text) => Ok(Output::new(ToolStatus::Succeeded, text)),
+            Err(reason) => {
+                let reason = format!("its output_extractor failed: {reason}");
+                Ok(self.failure_output(frame_id, reason))
+            }
+        }
     }
 }

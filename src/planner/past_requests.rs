@@ -1,19 +1,20 @@
-//! Past requests, rebuilt: the planner is asked again at each point where a reply was recorded.
+//! Rebuilds a run's model requests, by planning again at each point where a reply was recorded.
 
 use super::{Effect, ModelRequest, PlanCache, plan};
-use crate::journal::{Detail, Entry, Event, Reply, State, Status};
+use crate::journal::{Detail, Entry, Event, Id, Reply, State, Status};
 use crate::team::Team;
 
 /// A request of the last run in a journal.
 pub struct PastRequest<'a> {
     /// The index of its step.
     pub step: usize,
+    /// The request, as the planner rebuilds it.
     pub ask: &'a ModelRequest<'a>,
-    /// Nothing, if the model failed, or if a guardrail never let its words through.
+    /// The reply, or None if the model failed or a guardrail never let its text through.
     pub reply: Option<&'a Reply>,
 }
 
-/// Where the last run begins in a session's entries.
+/// Returns the index at which the last run begins in a session's entries.
 pub fn last_run_at(entries: &[Entry]) -> usize {
     entries
         .iter()
@@ -21,50 +22,71 @@ pub fn last_run_at(entries: &[Entry]) -> usize {
         .unwrap_or(0)
 }
 
-/// Visits each request that can be shown. A guardrail's own request holds what it blocked, so it may not be.
+/// Visits each request of the last run that may be shown.
+///
+/// Once a guardrail has tripped, guardrails' own requests are skipped: they hold what was blocked.
 pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastRequest)) {
-    let last_run = last_run_at(entries);
-    let (mut state, end) = (
-        State::of(entries[..last_run].iter().cloned()),
-        State::of(entries[last_run..].iter().cloned()),
-    );
-    let any_tripped = end
+    let (earlier_runs, last_run) = entries.split_at(last_run_at(entries));
+    let mut state = State::of(earlier_runs.iter().cloned());
+    let final_state = State::of(last_run.iter().cloned());
+
+    let any_tripped = final_state
         .steps
         .iter()
         .any(|step| matches!(step.detail, Detail::Guardrail { tripped: true, .. }));
-    // A nested agent's answer may be the very one that was blocked.
-    let is_blocked = end.status() == Status::Blocked;
+    let is_blocked = final_state.status() == Status::Blocked;
+
     let mut cache = PlanCache::default();
-    for entry in &entries[last_run..] {
+    for entry in last_run {
         if matches!(entry.1, Event::Resumed { .. }) {
             cache = PlanCache::default();
         }
-        let request = match &entry.1 {
-            Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => {
-                Some((id, Some(reply)))
-            }
-            Event::Faulted { id, .. } => Some((id, None)),
-            _ => None,
-        };
-        if let Some((id, reply)) = request.filter(|(id, _)| !(any_tripped && id.is_in_guardrail()))
-            && let Some(Effect::ModelRequest(ask)) = plan(team, &state, &mut cache)
-                .effects
-                .iter()
-                .find(|effect| matches!(effect, Effect::ModelRequest(ask) if ask.id == *id))
+
+        if let Some((id, reply)) = ended_request(&entry.1)
+            && !(any_tripped && id.is_in_guardrail())
+            && let Some(request) = find_request(&plan(team, &state, &mut cache).effects, id)
         {
-            let is_guarded = !ask.prompt.agent.checks.output_guardrails.is_empty()
-                || (ask.frame.is_root() && !team.checks.output_guardrails.is_empty());
-            let has_passed = end
-                .frame_of(id)
-                .is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
+            let has_passed = has_passed_guardrails(team, request, &final_state);
+            let reply = reply.filter(|reply| {
+                // A nested agent's answer may be the very one that was blocked.
+                let may_be_blocked_answer = is_blocked && reply.message.calls.is_empty();
+                has_passed && !may_be_blocked_answer
+            });
             visit(PastRequest {
                 step: state.steps.len(),
-                ask,
-                reply: reply.filter(|reply| {
-                    (!is_guarded || has_passed) && !(is_blocked && reply.message.calls.is_empty())
-                }),
+                ask: request,
+                reply,
             });
         }
+
         state.apply(entry.clone());
     }
+}
+
+/// Returns the id of the request that `event` ends, with its reply unless the model failed.
+fn ended_request(event: &Event) -> Option<(&Id, Option<&Reply>)> {
+    match event {
+        Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => {
+            Some((id, Some(reply)))
+        }
+        Event::Faulted { id, .. } => Some((id, None)),
+        _ => None,
+    }
+}
+
+fn find_request<'e, 'a>(effects: &'e [Effect<'a>], id: &Id) -> Option<&'e ModelRequest<'a>> {
+    effects.iter().find_map(|effect| match effect {
+        Effect::ModelRequest(request) if request.id == *id => Some(request),
+        _ => None,
+    })
+}
+
+/// Returns whether no output guardrail covers the request, or its frame ended with an answer.
+fn has_passed_guardrails(team: &Team, request: &ModelRequest, final_state: &State) -> bool {
+    let is_guarded = !request.prompt.agent.checks.output_guardrails.is_empty()
+        || (request.frame.is_root() && !team.checks.output_guardrails.is_empty());
+    let has_answered = final_state
+        .frame_of(&request.id)
+        .is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
+    !is_guarded || has_answered
 }

@@ -1,41 +1,49 @@
-//! The policy that a call meets, from the run's mode and every agent that it lies within.
+//! Works out the permissions that apply to a call, from the run's mode and every enclosing agent.
 
 use std::sync::Arc;
 
-use super::call::ToolCall;
-use super::work::{Repeat, into_result};
-use super::{FrameContext, Planned, Planner, ToolSpec, Work};
+use serde_json::Value;
+
+use super::context::{FrameContext, ToolCall};
+use super::{Planned, Planner, ToolSpec, Work};
 use crate::team::{BuiltInTool, Mode, PermissionDecision, Permissions, Subject, ToolKind};
 
 impl<'a> Planner<'a> {
+    /// Returns the permissions in force in a frame: the team's, narrowed by each calling agent's,
+    /// then joined with those of the agent in charge.
     pub(super) fn policy(&self, context: FrameContext<'a>) -> Arc<Permissions> {
-        let (team, start) = (self.team, &self.state.start);
-        let of = |agent: &str| team.find(agent).ok().map(|agent| &team[agent].permissions);
-        let mode = team
-            .definition
-            .options
+        let team = self.team;
+        let permissions_of = |name: &str| team.find(name).ok().map(|id| &team[id].permissions);
+
+        let options = &team.definition.options;
+        let mode = options
             .permission_mode
             .or(team.permissions.mode)
             .or_else(|| team[team.start].permissions.mode)
-            .or_else(|| of(&start.agent)?.mode);
+            .or_else(|| permissions_of(&self.state.start.agent)?.mode);
         let mut policy = Permissions {
             mode: Some(mode.unwrap_or_default()),
             ..team.permissions.clone()
         };
-        for caller in context
-            .id
-            .outwards()
-            .skip(1)
-            .filter_map(|outer| of(self.state.frames.get(outer)?.agent()))
-        {
-            policy.join(caller, false);
+
+        for outer_id in context.id.outwards().skip(1) {
+            if let Some(frame) = self.state.frames.get(outer_id)
+                && let Some(of_caller) = permissions_of(frame.agent())
+            {
+                let may_widen = false;
+                policy.join(of_caller, may_widen);
+            }
         }
+
         let may_widen = context.id.is_root() || policy.mode != Some(Mode::ReadOnly);
         policy.join(&context.agent.permissions, may_widen);
         policy.into()
     }
 
-    /// The provider runs a hosted tool without asking us, so the only way to keep to a rule is not to offer it.
+    /// Returns whether `spec` is a hosted tool that a `deny` or `ask` rule names.
+    ///
+    /// The provider runs a hosted tool without asking us, so the only way to keep to a rule is not
+    /// to offer it.
     pub(super) fn is_forbidden_hosted_tool(
         &self,
         context: FrameContext<'a>,
@@ -49,47 +57,39 @@ impl<'a> Planner<'a> {
         let is_named = [&*spec.name, &hosted.kind]
             .iter()
             .any(|name| policy.objection(Subject::Tool(name)).is_some());
-        is_named
-            || policy
-                .deny
-                .iter()
-                .chain(&policy.ask)
-                .any(|rule| rule.tool == hosted.kind)
+        let mut rules = policy.deny.iter().chain(&policy.ask);
+        is_named || rules.any(|rule| rule.tool == hosted.kind)
     }
 
-    pub(super) fn permission(
+    /// Returns what the permissions say of a call, or why its arguments cannot be assessed.
+    pub(super) fn check_permission(
         &mut self,
         call: &ToolCall<'a>,
-        args: &serde_json::Value,
+        args: &Value,
     ) -> Planned<Result<PermissionDecision, String>> {
         let policy = self.policy(call.context);
         let by_name = [&call.written.name, call.tool.own_name()]
             .into_iter()
-            .find_map(|name| policy.objection(Subject::Tool(name)));
-        let tool = match (&call.tool.kind, &by_name) {
-            (ToolKind::BuiltIn(tool), None | Some(PermissionDecision::Ask(_)))
-                if *tool != BuiltInTool::AskUser =>
-            {
-                *tool
-            }
-            _ => return Ok(Ok(by_name.unwrap_or(PermissionDecision::Allow))),
+            .find_map(|name| policy.objection(Subject::Tool(name)))
+            .unwrap_or(PermissionDecision::Allow);
+
+        let is_denied = matches!(by_name, PermissionDecision::Deny(_));
+        let tool = match &call.tool.kind {
+            ToolKind::BuiltIn(tool) if *tool != BuiltInTool::AskUser && !is_denied => *tool,
+            _ => return Ok(Ok(by_name)),
         };
+
         // Where a path leads is a fact from outside, so it enters as the result of a job.
-        let job = self.job(
-            &call.id.part("permission"),
-            Work::Assess(tool, policy),
-            self.scope(),
-            args.clone().into(),
-            usize::MAX,
-        );
-        let verdict = into_result(self.perform(job, Repeat::default())?)
+        let id = call.id.part("permission");
+        let work = Work::Assess(tool, policy);
+        let job = self.job(&id, work, self.scope(), args.clone().into(), usize::MAX);
+        let by_args = self
+            .perform_idempotent(job)?
             .and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string()));
-        Ok(verdict.map(|verdict| {
-            if verdict == PermissionDecision::Allow {
-                by_name.unwrap_or(verdict)
-            } else {
-                verdict
-            }
-        }))
+
+        match by_args {
+            Ok(PermissionDecision::Allow) => Ok(Ok(by_name)),
+            other => Ok(other),
+        }
     }
 }

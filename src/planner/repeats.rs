@@ -1,10 +1,11 @@
-//! Stopping a model that makes the same call again and again, although its result does not change.
+//! Stops a model that makes the same call again and again, although its result does not change.
 
 use std::collections::HashSet;
 
-use super::{FrameContext, Planned, Planner};
+use super::context::FrameContext;
+use super::{Planned, Planner};
 use crate::journal::state::Turn;
-use crate::journal::{AgentMessage, Call, Event, Message, Output, ToolStatus};
+use crate::journal::{AgentMessage, Call, Message, Output, ToolStatus};
 use crate::text;
 
 /// How much of the user's message is repeated to a model that was stuck.
@@ -15,20 +16,30 @@ pub(super) struct StuckCalls<'a>(HashSet<CallKey<'a>>);
 
 /// A call's tool and arguments, without regard to spacing or the order of keys.
 #[derive(PartialEq, Eq, Hash)]
-struct CallKey<'a>(&'a str, String);
+struct CallKey<'a> {
+    tool: &'a str,
+    args: String,
+}
 
 impl<'a> CallKey<'a> {
     fn of(call: &'a Call) -> Self {
-        let Ok(mut args) = call.args() else {
-            return Self(&call.name, call.arguments.clone());
+        let args = match call.args() {
+            Ok(mut args) => {
+                args.sort_all_objects();
+                args.to_string()
+            }
+            Err(_) => call.arguments.clone(),
         };
-        args.sort_all_objects();
-        Self(&call.name, args.to_string())
+        Self {
+            tool: &call.name,
+            args,
+        }
     }
 }
 
 impl<'a> StuckCalls<'a> {
-    /// Finds the calls that the latest replies have repeated `max_repeats` times, or that were just stopped.
+    /// Finds the calls that the latest replies have repeated `max_repeats` times, or that were just
+    /// stopped.
     pub fn in_view(view: &'a [Message], max_repeats: u64) -> Self {
         let mut replies = latest_replies(view);
         let Some(latest) = replies.next() else {
@@ -50,22 +61,18 @@ impl<'a> StuckCalls<'a> {
         }
 
         let stopped = just_stopped(view).map(CallKey::of);
-        Self(
-            repeated
-                .into_iter()
-                .map(|(call, _)| call)
-                .chain(stopped)
-                .collect(),
-        )
+        let repeated = repeated.into_iter().map(|(call, _)| call);
+        Self(repeated.chain(stopped).collect())
     }
 
-    /// What to tell the model in place of running `call`, if it is one of them.
-    pub fn stop(&self, call: &Call) -> Option<Output> {
+    /// Returns what to tell the model in place of running `call`, or None if the call may run.
+    pub fn refusal_for(&self, call: &Call) -> Option<Output> {
         if self.0.is_empty() || !self.0.contains(&CallKey::of(call)) {
             return None;
         }
 
-        let text = "Error: this call was not run, because you have already made it and its result is above. Do not call it again.";
+        let text = "Error: this call was not run, because you have already made it and its \
+                    result is above. Do not call it again.";
         Some(Output {
             stopped_loop: true,
             ..Output::new(ToolStatus::Refused, text)
@@ -76,34 +83,28 @@ impl<'a> StuckCalls<'a> {
 impl Planner<'_> {
     /// After a call was stopped, turns the model back to the user's message.
     ///
-    /// A small model that is told only in the call's result goes on imitating its own calls, with other tools.
+    /// A small model that is told only in the call's result goes on imitating its own calls, with
+    /// other tools.
     pub(super) fn redirect_if_stuck(&mut self, context: FrameContext, turn: &Turn) -> Planned<()> {
-        // A model that makes other calls beside it is still getting on.
-        if context.agent.must_hand_off
-            || !turn
-                .message
-                .results()
-                .all(|(_, output)| output.stopped_loop)
-        {
+        // A model that makes other calls beside the stopped one is still making progress.
+        let mut results = turn.message.results();
+        if context.agent.must_hand_off || !results.all(|(_, output)| output.stopped_loop) {
             return Ok(());
         }
 
         let question = text::excerpt(context.frame.latest_message(), MAX_QUOTE);
-        let form = if context.agent.output.is_some() || context.options.output.is_some() {
+        let form = if context.output_schema().is_some() {
             ""
         } else {
             " in plain words"
         };
         let message = format!("Now answer my message{form}, with what you know: {question}");
-        self.record(Event::Corrected {
-            frame: context.id.clone(),
-            message,
-            bad_format: false,
-        })
+        self.ask_again(context, message)
     }
 }
 
-/// The calls that were stopped in the latest reply that made any. The next request leaves their tools out.
+/// Returns the calls that were stopped in the latest reply that made any. The next request leaves
+/// their tools out.
 pub(super) fn just_stopped(view: &[Message]) -> impl Iterator<Item = &Call> {
     let latest = latest_replies(view).find(|reply| !reply.calls.is_empty());
     let calls = latest.into_iter().flat_map(|reply| &reply.calls);
@@ -114,7 +115,7 @@ pub(super) fn just_stopped(view: &[Message]) -> impl Iterator<Item = &Call> {
     })
 }
 
-/// The replies since the user last spoke, latest first.
+/// Returns the replies since the user last spoke, latest first.
 fn latest_replies(view: &[Message]) -> impl Iterator<Item = &AgentMessage> {
     view.iter()
         .rev()
@@ -125,7 +126,8 @@ fn latest_replies(view: &[Message]) -> impl Iterator<Item = &AgentMessage> {
         })
 }
 
-/// Each call with all that it returned. Two screenshots have the same text, and differ only in their images.
+/// Returns each call with all that it returned. Images count, because two screenshots have the same
+/// text and differ only in their images.
 fn calls_and_results(reply: &AgentMessage) -> HashSet<(CallKey<'_>, Vec<&str>)> {
     let results = reply.results().map(|(call, output)| {
         let images = output.images.iter().map(|image| &*image.base64);

@@ -1,159 +1,150 @@
-//! Asking a model, within the run's limits.
+//! Asks a model for the next turn, within the run's limits.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
-use super::{Effect, FrameContext, Halt, ModelRequest, Planned, Planner};
+use super::context::FrameContext;
+use super::{Effect, Halt, ModelRequest, Planned, Planner};
 use crate::error::{Error, ErrorKind};
 use crate::team::{Billed, Limits, Model, ToolKind};
 use crate::text;
 
 impl<'a> Planner<'a> {
+    /// Emits the request for the frame's next turn, or for a summary if one must come first.
     pub(super) fn ask_model<T>(&mut self, context: FrameContext<'a>) -> Planned<T> {
         let FrameContext { id, frame, .. } = context;
-        if let Some((_, fault)) = frame
-            .faults
-            .iter()
-            .find(|(_, fault)| fault.failure.kind == ErrorKind::Script)
-        {
-            return Err(Halt::Abort(fault.failure.clone()));
+        let errors = || frame.faults.iter().map(|(_, fault)| &fault.failure);
+        if let Some(error) = errors().find(|error| error.kind == ErrorKind::Script) {
+            return Err(Halt::Abort(error.clone()));
         }
+
         self.check_turns(context)?;
-        self.make_room(context)?;
+        self.summarise_if_needed(context)?;
         let Some(model) = self.usable_model(context) else {
-            let reasons: Vec<_> = frame
-                .faults
-                .iter()
-                .map(|(_, fault)| fault.failure.message.as_str())
-                .collect();
+            let reasons: Vec<_> = errors().map(|error| error.message.as_str()).collect();
             return Err(Halt::Fail(Error::provider(reasons.join("\n"))));
         };
         let prompt = self.prompt(context)?;
-        self.check_budget()?;
+        self.reserve_request()?;
 
-        let is_guarded = self.output_guardrails(context).next().is_some();
+        let is_guarded = self.has_output_guardrails(context);
+        let streams =
+            id.is_root() && !is_guarded && prompt.output.is_none() && !context.agent.must_hand_off;
         self.wait_for(Effect::ModelRequest(ModelRequest {
             id: id.nth("t", frame.turns + 1),
             frame: id.clone(),
             model,
-            streams: id.is_root()
-                && !is_guarded
-                && prompt.output.is_none()
-                && !context.agent.must_hand_off,
-            shows_words: !is_guarded && !id.is_in_guardrail(),
             prompt,
             view: frame.view.as_slice().into(),
+            revision: frame.revision,
+            streams,
+            shows_words: !is_guarded && !id.is_in_guardrail(),
             last_prompt: frame.last_prompt.as_ref(),
             summarises: None,
-            revision: frame.revision,
         }))
     }
 
-    /// The first of the agent's models that has not failed in this frame.
+    /// Returns the first of the agent's models that has not failed in this frame.
     pub(super) fn usable_model(&self, context: FrameContext<'a>) -> Option<&'a Arc<Model>> {
-        context.agent.models.iter().find(|model| {
-            !context
-                .frame
-                .faults
-                .iter()
-                .any(|(failed, _)| *failed == model.label())
-        })
+        let has_failed = |model: &Model| {
+            let mut failures = context.frame.faults.iter();
+            failures.any(|(label, _)| *label == model.label())
+        };
+        context.agent.models.iter().find(|model| !has_failed(model))
     }
 
+    /// Fails the frame if it has used up its turns.
     fn check_turns(&self, context: FrameContext) -> Planned<()> {
-        let FrameContext {
-            frame,
-            agent,
-            options,
-            ..
-        } = context;
-        let of_first_agent = || self.team[self.team.find(&frame.path[0]).ok()?].max_turns;
-        let most = options
+        let FrameContext { frame, options, .. } = context;
+        let of_first_agent = || {
+            let first_agent = self.team.find(&frame.path[0]).ok()?;
+            self.team[first_agent].max_turns
+        };
+        let limit = options
             .max_turns
-            .or(agent.max_turns)
+            .or(context.agent.max_turns)
             .or_else(of_first_agent)
-            .or(self.limits.max_turns);
-        let most = most.unwrap_or(Limits::DEFAULT_TURNS);
-        if frame.turns < most {
+            .or(self.limits.max_turns)
+            .unwrap_or(Limits::DEFAULT_TURNS);
+        if frame.turns < limit {
             return Ok(());
         }
+
         let path = text::keep_ends(frame.path.join(" → "), 600);
-        Err(Halt::Fail(Error::max_turns(format!(
-            "max_turns ({most}) was used up with no answer, on the path {path}"
-        ))))
+        let message = format!("max_turns ({limit}) was used up with no answer, on the path {path}");
+        Err(Halt::Fail(Error::max_turns(message)))
     }
 
-    pub(super) fn check_budget(&mut self) -> Planned<()> {
+    /// Counts one more model request, or aborts the run if its budget is spent.
+    pub(super) fn reserve_request(&mut self) -> Planned<()> {
         let usage = &self.state.usage;
-        let requests = usage.requests + self.requests;
-        let spent = |limit: &str, most: String, used: String| {
-            Err(Halt::Abort(Error::budget(format!(
-                "{limit} ({most}) was reached: the run has used {used}"
-            ))))
-        };
-        if let Some(most) = self.max_requests(requests).filter(|&most| requests >= most) {
-            return spent(
-                "max_requests",
-                most.to_string(),
-                text::counted(requests, "request"),
-            );
-        }
-        if let Some(most) = self
-            .limits
-            .max_total_tokens
-            .filter(|&most| usage.total_tokens() >= most)
+        let requests = usage.requests + self.planned_requests;
+
+        if let Some(limit) = self.max_requests(requests)
+            && requests >= limit
         {
-            return spent(
-                "max_total_tokens",
-                most.to_string(),
-                text::counted(usage.total_tokens(), "token"),
-            );
+            let used = text::counted(requests, "request");
+            return Err(budget_spent("max_requests", limit, &used));
         }
-        if let Some(most) = self.limits.max_cost.filter(|&most| self.cost() >= most) {
-            return spent(
-                "max_cost",
-                format!("${most}"),
-                crate::text::dollars(self.cost()),
-            );
+        if let Some(limit) = self.limits.max_total_tokens
+            && usage.total_tokens() >= limit
+        {
+            let used = text::counted(usage.total_tokens(), "token");
+            return Err(budget_spent("max_total_tokens", limit, &used));
         }
-        self.requests += 1;
+        if let Some(limit) = self.limits.max_cost
+            && self.cost() >= limit
+        {
+            let used = text::dollars(self.cost());
+            return Err(budget_spent("max_cost", format!("${limit}"), &used));
+        }
+
+        self.planned_requests += 1;
         Ok(())
     }
 
-    /// Tokens that a server did not count are taken at the team's highest price.
+    /// Returns the run's cost so far. Tokens that a server did not count are taken at the team's
+    /// highest price.
     fn cost(&self) -> f64 {
         let uncounted = Billed {
             output: self.state.usage.estimated_tokens,
             ..Billed::default()
         };
         let models = self.team.agents.iter().flat_map(|agent| &agent.models);
-        self.state.known_cost
-            + models
-                .filter_map(|model| model.pricing.cost(uncounted))
-                .fold(0.0, f64::max)
+        let estimated_cost = models
+            .filter_map(|model| model.pricing.cost(uncounted))
+            .fold(0.0, f64::max);
+        self.state.known_cost + estimated_cost
     }
 
+    /// Returns the limit on requests, or None if `requests` is too low to have reached the default.
+    ///
     /// The default follows the largest `max_turns`, which is looked for only once it could matter.
     fn max_requests(&self, requests: u64) -> Option<u64> {
-        let for_turns = |turns: u64| turns.saturating_mul(Limits::REQUESTS_PER_TURN);
-        let general = for_turns(self.limits.max_turns.unwrap_or(Limits::DEFAULT_TURNS));
-        if self.limits.max_requests.is_some() || requests < general {
-            return self.limits.max_requests;
+        if let Some(limit) = self.limits.max_requests {
+            return Some(limit);
         }
-        let tools = self.team.agents.iter().flat_map(|agent| &agent.tools);
-        let of_tools = tools.filter_map(|tool| {
-            if let ToolKind::Agent(nested) = &tool.kind {
-                nested.max_turns
-            } else {
-                None
-            }
+
+        let requests_for = |turns: u64| turns.saturating_mul(Limits::REQUESTS_PER_TURN);
+        let run_turns = self.limits.max_turns.unwrap_or(Limits::DEFAULT_TURNS);
+        if requests < requests_for(run_turns) {
+            return None;
+        }
+
+        let agents = &self.team.agents;
+        let of_agents = agents.iter().filter_map(|agent| agent.max_turns);
+        let tools = agents.iter().flat_map(|agent| &agent.tools);
+        let of_tools = tools.filter_map(|tool| match &tool.kind {
+            ToolKind::Agent(nested) => nested.max_turns,
+            _ => None,
         });
-        self.team
-            .agents
-            .iter()
-            .filter_map(|agent| agent.max_turns)
-            .chain(of_tools)
-            .map(for_turns)
-            .chain([general])
-            .max()
+        let largest_turns = of_agents.chain(of_tools).fold(run_turns, u64::max);
+        Some(requests_for(largest_turns))
     }
+}
+
+/// Returns the abort of a run that has reached the limit called `setting`.
+fn budget_spent(setting: &str, limit: impl Display, used: &str) -> Halt {
+    let message = format!("{setting} ({limit}) was reached: the run has used {used}");
+    Halt::Abort(Error::budget(message))
 }

@@ -1,6 +1,7 @@
 //! What the planner remembers of fixed steps from one pass to the next.
 //!
-//! All of it can be worked out from the journal again. Without it, each pass would walk every finished step.
+//! All of it can be worked out from the journal again. Without it, each pass would walk every
+//! finished step.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -17,11 +18,11 @@ use crate::text;
 /// Memoised results of earlier passes. It is valid for one run, until that run is resumed.
 #[derive(Default)]
 pub struct PlanCache {
-    /// What every template sees.
+    /// The variables that every template sees.
     pub(super) scope: OnceLock<Scope>,
-    /// The context after each finished step, and before the first.
-    pub(super) contexts: HashMap<Id, StepValues>,
-    /// The round that each `repeat` is in, with the context at its start.
+    /// The values after each finished step, and before the first.
+    pub(super) values: HashMap<Id, StepValues>,
+    /// The round that each `repeat` is in, with the values at its start.
     pub(super) rounds: HashMap<Id, (u64, StepValues)>,
     /// How far each unfinished `for_each` has got.
     pub(super) loops: HashMap<Id, ForEachProgress>,
@@ -29,12 +30,14 @@ pub struct PlanCache {
 
 /// A step's input or output. It may be large, so what is derived from it is derived once.
 pub(super) struct StepValue {
+    /// The value itself.
     pub json: Value,
     for_templates: OnceLock<minijinja::Value>,
     has_redaction_marker: OnceLock<bool>,
 }
 
 impl StepValue {
+    /// Wraps `json` so that steps can share it.
     pub fn new(json: Value) -> Arc<Self> {
         Arc::new(Self {
             json,
@@ -43,10 +46,12 @@ impl StepValue {
         })
     }
 
+    /// Returns the value in the form that templates read.
     fn for_templates(&self) -> &minijinja::Value {
         self.for_templates.get_or_init(|| Serde(&self.json).into())
     }
 
+    /// Returns whether the value holds the marker that redaction leaves in place of a secret.
     pub fn has_redaction_marker(&self) -> bool {
         *self
             .has_redaction_marker
@@ -54,17 +59,21 @@ impl StepValue {
     }
 }
 
-/// What a step's templates see.
+/// The values that a step's templates see.
 #[derive(Clone)]
 pub(super) struct StepValues {
+    /// The message that the agent received.
     pub input: Arc<StepValue>,
+    /// The output of the previous step, which is this step's input.
     pub output: Arc<StepValue>,
+    /// The current item, inside a `for_each`.
     pub item: Option<Arc<StepValue>>,
+    /// The latest output of each finished step, by the step's name.
     pub outputs: IndexMap<String, Arc<StepValue>>,
 }
 
 impl StepValues {
-    /// The context of an agent's first step.
+    /// Returns the values for an agent's first step.
     pub fn new(message: &str) -> Self {
         let input = StepValue::new(message.into());
         Self {
@@ -75,7 +84,7 @@ impl StepValues {
         }
     }
 
-    /// The context of one item of a `for_each`.
+    /// Returns the values for one item of a `for_each`.
     pub fn for_item(&self, item: &Arc<StepValue>) -> Self {
         Self {
             output: item.clone(),
@@ -84,6 +93,7 @@ impl StepValues {
         }
     }
 
+    /// Returns `scope` with these values added as variables.
     pub fn add_to(&self, scope: Scope) -> Scope {
         let outputs = self
             .outputs
@@ -109,6 +119,7 @@ pub(super) struct ForEachProgress {
 }
 
 impl ForEachProgress {
+    /// Returns the progress of a loop in which no item has begun.
     pub fn new(items: Vec<Value>) -> Self {
         let results = vec![None; items.len()];
         Self {
@@ -119,11 +130,13 @@ impl ForEachProgress {
         }
     }
 
+    /// Returns the item at `index` in the list.
     pub fn item(&self, index: usize) -> &Arc<StepValue> {
         &self.items[index]
     }
 
-    /// The index of the item at `position` among the open ones. If too few are open, the next one begins.
+    /// Returns the index of the item at `position` among the open ones. If too few are open, the
+    /// next one begins. Returns None if no item is left to begin.
     pub fn open_item(&mut self, position: usize) -> Option<usize> {
         if position == self.open.len() && self.begun < self.items.len() {
             self.open.push(self.begun);
@@ -132,22 +145,20 @@ impl ForEachProgress {
         self.open.get(position).copied()
     }
 
+    /// Stores the result of the item at `index`, which is then no longer open.
     pub fn close(&mut self, index: usize, result: Result<Arc<StepValue>, Error>) {
         self.open.retain(|&open| open != index);
         self.results[index] = Some(result);
     }
 
-    /// The list of outputs, or the first item's failure. None while any item has not ended.
+    /// Returns the list of outputs or the first item's error, or None while any item has not ended.
     pub fn result(&self) -> Option<Result<Value, Error>> {
         if !self.open.is_empty() || self.begun < self.items.len() {
             return None;
         }
 
         let results = self.results.iter().flatten().cloned();
-        Some(
-            results
-                .map(|result| result.map(|output| output.json.clone()))
-                .collect(),
-        )
+        let outputs = results.map(|result| result.map(|output| output.json.clone()));
+        Some(outputs.collect())
     }
 }

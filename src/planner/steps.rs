@@ -1,55 +1,67 @@
-//! An agent with `steps`. Each step is a frame or a job like any other, so pauses, crashes, budgets
-//! and replay need nothing here.
+//! Runs an agent that has fixed `steps`. Each step is a frame or a job like any other, so pauses,
+//! crashes, budgets and replay need nothing here.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::approval::ApprovalSubject;
+use super::attempts::{REDACTED_INPUT, RetryPolicy};
+use super::context::{FrameContext, FrameOptions};
+use super::job::MAX_CHECK_OUTPUT;
+use super::nested::Opening;
 use super::step_cache::{ForEachProgress, StepValue, StepValues};
-use super::work::{Repeat, Subject};
-use super::{FrameContext, FrameOptions, Halt, Planned, Planner, Work};
+use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
 use crate::journal::{Event, Id, Output, ToolStatus};
 use crate::team::{
-    Action, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text,
+    Action, AgentId, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text,
 };
+use crate::text;
 
 /// How many items of a `for_each` are worked on at once.
-const AT_ONCE: usize = 16;
+const MAX_CONCURRENT_ITEMS: usize = 16;
 
-fn failed(step: &FixedStep, why: impl std::fmt::Display) -> Halt {
+/// Returns the failure of a frame whose `step` went wrong.
+fn step_failure(step: &FixedStep, reason: impl std::fmt::Display) -> Halt {
     Halt::Fail(Error::tool(format!(
-        "the step `{}` failed: {why}",
+        "the step `{}` failed: {reason}",
         step.name
     )))
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn follow_steps(&mut self, context: FrameContext<'a>) -> Planned<Value> {
+    /// Runs the agent's steps, and returns the last one's output as the answer.
+    pub(super) fn run_steps(&mut self, context: FrameContext<'a>) -> Planned<Value> {
         let id = context.id.part("steps");
         let start = self
             .cache
-            .contexts
+            .values
             .entry(id.clone())
             .or_insert_with(|| StepValues::new(context.frame.latest_message()));
 
         let mut values = start.clone();
-        self.sequence(context, &id, &context.agent.steps, &mut values)?;
+        self.run_sequence(context, &id, &context.agent.steps, &mut values)?;
 
         let mut answer = values.output.json.clone();
-        if let Some(schema) = context.agent.output.as_ref().or(context.options.output) {
-            let unfit = |why| {
+        if let Some(schema) = context.output_schema() {
+            let schema_failure = |reason| {
                 Halt::Fail(Error::model_behavior(format!(
-                    "the last step of {} does not fit its output_schema: {why}",
+                    "the last step of {} does not fit its output_schema: {reason}",
                     context.agent.name
                 )))
             };
-            answer = schema.accept(answer, Leniency::Exact).map_err(unfit)?;
+            answer = schema
+                .accept(answer, Leniency::Exact)
+                .map_err(schema_failure)?;
         }
-        self.guard_output(context, &id, &answer).map(|()| answer)
+
+        self.guard_output(context, &id, &answer)?;
+        Ok(answer)
     }
 
-    fn sequence(
+    /// Runs `steps` one after another.
+    fn run_sequence(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
@@ -57,31 +69,31 @@ impl<'a> Planner<'a> {
         values: &mut StepValues,
     ) -> Planned<()> {
         for (index, step) in steps.iter().enumerate() {
-            self.cached_step(context, &id.nth("s", index), step, values)?;
+            self.run_cached_step(context, &id.nth("s", index), step, values)?;
         }
         Ok(())
     }
 
-    /// Like `step`, but a step that has finished is looked up and not worked out again.
-    fn cached_step(
+    /// Works like `run_step`, but looks a finished step up instead of working it out again.
+    fn run_cached_step(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
         step: &'a FixedStep,
         values: &mut StepValues,
     ) -> Planned<()> {
-        if let Some(after) = self.cache.contexts.get(id) {
+        if let Some(after) = self.cache.values.get(id) {
             *values = after.clone();
             return Ok(());
         }
 
-        self.step(context, id, step, values)?;
-        self.cache.contexts.insert(id.clone(), values.clone());
+        self.run_step(context, id, step, values)?;
+        self.cache.values.insert(id.clone(), values.clone());
         Ok(())
     }
 
-    /// Takes `flowing` from before the step to after it.
-    fn step(
+    /// Runs one step, and updates `values` with its output.
+    fn run_step(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
@@ -97,47 +109,63 @@ impl<'a> Planner<'a> {
 
         values.output = match &step.kind {
             StepKind::Agent(agent) => {
-                let options = FrameOptions {
-                    is_step: true,
-                    ..FrameOptions::default()
-                };
-                let answer = self.nest(context, id, *agent, options, |_| {
-                    Ok(Ok((as_text(values.output.json.clone()), false)))
-                })?;
-                StepValue::new(answer.map_err(Halt::Fail)?.clone())
+                StepValue::new(self.run_agent_step(context, id, *agent, values)?)
             }
-            StepKind::Action { action, idempotent } => StepValue::new(self.action_step(
-                context,
-                id,
-                step,
-                (action, *idempotent),
-                values,
-            )?),
+            StepKind::Action { action, idempotent } => {
+                let output =
+                    self.run_action_step(context, id, step, action, *idempotent, values)?;
+                StepValue::new(output)
+            }
             StepKind::Parallel(branches) => {
-                StepValue::new(self.parallel(context, id, branches, values)?)
+                StepValue::new(self.run_parallel(context, id, branches, values)?)
             }
             StepKind::Repeat { steps, until, max } => {
-                self.repeat(context, id, steps, (until.as_ref(), *max), values)?;
+                self.run_repeat(context, id, steps, until.as_ref(), *max, values)?;
                 values.output.clone()
             }
-            StepKind::ForEach { items, step: each } => {
+            StepKind::ForEach { items, step: body } => {
                 let mut progress = match self.cache.loops.remove(id) {
                     Some(progress) => progress,
                     None => ForEachProgress::new(self.render_items(step, items, values)?),
                 };
-                let outputs = self.for_each(context, id, each, &mut progress, values);
+                let outputs = self.run_for_each(context, id, body, &mut progress, values);
                 if outputs.is_err() {
                     self.cache.loops.insert(id.clone(), progress);
                 }
                 StepValue::new(outputs?)
             }
         };
+
         values
             .outputs
             .insert(step.name.clone(), values.output.clone());
         Ok(())
     }
 
+    /// Runs `agent` on the previous step's output, and returns its answer.
+    fn run_agent_step(
+        &mut self,
+        context: FrameContext<'a>,
+        id: &Id,
+        agent: AgentId,
+        values: &StepValues,
+    ) -> Planned<Value> {
+        let options = FrameOptions {
+            is_step: true,
+            ..FrameOptions::default()
+        };
+        let opening = |_: &mut Self| {
+            let message = as_text(values.output.json.clone());
+            Ok(Opening::fresh(message))
+        };
+
+        match self.run_nested(context, id, agent, options, opening)? {
+            Ok(answer) => Ok(answer.clone()),
+            Err(error) => Err(Halt::Fail(error)),
+        }
+    }
+
+    /// Evaluates the list that a `for_each` goes through.
     fn render_items(
         &self,
         step: &FixedStep,
@@ -147,8 +175,8 @@ impl<'a> Planner<'a> {
         match self.render(step, items, values)? {
             Value::Array(items) => Ok(items),
             other => {
-                let got = crate::text::excerpt(&other.to_string(), 80);
-                Err(failed(
+                let got = text::excerpt(&other.to_string(), 80);
+                Err(step_failure(
                     step,
                     format!("`for_each` needs a list, and got {got}"),
                 ))
@@ -156,10 +184,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn scope_in(&self, values: &StepValues) -> Scope {
+    /// Returns the variables that a step's templates and conditions see.
+    fn step_scope(&self, values: &StepValues) -> Scope {
         values.add_to(self.scope())
     }
 
+    /// Evaluates one of the step's templates. An error fails the step.
     fn render(
         &self,
         step: &FixedStep,
@@ -167,16 +197,18 @@ impl<'a> Planner<'a> {
         values: &StepValues,
     ) -> Planned<Value> {
         template
-            .value(&self.scope_in(values))
-            .map_err(|why| failed(step, why))
+            .value(&self.step_scope(values))
+            .map_err(|reason| step_failure(step, reason))
     }
 
-    fn action_step(
+    /// Runs an action on the previous step's output. It is journaled like a tool call.
+    fn run_action_step(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
         step: &FixedStep,
-        (action, idempotent): (&Arc<Action>, bool),
+        action: &Arc<Action>,
+        idempotent: bool,
         values: &StepValues,
     ) -> Planned<Value> {
         let Some(record) = self.state.call(id) else {
@@ -185,64 +217,50 @@ impl<'a> Planner<'a> {
                 output.clone()
             } else {
                 json!({"input": output})
-            }
-            .into();
+            };
             return self.record(Event::Called {
                 id: id.clone(),
                 tool: step.name.clone(),
-                args,
+                args: args.into(),
                 gate: None,
             });
         };
-        let output = match self.mocked(&step.name) {
-            Some(output) => output,
-            None if action.acts_outside()
-                && !record.began
-                && self.reads_redacted(action, values) =>
-            {
-                Output::new(ToolStatus::Refused, super::work::HOLDS_REDACTED)
-            }
-            None => {
-                let job = self.job(
-                    id,
-                    Work::Action(action.clone()),
-                    self.scope_in(values),
-                    record.args.clone(),
-                    super::work::MAX_CHECK_OUTPUT,
-                );
-                let subject = Subject {
-                    agent: context.agent,
-                    name: &step.name,
-                    args: &record.args,
-                };
-                self.perform(
-                    job,
-                    Repeat {
-                        retries: 0,
-                        unless_approved: (!idempotent).then_some(subject),
-                    },
-                )?
-            }
+
+        let output = if let Some(mocked) = self.mocked_output(&step.name) {
+            mocked
+        } else if action.acts_outside() && !record.began && self.reads_redacted(action, values) {
+            Output::new(ToolStatus::Refused, REDACTED_INPUT)
+        } else {
+            let work = Work::Action(action.clone());
+            let scope = self.step_scope(values);
+            let job = self.job(id, work, scope, record.args.clone(), MAX_CHECK_OUTPUT);
+            let subject = ApprovalSubject {
+                agent: context.agent,
+                name: &step.name,
+                args: &record.args,
+            };
+            let policy = RetryPolicy {
+                retries: 0,
+                rerun_approval: (!idempotent).then_some(subject),
+            };
+            self.perform(job, policy)?
         };
+
         match record.status {
             None => self.record_result(id.clone(), 0, output),
-            Some(status) if status.is_error() => Err(failed(step, output.text)),
-            Some(_) => Ok(serde_json::from_str(&output.text)
-                .ok()
-                .filter(|json: &Value| json.is_object() || json.is_array())
-                .unwrap_or_else(|| (*output.text).into())),
+            Some(status) if status.is_error() => Err(step_failure(step, output.text)),
+            Some(_) => Ok(parse_action_output(&output.text)),
         }
     }
 
-    /// A step gets the output before it, and whatever else its templates name.
+    /// Returns whether redaction may have changed what `action` reads: the previous step's output,
+    /// and whatever else its templates name.
     fn reads_redacted(&self, action: &Action, values: &StepValues) -> bool {
         let written = action.written.to_string();
         let is_named = |name| {
-            written
-                .split("{{")
-                .skip(1)
-                .filter_map(|rest| rest.split("}}").next())
-                .any(|inside| inside.contains(name))
+            let after_openings = written.split("{{").skip(1);
+            let mut expressions = after_openings.filter_map(|rest| rest.split("}}").next());
+            expressions.any(|expression| expression.contains(name))
         };
 
         let mut read = vec![&values.output];
@@ -255,74 +273,82 @@ impl<'a> Planner<'a> {
         if is_named("outputs") {
             read.extend(values.outputs.values());
         }
+
         self.state.may_hold_redactions && read.iter().any(|value| value.has_redaction_marker())
     }
 
-    fn parallel(
+    /// Runs `branches` concurrently, and returns an object of their outputs by name.
+    fn run_parallel(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
         branches: &'a [FixedStep],
         values: &mut StepValues,
     ) -> Planned<Value> {
-        let ends = self.together(branches.iter().enumerate(), |planner, (index, branch)| {
-            let mut own = values.clone();
-            planner
-                .cached_step(context, &id.nth("b", index), branch, &mut own)
-                .map(|()| own)
+        let results = self.join_all(branches.iter().enumerate(), |planner, (index, branch)| {
+            let mut branch_values = values.clone();
+            planner.run_cached_step(context, &id.nth("b", index), branch, &mut branch_values)?;
+            Ok(branch_values)
         })?;
-        let (before, mut by_name) = (values.outputs.clone(), Map::new());
-        for (branch, end) in branches.iter().zip(ends) {
-            by_name.insert(branch.name.clone(), end.output.json.clone());
-            values
-                .outputs
-                .extend(end.outputs.into_iter().filter(|(name, output)| {
-                    before.get(name).is_none_or(|old| !Arc::ptr_eq(old, output))
-                }));
+
+        let outputs_before = values.outputs.clone();
+        let mut by_name = Map::new();
+        for (branch, branch_values) in branches.iter().zip(results) {
+            by_name.insert(branch.name.clone(), branch_values.output.json.clone());
+
+            // Only what a branch has changed is merged, or it would undo its siblings' outputs.
+            for (name, output) in branch_values.outputs {
+                let before = outputs_before.get(&name);
+                if before.is_none_or(|before| !Arc::ptr_eq(before, &output)) {
+                    values.outputs.insert(name, output);
+                }
+            }
         }
         Ok(by_name.into())
     }
 
-    fn repeat(
+    /// Runs `steps` until `until` holds, at most `max` times. It fails if `until` never holds.
+    fn run_repeat(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
         steps: &'a [FixedStep],
-        (until, max): (Option<&Condition>, u64),
+        until: Option<&Condition>,
+        max: u64,
         values: &mut StepValues,
     ) -> Planned<()> {
-        let mut doubt = String::new();
-        let (first_round, start) = self
-            .cache
-            .rounds
-            .get(id)
-            .cloned()
-            .unwrap_or((0, values.clone()));
-        *values = start;
+        let mut first_round = 0;
+        if let Some((round, values_at_start)) = self.cache.rounds.get(id) {
+            first_round = *round;
+            *values = values_at_start.clone();
+        }
 
+        let mut error_note = String::new();
         for round in first_round..max {
             self.cache
                 .rounds
                 .insert(id.clone(), (round, values.clone()));
-            self.sequence(context, &id.nth("r", round), steps, values)?;
-            match until.map(|until| until.holds(&self.scope_in(values))) {
+            self.run_sequence(context, &id.nth("r", round), steps, values)?;
+            match until.map(|until| until.holds(&self.step_scope(values))) {
                 Some(Ok(true)) => return Ok(()),
-                Some(Err(why)) => doubt = format!(", as it cannot be evaluated: {why}"),
+                Some(Err(reason)) => error_note = format!(", as it cannot be evaluated: {reason}"),
                 _ => {}
             }
         }
 
-        let unmet = |until: &Condition| {
-            Error::budget(format!(
-                "`repeat` reached its max ({max}), and `{}` never held{doubt}",
-                until.source
-            ))
+        let Some(until) = until else {
+            return Ok(());
         };
-        until.map_or(Ok(()), |until| Err(Halt::Fail(unmet(until))))
+        let message = format!(
+            "`repeat` reached its max ({max}), and `{}` never held{error_note}",
+            until.source
+        );
+        Err(Halt::Fail(Error::budget(message)))
     }
 
-    /// Advances the items that are open, and begins more as they end. One that fails does not stop the others.
-    fn for_each(
+    /// Advances the items that are open, and begins more as they end. One that fails does not stop
+    /// the others.
+    fn run_for_each(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
@@ -331,18 +357,29 @@ impl<'a> Planner<'a> {
         values: &StepValues,
     ) -> Planned<Value> {
         let mut position = 0;
-        while position < AT_ONCE
+        while position < MAX_CONCURRENT_ITEMS
             && let Some(index) = progress.open_item(position)
         {
-            let mut own = values.for_item(progress.item(index));
-            match self.step(context, &id.nth("i", index), step, &mut own) {
-                Ok(()) => progress.close(index, Ok(own.output)),
-                Err(Halt::Fail(failure)) => progress.close(index, Err(failure)),
+            let mut item_values = values.for_item(progress.item(index));
+            match self.run_step(context, &id.nth("i", index), step, &mut item_values) {
+                Ok(()) => progress.close(index, Ok(item_values.output)),
+                Err(Halt::Fail(error)) => progress.close(index, Err(error)),
                 Err(Halt::Wait) => position += 1,
                 Err(abort @ Halt::Abort(_)) => return Err(abort),
             }
         }
 
-        progress.result().ok_or(Halt::Wait)?.map_err(Halt::Fail)
+        match progress.result() {
+            Some(result) => result.map_err(Halt::Fail),
+            None => Err(Halt::Wait),
+        }
+    }
+}
+
+/// Returns an action's output as JSON if it is an object or an array, and as a string otherwise.
+fn parse_action_output(text: &str) -> Value {
+    match serde_json::from_str(text) {
+        Ok(json @ (Value::Object(_) | Value::Array(_))) => json,
+        _ => text.into(),
     }
 }

@@ -1,64 +1,55 @@
-//! Long conversations: older turns are summarised in the model's view. The journal keeps them.
+//! Compacts long conversations: older turns are summarised in the model's view. The journal keeps
+//! them in full.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Effect, FrameContext, ModelRequest, Planned, Planner, Prompt};
+use super::context::FrameContext;
+use super::{Effect, ModelRequest, Planned, Planner, Prompt};
 use crate::journal::{Message, Recovery, view};
 use crate::team::Model;
 use crate::text;
 
-const INSTRUCTIONS: &str = "Summarise this conversation for the assistant that will continue it. Keep the user's goals and \
-    constraints, every name, id and amount, each action that was taken and its result, and what is still open. \
-    Reply with the summary alone.";
+const INSTRUCTIONS: &str = "Summarise this conversation for the assistant that will continue it. \
+    Keep the user's goals and constraints, every name, id and amount, each action that was taken \
+    and its result, and what is still open. Reply with the summary alone.";
 /// The share of a stated context window at which a summary is made.
 const NEARLY_FULL: f64 = 0.8;
-/// Overflows that may follow one another, with no reply between them, before the model is given up on.
+/// How many overflows may follow one another, with no reply between them, before the model is given
+/// up on.
 const MAX_OVERFLOWS: u32 = 3;
-const MIN_MESSAGE: usize = 400;
+/// The size below which a message in the transcript is not shortened.
+const MIN_MESSAGE_SIZE: usize = 400;
 
 impl<'a> Planner<'a> {
-    /// Asks for a summary if the conversation has outgrown the model, and there is something to summarise.
-    pub(super) fn make_room(&mut self, context: FrameContext<'a>) -> Planned<()> {
-        let FrameContext {
-            id, frame, agent, ..
-        } = context;
+    /// Asks for a summary if the conversation has outgrown the model, and there is something to
+    /// summarise.
+    pub(super) fn summarise_if_needed(&mut self, context: FrameContext<'a>) -> Planned<()> {
+        let FrameContext { frame, agent, .. } = context;
         let window = agent.settings.context_window.or(frame.context_window);
-        let overflowed = frame
-            .faults
-            .last()
-            .filter(|(_, fault)| fault.recovery == Some(Recovery::Shorten));
-        let model: Option<&Arc<Model>> = match overflowed {
-            Some(_) if is_mostly_latest_message(&frame.view) => None,
-            Some((label, _)) => agent
-                .models
-                .iter()
-                .find(|model| model.label() == *label && frame.overflows <= MAX_OVERFLOWS),
-            None if window.is_some_and(|window| {
-                frame.context_tokens as f64 >= window as f64 * NEARLY_FULL
-            }) =>
-            {
-                self.usable_model(context)
-            }
-            None => None,
-        };
-        let (Some(model), older @ [_, _, ..]) = (
-            model,
-            model.map_or([].as_slice(), |_| older_part(&frame.view)),
-        ) else {
+        let Some(model) = self.model_for_summary(context, window) else {
             return Ok(());
         };
-        let size: usize = older.iter().map(Message::size).sum();
-        let room = (size >> frame.overflows)
-            .min(window.map_or(usize::MAX, |tokens| (tokens as usize).saturating_mul(2)));
-        self.check_budget()?;
-        let id = id.nth("summary", frame.revision);
+        let older = older_part(&frame.view);
+        if older.len() < 2 {
+            return Ok(());
+        }
+
+        // Each overflow halves the transcript, which also gets at most two bytes for each token.
+        let size = total_size(older);
+        let mut limit = size >> frame.overflows;
+        if let Some(tokens) = window {
+            limit = limit.min((tokens as usize).saturating_mul(2));
+        }
+
+        self.reserve_request()?;
+        let id = context.id.nth("summary", frame.revision);
         self.wait_for(Effect::ModelRequest(ModelRequest {
             frame: id.nth("try", frame.overflows),
             id,
             model,
             prompt: Prompt::plain(agent, INSTRUCTIONS),
-            view: Cow::Owned(vec![Message::user(transcript(older, size, room))]),
+            view: Cow::Owned(vec![Message::user(transcript(older, size, limit))]),
             revision: 0,
             streams: false,
             shows_words: false,
@@ -66,46 +57,71 @@ impl<'a> Planner<'a> {
             summarises: Some(older.len()),
         }))
     }
+
+    /// Returns the model that should write a summary, or None if none is due or none can help.
+    fn model_for_summary(
+        &self,
+        context: FrameContext<'a>,
+        window: Option<u64>,
+    ) -> Option<&'a Arc<Model>> {
+        let FrameContext { frame, agent, .. } = context;
+        if let Some((label, model_error)) = frame.faults.last()
+            && model_error.recovery == Some(Recovery::Shorten)
+        {
+            if is_mostly_latest_message(&frame.view) || frame.overflows > MAX_OVERFLOWS {
+                return None;
+            }
+            return agent.models.iter().find(|model| model.label() == *label);
+        }
+
+        let is_nearly_full = frame.context_tokens as f64 >= window? as f64 * NEARLY_FULL;
+        if is_nearly_full {
+            self.usable_model(context)
+        } else {
+            None
+        }
+    }
 }
 
-/// Whether the user's latest message is nine tenths of the conversation. A summary keeps it, and so cannot help.
+fn total_size(messages: &[Message]) -> usize {
+    messages.iter().map(Message::size).sum()
+}
+
+/// Returns whether the user's latest message is nine tenths of the conversation. A summary keeps
+/// that message, and so cannot help.
 fn is_mostly_latest_message(view: &[Message]) -> bool {
-    let total: usize = view.iter().map(Message::size).sum();
-    let latest = view
-        .iter()
-        .rev()
-        .find_map(Message::as_user)
-        .map_or(0, |message| message.text.len());
-    latest * 10 >= total * 9
+    let latest = view.iter().rev().find_map(Message::as_user);
+    let latest_size = latest.map_or(0, |message| message.text.len());
+    latest_size * 10 >= total_size(view) * 9
 }
 
-/// All but the latest messages that together are at most a quarter of the whole.
+/// Returns all but the latest messages that together are at most a quarter of the whole.
 fn older_part(view: &[Message]) -> &[Message] {
-    let mut room = view.iter().map(Message::size).sum::<usize>() / 4;
-    let kept = view.iter().rev().take_while(|message| {
-        room.checked_sub(message.size())
-            .map(|left| room = left)
-            .is_some()
-    });
-    &view[..view.len() - kept.count()]
+    let mut size_left = total_size(view) / 4;
+    let mut kept = 0;
+    for message in view.iter().rev() {
+        let size = message.size();
+        if size > size_left {
+            break;
+        }
+        size_left -= size;
+        kept += 1;
+    }
+    &view[..view.len() - kept]
 }
 
-fn transcript(messages: &[Message], size: usize, room: usize) -> String {
-    let each = if size <= room {
-        usize::MAX
-    } else {
-        (room / messages.len()).max(MIN_MESSAGE)
-    };
+/// Writes `messages` as JSON lines, and shortens them if their total `size` is over `limit`.
+fn transcript(messages: &[Message], size: usize, limit: usize) -> String {
+    let mut line_limit = usize::MAX;
+    let mut total_limit = usize::MAX;
+    if size > limit {
+        line_limit = (limit / messages.len()).max(MIN_MESSAGE_SIZE);
+        total_limit = limit.max(4 * MIN_MESSAGE_SIZE);
+    }
+
     let lines: Vec<_> = view::to_json(messages)
         .iter()
-        .map(|message| text::keep_ends(message.to_string(), each))
+        .map(|message| text::keep_ends(message.to_string(), line_limit))
         .collect();
-    text::keep_ends(
-        lines.join("\n"),
-        if size <= room {
-            usize::MAX
-        } else {
-            room.max(4 * MIN_MESSAGE)
-        },
-    )
+    text::keep_ends(lines.join("\n"), total_limit)
 }

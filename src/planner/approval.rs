@@ -1,0 +1,79 @@
+//! Pausing for a person: approvals of calls, and questions to the user.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Halt, Planned, Planner};
+use crate::journal::{Decision, Event, Id, PendingCall};
+use crate::team::Agent;
+
+/// The reason why a call needs approval when it may already have taken effect.
+pub(super) const REPEATS_UNKNOWN: &str =
+    "the same call was made earlier, and its outcome is unknown";
+
+/// The call that a person is asked about.
+#[derive(Clone, Copy)]
+pub(super) struct ApprovalSubject<'s> {
+    /// The agent that makes the call.
+    pub agent: &'s Agent,
+    /// The name of the tool, handoff or step.
+    pub name: &'s str,
+    /// The arguments that it runs with.
+    pub args: &'s Arc<Value>,
+}
+
+impl<'a> Planner<'a> {
+    /// Waits for a person to approve a call. A rejection comes with the message for the model.
+    pub(super) fn await_approval(
+        &mut self,
+        id: &Id,
+        subject: ApprovalSubject,
+        reason: &str,
+    ) -> Planned<Result<(), String>> {
+        let is_question = false;
+        let decision = self.await_decision(id, subject, reason, is_question)?;
+        if decision.approved {
+            return Ok(Ok(()));
+        }
+
+        let mut message = String::from("Tool execution was not approved.");
+        if let Some(reason) = &decision.reason
+            && !reason.is_empty()
+        {
+            message.push_str(" Reason: ");
+            message.push_str(reason);
+        }
+        Ok(Err(message))
+    }
+
+    /// Returns a person's decision on `id`, and requests it if that has not been done yet.
+    pub(super) fn await_decision(
+        &mut self,
+        id: &Id,
+        subject: ApprovalSubject,
+        reason: &str,
+        is_question: bool,
+    ) -> Planned<&'a Decision> {
+        if let Some(decision) = self.state.decisions.get(id) {
+            return Ok(decision);
+        }
+        if self.state.pending.contains_key(id) {
+            return Err(Halt::Wait);
+        }
+
+        let pending = PendingCall {
+            id: self.state.pending_name(id),
+            agent: subject.agent.name.clone(),
+            tool: subject.name.into(),
+            args: subject.args.clone(),
+            reason: reason.into(),
+            is_question,
+        };
+        self.record(Event::ApprovalRequested {
+            id: id.clone(),
+            pending,
+            programs: None,
+        })
+    }
+}

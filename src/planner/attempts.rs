@@ -1,0 +1,138 @@
+//! Taking a job to its output: attempts, retries, interruptions and unknown outcomes.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::approval::ApprovalSubject;
+use super::{Effect, Halt, Job, Planned, Planner};
+use crate::journal::{Event, Id, Outcome, Output, ToolStatus};
+use crate::team::Action;
+use crate::text;
+
+/// The error for work that is refused because redaction may have changed its input.
+pub(super) const REDACTED_INPUT: &str = "it was not run, because its input holds `[redacted]` \
+    where a secret was taken out. Leave that part out. To give a tool a secret, the team file \
+    must pass it in `env` or a header.";
+
+/// The reason why an interrupted job that is not idempotent needs approval.
+const INTERRUPTED: &str = "it was interrupted and its outcome is unknown: approve to run it again";
+
+/// The rules for attempting a job again. The default is an idempotent job with no retries.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RetryPolicy<'s> {
+    /// How many more attempts may follow failed ones.
+    pub retries: u64,
+    /// The call to ask a person about, or None if the job is idempotent. After an unknown outcome,
+    /// only a person can have a job that is not idempotent run again.
+    pub rerun_approval: Option<ApprovalSubject<'s>>,
+}
+
+impl Planner<'_> {
+    /// Runs a hook, guardrail, filter or the like: an action that is safe to run again.
+    pub(super) fn run_check(
+        &mut self,
+        id: &Id,
+        action: &Arc<Action>,
+        input: Value,
+    ) -> Planned<Result<Arc<str>, String>> {
+        let job = self.job_with_fields(id, action, input);
+        self.perform_idempotent(job)
+    }
+
+    /// Performs a job that is safe to run again, with no retries. Returns its text or its error.
+    pub(super) fn perform_idempotent(&mut self, job: Job) -> Planned<Result<Arc<str>, String>> {
+        let output = self.perform(job, RetryPolicy::default())?;
+        if output.status.is_error() {
+            Ok(Err(output.text.to_string()))
+        } else {
+            Ok(Ok(output.text))
+        }
+    }
+
+    /// Walks the job's recorded attempts, and emits the next one if it is due.
+    ///
+    /// Returns the job's output, whose text is the bare error if it did not succeed.
+    pub(super) fn perform(&mut self, mut job: Job, policy: RetryPolicy) -> Planned<Output> {
+        let call_id = job.id.clone();
+        let template_outcome = job.template_outcome();
+        let mut retries_left = policy.retries;
+        job.idempotent = policy.rerun_approval.is_none();
+
+        loop {
+            job.id = call_id.nth("a", job.attempt);
+            job.may_retry = retries_left > 0;
+
+            let attempt = self.state.attempts.get(&job.id);
+            let outcome = match (&template_outcome, attempt) {
+                (Some(outcome), _) => outcome,
+                (None, Some(attempt)) => attempt.outcome.as_ref().ok_or(Halt::Wait)?,
+                (None, None) => return self.wait_for(Effect::Perform(job)),
+            };
+
+            job.replaces = None;
+            match outcome {
+                Outcome::Done(output) => return Ok(output.clone()),
+                Outcome::TransientError(_) if job.may_retry => retries_left -= 1,
+                Outcome::Unknown(_) if job.may_retry && job.idempotent => retries_left -= 1,
+                Outcome::TransientError(reason) | Outcome::PermanentError(reason) => {
+                    return Ok(Output::new(ToolStatus::Failed, reason.as_str()));
+                }
+                Outcome::Unknown(reason) if job.idempotent => {
+                    return Ok(Output::new(ToolStatus::Failed, reason.as_str()));
+                }
+                Outcome::Unknown(reason) => {
+                    let message = format!("{reason}. It may or may not have taken effect.");
+                    return Ok(Output::new(ToolStatus::Unknown, message));
+                }
+                Outcome::Interrupted => {
+                    if let Some(subject) = policy.rerun_approval
+                        && let Err(rejection) =
+                            self.await_approval(&job.id.part("again"), subject, INTERRUPTED)?
+                    {
+                        let message = format!(
+                            "the call was interrupted, and may or may not have taken effect. \
+                             It was not run again. {rejection}"
+                        );
+                        return Ok(Output::new(ToolStatus::Unknown, message));
+                    }
+                    if let Some(attempt) = attempt
+                        && !attempt.process_tag.is_empty()
+                    {
+                        job.replaces = Some(attempt.process_tag.clone());
+                    }
+                }
+            }
+            job.attempt += 1;
+        }
+    }
+
+    /// Records the result of the call `id`, by reference to its last attempt if the journal has
+    /// the text already. `index` is the call's position in its reply.
+    pub(super) fn record_result<T>(&mut self, id: Id, index: usize, output: Output) -> Planned<T> {
+        let attempts = &self.state.attempts;
+        let last_attempt = (0..)
+            .map_while(|number| attempts.get_key_value(&id.nth("a", number)))
+            .last();
+
+        if let Some((attempt_id, attempt)) = last_attempt
+            && let Some(Outcome::Done(recorded)) = &attempt.outcome
+            && Arc::ptr_eq(&recorded.text, &output.text)
+        {
+            return self.record(Event::ReturnedUnchanged {
+                id,
+                index,
+                attempt: attempt_id.clone(),
+            });
+        }
+        self.record(Event::Returned { id, index, output })
+    }
+
+    /// Returns whether redaction may have changed `input`. A tool would then act on wrong data, so
+    /// it must not run.
+    pub(super) fn is_redacted(&self, input: &impl Serialize) -> bool {
+        self.state.may_hold_redactions
+            && serde_json::to_string(input).is_ok_and(|json| json.contains(text::REDACTED))
+    }
+}

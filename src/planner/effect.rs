@@ -1,0 +1,67 @@
+//! The planner's output: the effects that it asks the engine to perform.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::job::Job;
+use super::prompt::Prompt;
+use crate::error::Error;
+use crate::journal::{Event, Id, Message, PromptSize};
+use crate::team::{Model, ServerId};
+
+/// The result of one pass of the planner.
+pub struct Plan<'a> {
+    /// The effects that are due, in the order in which the pass found them.
+    pub effects: Vec<Effect<'a>>,
+    /// The run's result, once it is over. With no end and nothing in flight, the run waits for a
+    /// person.
+    pub end: Option<Result<(), Error>>,
+}
+
+/// Something that the engine must do before the run can go on.
+///
+/// `ModelRequest` and `List` appear in every plan until their answer is in the journal.
+pub enum Effect<'a> {
+    /// Append an event to the journal.
+    Record(Event),
+    /// Send a request to a model.
+    ModelRequest(ModelRequest<'a>),
+    /// Fetch the tool list of a server or worker.
+    List(ServerId),
+    /// Make one attempt at a job.
+    Perform(Job),
+}
+
+impl Effect<'_> {
+    /// Returns the event of a `Record`, or None for any other effect.
+    pub fn into_event(self) -> Option<Event> {
+        match self {
+            Self::Record(event) => Some(event),
+            _ => None,
+        }
+    }
+}
+
+/// One request to a model.
+pub struct ModelRequest<'a> {
+    /// The id of the turn or summary, under which the reply is recorded.
+    pub id: Id,
+    /// The conversation that `view` belongs to. Each try at a summary counts as its own.
+    pub frame: Id,
+    /// The model to ask.
+    pub model: &'a Arc<Model>,
+    /// The instructions, tools and output format.
+    pub prompt: Prompt<'a>,
+    /// The conversation as the model sees it.
+    pub view: Cow<'a, [Message]>,
+    /// The revision of `view`. While this and `frame` stay the same, `view` only grows.
+    pub revision: u64,
+    /// Whether the user may see the text as it arrives.
+    pub streams: bool,
+    /// Whether the text beside the reply's calls may appear in its step.
+    pub shows_words: bool,
+    /// The size of the conversation's previous request, if `view` has only grown since.
+    pub last_prompt: Option<&'a PromptSize>,
+    /// How many messages are to be summarised, or None if this asks for the agent's next turn.
+    pub summarises: Option<usize>,
+}
