@@ -5,14 +5,24 @@ use serde_json::Value;
 
 use super::approval::REPEATS_UNKNOWN;
 use super::context::{ConditionCall, ToolCall};
+use super::hooks::BeforeToolVerdict;
+use super::permissions::PermissionCheck;
+use super::segment::Segment;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Effect, Planned, Planner};
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id, ToolStatus};
 use crate::team::{Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind};
 
-/// The reason why a call will not run.
-pub(super) enum Refusal {
+/// The decision on whether a call may run.
+pub(super) enum Admission {
+    /// It may run, once any gate has been approved.
+    Admitted {
+        /// Its final arguments.
+        args: Value,
+        /// The reason why a person must approve it first, if one must.
+        gate: Option<String>,
+    },
     /// Its arguments are not valid.
     BadArguments(String),
     /// A hook or a permission rule forbids it.
@@ -20,35 +30,37 @@ pub(super) enum Refusal {
 }
 
 impl<'a> Planner<'a> {
-    /// Records the call with its final arguments, or returns why it will not run.
+    /// Decides whether `call` may run. The caller records an admitted call.
     pub(super) fn admit(
         &mut self,
         call: &ToolCall<'a>,
         turn: &Turn,
         tool_specs: &[ToolSpec<'a>],
-    ) -> Planned<Refusal> {
+    ) -> Planned<Admission> {
         let parsed = call.written.args();
         let args = match parsed.and_then(|args| self.prepare_args(call.tool, args)) {
             Ok(args) => args,
-            Err(reason) => return Ok(Refusal::BadArguments(reason)),
+            Err(reason) => return Ok(Admission::BadArguments(reason)),
         };
 
         let (args, hook_gate) = match self.before_tool(call, args)? {
-            Ok(allowed) => allowed,
-            Err(reason) => return Ok(Refusal::Denied(reason)),
+            BeforeToolVerdict::Allowed { args, gate } => (args, gate),
+            BeforeToolVerdict::Denied(reason) => return Ok(Admission::Denied(reason)),
         };
         if matches!(call.tool.kind, ToolKind::BuiltIn(BuiltInTool::AskUser)) {
             self.guard_question(call, &args["question"])?;
         }
 
-        let rule_gate = match self.check_permission(call, &args)? {
-            Ok(PermissionDecision::Allow) => None,
-            Ok(PermissionDecision::Ask(reason)) => Some(reason),
-            Ok(PermissionDecision::Deny(reason)) => return Ok(Refusal::Denied(reason)),
-            Err(reason) => return Ok(Refusal::BadArguments(reason)),
+        let permission = match self.check_permission(call, &args)? {
+            PermissionCheck::Decided(permission) => permission,
+            PermissionCheck::BadArguments(reason) => return Ok(Admission::BadArguments(reason)),
+        };
+        let rule_gate = match permission {
+            PermissionDecision::Allow => None,
+            PermissionDecision::Ask(reason) => Some(reason),
+            PermissionDecision::Deny(reason) => return Ok(Admission::Denied(reason)),
         };
 
-        // A gate is the reason why a person must approve the call before it runs.
         let gate = match (hook_gate, rule_gate) {
             (Some(hook), Some(rule)) => Some(format!("{hook}\n{rule}")),
             (Some(reason), None) | (None, Some(reason)) => Some(reason),
@@ -57,12 +69,7 @@ impl<'a> Planner<'a> {
             }
             (None, None) => self.tool_gate(call, &args, turn, tool_specs),
         };
-        self.record(Event::Called {
-            id: call.id.clone(),
-            tool: call.written.name.clone(),
-            args: args.into(),
-            gate,
-        })
+        Ok(Admission::Admitted { args, gate })
     }
 
     /// Validates the arguments that the model may set, then adds the bound ones, which it may not.
@@ -161,7 +168,7 @@ impl<'a> Planner<'a> {
     ) -> Vec<(&'t str, Value)> {
         let mut siblings = Vec::new();
         for (index, sibling) in turn.message.calls.iter().enumerate() {
-            let id = turn.id.nth("c", index);
+            let id = Segment::call(index).under(&turn.id);
             let is_recorded = self.state.call(&id).is_some()
                 || self.recorded_in_this_pass().any(|(other, _)| *other == id);
             if id == call.id || sibling.result.is_some() || is_recorded {

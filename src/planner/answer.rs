@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::context::FrameContext;
+use super::segment::Segment;
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
@@ -108,7 +109,7 @@ impl<'a> Planner<'a> {
                 continue;
             };
 
-            let id = turn.id.nth("c", index);
+            let id = Segment::call(index).under(&turn.id);
             if output.status == ToolStatus::Succeeded {
                 return self.finish(context, &id, &output.text).map(Some);
             }
@@ -116,7 +117,8 @@ impl<'a> Planner<'a> {
             // If a guardrail withheld the result, and not a hook, its recorded verdict now fails
             // the frame. The content is not judged again, so none is passed.
             if output.status == ToolStatus::Withheld {
-                let first_guardrail = id.part("output").nth("g", 0);
+                let guardrails_id = Segment::output_guardrails().under(&id);
+                let first_guardrail = Segment::guardrail(0).under(&guardrails_id);
                 if self.state.verdicts.contains_key(&first_guardrail) {
                     self.guard_output(context, &id, &Value::Null)?;
                 }

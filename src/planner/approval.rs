@@ -23,18 +23,26 @@ pub(super) struct ApprovalSubject<'s> {
     pub args: &'s Arc<Value>,
 }
 
+/// A person's decision on a call.
+pub(super) enum ApprovalVerdict {
+    /// The call may go ahead.
+    Approved,
+    /// The call may not go ahead, and this is the message for the model.
+    Rejected(String),
+}
+
 impl<'a> Planner<'a> {
-    /// Waits for a person to approve a call. A rejection comes with the message for the model.
+    /// Waits for a person to approve or reject a call. `reason` tells them why they are asked.
     pub(super) fn await_approval(
         &mut self,
         id: &Id,
         subject: ApprovalSubject,
         reason: &str,
-    ) -> Planned<Result<(), String>> {
+    ) -> Planned<ApprovalVerdict> {
         let is_question = false;
         let decision = self.await_decision(id, subject, reason, is_question)?;
         if decision.approved {
-            return Ok(Ok(()));
+            return Ok(ApprovalVerdict::Approved);
         }
 
         let mut message = String::from("Tool execution was not approved.");
@@ -44,7 +52,7 @@ impl<'a> Planner<'a> {
             message.push_str(" Reason: ");
             message.push_str(reason);
         }
-        Ok(Err(message))
+        Ok(ApprovalVerdict::Rejected(message))
     }
 
     /// Returns a person's decision on `id`, and requests it if that has not been done yet.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::approval::ApprovalSubject;
+use super::approval::{ApprovalSubject, ApprovalVerdict};
+use super::segment::Segment;
 use super::{Effect, Halt, Job, Planned, Planner};
 use crate::journal::{Event, Id, Outcome, Output, ToolStatus};
 use crate::team::Action;
@@ -29,6 +30,14 @@ pub(super) struct RetryPolicy<'s> {
     pub rerun_approval: Option<ApprovalSubject<'s>>,
 }
 
+/// How an idempotent job has ended.
+pub(super) enum JobResult {
+    /// It succeeded with this output.
+    Succeeded(Arc<str>),
+    /// It failed for this reason.
+    Failed(String),
+}
+
 impl Planner<'_> {
     /// Runs a hook, guardrail, filter or the like: an action that is safe to run again.
     pub(super) fn run_check(
@@ -36,18 +45,18 @@ impl Planner<'_> {
         id: &Id,
         action: &Arc<Action>,
         input: Value,
-    ) -> Planned<Result<Arc<str>, String>> {
+    ) -> Planned<JobResult> {
         let job = self.job_with_fields(id, action, input);
         self.perform_idempotent(job)
     }
 
-    /// Performs a job that is safe to run again, with no retries. Returns its text or its error.
-    pub(super) fn perform_idempotent(&mut self, job: Job) -> Planned<Result<Arc<str>, String>> {
+    /// Performs a job that is safe to run again, with no retries.
+    pub(super) fn perform_idempotent(&mut self, job: Job) -> Planned<JobResult> {
         let output = self.perform(job, RetryPolicy::default())?;
         if output.status.is_error() {
-            Ok(Err(output.text.to_string()))
+            Ok(JobResult::Failed(output.text.to_string()))
         } else {
-            Ok(Ok(output.text))
+            Ok(JobResult::Succeeded(output.text))
         }
     }
 
@@ -61,7 +70,7 @@ impl Planner<'_> {
         job.idempotent = policy.rerun_approval.is_none();
 
         loop {
-            job.id = call_id.nth("a", job.attempt);
+            job.id = Segment::attempt(job.attempt).under(&call_id);
             job.may_retry = retries_left > 0;
 
             let attempt = self.state.attempts.get(&job.id);
@@ -88,8 +97,11 @@ impl Planner<'_> {
                 }
                 Outcome::Interrupted => {
                     if let Some(subject) = policy.rerun_approval
-                        && let Err(rejection) =
-                            self.await_approval(&job.id.part("again"), subject, INTERRUPTED)?
+                        && let ApprovalVerdict::Rejected(rejection) = self.await_approval(
+                            &Segment::rerun_approval().under(&job.id),
+                            subject,
+                            INTERRUPTED,
+                        )?
                     {
                         let message = format!(
                             "the call was interrupted, and may or may not have taken effect. \
@@ -113,7 +125,7 @@ impl Planner<'_> {
     pub(super) fn record_result<T>(&mut self, id: Id, index: usize, output: Output) -> Planned<T> {
         let attempts = &self.state.attempts;
         let last_attempt = (0..)
-            .map_while(|number| attempts.get_key_value(&id.nth("a", number)))
+            .map_while(|number| attempts.get_key_value(&Segment::attempt(number).under(&id)))
             .last();
 
         if let Some((attempt_id, attempt)) = last_attempt

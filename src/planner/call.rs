@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::admission::Refusal;
-use super::approval::ApprovalSubject;
+use super::admission::Admission;
+use super::approval::{ApprovalSubject, ApprovalVerdict};
 use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::context::{FrameContext, ToolCall};
 use super::repeats::StuckCalls;
+use super::segment::Segment;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::unknown_calls::not_offered_message;
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
 use crate::journal::state::Turn;
-use crate::journal::{FinishReason, Output, ToolStatus};
+use crate::journal::{Event, FinishReason, Output, ToolStatus};
 use crate::team::{Approval, BuiltInTool, Limits, OnError, ToolKind};
 
 impl<'a> Planner<'a> {
@@ -32,7 +33,7 @@ impl<'a> Planner<'a> {
         let calls = turn.message.calls.iter().enumerate();
         let unfinished = calls.filter(|(_, call)| call.result.is_none());
         self.join_all(unfinished, |planner, (index, written)| {
-            let id = turn.id.nth("c", index);
+            let id = Segment::call(index).under(&turn.id);
             if let FinishReason::CutOff(reason) = &turn.ending {
                 let message =
                     format!("the reply was cut off ({reason}), so this call was not run.");
@@ -76,11 +77,17 @@ impl<'a> Planner<'a> {
     ) -> Planned<Output> {
         let Some(record) = self.state.call(&call.id) else {
             return match self.admit(call, turn, tool_specs)? {
-                Refusal::BadArguments(reason) => {
+                Admission::Admitted { args, gate } => self.record(Event::Called {
+                    id: call.id.clone(),
+                    tool: call.written.name.clone(),
+                    args: args.into(),
+                    gate,
+                }),
+                Admission::BadArguments(reason) => {
                     let args = call.written.args().unwrap_or_default();
                     Ok(self.error_output(call, &args, ToolStatus::Refused, &reason))
                 }
-                Refusal::Denied(reason) => Ok(refused(&format!("the call was denied: {reason}"))),
+                Admission::Denied(reason) => Ok(refused(&format!("the call was denied: {reason}"))),
             };
         };
         if call.tool.acts_outside() && !record.began && self.is_redacted(&record.args) {
@@ -93,7 +100,8 @@ impl<'a> Planner<'a> {
             args: &record.args,
         };
         if let Some(reason) = &record.gate
-            && let Err(rejection) = self.await_approval(&call.id.part("gate"), subject, reason)?
+            && let ApprovalVerdict::Rejected(rejection) =
+                self.await_approval(&Segment::gate().under(&call.id), subject, reason)?
         {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
@@ -169,7 +177,7 @@ impl<'a> Planner<'a> {
 
     /// Runs the `ask_user` tool: waits for the user's answer, and passes it through guardrails.
     fn ask_user(&mut self, call: &ToolCall<'a>, subject: ApprovalSubject) -> Planned<Output> {
-        let id = call.id.part("question");
+        let id = Segment::question().under(&call.id);
         let question = subject.args["question"].as_str().unwrap_or_default();
         let is_question = true;
         let decision = self.await_decision(&id, subject, question, is_question)?;

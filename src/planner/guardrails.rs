@@ -6,8 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use super::attempts::JobResult;
 use super::context::{FrameContext, FrameOptions, ToolCall};
-use super::nested::Opening;
+use super::nested::{NestedResult, Opening};
+use super::segment::Segment;
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::{Event, Id, Output, ToolStatus, UserMessage};
@@ -43,7 +45,7 @@ impl<'a> Planner<'a> {
         let of_agent = &context.agent.checks.input_guardrails;
         let guardrails = of_team.iter().chain(of_agent).collect();
 
-        let id = context.id.part("input");
+        let id = Segment::input_guardrails().under(context.id);
         let content = Value::from(message.text.as_str());
         self.guard(context, &id, guardrails, &content, ContentKind::Message)
     }
@@ -75,7 +77,7 @@ impl<'a> Planner<'a> {
         let of_agent = &context.agent.checks.output_guardrails;
         let guardrails = of_team.iter().chain(of_agent).collect();
 
-        let id = call.id.part("asking");
+        let id = Segment::question_guardrails().under(&call.id);
         self.guard(context, &id, guardrails, question, ContentKind::Answer)
             .map_err(escalate_to_abort)
     }
@@ -102,7 +104,7 @@ impl<'a> Planner<'a> {
         source: &Id,
         answer: &Value,
     ) -> Planned<()> {
-        let id = source.part("output");
+        let id = Segment::output_guardrails().under(source);
         let guardrails = self.output_guardrails(context).collect();
         self.guard(context, &id, guardrails, answer, ContentKind::Answer)
     }
@@ -144,7 +146,7 @@ impl<'a> Planner<'a> {
         guardrails.sort_by_key(|guardrail| !is_pattern(guardrail));
 
         for (index, guardrail) in guardrails.into_iter().enumerate() {
-            let id = parent_id.nth("g", index);
+            let id = Segment::guardrail(index).under(parent_id);
             let name = &guardrail.name;
 
             let Some(verdict) = self.state.verdicts.get(&id) else {
@@ -185,8 +187,8 @@ impl<'a> Planner<'a> {
             Judge::Action(action) => {
                 let input = json!({"agent": context.agent.name, "text": text});
                 match self.run_check(id, action, input)? {
-                    Ok(output) => Ok(objection_in(&output)),
-                    Err(reason) => Ok(Some(reason)),
+                    JobResult::Succeeded(output) => Ok(objection_in(&output)),
+                    JobResult::Failed(reason) => Ok(Some(reason)),
                 }
             }
             Judge::Agent(agent) => self.judge_by_agent(context, id, *agent, text),
@@ -201,15 +203,15 @@ impl<'a> Planner<'a> {
         agent: AgentId,
         text: String,
     ) -> Planned<Option<String>> {
-        let frame_id = id.part("agent");
+        let frame_id = Segment::child_frame().under(id);
         let options = FrameOptions {
             output: Some(&VERDICT_SCHEMA),
             ..FrameOptions::default()
         };
         let opening = |_: &mut Self| Ok(Opening::fresh(text));
         let verdict = match self.run_nested(context, &frame_id, agent, options, opening)? {
-            Ok(verdict) => verdict,
-            Err(error) => return Ok(Some(format!("it gave no verdict: {error}"))),
+            NestedResult::Answered(verdict) => verdict,
+            NestedResult::Failed(error) => return Ok(Some(format!("it gave no verdict: {error}"))),
         };
 
         let reason = match verdict["tripwire"].as_bool() {

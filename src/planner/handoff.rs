@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use serde_json::{Map, json};
 
-use super::approval::{ApprovalSubject, REPEATS_UNKNOWN};
-use super::attempts::{REDACTED_INPUT, RetryPolicy};
+use super::approval::{ApprovalSubject, ApprovalVerdict, REPEATS_UNKNOWN};
+use super::attempts::{JobResult, REDACTED_INPUT, RetryPolicy};
 use super::call::refused;
 use super::context::FrameContext;
+use super::segment::Segment;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
@@ -29,7 +30,7 @@ impl<'a> Planner<'a> {
             let Some(Callable::Handoff(handoff)) = find_callable(tool_specs, &call.name) else {
                 continue;
             };
-            let id = turn.id.nth("c", index);
+            let id = Segment::call(index).under(&turn.id);
 
             if let Some(output) = &call.result {
                 if winner.is_none() && output.status == ToolStatus::Transferred {
@@ -85,7 +86,10 @@ impl<'a> Planner<'a> {
             return Ok(transferred(to));
         };
 
-        let has_begun = self.state.attempts.contains_key(&id.nth("a", 0));
+        let has_begun = self
+            .state
+            .attempts
+            .contains_key(&Segment::attempt(0).under(id));
         if action.acts_outside() && !has_begun && self.is_redacted(&args) {
             return Ok(refused(REDACTED_INPUT));
         }
@@ -101,8 +105,8 @@ impl<'a> Planner<'a> {
         let mut uncertain = self.state.uncertain.iter();
         let may_have_run = uncertain.any(|&index| self.state.calls[index].tool == call.name);
         if may_have_run
-            && let Err(rejection) =
-                self.await_approval(&id.part("gate"), subject, REPEATS_UNKNOWN)?
+            && let ApprovalVerdict::Rejected(rejection) =
+                self.await_approval(&Segment::gate().under(id), subject, REPEATS_UNKNOWN)?
         {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
@@ -132,8 +136,11 @@ impl<'a> Planner<'a> {
             Filter::KeepLast(count) => Ok(view::keep_last(messages, *count)),
             Filter::Action(action) => {
                 let input = json!({"messages": view::to_json(messages)});
-                let output = self.run_check(&id.part("filter"), action, input)?;
-                let filtered = output.and_then(|output| view::from_json(&output, messages));
+                let id = Segment::input_filter().under(id);
+                let filtered = match self.run_check(&id, action, input)? {
+                    JobResult::Succeeded(output) => view::from_json(&output, messages),
+                    JobResult::Failed(reason) => Err(reason),
+                };
 
                 // Going on without the filter would show the next agent what it was meant to hide.
                 filtered.map_err(|reason| {

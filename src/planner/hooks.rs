@@ -5,8 +5,10 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::approval::ApprovalSubject;
+use super::approval::{ApprovalSubject, ApprovalVerdict};
+use super::attempts::JobResult;
 use super::context::{FrameContext, ToolCall};
+use super::segment::Segment;
 use super::{Job, Planned, Planner};
 use crate::journal::{Id, Output, Report, State, Status, ToolStatus};
 use crate::team::{Checks, Hook, Team, as_text};
@@ -33,6 +35,27 @@ enum HookDecision {
     Deny,
     /// A person must approve.
     Ask,
+}
+
+/// What one tool hook has ruled.
+enum HookVerdict {
+    /// The hook allows the call, or asks for approval.
+    Proceed(HookResponse),
+    /// The hook denied the call, failed or printed something unexpected.
+    Denied(String),
+}
+
+/// What the `before_tool` hooks together have ruled.
+pub(super) enum BeforeToolVerdict {
+    /// No hook denied the call.
+    Allowed {
+        /// The arguments as the hooks left them.
+        args: Value,
+        /// The reason why a hook wants a person to approve the call, if one does.
+        gate: Option<String>,
+    },
+    /// The call is denied for this reason.
+    Denied(String),
 }
 
 impl HookResponse {
@@ -65,22 +88,24 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// Runs a tool hook. Returns its response, or the reason for a denial.
-    fn run_tool_hook(
-        &mut self,
-        id: &Id,
-        hook: &Hook,
-        input: Value,
-    ) -> Planned<Result<HookResponse, String>> {
-        let output = self.run_check(id, &hook.action, input)?;
-        let verdict = match output.and_then(|output| HookResponse::parse(hook, &output)) {
-            Ok(response) if response.decision == HookDecision::Deny => {
-                let reason = response.reason;
-                Err(reason.unwrap_or_else(|| "a hook did not allow it".into()))
-            }
-            other => other,
+    /// Runs one `before_tool` or `after_tool` hook.
+    fn run_tool_hook(&mut self, id: &Id, hook: &Hook, input: Value) -> Planned<HookVerdict> {
+        let output = match self.run_check(id, &hook.action, input)? {
+            JobResult::Succeeded(output) => output,
+            JobResult::Failed(reason) => return Ok(HookVerdict::Denied(reason)),
         };
-        Ok(verdict)
+        let response = match HookResponse::parse(hook, &output) {
+            Ok(response) => response,
+            Err(reason) => return Ok(HookVerdict::Denied(reason)),
+        };
+
+        if response.decision == HookDecision::Deny {
+            let reason = response
+                .reason
+                .unwrap_or_else(|| "a hook did not allow it".into());
+            return Ok(HookVerdict::Denied(reason));
+        }
+        Ok(HookVerdict::Proceed(response))
     }
 
     /// Runs the `before_tool` hooks in order, each on the arguments that the one before left.
@@ -88,25 +113,25 @@ impl<'a> Planner<'a> {
         &mut self,
         call: &ToolCall<'a>,
         mut args: Value,
-    ) -> Planned<Result<(Value, Option<String>), String>> {
+    ) -> Planned<BeforeToolVerdict> {
         let hooks = self.tool_hooks(call, |checks| &checks.before_tool);
         let mut gate = None;
 
         for (index, hook) in hooks.into_iter().enumerate() {
-            let id = call.id.nth("before", index);
+            let id = Segment::before_tool_hook(index).under(&call.id);
             let input = json!({
                 "agent": call.context.agent.name,
                 "tool": call.written.name,
                 "args": args,
             });
             let response = match self.run_tool_hook(&id, hook, input)? {
-                Ok(response) => response,
-                Err(reason) => return Ok(Err(reason)),
+                HookVerdict::Proceed(response) => response,
+                HookVerdict::Denied(reason) => return Ok(BeforeToolVerdict::Denied(reason)),
             };
 
             if response.result.is_some() {
                 let reason = "a `before_tool` hook cannot give a `result`";
-                return Ok(Err(reason.into()));
+                return Ok(BeforeToolVerdict::Denied(reason.into()));
             }
             if response.decision == HookDecision::Ask && gate.is_none() {
                 let reason = response.reason;
@@ -115,11 +140,14 @@ impl<'a> Planner<'a> {
             if let Some(changed) = response.args {
                 args = match self.prepare_args(call.tool, changed) {
                     Ok(prepared) => prepared,
-                    Err(reason) => return Ok(Err(format!("a hook gave it {reason}"))),
+                    Err(reason) => {
+                        let reason = format!("a hook gave it {reason}");
+                        return Ok(BeforeToolVerdict::Denied(reason));
+                    }
                 };
             }
         }
-        Ok(Ok((args, gate)))
+        Ok(BeforeToolVerdict::Allowed { args, gate })
     }
 
     /// Runs the `after_tool` hooks in order. Returns the output as they replaced or withheld it.
@@ -132,7 +160,7 @@ impl<'a> Planner<'a> {
         let hooks = self.tool_hooks(call, |checks| &checks.after_tool);
 
         for (index, hook) in hooks.into_iter().enumerate() {
-            let id = call.id.nth("after", index);
+            let id = Segment::after_tool_hook(index).under(&call.id);
             let input = json!({
                 "agent": call.context.agent.name,
                 "tool": call.written.name,
@@ -140,8 +168,8 @@ impl<'a> Planner<'a> {
                 "result": output.text,
             });
             let response = match self.run_tool_hook(&id, hook, input)? {
-                Ok(response) => response,
-                Err(reason) => return Ok(withheld(&output, &reason)),
+                HookVerdict::Proceed(response) => response,
+                HookVerdict::Denied(reason) => return Ok(withheld(&output, &reason)),
             };
 
             if response.decision == HookDecision::Ask {
@@ -154,8 +182,9 @@ impl<'a> Planner<'a> {
                     "it has run; approve to pass its result on. {}",
                     response.reason.as_deref().unwrap_or("")
                 );
-                let verdict = self.await_approval(&id.part("gate"), subject, reason.trim_end())?;
-                if let Err(rejection) = verdict {
+                let verdict =
+                    self.await_approval(&Segment::gate().under(&id), subject, reason.trim_end())?;
+                if let ApprovalVerdict::Rejected(rejection) = verdict {
                     return Ok(withheld(&output, &rejection));
                 }
             }
@@ -179,13 +208,13 @@ impl<'a> Planner<'a> {
         let hooks = of_team.iter().chain(&context.agent.checks.before_finish);
 
         for (index, hook) in hooks.enumerate() {
-            let id = source.nth("finish", index);
+            let id = Segment::before_finish_hook(index).under(source);
             let input = json!({
                 "agent": context.agent.name,
                 "input": context.frame.latest_message(),
                 "final_output": answer,
             });
-            if let Err(reason) = self.run_check(&id, &hook.action, input)? {
+            if let JobResult::Failed(reason) = self.run_check(&id, &hook.action, input)? {
                 return Ok(Some(reason));
             }
         }
@@ -222,10 +251,10 @@ pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
     });
 
     let planner = Planner::new(team, state);
-    let stop_id = Id::root().nth("stop", state.length);
+    let stop_id = Segment::stop(state.length).under(&Id::root());
     let mut jobs = Vec::new();
     for (index, hook) in hooks.enumerate() {
-        let id = stop_id.nth("h", index);
+        let id = Segment::notification_hook(index).under(&stop_id);
         jobs.push(planner.job_with_fields(&id, &hook.action, json!(report)));
     }
     jobs

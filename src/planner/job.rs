@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Planner;
+use super::segment::Segment;
 use crate::journal::{Id, Outcome, Output, ToolStatus};
 use crate::team::{
     Action, ActionKind, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team,
@@ -106,7 +107,8 @@ impl Job {
     /// Returns whether this is the run's very first call itself, and not a hook around it or a call
     /// inside it.
     pub fn is_first_call(&self) -> bool {
-        self.call_id == Id::root().nth("t", 1).nth("c", 0)
+        let first_turn = Segment::turn(1).under(&Id::root());
+        self.call_id == Segment::call(0).under(&first_turn)
     }
 
     /// Returns the outcome of a template action, which needs nothing from outside, or None for any

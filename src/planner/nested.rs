@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::attempts::JobResult;
 use super::context::{FrameContext, FrameOptions, ToolCall};
+use super::segment::Segment;
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
 use crate::journal::{Event, Id, Output, ToolStatus, view};
@@ -35,8 +37,16 @@ impl Opening {
     }
 }
 
+/// How a child frame has ended. Its failure does not halt the parent, which decides what it means.
+pub(super) enum NestedResult<'a> {
+    /// The child finished with this answer.
+    Answered(&'a Value),
+    /// The child failed, or could not be started.
+    Failed(Error),
+}
+
 impl<'a> Planner<'a> {
-    /// Runs `agent` in the child frame `id`. Returns its answer, or the error that ended it.
+    /// Runs `agent` in the child frame `id`.
     ///
     /// `opening` is called only while the frame is not open yet.
     pub(super) fn run_nested(
@@ -46,14 +56,14 @@ impl<'a> Planner<'a> {
         agent: AgentId,
         options: FrameOptions<'a>,
         opening: impl FnOnce(&mut Self) -> Planned<Opening>,
-    ) -> Planned<Result<&'a Value, Error>> {
+    ) -> Planned<NestedResult<'a>> {
         let agent = &self.team[agent].name;
         if self.state.frames.contains_key(id) {
             return match self.run_frame(id, options) {
-                Ok(answer) => Ok(Ok(answer)),
+                Ok(answer) => Ok(NestedResult::Answered(answer)),
                 Err(Halt::Fail(error)) => {
                     let message = format!("{agent} could not finish: {error}");
-                    Ok(Err(Error::new(error.kind, message)))
+                    Ok(NestedResult::Failed(Error::new(error.kind, message)))
                 }
                 Err(halt) => Err(halt),
             };
@@ -64,7 +74,7 @@ impl<'a> Planner<'a> {
             let message = format!(
                 "{agent} was not started: agents may not nest deeper than max_depth ({limit})"
             );
-            return Ok(Err(Error::budget(message)));
+            return Ok(NestedResult::Failed(Error::budget(message)));
         }
 
         match opening(self)? {
@@ -74,7 +84,7 @@ impl<'a> Planner<'a> {
                 message,
                 inherits,
             }),
-            Opening::Failed(reason) => Ok(Err(Error::tool(reason))),
+            Opening::Failed(reason) => Ok(NestedResult::Failed(Error::tool(reason))),
         }
     }
 
@@ -85,7 +95,7 @@ impl<'a> Planner<'a> {
         nested: &'a AsTool,
         args: &Arc<Value>,
     ) -> Planned<Output> {
-        let frame_id = call.id.part("agent");
+        let frame_id = Segment::child_frame().under(&call.id);
         let options = FrameOptions {
             max_turns: nested.max_turns,
             ..FrameOptions::default()
@@ -93,8 +103,8 @@ impl<'a> Planner<'a> {
         let opening = |planner: &mut Self| planner.build_opening(call, nested, args);
 
         match self.run_nested(call.context, &frame_id, nested.agent, options, opening)? {
-            Ok(answer) => self.extract_output(call, nested, &frame_id, answer),
-            Err(error) => Ok(self.failure_output(&frame_id, error.message)),
+            NestedResult::Answered(answer) => self.extract_output(call, nested, &frame_id, answer),
+            NestedResult::Failed(error) => Ok(self.failure_output(&frame_id, error.message)),
         }
     }
 
@@ -142,16 +152,16 @@ impl<'a> Planner<'a> {
             return Ok(Opening::Ready { message, inherits });
         };
 
-        let id = call.id.part("builder");
+        let id = Segment::input_builder().under(&call.id);
         let work = Work::Action(builder.clone());
         let scope = self.scope().with("args", args);
         let job = self.job(&id, work, scope, args.clone(), usize::MAX >> 1);
         match self.perform_idempotent(job)? {
-            Ok(message) => Ok(Opening::Ready {
+            JobResult::Succeeded(message) => Ok(Opening::Ready {
                 message: message.to_string(),
                 inherits,
             }),
-            Err(reason) => Ok(Opening::Failed(format!(
+            JobResult::Failed(reason) => Ok(Opening::Failed(format!(
                 "its input_builder failed: {reason}"
             ))),
         }
@@ -182,9 +192,13 @@ impl<'a> Planner<'a> {
             "messages": view::to_json(&child.view),
         });
 
-        match self.run_check(&call.id.part("extractor"), extractor, input)? {
-            Ok(text) => Ok(Output::new(ToolStatus::Succeeded, text)),
-            Err(reason) => {
+        match self.run_check(
+            &Segment::output_extractor().under(&call.id),
+            extractor,
+            input,
+        )? {
+            JobResult::Succeeded(text) => Ok(Output::new(ToolStatus::Succeeded, text)),
+            JobResult::Failed(reason) => {
                 let reason = format!("its output_extractor failed: {reason}");
                 Ok(self.failure_output(frame_id, reason))
             }

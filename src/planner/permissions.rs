@@ -4,9 +4,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::attempts::JobResult;
 use super::context::{FrameContext, ToolCall};
+use super::segment::Segment;
 use super::{Planned, Planner, ToolSpec, Work};
 use crate::team::{BuiltInTool, Mode, PermissionDecision, Permissions, Subject, ToolKind};
+
+/// The result of checking a call against the permissions.
+pub(super) enum PermissionCheck {
+    /// The permissions allow the call, deny it or ask for approval.
+    Decided(PermissionDecision),
+    /// The call's arguments could not be assessed, for this reason.
+    BadArguments(String),
+}
 
 impl<'a> Planner<'a> {
     /// Returns the permissions in force in a frame: the team's, narrowed by each calling agent's,
@@ -61,12 +71,12 @@ impl<'a> Planner<'a> {
         is_named || rules.any(|rule| rule.tool == hosted.kind)
     }
 
-    /// Returns what the permissions say of a call, or why its arguments cannot be assessed.
+    /// Checks a call by its tool's name and, for a built-in tool, by its arguments.
     pub(super) fn check_permission(
         &mut self,
         call: &ToolCall<'a>,
         args: &Value,
-    ) -> Planned<Result<PermissionDecision, String>> {
+    ) -> Planned<PermissionCheck> {
         let policy = self.policy(call.context);
         let by_name = [&call.written.name, call.tool.own_name()]
             .into_iter()
@@ -76,20 +86,22 @@ impl<'a> Planner<'a> {
         let is_denied = matches!(by_name, PermissionDecision::Deny(_));
         let tool = match &call.tool.kind {
             ToolKind::BuiltIn(tool) if *tool != BuiltInTool::AskUser && !is_denied => *tool,
-            _ => return Ok(Ok(by_name)),
+            _ => return Ok(PermissionCheck::Decided(by_name)),
         };
 
         // Where a path leads is a fact from outside, so it enters as the result of a job.
-        let id = call.id.part("permission");
+        let id = Segment::permission().under(&call.id);
         let work = Work::Assess(tool, policy);
         let job = self.job(&id, work, self.scope(), args.clone().into(), usize::MAX);
-        let by_args = self
-            .perform_idempotent(job)?
-            .and_then(|json| serde_json::from_str(&json).map_err(|error| error.to_string()));
+        let json = match self.perform_idempotent(job)? {
+            JobResult::Succeeded(json) => json,
+            JobResult::Failed(reason) => return Ok(PermissionCheck::BadArguments(reason)),
+        };
 
-        match by_args {
-            Ok(PermissionDecision::Allow) => Ok(Ok(by_name)),
-            other => Ok(other),
+        match serde_json::from_str(&json) {
+            Ok(PermissionDecision::Allow) => Ok(PermissionCheck::Decided(by_name)),
+            Ok(by_args) => Ok(PermissionCheck::Decided(by_args)),
+            Err(error) => Ok(PermissionCheck::BadArguments(error.to_string())),
         }
     }
 }

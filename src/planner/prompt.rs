@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use super::attempts::JobResult;
 use super::context::{ConditionCall, FrameContext};
+use super::segment::Segment;
 use super::tool_specs::{ToolSpec, find_callable};
 use super::{Halt, Planned, Planner, Work, repeats};
 use crate::journal::{Id, ToolStatus};
@@ -125,7 +127,7 @@ impl<'a> Planner<'a> {
                 Ok(texts.join("\n\n").into())
             }
             Some(Instructions::Prompt { server, name, args }) => {
-                let id = Id::root().nth("prompt-", names::key(&agent.name));
+                let id = Segment::server_prompt(names::key(&agent.name)).under(&Id::root());
                 let work = Work::Prompt {
                     server: *server,
                     name: name.clone(),
@@ -133,8 +135,10 @@ impl<'a> Planner<'a> {
                 let args = args.value(&self.scope()).map_err(abort)?;
                 let job = self.job(&id, work, self.scope(), args.into(), usize::MAX);
 
-                let text = self.perform_idempotent(job)?.map_err(abort)?;
-                Ok(text.to_string().into())
+                match self.perform_idempotent(job)? {
+                    JobResult::Succeeded(text) => Ok(text.to_string().into()),
+                    JobResult::Failed(reason) => Err(abort(reason)),
+                }
             }
         }
     }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::context::FrameContext;
+use super::segment::Segment;
 use super::{Effect, Halt, ModelRequest, Planned, Planner};
 use crate::error::{Error, ErrorKind};
 use crate::team::{Billed, Limits, Model, ToolKind};
@@ -31,7 +32,7 @@ impl<'a> Planner<'a> {
         let streams =
             id.is_root() && !is_guarded && prompt.output.is_none() && !context.agent.must_hand_off;
         self.wait_for(Effect::ModelRequest(ModelRequest {
-            id: id.nth("t", frame.turns + 1),
+            id: Segment::turn(frame.turns + 1).under(id),
             frame: id.clone(),
             model,
             prompt,

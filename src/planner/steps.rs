@@ -9,7 +9,8 @@ use super::approval::ApprovalSubject;
 use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::context::{FrameContext, FrameOptions};
 use super::job::MAX_CHECK_OUTPUT;
-use super::nested::Opening;
+use super::nested::{NestedResult, Opening};
+use super::segment::Segment;
 use super::step_cache::{ForEachProgress, StepValue, StepValues};
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
@@ -33,7 +34,7 @@ fn step_failure(step: &FixedStep, reason: impl std::fmt::Display) -> Halt {
 impl<'a> Planner<'a> {
     /// Runs the agent's steps, and returns the last one's output as the answer.
     pub(super) fn run_steps(&mut self, context: FrameContext<'a>) -> Planned<Value> {
-        let id = context.id.part("steps");
+        let id = Segment::steps().under(context.id);
         let start = self
             .cache
             .values
@@ -69,7 +70,7 @@ impl<'a> Planner<'a> {
         values: &mut StepValues,
     ) -> Planned<()> {
         for (index, step) in steps.iter().enumerate() {
-            self.run_cached_step(context, &id.nth("s", index), step, values)?;
+            self.run_cached_step(context, &Segment::step(index).under(id), step, values)?;
         }
         Ok(())
     }
@@ -160,8 +161,8 @@ impl<'a> Planner<'a> {
         };
 
         match self.run_nested(context, id, agent, options, opening)? {
-            Ok(answer) => Ok(answer.clone()),
-            Err(error) => Err(Halt::Fail(error)),
+            NestedResult::Answered(answer) => Ok(answer.clone()),
+            NestedResult::Failed(error) => Err(Halt::Fail(error)),
         }
     }
 
@@ -287,7 +288,12 @@ impl<'a> Planner<'a> {
     ) -> Planned<Value> {
         let results = self.join_all(branches.iter().enumerate(), |planner, (index, branch)| {
             let mut branch_values = values.clone();
-            planner.run_cached_step(context, &id.nth("b", index), branch, &mut branch_values)?;
+            planner.run_cached_step(
+                context,
+                &Segment::branch(index).under(id),
+                branch,
+                &mut branch_values,
+            )?;
             Ok(branch_values)
         })?;
 
@@ -328,7 +334,7 @@ impl<'a> Planner<'a> {
             self.cache
                 .rounds
                 .insert(id.clone(), (round, values.clone()));
-            self.run_sequence(context, &id.nth("r", round), steps, values)?;
+            self.run_sequence(context, &Segment::round(round).under(id), steps, values)?;
             match until.map(|until| until.holds(&self.step_scope(values))) {
                 Some(Ok(true)) => return Ok(()),
                 Some(Err(reason)) => error_note = format!(", as it cannot be evaluated: {reason}"),
@@ -361,7 +367,12 @@ impl<'a> Planner<'a> {
             && let Some(index) = progress.open_item(position)
         {
             let mut item_values = values.for_item(progress.item(index));
-            match self.run_step(context, &id.nth("i", index), step, &mut item_values) {
+            match self.run_step(
+                context,
+                &Segment::item(index).under(id),
+                step,
+                &mut item_values,
+            ) {
                 Ok(()) => progress.close(index, Ok(item_values.output)),
                 Err(Halt::Fail(error)) => progress.close(index, Err(error)),
                 Err(Halt::Wait) => position += 1,

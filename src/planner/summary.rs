@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::context::FrameContext;
+use super::segment::Segment;
 use super::{Effect, ModelRequest, Planned, Planner, Prompt};
 use crate::journal::{Message, Recovery, view};
 use crate::team::Model;
@@ -43,9 +44,9 @@ impl<'a> Planner<'a> {
         }
 
         self.reserve_request()?;
-        let id = context.id.nth("summary", frame.revision);
+        let id = Segment::summary(frame.revision).under(context.id);
         self.wait_for(Effect::ModelRequest(ModelRequest {
-            frame: id.nth("try", frame.overflows),
+            frame: Segment::summary_try(frame.overflows).under(&id),
             id,
             model,
             prompt: Prompt::plain(agent, INSTRUCTIONS),

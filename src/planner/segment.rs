@@ -1,0 +1,188 @@
+//! The segments from which the planner builds ids, such as `t2` and `c0` in `r/t2/c0`.
+//!
+//! Journals, recordings, idempotency keys and approval ids all depend on these bytes, so they must
+//! never change. The journal knows some of them too: its fold builds the ids of calls, and
+//! [`Id::is_in_guardrail`] looks for `input`, `output`, `question` and `asking`.
+
+use crate::journal::Id;
+
+/// One level of an [`Id`]. Each constructor names one kind of thing that a run can contain.
+pub(super) struct Segment {
+    name: &'static str,
+    suffix: Suffix,
+}
+
+/// What follows a segment's name, to tell it from others of its kind under the same parent.
+enum Suffix {
+    None,
+    Number(u64),
+    Key(String),
+}
+
+impl Segment {
+    /// Returns the id of this segment inside `parent`.
+    pub fn under(self, parent: &Id) -> Id {
+        match self.suffix {
+            Suffix::None => parent.part(self.name),
+            Suffix::Number(number) => parent.nth(self.name, number),
+            Suffix::Key(key) => parent.nth(self.name, key),
+        }
+    }
+
+    /// A frame's turn, numbered from 1.
+    pub fn turn(number: u64) -> Self {
+        Self::numbered("t", number)
+    }
+
+    /// The summary of one revision of a frame's conversation.
+    pub fn summary(revision: u64) -> Self {
+        Self::numbered("summary", revision)
+    }
+
+    /// The try at a summary that follows so many overflows.
+    pub fn summary_try(overflows: u32) -> Self {
+        Self::numbered("try", overflows.into())
+    }
+
+    /// A call of a turn's reply.
+    pub fn call(index: usize) -> Self {
+        Self::numbered("c", index as u64)
+    }
+
+    /// An attempt at a job, numbered from 0.
+    pub fn attempt(number: u64) -> Self {
+        Self::numbered("a", number)
+    }
+
+    /// The approval to run an interrupted attempt again.
+    pub fn rerun_approval() -> Self {
+        Self::named("again")
+    }
+
+    /// The approval of a call, or of passing its result on.
+    pub fn gate() -> Self {
+        Self::named("gate")
+    }
+
+    /// The job that assesses a built-in tool's call.
+    pub fn permission() -> Self {
+        Self::named("permission")
+    }
+
+    /// A `before_tool` hook of a call.
+    pub fn before_tool_hook(index: usize) -> Self {
+        Self::numbered("before", index as u64)
+    }
+
+    /// An `after_tool` hook of a call.
+    pub fn after_tool_hook(index: usize) -> Self {
+        Self::numbered("after", index as u64)
+    }
+
+    /// A `before_finish` hook of an answer.
+    pub fn before_finish_hook(index: usize) -> Self {
+        Self::numbered("finish", index as u64)
+    }
+
+    /// A pause or the end of the run, told apart by the journal's length.
+    pub fn stop(journal_length: u64) -> Self {
+        Self::numbered("stop", journal_length)
+    }
+
+    /// An `on_pause` or `on_end` hook of a stop.
+    pub fn notification_hook(index: usize) -> Self {
+        Self::numbered("h", index as u64)
+    }
+
+    /// The guardrails on a frame's incoming message.
+    pub fn input_guardrails() -> Self {
+        Self::named("input")
+    }
+
+    /// The guardrails on an answer.
+    pub fn output_guardrails() -> Self {
+        Self::named("output")
+    }
+
+    /// The guardrails on the question of an `ask_user` call.
+    pub fn question_guardrails() -> Self {
+        Self::named("asking")
+    }
+
+    /// The wait for the user's reply to `ask_user`, and the guardrails on that reply.
+    pub fn question() -> Self {
+        Self::named("question")
+    }
+
+    /// One guardrail, by its position in the order in which they run.
+    pub fn guardrail(index: usize) -> Self {
+        Self::numbered("g", index as u64)
+    }
+
+    /// The frame of an agent that runs as a tool or as a guardrail.
+    pub fn child_frame() -> Self {
+        Self::named("agent")
+    }
+
+    /// The `input_builder` of an agent that runs as a tool.
+    pub fn input_builder() -> Self {
+        Self::named("builder")
+    }
+
+    /// The `output_extractor` of an agent that runs as a tool.
+    pub fn output_extractor() -> Self {
+        Self::named("extractor")
+    }
+
+    /// The `input_filter` of a handoff.
+    pub fn input_filter() -> Self {
+        Self::named("filter")
+    }
+
+    /// The job that fetches an agent's instructions from a server.
+    pub fn server_prompt(agent_key: String) -> Self {
+        Self {
+            name: "prompt-",
+            suffix: Suffix::Key(agent_key),
+        }
+    }
+
+    /// The fixed steps of a frame's agent.
+    pub fn steps() -> Self {
+        Self::named("steps")
+    }
+
+    /// A step of a sequence.
+    pub fn step(index: usize) -> Self {
+        Self::numbered("s", index as u64)
+    }
+
+    /// A branch of a `parallel` step.
+    pub fn branch(index: usize) -> Self {
+        Self::numbered("b", index as u64)
+    }
+
+    /// A round of a `repeat` step, numbered from 0.
+    pub fn round(number: u64) -> Self {
+        Self::numbered("r", number)
+    }
+
+    /// An item of a `for_each` step.
+    pub fn item(index: usize) -> Self {
+        Self::numbered("i", index as u64)
+    }
+
+    fn named(name: &'static str) -> Self {
+        Self {
+            name,
+            suffix: Suffix::None,
+        }
+    }
+
+    fn numbered(name: &'static str, number: u64) -> Self {
+        Self {
+            name,
+            suffix: Suffix::Number(number),
+        }
+    }
+}
