@@ -10,6 +10,61 @@ pub struct Error {
     pub kind: ErrorKind,
     /// The explanation for the user.
     pub message: String,
+    /// What exactly went wrong, where a front end acts on that. It is not stored.
+    #[serde(skip)]
+    pub(crate) cause: Option<Cause>,
+}
+
+/// A particular reason for an [`Error`], which a front end can act on or give advice about.
+///
+/// The lower layers do not know whether they serve a command line, an HTTP request or a Rust
+/// program. So their messages name no flags, and the command line adds those.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Cause {
+    /// The run reached a limit that can be raised when it is resumed.
+    Limit(Limit),
+    /// The session waits for approvals, and takes no message.
+    SessionPaused,
+    /// A question of this run was approved, although it needs an answer.
+    QuestionNeedsAnswer(String),
+    NoSuchRun,
+    NoSuchCall,
+    InvalidVars,
+    /// This environment variable must hold a provider's key.
+    MissingKey(&'static str),
+    /// The file has tools, and no agents.
+    NoAgents,
+    UnreadableEnvFile,
+    UnusableStore,
+    /// Deleted text is still in the store's file.
+    NotErased,
+    /// A stored run's folder no longer exists.
+    FolderMoved,
+    /// The store may know the team by this other id.
+    OtherTeamId(String),
+}
+
+/// One of a run's limits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Limit {
+    Turns,
+    Requests,
+    TotalTokens,
+    Cost,
+    Timeout,
+}
+
+impl Limit {
+    /// Returns the limit's key in a team file.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Turns => "max_turns",
+            Self::Requests => "max_requests",
+            Self::TotalTokens => "max_total_tokens",
+            Self::Cost => "max_cost",
+            Self::Timeout => "timeout",
+        }
+    }
 }
 
 /// The category of an [`Error`].
@@ -48,6 +103,15 @@ impl Error {
         Self {
             kind,
             message: message.into(),
+            cause: None,
+        }
+    }
+
+    /// Adds the particular reason.
+    pub(crate) fn caused_by(self, cause: Cause) -> Self {
+        Self {
+            cause: Some(cause),
+            ..self
         }
     }
 

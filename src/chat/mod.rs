@@ -100,7 +100,7 @@ impl Chat {
             );
             output::note(&paint(DIM, greeting));
             if let Err(error) = self.resume_if_paused().await {
-                output::error(&error.message);
+                output::error(&crate::render::with_advice(error.clone()).message);
             }
         }
 
@@ -119,7 +119,7 @@ impl Chat {
                 None => self.send_line(&line).await,
             };
             if let Err(error) = result {
-                output::error(&error.message);
+                output::error(&crate::render::with_advice(error.clone()).message);
                 self.incomplete_turn.get_or_insert_with(|| error.into());
             }
         }

@@ -1,6 +1,7 @@
 //! The `approvals` command, which lists the calls that wait for a person.
 
 use clap::Args;
+use serde_json::json;
 
 use super::exit::Exit;
 use super::listing::print_list;
@@ -19,7 +20,9 @@ pub(super) struct Approvals {
 impl Approvals {
     /// Lists the pending calls of every stored run.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        let waiting = store.required().await?.waiting().await?;
+        let calls = store.required().await?.pending_calls().await?;
+        let waiting: Vec<_> = calls.iter().map(|call| json!(call)).collect();
+
         let columns = [
             ("ID", "id"),
             ("SESSION", "session"),

@@ -110,7 +110,7 @@ impl Resume {
         {
             let terminal = self.presentation.terminal();
             let report = claimed.state.report();
-            return Ok(self.presentation.print_result(&terminal, store, &report));
+            return Ok(self.presentation.print_result(&terminal, store, report));
         }
 
         let prepare = async {

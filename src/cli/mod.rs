@@ -32,7 +32,7 @@ use tokio::runtime::Builder;
 use self::exit::Exit;
 use crate::error::Error;
 use crate::journal::Report;
-use crate::render::{otlp, output};
+use crate::render::{otlp, output, with_advice};
 
 /// Run, test and trust teams of LLM agents defined in YAML
 #[derive(Parser)]
@@ -102,6 +102,7 @@ pub fn main() -> ExitCode {
     };
 
     let exit = execute(cli).unwrap_or_else(|error| {
+        let error = with_advice(error);
         output::error(&error.message);
         Exit::of_error(&error)
     });

@@ -7,7 +7,7 @@ use clap::Args;
 use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::engine::{Host, Run};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Cause, Error, ErrorKind, Limit};
 use crate::journal::{PendingCall, Report, Status};
 use crate::render::events::{EventLines, PublicEvent};
 use crate::render::{self, Terminal, Verbosity, WARN, output, paint};
@@ -57,7 +57,7 @@ impl Presentation {
         });
         let (expected, engine, mut run) = match checked {
             Ok(checked) => checked,
-            Err(error) => return Ok(self.print_result(&terminal, store, &error.into())),
+            Err(error) => return Ok(self.print_result(&terminal, store, error.into())),
         };
 
         let host: Arc<dyn Host> = if self.events {
@@ -66,19 +66,20 @@ impl Presentation {
             terminal.clone()
         };
         let report = run.drive(host, crate::os::signalled(true)?).await;
-        let exit = self.print_result(&terminal, store, &report);
+        let path = report.path.clone();
+        let exit = self.print_result(&terminal, store, report);
         render::otlp::export(&run.state);
         engine.shut_down().await;
 
         let expected = expected.map(|agent| &engine.team[agent].name);
         if exit == Exit::Completed
             && let Some(expected) = expected
-            && let Some(actual) = &report.last_agent
+            && let Some(actual) = path.last()
             && expected != actual
         {
             output::error(&format!(
                 "expected {expected} to answer, but {actual} did (path: {})",
-                report.path.join(" → ")
+                path.join(" → ")
             ));
             return Ok(Exit::Unexpected);
         }
@@ -86,7 +87,15 @@ impl Presentation {
     }
 
     /// Prints a run's result in the chosen format, and returns the exit code for it.
-    pub fn print_result(&self, terminal: &Terminal, store: &StoreOptions, report: &Report) -> Exit {
+    pub fn print_result(
+        &self,
+        terminal: &Terminal,
+        store: &StoreOptions,
+        mut report: Report,
+    ) -> Exit {
+        report.error = report.error.map(render::with_advice);
+        let report = &report;
+
         if self.json {
             output::json(report);
         } else if self.events {
@@ -140,17 +149,16 @@ fn print_pending_call(store: &StoreOptions, run: &str, pending: &PendingCall) {
 }
 
 /// Returns the flags that `resume` needs to get past `error`, or `None` if resuming cannot help.
-fn resume_flags(error: &Error) -> Option<String> {
-    match error.kind {
-        ErrorKind::MaxTurns | ErrorKind::Budget => {
-            // The message begins with the name of the limit that was reached.
-            let limit = error.message.split(' ').next().unwrap_or("");
-            let has_flag = limit.starts_with("max_") || limit == "timeout";
-            has_flag.then(|| format!(" --{} ...", limit.replace('_', "-")))
-        }
-        ErrorKind::Provider | ErrorKind::ModelBehavior | ErrorKind::Cancelled => {
-            Some(String::new())
-        }
+fn resume_flags(error: &Error) -> Option<&'static str> {
+    match (&error.cause, error.kind) {
+        (Some(Cause::Limit(limit)), _) => Some(match limit {
+            Limit::Turns => " --max-turns ...",
+            Limit::Requests => " --max-requests ...",
+            Limit::TotalTokens => " --max-total-tokens ...",
+            Limit::Cost => " --max-cost ...",
+            Limit::Timeout => " --timeout ...",
+        }),
+        (_, ErrorKind::Provider | ErrorKind::ModelBehavior | ErrorKind::Cancelled) => Some(""),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::clock::ActiveClock;
 use super::{ClaimedRun, Engine, Run, Update, answer};
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::journal::{Decision, Event, PendingCall, State, timestamp};
 use crate::store::{Filter, Store};
 use crate::team::Limits;
@@ -122,7 +122,7 @@ impl ClaimedCall {
     ///
     /// Of all who race for one call, one gets it. The others are told that it is decided.
     pub async fn claim(store: &Arc<dyn Store>, call: &str) -> Result<Self, Error> {
-        let run_id = call.split('-').next().unwrap_or(call);
+        let run_id = PendingCall::run_of(call);
         let started = Instant::now();
 
         loop {
@@ -172,10 +172,8 @@ impl ClaimedCall {
             .values()
             .any(|pending| pending.id == self.call && pending.is_question);
         if is_question && decision.approved && decision.reason.is_none() {
-            let run_id = &state.start.run;
-            return Err(Error::usage(format!(
-                "that is a question; answer it with `crumb-agents resume {run_id} --answer TEXT`"
-            )));
+            let cause = Cause::QuestionNeedsAnswer(state.start.run.clone());
+            return Err(Error::usage("that is a question, which needs an answer").caused_by(cause));
         }
 
         let mut run = self.run.resume(current, Limits::default()).await?;
@@ -199,6 +197,7 @@ fn awaiting_approval_error(state: &State) -> Error {
         "this session is paused, and takes no new message until each of these is approved or \
          rejected:{calls}"
     ))
+    .caused_by(Cause::SessionPaused)
 }
 
 /// Builds the error for a call that is not pending. It says who decided the call, if anyone did.
@@ -207,10 +206,8 @@ async fn not_pending_error(store: &Arc<dyn Store>, run_id: &str, call: &str) -> 
     let state = State::of(entries.unwrap_or_default());
 
     let Some(decision) = state.decision_on(call) else {
-        return Error::usage(format!(
-            "no call `{call}` is waiting in this store; `crumb-agents approvals` lists those that \
-             are"
-        ));
+        return Error::usage(format!("no call `{call}` is waiting in this store"))
+            .caused_by(Cause::NoSuchCall);
     };
 
     let verb = if decision.approved {

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use super::Engine;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::store::{Filter, RunSummary, Store};
 
 impl Engine {
@@ -75,16 +75,15 @@ impl Engine {
 
     /// Builds the error which says that the store has `what` under the team id of `run`.
     fn identity_error(&self, what: &str, run: &RunSummary) -> Error {
-        let alternative = if self.team.definition.written_id.is_some() {
-            "To begin afresh, pass its new id as --team-id."
-        } else {
-            "If it is another, give this one an `id` of its own."
-        };
+        let old_id = &run.team;
+        let mut message = format!(
+            "the store has {what} of a team that it knows by the path {old_id}. If that is this \
+             team, write `id: {old_id:?}` in its file."
+        );
+        if self.team.definition.written_id.is_none() {
+            message += " If it is another, give this one an `id` of its own.";
+        }
 
-        Error::usage(format!(
-            "the store has {what} of a team that it knows by the path {0}. If that is this team, \
-             write `id: {0:?}` in its file, or pass --team-id {0}. {alternative}",
-            run.team
-        ))
+        Error::usage(message).caused_by(Cause::OtherTeamId(old_id.clone()))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Map, Value, json};
 
 use super::Engine;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::journal::{Start, UserMessage};
 use crate::model::Models;
 use crate::team::{Agent, Leniency, Owner, Reachable, ServerId, Variable};
@@ -68,14 +68,9 @@ fn check_providers(models: &Models, reachable: &Reachable) -> Result<(), Error> 
 
         if let Some(variable) = model.provider.missing_key {
             return Err(Error::definition(format!(
-                "the provider `{name}` needs a key, and {variable} is not set. \
-                 There are three ways on:\n  \
-                 a key:           export {variable}=..., or put it in a .env file beside the \
-                 team\n  \
-                 a local server:  --model ollama/NAME, or set OPENAI_BASE_URL to a compatible \
-                 server\n  \
-                 a script:        --script FILE stands in for the model"
-            )));
+                "the provider `{name}` needs a key, and {variable} is not set"
+            ))
+            .caused_by(Cause::MissingKey(variable)));
         }
         if let Err(reason) = models.check(model) {
             return Err(Error::definition(format!(
@@ -169,9 +164,8 @@ impl Engine {
             .vars
             .accept(merged, Leniency::Convert)
             .map_err(|reason| {
-                Error::usage(format!(
-                    "the vars are not valid: {reason}. Give each as --var NAME=VALUE"
-                ))
+                Error::usage(format!("the vars are not valid: {reason}"))
+                    .caused_by(Cause::InvalidVars)
             })?;
 
         for (name, original) in &session_vars {

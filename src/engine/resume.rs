@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::journal_writer::JournalWriter;
 use super::{Engine, Live, Run, World, preflight};
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::journal::{Event, Id, Outcome, State, Status};
 use crate::store::{Claim, RunSummary, Store};
 use crate::team::{Definition, Environment, Limits, Options, Team};
@@ -85,10 +85,10 @@ impl ClaimedRun {
 
         if let Some(folder) = run.engine.team.missing_folder() {
             return Err(Error::definition(format!(
-                "the run's tools work in {}, which no longer exists. Nothing was decided. If the \
-                 team has moved, name its file with --team",
+                "the run's tools work in {}, which no longer exists. Nothing was decided",
                 folder.display()
-            )));
+            ))
+            .caused_by(Cause::FolderMoved));
         }
         run.resume(limits)
     }

@@ -21,7 +21,7 @@ use super::in_flight::InFlight;
 use super::journal_writer::JournalWriter;
 use super::redacting_sink::RedactingSink;
 use super::{Engine, Host, Unattended, Update, World};
-use crate::error::Error;
+use crate::error::{Cause, Error, Limit};
 use crate::journal::{Entry, Event, Outcome, Report, State, Status};
 use crate::planner::{self, Effect, PlanCache};
 use crate::team::ServerId;
@@ -355,7 +355,8 @@ impl Run {
         let elapsed = Duration::from_millis(self.clock.elapsed_ms());
         if elapsed >= timeout {
             let timeout = humantime::format_duration(timeout);
-            return Err(Error::budget(format!("timeout ({timeout}) was reached")));
+            let error = Error::budget(format!("timeout ({timeout}) was reached"));
+            return Err(error.caused_by(Cause::Limit(Limit::Timeout)));
         }
         Ok(Some(timeout - elapsed))
     }

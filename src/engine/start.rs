@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::journal_writer::JournalWriter;
 use super::{Engine, Live, Run, World, new_run_id, now, preflight};
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::journal::{Event, Message, Mocks, Start, State, Status, UserMessage};
 use crate::store::{self, Filter, Store};
 use crate::team::{AgentId, Limits};
@@ -195,10 +195,10 @@ impl Engine {
     /// last if the team still has it, or else the team's start agent.
     fn starting_agent(&self, requested: Option<&str>, earlier: &State) -> Result<AgentId, Error> {
         if self.team.agents.is_empty() {
-            return Err(Error::definition(
-                "the file defines no agents; add `agents:`, or serve its tools with \
-                 `crumb-agents mcp`",
-            ));
+            return Err(
+                Error::definition("the file defines no agents; add `agents:`")
+                    .caused_by(Cause::NoAgents),
+            );
         }
         if let Some(name) = requested {
             return self.team.find(name);
@@ -214,7 +214,7 @@ impl Engine {
 impl Run {
     /// Ends the session's last run if its process died, so that none of its calls stays pending.
     async fn close_if_abandoned(&mut self) -> Result<(), Error> {
-        if self.state.start.session.is_some() && self.state.stopped.is_none() {
+        if self.state.start.session.is_some() && self.state.status() == Status::Running {
             self.record_failure(Error::cancelled(
                 "it was interrupted, and a new message followed",
             ));

@@ -351,3 +351,10 @@ impl Outcome {
         }
     }
 }
+
+impl PendingCall {
+    /// Returns the id of the run that a pending call's id belongs to.
+    pub(crate) fn run_of(call: &str) -> &str {
+        call.rsplit_once('-').map_or(call, |(run, _)| run)
+    }
+}

@@ -16,7 +16,7 @@ pub use id::Id;
 pub use message::*;
 pub use reply::*;
 pub use report::*;
-pub use state::{Frame, State};
+pub use state::{Frame, Phase, State};
 pub use tool_list::{LIST_RESOURCES, ListedTool, READ_RESOURCE, ToolList};
 
 /// Returns whether `value` is its type's default. Serde's `skip_serializing_if` uses this to keep

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Citation, Id, PendingCall, State, ToolStatus, Usage, is_default};
+use super::{Citation, Id, PendingCall, Phase, State, ToolStatus, Usage, is_default};
 use crate::error::{Error, ErrorKind};
 use crate::team::Team;
 
@@ -215,11 +215,11 @@ impl Step {
 impl State {
     /// Returns whether and how the run ended.
     pub fn status(&self) -> Status {
-        match &self.stopped {
-            None => Status::Running,
-            Some(Some(error)) => Status::of(error),
-            Some(None) if self.answer().is_some() => Status::Completed,
-            Some(None) => Status::Paused,
+        match &self.phase {
+            Phase::Running => Status::Running,
+            Phase::Failed(error) => Status::of(error),
+            Phase::Stopped if self.answer().is_some() => Status::Completed,
+            Phase::Stopped => Status::Paused,
         }
     }
 
@@ -252,7 +252,7 @@ impl State {
             citations,
             files: self.files.clone(),
             pending: self.pending.values().cloned().collect(),
-            error: self.stopped.clone().flatten(),
+            error: self.phase.error().cloned(),
         }
     }
 }

@@ -41,9 +41,8 @@ pub struct State {
     pub files: Vec<std::path::PathBuf>,
     /// The calls that wait for a person, oldest first.
     pub pending: IndexMap<Id, PendingCall>,
-    /// How the run stopped: None while it runs, `Some(None)` if it completed or paused, and
-    /// `Some(Some(error))` if it failed.
-    pub stopped: Option<Option<Error>>,
+    /// Whether the run has stopped, and how.
+    pub phase: Phase,
     /// The script replies that the session has used.
     pub scripted: HashSet<String>,
     /// Whether a secret was redacted from any text of the session, or too little is known of its
@@ -251,5 +250,27 @@ impl State {
     /// Returns the record of this run's call at `id`.
     pub(crate) fn call(&self, id: &Id) -> Option<&CallRecord> {
         self.call_index.get(id).map(|&index| &self.calls[index])
+    }
+}
+
+/// Whether a run has stopped since it was started or resumed.
+#[derive(Clone, Default, PartialEq)]
+pub enum Phase {
+    /// It has not stopped.
+    #[default]
+    Running,
+    /// It has its answer, or waits for a person.
+    Stopped,
+    /// It stopped because of this error.
+    Failed(Error),
+}
+
+impl Phase {
+    /// Returns the error that the run stopped with, if any.
+    pub fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Failed(error) => Some(error),
+            Self::Running | Self::Stopped => None,
+        }
     }
 }

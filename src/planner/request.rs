@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::context::FrameContext;
 use super::segment::Segment;
 use super::{Effect, Halt, ModelRequest, Planned, Planner};
-use crate::error::{Error, ErrorKind};
+use crate::error::{Cause, Error, ErrorKind, Limit};
 use crate::team::{Billed, Limits, Model, ToolKind};
 use crate::text;
 
@@ -73,7 +73,8 @@ impl<'a> Planner<'a> {
 
         let path = text::keep_ends(frame.path.join(" → "), 600);
         let message = format!("max_turns ({limit}) was used up with no answer, on the path {path}");
-        Err(Halt::Fail(Error::max_turns(message)))
+        let error = Error::max_turns(message).caused_by(Cause::Limit(Limit::Turns));
+        Err(Halt::Fail(error))
     }
 
     /// Counts one more model request, or aborts the run if its budget is spent.
@@ -85,19 +86,19 @@ impl<'a> Planner<'a> {
             && requests >= limit
         {
             let used = text::counted(requests, "request");
-            return Err(budget_spent("max_requests", limit, &used));
+            return Err(budget_spent(Limit::Requests, limit, &used));
         }
         if let Some(limit) = self.limits.max_total_tokens
             && usage.total_tokens() >= limit
         {
             let used = text::counted(usage.total_tokens(), "token");
-            return Err(budget_spent("max_total_tokens", limit, &used));
+            return Err(budget_spent(Limit::TotalTokens, limit, &used));
         }
         if let Some(limit) = self.limits.max_cost
             && self.cost() >= limit
         {
             let used = text::dollars(self.cost());
-            return Err(budget_spent("max_cost", format!("${limit}"), &used));
+            return Err(budget_spent(Limit::Cost, format!("${limit}"), &used));
         }
 
         self.planned_requests += 1;
@@ -144,8 +145,9 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Returns the abort of a run that has reached the limit called `setting`.
-fn budget_spent(setting: &str, limit: impl Display, used: &str) -> Halt {
-    let message = format!("{setting} ({limit}) was reached: the run has used {used}");
-    Halt::Abort(Error::budget(message))
+/// Returns the abort of a run that has reached a limit.
+fn budget_spent(limit: Limit, value: impl Display, used: &str) -> Halt {
+    let setting = limit.setting();
+    let message = format!("{setting} ({value}) was reached: the run has used {used}");
+    Halt::Abort(Error::budget(message).caused_by(Cause::Limit(limit)))
 }

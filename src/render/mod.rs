@@ -1,5 +1,6 @@
 //! Renders runs and teams for a terminal, as JSON events, as a web page and as OpenTelemetry spans.
 
+mod advice;
 pub mod events;
 pub mod graph;
 mod markdown;
@@ -12,6 +13,7 @@ mod style;
 mod table;
 mod terminal;
 
+pub use advice::with_advice;
 pub use prompt::describe;
 pub use steps::{duration, message_text, numbered_steps, step_line, usage_line};
 pub use style::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};

@@ -8,8 +8,8 @@ use futures_util::FutureExt;
 use super::service::{POLL_INTERVAL, Service};
 use super::submission::{Accepted, Refusal, Submission};
 use crate::engine::{ClaimedCall, Host, Run, RunRequest};
-use crate::error::{Error, ErrorKind};
-use crate::journal::{Decision, Report, Status};
+use crate::error::{Cause, Error, ErrorKind};
+use crate::journal::{Decision, PendingCall, Report};
 
 /// How long a message waits for its session. The last run may have answered a moment before
 /// another replica sees its claim released.
@@ -107,16 +107,14 @@ impl Service {
                 Err(error) => error,
             };
 
-            match error.kind {
-                ErrorKind::Busy if since.elapsed() < SESSION_TIMEOUT => {
-                    tokio::time::sleep(POLL_INTERVAL).await
-                }
-                // The engine's own message names the waiting calls' arguments, which are for staff.
-                ErrorKind::Usage if self.awaits_approval(&submission).await? => {
-                    return Err(Refusal::Paused);
-                }
-                _ => return Err(error.into()),
+            // The engine's own message names the waiting calls' arguments, which are for staff.
+            if error.cause == Some(Cause::SessionPaused) {
+                return Err(Refusal::Paused);
             }
+            if error.kind != ErrorKind::Busy || since.elapsed() >= SESSION_TIMEOUT {
+                return Err(error.into());
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -140,16 +138,6 @@ impl Service {
         Ok(())
     }
 
-    async fn awaits_approval(&self, submission: &Submission) -> Result<bool, Error> {
-        let Some(session) = &submission.session else {
-            return Ok(false);
-        };
-        let latest = self.latest_run(session).await?;
-        Ok(latest.is_some_and(|run| {
-            run.status == Status::Paused && run.pending.iter().all(|call| !call.is_question)
-        }))
-    }
-
     /// Records a decision on a waiting call, and waits for its run to stop again.
     pub(super) async fn decide(
         self: &Arc<Self>,
@@ -157,7 +145,7 @@ impl Service {
         decision: Decision,
     ) -> Result<Report, Refusal> {
         let permit = self.permit()?;
-        let run = call.split('-').next().unwrap_or(call);
+        let run = PendingCall::run_of(call);
         let pending = self.summary(run).await?.pending;
 
         let is_question = pending

@@ -4,16 +4,13 @@
 
 use super::Service;
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Report, Status};
+use crate::journal::{Detail, Report, Status};
 use crate::team::{Checks, as_text};
 
 impl Service {
     /// Returns the result object without what is for staff alone.
     pub(super) fn for_caller(&self, report: Report) -> Report {
-        let error = report
-            .error
-            .as_ref()
-            .map(|error| self.without_details(error));
+        let error = self.public_error(&report);
         // Steps hold tools' results, which the agent may have chosen not to pass on.
         Report {
             steps: Vec::new(),
@@ -22,18 +19,19 @@ impl Service {
         }
     }
 
-    /// Returns the error with a message that holds nothing of a tool's or a provider's own.
-    pub(super) fn without_details(&self, error: &Error) -> Error {
+    /// Returns the run's error, with a message that holds nothing of a tool's or a provider's own.
+    pub(super) fn public_error(&self, report: &Report) -> Option<Error> {
+        let error = report.error.as_ref()?;
         let what = match error.kind {
             ErrorKind::MaxTurns
             | ErrorKind::Budget
             | ErrorKind::Usage
             | ErrorKind::Busy
             | ErrorKind::Cancelled => {
-                return error.clone();
+                return Some(error.clone());
             }
             ErrorKind::Guardrail => {
-                return Error::new(error.kind, self.guardrail_message(error));
+                return Some(Error::new(error.kind, self.guardrail_message(report)));
             }
             ErrorKind::Tool => "a tool failed",
             ErrorKind::Provider | ErrorKind::Script => "the model could not be used",
@@ -41,10 +39,9 @@ impl Service {
             ErrorKind::Store => "the store is unavailable",
             ErrorKind::Definition => "the team has a mistake",
         };
-        Error::new(
-            error.kind,
-            format!("{what}; staff can see why in the run's trace"),
-        )
+
+        let message = format!("{what}; staff can see why in the run's trace");
+        Some(Error::new(error.kind, message))
     }
 
     /// Says how a run ended, for a protocol whose text a customer reads.
@@ -54,7 +51,7 @@ impl Service {
 
         match (report.status, &report.error, question) {
             (Status::Completed, ..) => as_text(report.final_output.clone()),
-            (Status::Blocked, Some(error), _) => self.guardrail_message(error).into(),
+            (Status::Blocked, ..) => self.guardrail_message(report).into(),
             (_, Some(_), _) if report.has_effects(&self.engine.team) => format!(
                 "The request did not complete, but part of it may have been carried out \
                  (run {run})."
@@ -68,11 +65,19 @@ impl Service {
 
     /// Returns the `message` of the guardrail that tripped, which was written for customers.
     /// Any other reason may be a program's stderr.
-    fn guardrail_message(&self, blocked: &Error) -> &str {
+    fn guardrail_message(&self, report: &Report) -> &str {
+        let reason = report
+            .steps
+            .iter()
+            .rev()
+            .find_map(|step| match &step.detail {
+                Detail::Guardrail { reason, .. } => reason.as_deref(),
+                _ => None,
+            });
+
         let guardrails = self.engine.team.all_checks().flat_map(Checks::guardrails);
         let mut messages = guardrails.filter_map(|guardrail| guardrail.message.as_deref());
-
-        let message = messages.find(|message| blocked.message.ends_with(&format!(": {message}")));
+        let message = messages.find(|message| Some(*message) == reason);
         message.unwrap_or("The request was blocked by a guardrail.")
     }
 }

@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use self::sqlite::Sqlite;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::journal::{Entry, Event, PendingCall, Status};
 use crate::os;
 
@@ -194,6 +193,17 @@ impl RunSummary {
     }
 }
 
+/// A pending call, with where it waits.
+#[derive(Serialize)]
+pub struct StoredCall {
+    #[serde(flatten)]
+    pub call: PendingCall,
+    pub run: String,
+    pub session: Option<String>,
+    /// The id of the run's team.
+    pub team: String,
+}
+
 /// Returns the key that a run's owner claims: that of its session if it has one, or else its id.
 pub fn lock_key(team: &str, session: Option<&str>, run: &str) -> String {
     match session {
@@ -204,17 +214,18 @@ pub fn lock_key(team: &str, session: Option<&str>, run: &str) -> String {
 
 impl dyn Store + '_ {
     /// Returns each call that waits for a person, oldest first, with its run, session and team.
-    pub async fn waiting(&self) -> StoreResult<Vec<Value>> {
+    pub async fn pending_calls(&self) -> StoreResult<Vec<StoredCall>> {
         let runs = self.runs(Filter::Waiting, usize::MAX).await?;
 
         let mut calls = Vec::new();
-        for run in runs.iter().rev() {
-            for pending in &run.pending {
-                let mut call = json!(pending);
-                call["run"] = json!(run.run);
-                call["session"] = json!(run.session);
-                call["team"] = json!(run.team);
-                calls.push(call);
+        for run in runs.into_iter().rev() {
+            for call in run.pending {
+                calls.push(StoredCall {
+                    call,
+                    run: run.run.clone(),
+                    session: run.session.clone(),
+                    team: run.team.clone(),
+                });
             }
         }
         Ok(calls)
@@ -247,9 +258,7 @@ impl dyn Store + '_ {
     pub async fn run(&self, id: &str) -> StoreResult<RunSummary> {
         let found = self.runs(Filter::Run(id.into()), 1).await?.pop();
         found.ok_or_else(|| {
-            Error::usage(format!(
-                "this store has no run `{id}`; `crumb-agents runs` lists them"
-            ))
+            Error::usage(format!("this store has no run `{id}`")).caused_by(Cause::NoSuchRun)
         })
     }
 }
@@ -266,9 +275,8 @@ pub async fn open(location: Option<&str>) -> StoreResult<Arc<dyn Store>> {
         Some(path) => Arc::new(Sqlite::open(path.as_ref())?),
         None => {
             let folder = os::state_folder().map_err(|error| {
-                Error::store(format!(
-                    "{error}; name a store with --store, or use --no-store"
-                ))
+                Error::store(format!("there is no place for the default store: {error}"))
+                    .caused_by(Cause::UnusableStore)
             })?;
             Arc::new(Sqlite::open(&folder.join("store.db"))?)
         }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::text;
 
 /// The parsed contents of a `.env` file.
@@ -34,10 +34,8 @@ impl EnvFile {
     /// Reads and parses the file at `path`. A malformed line is skipped, and is not an error.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let contents = text::read_file(path).map_err(|error| {
-            Error::definition(format!(
-                "cannot read {}: {error}\nFix it, or skip it with --no-env.",
-                text::shown(path)
-            ))
+            Error::definition(format!("cannot read {}: {error}", text::shown(path)))
+                .caused_by(Cause::UnreadableEnvFile)
         })?;
         Ok(Self::parse(&contents, |name| std::env::var(name).ok()))
     }

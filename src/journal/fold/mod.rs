@@ -11,6 +11,7 @@ mod replies;
 use std::mem::take;
 use std::sync::Arc;
 
+use super::Phase;
 use super::{Detail, Entry, Event, Frame, Id, Outcome, Start, State, Step};
 use crate::error::{Error, ErrorKind};
 use crate::team::Limits;
@@ -166,14 +167,14 @@ impl State {
 
     /// Lets the run try again what stopped it, and marks unfinished attempts as interrupted.
     fn on_resumed(&mut self, limits: Limits) {
-        if let Some(Some(error)) = &self.stopped
+        if let Phase::Failed(error) = &self.phase
             && error.kind == ErrorKind::ModelBehavior
         {
             self.discard_unused_replies();
         }
 
         self.limits = limits.over(self.limits);
-        self.stopped = None;
+        self.phase = Phase::Running;
         self.taken_up_at = (self.steps.len(), self.active_ms);
 
         for frame in self.frames.values_mut() {
@@ -192,7 +193,7 @@ impl State {
         if error.is_some() {
             self.pending.clear();
         }
-        self.stopped = Some(error);
+        self.phase = error.map_or(Phase::Stopped, Phase::Failed);
     }
 
     /// Returns the innermost frame that contains `id`.

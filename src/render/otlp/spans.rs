@@ -130,7 +130,7 @@ fn run_span(state: &State, with_text: bool) -> Span {
         .file_stem()
         .unwrap_or_default()
         .to_string_lossy();
-    let error = state.stopped.as_ref().and_then(Option::as_ref);
+    let error = state.phase.error();
     let (_, resumed_ms) = state.taken_up_at;
 
     let mut input = None;

@@ -178,7 +178,7 @@ impl Completion {
             "run": report.run,
             "status": report.status,
             "last_agent": report.last_agent,
-            "error": report.error.as_ref().map(|error| self.service.without_details(error)),
+            "error": self.service.public_error(report),
             "dropped_messages": self.dropped_messages,
         });
         object

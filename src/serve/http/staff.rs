@@ -61,9 +61,9 @@ pub(super) async fn trace(
 /// `GET /v1/approvals`
 pub(super) async fn approvals(State(service): ServiceState) -> Result<Json<Value>, ApiError> {
     let team = service.team_id();
-    let mut waiting = service.store.waiting().await?;
+    let mut waiting = service.store.pending_calls().await?;
 
-    waiting.retain(|call| call["team"] == team);
+    waiting.retain(|call| call.team == team);
     Ok(Json(json!(waiting)))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::text;
 
 /// A failure of the SQLite store, before the store's path is added to its message.
@@ -34,7 +34,8 @@ pub(super) enum SqliteError {
 /// Wraps `error` in a message that names the store at `path`.
 pub(super) fn store_error(path: &Path, error: &SqliteError) -> Error {
     Error::store(format!(
-        "cannot use the store {}: {error}\nName another with --store, or use --no-store.",
+        "cannot use the store {}: {error}",
         text::shown(path)
     ))
+    .caused_by(Cause::UnusableStore)
 }

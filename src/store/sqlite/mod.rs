@@ -20,7 +20,7 @@ use self::error::{SqliteError, store_error};
 use self::locks::Locks;
 use self::writer::Command;
 use super::{Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult};
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::journal::Entry;
 use crate::text;
 
@@ -159,10 +159,10 @@ impl Store for Sqlite {
         erased.ok_or_else(|| {
             Error::store(format!(
                 "the runs are deleted, but their text is still in {}, \
-                 because another program is reading it. Close that program, \
-                 and run `crumb-agents runs` to finish the job",
+                 because another program is reading it. Close that program",
                 text::shown(&self.path)
             ))
+            .caused_by(Cause::NotErased)
         })
     }
 
