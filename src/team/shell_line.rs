@@ -21,6 +21,9 @@ pub(super) fn plain_words(command: &str) -> Option<Vec<String>> {
     shlex::split(command)
 }
 
+/// Words past this many are not compared with a rule, which keeps the work linear in a line's words.
+const MAX_WORDS: usize = 64;
+
 /// Returns everything in a line that could be a command.
 ///
 /// The line is split at shell operators, and a command may start at any word of a part. So
@@ -39,17 +42,20 @@ pub(super) fn possible_commands(line: &str) -> impl Iterator<Item = String> {
 
 /// Returns the command that `words` form, first without its program's folder and then with it.
 fn command_spellings(words: &[String]) -> [String; 2] {
-    /// Words past this many are ignored, which keeps the work linear in the line's words.
-    const MAX_WORDS: usize = 64;
-
     let command = words[..words.len().min(MAX_WORDS)].join(" ");
     let name_start = words[0].rfind('/').map_or(0, |slash| slash + 1);
     [command[name_start..].to_owned(), command]
 }
 
-/// Returns whether the shell may compute a program's name, so that no rule can know it.
+/// Returns whether no rule can tell what a line runs, because the shell may compute a program's
+/// name or a command is too long to compare.
 pub(super) fn hides_its_program(line: &str) -> bool {
-    if line.contains('`') || line.contains("$(") {
+    let joined = line.replace("\\\n", "");
+    let is_too_long = |part: &str| part.split_whitespace().count() > MAX_WORDS;
+    if line.contains('`')
+        || line.contains("$(")
+        || joined.split([';', '&', '|', '\n']).any(is_too_long)
+    {
         return true;
     }
 

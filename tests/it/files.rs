@@ -187,6 +187,11 @@ fn a_rule_covers_one_plain_command_and_deny_always_wins() {
         .iter()
         .for_each(|result| assert_has(result, "the rule `shell(rm *)` forbids it"));
     attempt(&project, &[shell("x=r; ${x}m src/a.txt")], &[]).exits(4);
+
+    let project = workshop("{mode: allow_all, allow: shell, deny: 'shell(rm * src/a.txt)'}");
+    let padded = format!("rm {}src/a.txt", "-f ".repeat(70));
+    attempt(&project, &[shell(&padded)], &[]).exits(4);
+    assert!(project.has("src/a.txt"));
 }
 
 #[test]
