@@ -264,11 +264,11 @@ impl Batch {
     /// Drives a run until it ends or the batch stops, and exports its telemetry.
     async fn drive(&self, mut run: Run) -> Report {
         run.hand_over_on(self.stop.clone());
-        let report = run
+        let driven = run
             .drive(Arc::new(Unattended), self.cancel.cancelled())
             .await;
 
-        otlp::export(&run.state);
-        report
+        otlp::export(&driven.state);
+        driven.report
     }
 }

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use self::editor::Editor;
-use crate::engine::{self, ClaimedRun, Engine, Run, RunRequest};
+use crate::engine::{self, ClaimedRun, DrivenRun, Engine, Run, RunRequest};
 use crate::error::Error;
 use crate::journal::{Entry, Event, Report, State, Status, Usage, UserMessage};
 use crate::os;
@@ -219,23 +219,23 @@ impl Chat {
     }
 
     /// Drives a run until it stops or the user interrupts it, and prints its result.
-    async fn drive(&mut self, mut run: Run) -> Result<(), Error> {
+    async fn drive(&mut self, run: Run) -> Result<(), Error> {
         let terminal = Arc::new(Terminal::new(Verbosity::Chat, true));
         let signal = os::signalled(true)?;
         // Completes on a signal, or on Ctrl-C at a prompt.
         let cancel = async {
             terminal.interrupted.run_until_cancelled(signal).await;
         };
-        let report = run.drive(terminal.clone(), cancel).await;
+        let DrivenRun { report, state, .. } = run.drive(terminal.clone(), cancel).await;
 
         terminal.answer(&report);
         terminal.conclude(&report);
-        otlp::export(&run.state);
+        otlp::export(&state);
         if self.is_interactive {
             output::note("");
         }
 
-        self.state = Some(run.state);
+        self.state = Some(state);
         self.settings.agent = None;
         self.record_turn(report);
         Ok(())

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::exit::Exit;
 use super::options::StoreOptions;
-use crate::engine::{Host, Run};
+use crate::engine::{DrivenRun, Host, Run};
 use crate::error::{Cause, Error, ErrorKind, Limit};
 use crate::journal::{PendingCall, Report, Status};
 use crate::render::events::{EventLines, PublicEvent};
@@ -55,7 +55,7 @@ impl Presentation {
             };
             Ok((expected, run.engine.clone(), run))
         });
-        let (expected, engine, mut run) = match checked {
+        let (expected, engine, run) = match checked {
             Ok(checked) => checked,
             Err(error) => return Ok(self.print_result(&terminal, store, error.into())),
         };
@@ -65,10 +65,10 @@ impl Presentation {
         } else {
             terminal.clone()
         };
-        let report = run.drive(host, crate::os::signalled(true)?).await;
+        let DrivenRun { report, state, .. } = run.drive(host, crate::os::signalled(true)?).await;
         let path = report.path.clone();
         let exit = self.print_result(&terminal, store, report);
-        render::otlp::export(&run.state);
+        render::otlp::export(&state);
         engine.shut_down().await;
 
         let expected = expected.map(|agent| &engine.team[agent].name);

@@ -29,7 +29,7 @@ pub use approval::ClaimedCall;
 pub use attach::attach;
 pub use host::{Host, Unattended, Update};
 pub use resume::{ClaimedRun, stored_definition, stored_team};
-pub use run::Run;
+pub use run::{DrivenRun, Run};
 pub use run_id::new_run_id;
 pub use secrets::Secrets;
 pub use start::RunRequest;

@@ -51,6 +51,16 @@ pub struct Run {
     plan_cache: PlanCache,
 }
 
+/// What is left of a run once it has been driven.
+pub struct DrivenRun {
+    /// The run's result object.
+    pub report: Report,
+    /// The fold of all its events, from which the conversation can continue.
+    pub state: State,
+    /// The error with which the store stopped accepting the run's entries, if it did.
+    pub store_error: Option<Error>,
+}
+
 /// Why the loop ended, if not with an error.
 enum LoopExit {
     /// The run completed, or paused to wait for a person.
@@ -69,11 +79,18 @@ enum NextStep {
 
 // Driving a run, from the outermost function inwards.
 impl Run {
-    /// Runs until the run completes, pauses, fails or is handed over, and returns its report.
+    /// Runs until the run completes, pauses, fails or is handed over.
     ///
     /// If `cancel` resolves first, the run is cancelled. Nothing else interrupts a running tool
     /// that is not idempotent.
-    pub async fn drive(&mut self, host: Arc<dyn Host>, cancel: impl Future<Output = ()>) -> Report {
+    ///
+    /// This consumes the run, because its claim is released at the end. To continue a paused run, claim
+    /// it again.
+    pub async fn drive(
+        mut self,
+        host: Arc<dyn Host>,
+        cancel: impl Future<Output = ()>,
+    ) -> DrivenRun {
         self.host = host;
         let mut cancel = pin!(cancel.fuse());
 
@@ -96,7 +113,11 @@ impl Run {
         if self.owns_engine {
             self.engine.shut_down().await;
         }
-        report
+        DrivenRun {
+            report,
+            state: self.state,
+            store_error: self.journal.store_error,
+        }
     }
 
     /// Runs the loop and then, however it ended, waits for the tools that are still running.
@@ -334,11 +355,6 @@ impl Run {
     /// Returns how many of the run's entries have been sent to the store.
     pub fn committed(&self) -> u64 {
         self.state.length - self.journal.uncommitted()
-    }
-
-    /// Returns the error with which the store stopped accepting this run's entries, if it did.
-    pub fn store_failure(&self) -> Option<&Error> {
-        self.journal.store_error.as_ref()
     }
 }
 

@@ -150,10 +150,11 @@ impl Trial<'_> {
             _ => 0,
         };
 
-        let mut run = self.start_run(number, turn, earlier).await?;
+        let run = self.start_run(number, turn, earlier).await?;
         let host = Arc::new(ScriptedHost::new(&turn.decisions));
-        let mut report = run.drive(host.clone(), pending()).await;
-        self.state = Some(run.state);
+        let driven = run.drive(host.clone(), pending()).await;
+        self.state = Some(driven.state);
+        let mut report = driven.report;
 
         report.steps.drain(..earlier_steps.min(report.steps.len()));
         if self.case.call.is_some() {
@@ -377,8 +378,8 @@ impl Trial<'_> {
         };
 
         let recorder = self.recorder(engine, key_prefix, None)?;
-        let mut run = engine.start_in(recorder, request).await?;
-        let judgement = run.drive(Arc::new(Unattended), pending()).await;
+        let run = engine.start_in(recorder, request).await?;
+        let judgement = run.drive(Arc::new(Unattended), pending()).await.report;
 
         if judgement.final_output["pass"] != true {
             let reason = match &judgement.error {

@@ -76,8 +76,12 @@ impl Service {
             drop(key);
             drop(permit);
             let last_known = run.state.report();
+            let start = run.state.start.clone();
+            // Release the claim, so that recovery can take the run up.
+            drop(run);
+
             let report = self
-                .after_store_failure(run, last_known, committed, error)
+                .after_store_failure(&start, last_known, committed, error)
                 .await?;
             return Ok(Accepted {
                 run: id,

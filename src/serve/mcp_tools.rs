@@ -85,9 +85,9 @@ impl ServerHandler for ToolServer {
         };
 
         let report = match self.engine.start_in(world, request).await {
-            Ok(mut run) => {
-                run.drive(Arc::new(Unattended), context.ct.cancelled())
-                    .await
+            Ok(run) => {
+                let cancel = context.ct.cancelled();
+                run.drive(Arc::new(Unattended), cancel).await.report
             }
             Err(error) => error.into(),
         };

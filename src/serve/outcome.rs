@@ -5,9 +5,9 @@
 use std::time::{Duration, Instant};
 
 use super::service::{POLL_INTERVAL, Service};
-use crate::engine::Run;
+
 use crate::error::Error;
-use crate::journal::{Report, State, Status};
+use crate::journal::{Report, Start, State, Status};
 use crate::store::{self, Filter};
 
 /// How long a caller waits for a run that nobody is driving. It is long enough for recovery to
@@ -40,14 +40,11 @@ impl Service {
     /// the store has certainly taken no more.
     pub(super) async fn after_store_failure(
         &self,
-        run: Run,
+        start: &Start,
         last_known: Report,
         committed: u64,
         error: Error,
     ) -> Result<Report, Error> {
-        let start = run.state.start.clone();
-        drop(run);
-
         let lock_key = store::lock_key(&self.team_id(), start.session.as_deref(), &start.run);
         let has_stopped = self.wait_for(&start.run, &lock_key).await;
 

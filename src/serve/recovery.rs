@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Service;
-use crate::engine::{ClaimedRun, Run};
+use crate::engine::{ClaimedRun, DrivenRun};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Id, Outcome, Status};
 use crate::render::output;
@@ -33,9 +33,9 @@ impl RunRecovery {
         lock(&self.0).insert(run.into(), Known::Driven);
     }
 
-    pub fn drive_ended(&self, run: &Run) {
+    pub fn drive_ended(&self, run: &DrivenRun) {
         let id = &run.state.start.run;
-        if run.store_failure().is_some() {
+        if run.store_error.is_some() {
             lock(&self.0).insert(id.clone(), Known::Outcomes(run.state.outcomes()));
         } else {
             lock(&self.0).remove(id);

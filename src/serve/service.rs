@@ -99,27 +99,28 @@ impl Service {
 
     async fn drive(
         self: Arc<Self>,
-        mut run: Run,
+        run: Run,
         watcher: Option<Arc<dyn Host>>,
         permit: OwnedSemaphorePermit,
     ) -> Result<Report, Error> {
         let committed = run.committed();
-        let report = run
+        let driven = run
             .drive(Arc::new(Logging(watcher)), std::future::pending())
             .await;
 
         // Recovery may need this permit to take the run up again.
-        self.recovery.drive_ended(&run);
+        self.recovery.drive_ended(&driven);
         drop(permit);
 
-        if let Some(error) = run.store_failure().cloned() {
+        if let Some(error) = driven.store_error {
+            let start = &driven.state.start;
             return self
-                .after_store_failure(run, report, committed, error)
+                .after_store_failure(start, driven.report, committed, error)
                 .await;
         }
-        log::failed_run(&report);
-        otlp::export(&run.state);
-        Ok(report)
+        log::failed_run(&driven.report);
+        otlp::export(&driven.state);
+        Ok(driven.report)
     }
 
     /// Takes no more runs. Those that do not end in time are left in the store for the next server.
