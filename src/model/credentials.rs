@@ -10,7 +10,8 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 use tokio::sync::Mutex;
 
-use crate::team::{Api, ApiKey, KeyCommand, KeyHeader, Provider};
+use super::registry::wire_for;
+use crate::team::{ApiKey, KeyCommand, KeyHeader, Provider};
 use crate::{net, os, text};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -97,18 +98,21 @@ fn build_headers(
         ("content-type", "application/json".to_owned()),
         ("accept", "text/event-stream".to_owned()),
     ];
-    if provider.api == Api::Anthropic {
-        headers.push(("anthropic-version", "2023-06-01".into()));
+    let wire = wire_for(provider.api);
+    for &(name, value) in wire.required_headers() {
+        headers.push((name, value.into()));
     }
 
     if let Some((key, key_headers)) = key {
         for key_header in key_headers {
-            let header = match (key_header, provider.api) {
-                (KeyHeader::Named(name), _) => (*name, key.into()),
-                (KeyHeader::Usual, Api::Anthropic) => ("x-api-key", key.into()),
-                (KeyHeader::Usual | KeyHeader::Bearer, _) => {
-                    ("authorization", format!("Bearer {key}"))
-                }
+            let name = match key_header {
+                KeyHeader::Named(name) => Some(*name),
+                KeyHeader::Usual => wire.key_header(),
+                KeyHeader::Bearer => None,
+            };
+            let header = match name {
+                Some(name) => (name, key.into()),
+                None => ("authorization", format!("Bearer {key}")),
             };
             headers.push(header);
         }

@@ -21,7 +21,7 @@ use super::visible_text::VisibleText;
 use crate::journal::{FinishReason, ModelError, Reply};
 use crate::net::{self, Net};
 use crate::sync::lock;
-use crate::team::{Api, Billed, Model};
+use crate::team::{Billed, Model};
 use crate::text;
 
 /// How long the provider may refuse every request before waiting out a 429 starts to cost retries.
@@ -282,9 +282,8 @@ impl Exchange {
             reply.usage.estimated_tokens = (total_bytes / BYTES_PER_TOKEN) as u64;
         }
 
-        // llama.cpp's Responses API reports a reply that hit the token limit as complete.
         let is_at_limit = Some(reply.usage.output_tokens) == self.max_tokens;
-        if self.model.provider.api == Api::Responses
+        if wire_for(self.model.provider.api).may_hide_token_limit()
             && reply.ending == FinishReason::Complete
             && is_at_limit
         {

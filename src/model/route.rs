@@ -9,7 +9,7 @@ use super::adjustments::Adjustments;
 use super::credentials::Credentials;
 use super::rate_limiter::RateLimiter;
 use super::registry::wire_for;
-use crate::team::{Api, ApiKey, Model, Provider};
+use crate::team::{ApiKey, Model, Provider};
 use crate::{net, text};
 
 /// The connection details that all models of one provider share.
@@ -74,11 +74,13 @@ fn request_url(provider: &Provider) -> Result<Url, String> {
         .filter(|segment| !segment.is_empty())
         .collect();
 
-    // Anthropic's own clients take a base URL without the version.
-    if provider.api == Api::Anthropic && segments.last() != Some(&"v1") {
-        segments.push("v1");
+    let wire = wire_for(provider.api);
+    if let Some(version) = wire.version_segment()
+        && segments.last() != Some(&version)
+    {
+        segments.push(version);
     }
-    segments.push(wire_for(provider.api).path());
+    segments.push(wire.path());
 
     url.set_path(&segments.join("/"));
     Ok(url)

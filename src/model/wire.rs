@@ -19,6 +19,32 @@ pub(super) trait Wire: Sync {
     /// Returns the path that follows the provider's base URL.
     fn path(&self) -> &'static str;
 
+    /// Returns the version segment that comes before the path, for an API whose own clients take a
+    /// base URL without it.
+    fn version_segment(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns the headers that every request needs, as (name, value).
+    fn required_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// Returns the header that usually carries the key, or None if it is a bearer token.
+    fn key_header(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns whether a server may report a reply that hit the token limit as complete.
+    fn may_hide_token_limit(&self) -> bool {
+        false
+    }
+
+    /// Returns advice for a provider that does not have this API's endpoint.
+    fn missing_endpoint_advice(&self, _provider: &str) -> Option<String> {
+        None
+    }
+
     /// Returns the name of the request field that holds the conversation.
     fn history_field(&self) -> &'static str;
 

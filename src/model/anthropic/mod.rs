@@ -34,6 +34,18 @@ impl Wire for Anthropic {
         "messages"
     }
 
+    fn version_segment(&self) -> Option<&'static str> {
+        Some("v1")
+    }
+
+    fn required_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("anthropic-version", "2023-06-01")]
+    }
+
+    fn key_header(&self) -> Option<&'static str> {
+        Some("x-api-key")
+    }
+
     fn history_field(&self) -> &'static str {
         "messages"
     }

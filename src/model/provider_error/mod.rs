@@ -14,7 +14,8 @@ pub(super) use self::class::ErrorClass;
 use self::body::{error_reason, wait_in_body, wait_in_headers};
 use crate::error::Error;
 use crate::journal::{ModelError, Recovery};
-use crate::team::{Api, Model};
+use crate::model::registry::wire_for;
+use crate::team::Model;
 use crate::text;
 
 /// The longest wait that a server may ask for. If it asks for more, the request is not retried.
@@ -207,11 +208,10 @@ impl ProviderError {
         }
 
         if let Some(status) = self.status {
-            if model.provider.api == Api::Responses && NO_ENDPOINT_STATUSES.contains(&status) {
-                return Some(format!(
-                    "If this server has no Responses API, choose Chat Completions in the team \
-                     file:\n  providers:\n    {provider}: {{api: chat}}"
-                ));
+            if NO_ENDPOINT_STATUSES.contains(&status)
+                && let Some(advice) = wire_for(model.provider.api).missing_endpoint_advice(provider)
+            {
+                return Some(advice);
             }
             if status.is_redirection() {
                 let advice = "A key never follows a redirect: set `base_url` to the new address.";

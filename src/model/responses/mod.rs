@@ -66,6 +66,18 @@ impl Wire for Responses {
         "responses"
     }
 
+    /// llama.cpp does.
+    fn may_hide_token_limit(&self) -> bool {
+        true
+    }
+
+    fn missing_endpoint_advice(&self, provider: &str) -> Option<String> {
+        Some(format!(
+            "If this server has no Responses API, choose Chat Completions in the team \
+             file:\n  providers:\n    {provider}: {{api: chat}}"
+        ))
+    }
+
     fn history_field(&self) -> &'static str {
         "input"
     }
