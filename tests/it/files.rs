@@ -191,7 +191,7 @@ fn a_rule_covers_one_plain_command_and_deny_always_wins() {
     let project = workshop("{mode: allow_all, allow: shell, deny: 'shell(rm * src/a.txt)'}");
     let padded = format!("rm {}src/a.txt", "-f ".repeat(70));
     attempt(&project, &[shell(&padded)], &[]).exits(4);
-    assert!(project.has("src/a.txt"));
+    assert!(project.has("work/src/a.txt"));
 }
 
 #[test]
