@@ -99,7 +99,7 @@ pub enum ErrorKind {
 
 impl Error {
     /// Creates an error of the given kind.
-    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),

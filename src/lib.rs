@@ -1,38 +1,100 @@
 //! Run, test and trust teams of LLM agents defined in YAML.
 //!
-//! Load a team into a [`Engine`](engine::Runner), start a run and drive it; `examples/library.rs`
-//! does that in a dozen lines. The modules below are listed in layers, and imports point down only.
+//! Load a [`Team`], give it a message, and read the [`Report`]:
+//!
+//! ```
+//! use crumb_agents::{Error, Status, Team};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Error> {
+//!     // The script stands in for the models, so this needs no API key.
+//!     let team = Team::from_file("agents/escalation.yaml")
+//!         .script("agents/escalation.script.yaml")
+//!         .load()
+//!         .await?;
+//!
+//!     let report = team.run("Order 1042 never came.").await?;
+//!     assert_eq!(report.status, Status::Completed);
+//!     assert_eq!(report.last_agent.as_deref(), Some("Tier 2"));
+//!
+//!     team.shut_down().await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Load a team from a string | [`Team::from_yaml`] |
+//! | Continue a conversation, or pass vars | [`Message`] |
+//! | Show an answer as it is written | [`Team::stream`] |
+//! | Approve or reject a call | [`Team::decide`] |
+//! | Make a Rust function a tool | [`TeamBuilder::function`] |
+//!
+//! Everything needs a Tokio runtime with I/O and time enabled. Runs are logged through `tracing`.
+//!
+//! The Cargo features `cli`, `server` and `postgres` are on by default. This API needs none of
+//! them, except `postgres` for a store in PostgreSQL.
+
+#![deny(missing_docs)]
+// The front ends are the only callers of some code in the lower layers.
+#![cfg_attr(
+    not(all(feature = "server", feature = "postgres")),
+    allow(dead_code, unused_imports)
+)]
+
+// The modules are listed in layers, and imports point down only.
 
 // Front ends: they start runs and consume events.
-pub mod batch;
-pub mod chat;
-pub mod check;
-pub mod cli;
-pub mod eval;
-pub mod serve;
+#[cfg(feature = "cli")]
+mod batch;
+#[cfg(feature = "cli")]
+mod chat;
+#[cfg(feature = "cli")]
+mod check;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "cli")]
+mod eval;
+mod library;
+#[cfg(feature = "server")]
+mod serve;
 
 // Events, as a terminal or JSON shows them.
-pub mod render;
+#[cfg(feature = "cli")]
+mod render;
 
 // The only loop.
-pub mod engine;
+mod engine;
 
 // The outside world.
-pub mod model;
-pub mod store;
-pub mod tool;
+mod model;
+mod store;
+mod tool;
 
 // Events, the state folded from them, and what comes next.
-pub mod journal;
-pub mod planner;
+mod journal;
+mod planner;
 
 // From YAML to a resolved graph.
-pub mod team;
-pub mod yaml;
+mod team;
+mod yaml;
 
 // Plumbing.
-pub mod error;
+mod error;
 mod net;
 mod os;
 mod sync;
 mod text;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as cli_main;
+pub use error::{Error, ErrorKind};
+pub use journal::{Citation, Detail, Id, PendingCall, Report, Status, Step, ToolStatus, Usage};
+pub use library::{Decision, Event, Message, RunStream, Team, TeamBuilder};
+pub use tool::{CallInfo, FunctionError};
+
+/// Compiles the example in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    crumb_agents::cli::main()
+    crumb_agents::cli_main()
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use rmcp::{ServerHandler, ServiceExt};
+use tracing::level_filters::LevelFilter;
 
 use super::exit::Exit;
 use super::options::{StoreOptions, TeamOptions};
@@ -59,6 +60,7 @@ impl Mcp {
     }
 
     async fn serve_team(&self, store: &StoreOptions) -> Result<(), Error> {
+        let _log = super::log::start(LevelFilter::WARN)?;
         let engine = self.team.engine(store).await?;
         engine.vars(self.team.vars(), None)?;
         engine.check(None)?;

@@ -11,13 +11,17 @@ mod exit;
 mod graph;
 mod init;
 mod listing;
+#[cfg(feature = "server")]
+mod log;
 mod login;
+#[cfg(feature = "server")]
 mod mcp;
 mod options;
 mod present;
 mod retention;
 mod run;
 mod runs;
+#[cfg(feature = "server")]
 mod serve;
 mod sessions;
 mod test;
@@ -60,7 +64,9 @@ enum Command {
     Runs(runs::Runs),
     Trace(trace::Trace),
     Sessions(sessions::Sessions),
+    #[cfg(feature = "server")]
     Serve(serve::Serve),
+    #[cfg(feature = "server")]
     Mcp(mcp::Mcp),
     Login(login::Login),
     Init(init::Init),
@@ -69,6 +75,16 @@ enum Command {
 }
 
 impl Command {
+    /// Returns whether the command drives many runs at once.
+    fn is_concurrent(&self) -> bool {
+        match self {
+            Self::Batch(_) | Self::Test(_) => true,
+            #[cfg(feature = "server")]
+            Self::Serve(_) => true,
+            _ => false,
+        }
+    }
+
     async fn execute(self, store: &options::StoreOptions) -> Result<Exit, Error> {
         match self {
             Self::Run(command) => command.execute(store).await,
@@ -88,7 +104,9 @@ impl Command {
             Self::Graph(command) => command.execute(),
             Self::Init(command) => command.execute(),
             Self::Completions(command) => command.execute(Cli::command()),
+            #[cfg(feature = "server")]
             Self::Serve(command) => command.execute(store).await,
+            #[cfg(feature = "server")]
             Self::Mcp(command) => command.execute(store).await,
         }
     }
@@ -116,11 +134,7 @@ pub fn main() -> ExitCode {
 /// Executes the command on a new runtime, then closes the store and flushes telemetry.
 fn execute(cli: Cli) -> Result<Exit, Error> {
     // A single conversation is over before worker threads would have started.
-    let is_concurrent = matches!(
-        cli.command,
-        Command::Batch(_) | Command::Test(_) | Command::Serve(_)
-    );
-    let mut builder = if is_concurrent {
+    let mut builder = if cli.command.is_concurrent() {
         Builder::new_multi_thread()
     } else {
         Builder::new_current_thread()

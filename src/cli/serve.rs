@@ -7,6 +7,7 @@ use axum::serve::ListenerExt;
 use clap::Args;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
 
 use super::exit::Exit;
 use super::options::{StoreOptions, TeamOptions};
@@ -97,6 +98,7 @@ fn print_if_generated(variable: &str, token: &Token) {
 impl Serve {
     /// Serves until a signal arrives, then shuts down gracefully.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
+        let _log = super::log::start(LevelFilter::INFO)?;
         os::allow_many_files();
         let engine = self.team.engine(store).await?;
         let store = store.required().await?;

@@ -160,19 +160,20 @@ impl ClaimedCall {
         Ok(self)
     }
 
+    /// Returns whether the call waits for an answer, and not for an approval.
+    pub fn is_question(&self) -> bool {
+        let mut calls = self.run.state.pending.values();
+        calls.any(|pending| pending.id == self.call && pending.is_question)
+    }
+
     /// Resumes the run with `decision` queued. See [`ClaimedRun::resume`] for `current`.
     pub async fn decide(
         self,
         current: Option<&Arc<Engine>>,
         decision: Decision,
     ) -> Result<Run, Error> {
-        let state = &self.run.state;
-        let is_question = state
-            .pending
-            .values()
-            .any(|pending| pending.id == self.call && pending.is_question);
-        if is_question && decision.approved && decision.reason.is_none() {
-            let cause = Cause::QuestionNeedsAnswer(state.start.run.clone());
+        if self.is_question() && decision.approved && decision.reason.is_none() {
+            let cause = Cause::QuestionNeedsAnswer(self.run.state.start.run.clone());
             return Err(Error::usage("that is a question, which needs an answer").caused_by(cause));
         }
 

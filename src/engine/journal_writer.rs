@@ -83,13 +83,13 @@ impl JournalWriter {
         let needs_summary = self.last_summary != current || !state.pending.is_empty();
         self.last_summary = current;
 
-        let committed = state.length - self.line_count;
+        let committed = state.length - take(&mut self.line_count);
         let is_first_commit = committed == 0;
         let append = Append {
             run: state.start.run.clone(),
             after: committed,
             lines: take(&mut self.lines),
-            count: take(&mut self.line_count),
+
             summary: needs_summary.then(|| summary(state)),
             definition: is_first_commit.then(|| Arc::clone(&engine.stored_definition().json)),
             durable: take(&mut self.must_be_durable),

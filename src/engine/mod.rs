@@ -12,6 +12,7 @@ mod host;
 mod identity;
 mod in_flight;
 mod journal_writer;
+mod logging_host;
 mod preflight;
 mod redacting_sink;
 mod resume;
@@ -42,7 +43,7 @@ use crate::net::Net;
 use crate::store::Store;
 use crate::team::{Definition, Environment, Options, Team, secret_values};
 use crate::text;
-use crate::tool::Tools;
+use crate::tool::{Functions, Tools};
 
 /// A loaded team, ready to run. Its runs share its connections, its servers and its store.
 pub struct Engine {
@@ -79,9 +80,15 @@ impl Engine {
     }
 
     /// Builds an engine for `definition`. No server is started and no connection is opened yet.
-    pub fn new(
+    pub fn new(definition: Definition, store: Option<Arc<dyn Store>>) -> Result<Arc<Self>, Error> {
+        Self::with_functions(definition, store, Functions::default())
+    }
+
+    /// Like [`Self::new`], for a team whose actions may call `functions`.
+    pub fn with_functions(
         mut definition: Definition,
         store: Option<Arc<dyn Store>>,
+        functions: Functions,
     ) -> Result<Arc<Self>, Error> {
         let script_source = match definition.options.script.clone() {
             Some(path) => Some(definition.read_named(&path)?),
@@ -100,7 +107,7 @@ impl Engine {
         Ok(Arc::new(Self {
             script,
             secrets: Secrets::new(&secret_values(&team.variables, &environment)),
-            tools: Tools::new(team.clone(), net.clone(), store_file),
+            tools: Tools::new(team.clone(), net.clone(), store_file, functions),
             models: Models::new(net),
             stored_definition: OnceLock::new(),
             team,

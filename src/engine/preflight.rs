@@ -8,15 +8,41 @@ use super::Engine;
 use crate::error::{Cause, Error};
 use crate::journal::{Start, UserMessage};
 use crate::model::Models;
-use crate::team::{Agent, Leniency, Owner, Reachable, ServerId, Variable};
+use crate::team::{Agent, Leniency, NameRef, Owner, Reachable, ServerId, Variable};
 use crate::text;
+use crate::tool::Functions;
 use crate::yaml::Problems;
 
-/// Fails if a variable, provider or API key that the run can reach is missing or unusable.
-pub(super) fn check(models: &Models, reachable: &Reachable) -> Result<(), Error> {
+/// Fails if a variable, function, provider or API key that the run can reach is missing or
+/// unusable.
+pub(super) fn check(engine: &Engine, reachable: &Reachable) -> Result<(), Error> {
     check_variables_are_set(reachable.variables())?;
+    check_functions_are_registered(&engine.tools.functions, reachable)?;
     check_provider_prefixes(reachable)?;
-    check_providers(models, reachable)
+    check_providers(&engine.models, reachable)
+}
+
+/// Reports every `function` action that has no Rust function behind it.
+fn check_functions_are_registered(
+    functions: &Functions,
+    reachable: &Reachable,
+) -> Result<(), Error> {
+    let mut problems = Problems::default();
+
+    for NameRef { name, span } in reachable.functions() {
+        if functions.names().any(|registered| registered == name) {
+            continue;
+        }
+
+        let help = match functions.names().next() {
+            Some(_) => text::suggest(name, functions.names()),
+            None => "a `function` runs only in a Rust program that registers it. In a test, give \
+                     the tool a mock"
+                .into(),
+        };
+        problems.add(span, format!("no function `{name}` is registered"), help);
+    }
+    problems.or(())
 }
 
 /// Reports every environment variable that has neither a value nor a default.

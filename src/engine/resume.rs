@@ -118,7 +118,8 @@ impl ClaimedRun {
                 {
                     definition = definition.moved_to(file);
                 }
-                Engine::new(definition, Some(self.store))?
+                let functions = current.map(|engine| engine.tools.functions.clone());
+                Engine::with_functions(definition, Some(self.store), functions.unwrap_or_default())?
             }
         };
 
@@ -166,7 +167,7 @@ impl Run {
 
         preflight::check_targets_unchanged(&reachable, start)?;
         if self.world.is_real() {
-            preflight::check(&self.engine.models, &reachable)?;
+            preflight::check(&self.engine, &reachable)?;
         }
         reachable.check_prices(limits)?;
 

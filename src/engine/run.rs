@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::clock::ActiveClock;
 use super::in_flight::InFlight;
 use super::journal_writer::JournalWriter;
+use super::logging_host::{LoggingHost, log_stop};
 use super::redacting_sink::RedactingSink;
 use super::{Engine, Host, Unattended, Update, World};
 use crate::error::{Cause, Error, Limit};
@@ -91,7 +92,10 @@ impl Run {
         host: Arc<dyn Host>,
         cancel: impl Future<Output = ()>,
     ) -> DrivenRun {
-        self.host = host;
+        self.host = Arc::new(LoggingHost {
+            run: self.state.start.run.clone(),
+            inner: host,
+        });
         let mut cancel = pin!(cancel.fuse());
 
         let exit = tokio::select! {
@@ -100,6 +104,7 @@ impl Run {
             () = &mut cancel => Err(Error::cancelled("the run was cancelled")),
         };
         let report = self.finish(exit).await;
+        log_stop(&report, self.state.active_ms);
 
         // A run that continues in another process runs its hooks there.
         if report.status != Status::Running {

@@ -108,7 +108,7 @@ impl Engine {
             .reach(agent, run.world.uses_providers())
             .without_tools(mocked_tools);
         if run.world.is_real() {
-            preflight::check(&self.models, &reachable)?;
+            preflight::check(self, &reachable)?;
         }
         reachable.check_prices(request.limits)?;
         preflight::check_attachments(&message, &self.team[agent])?;
@@ -147,7 +147,7 @@ impl Engine {
         let uses_providers = self.script.is_none();
         let reachable = self.team.reach(agent, uses_providers);
 
-        preflight::check(&self.models, &reachable)?;
+        preflight::check(self, &reachable)?;
         reachable.check_prices(Limits::default())
     }
 

@@ -13,32 +13,32 @@ pub struct Id(String);
 
 impl Id {
     /// Returns the id of the root frame, which is the conversation with the user.
-    pub fn root() -> Self {
+    pub(crate) fn root() -> Self {
         Self("r".into())
     }
 
     /// Returns whether this is the id of the root frame.
-    pub fn is_root(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.0 == "r"
     }
 
     /// Returns the child id `{self}/{name}`.
-    pub fn part(&self, name: &str) -> Self {
+    pub(crate) fn part(&self, name: &str) -> Self {
         Self([&self.0, "/", name].concat())
     }
 
     /// Returns the numbered child id `{self}/{name}{index}`.
-    pub fn nth(&self, name: &str, index: impl fmt::Display) -> Self {
+    pub(crate) fn nth(&self, name: &str, index: impl fmt::Display) -> Self {
         Self(format!("{}/{name}{index}", self.0))
     }
 
     /// Iterates over this id and then its ancestors, ending with the root.
-    pub fn outwards(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn outwards(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.as_str()), |id| Some(id.rsplit_once('/')?.0))
     }
 
     /// Returns whether this id is a descendant of `outer`. An id is not inside itself.
-    pub fn is_inside(&self, outer: &Self) -> bool {
+    pub(crate) fn is_inside(&self, outer: &Self) -> bool {
         self.0
             .strip_prefix(&outer.0)
             .is_some_and(|rest| rest.starts_with('/'))
@@ -46,7 +46,7 @@ impl Id {
 
     /// Returns whether this id lies in the work of a guardrail, which sees text that may be
     /// blocked.
-    pub fn is_in_guardrail(&self) -> bool {
+    pub(crate) fn is_in_guardrail(&self) -> bool {
         self.0
             .split('/')
             .any(|part| ["input", "output", "question", "asking"].contains(&part))

@@ -67,7 +67,7 @@ pub enum Status {
 
 impl Status {
     /// Returns the status of a run that stopped with `error`.
-    pub fn of(error: &Error) -> Self {
+    pub(crate) fn of(error: &Error) -> Self {
         match error.kind {
             ErrorKind::Definition | ErrorKind::Usage => Self::Invalid,
             ErrorKind::Provider
@@ -260,7 +260,7 @@ impl State {
 impl Report {
     /// Returns whether the run has made a call that is not known to be idempotent, or waits to
     /// make one.
-    pub fn has_effects(&self, team: &Team) -> bool {
+    pub(crate) fn has_effects(&self, team: &Team) -> bool {
         if !self.pending.is_empty() {
             return true;
         }
@@ -282,7 +282,7 @@ impl Report {
 
     /// Turns this into the report of a run whose end is not known, because it may continue
     /// elsewhere.
-    pub fn still_running(self) -> Self {
+    pub(crate) fn still_running(self) -> Self {
         Self {
             status: Status::Running,
             final_output: Value::Null,

@@ -7,7 +7,7 @@ mod health;
 pub mod http;
 mod idempotency;
 mod intake;
-mod log;
+
 pub mod mcp_team;
 pub mod mcp_tools;
 mod outcome;

@@ -8,7 +8,7 @@ use super::Service;
 use crate::engine::{ClaimedRun, DrivenRun};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Id, Outcome, Status};
-use crate::render::output;
+
 use crate::store::{Filter, RunSummary};
 use crate::sync::lock;
 use crate::team::Limits;
@@ -71,7 +71,7 @@ impl Service {
                 Err(error) => HashSet::from([error.message]),
             };
             for problem in problems.difference(&logged) {
-                output::warning(problem);
+                tracing::warn!(warning = problem);
             }
 
             logged = problems;

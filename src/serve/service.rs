@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::health::Health;
-use super::log::{self, Logging};
+
 use super::recovery::RunRecovery;
 use super::submission::{Accepted, Refusal};
-use crate::engine::{Engine, Host, Run};
+use crate::engine::{Engine, Host, Run, Unattended};
 use crate::error::Error;
 use crate::journal::{Report, State};
 use crate::render::otlp;
@@ -104,9 +104,8 @@ impl Service {
         permit: OwnedSemaphorePermit,
     ) -> Result<Report, Error> {
         let committed = run.committed();
-        let driven = run
-            .drive(Arc::new(Logging(watcher)), std::future::pending())
-            .await;
+        let host = watcher.unwrap_or_else(|| Arc::new(Unattended));
+        let driven = run.drive(host, std::future::pending()).await;
 
         // Recovery may need this permit to take the run up again.
         self.recovery.drive_ended(&driven);
@@ -118,7 +117,7 @@ impl Service {
                 .after_store_failure(start, driven.report, committed, error)
                 .await;
         }
-        log::failed_run(&driven.report);
+
         otlp::export(&driven.state);
         Ok(driven.report)
     }

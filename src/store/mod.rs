@@ -1,5 +1,6 @@
 //! Durable storage for journals: the [`Store`] trait and its SQLite and PostgreSQL backends.
 
+#[cfg(feature = "postgres")]
 mod postgres;
 mod sqlite;
 
@@ -106,8 +107,7 @@ pub struct Append {
     pub after: u64,
     /// The new entries as JSON, one per line.
     pub lines: String,
-    /// The number of entries in `lines`.
-    pub count: u64,
+
     /// The run's summary, if it has changed.
     pub summary: Option<RunSummary>,
     /// The JSON of the team's definition. It comes with a run's first entries and is stored once.
@@ -271,7 +271,14 @@ pub fn is_url(location: &str) -> bool {
 /// Opens the store at `location`, or the default store in the user's state folder.
 pub async fn open(location: Option<&str>) -> StoreResult<Arc<dyn Store>> {
     Ok(match location {
+        #[cfg(feature = "postgres")]
         Some(url) if is_url(url) => Arc::new(postgres::Postgres::open(url)?),
+        #[cfg(not(feature = "postgres"))]
+        Some(url) if is_url(url) => {
+            return Err(Error::usage(
+                "a store at a URL needs the crate's `postgres` feature",
+            ));
+        }
         Some(path) => Arc::new(Sqlite::open(path.as_ref())?),
         None => {
             let folder = os::state_folder().map_err(|error| {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{ServerId, Template, ValueTemplate};
 use crate::yaml::Span;
 
-/// Something that a team can run: a template, a program, an HTTP request, a remote agent or a
-/// Python function.
+/// Something that a team can run: a template, a program, an HTTP request, a remote agent, a
+/// Python function or a Rust function.
 pub struct Action {
     /// What the action runs.
     pub kind: ActionKind,
@@ -40,6 +40,8 @@ pub enum ActionKind {
         /// The function's name.
         function: String,
     },
+    /// Calls the Rust function that the host program registered under this name.
+    Function(String),
 }
 
 /// The templates of an HTTP request.
@@ -96,11 +98,14 @@ impl Action {
         match &self.kind {
             ActionKind::Template(_) => true,
             ActionKind::Http(http) => ["GET", "HEAD"].contains(&http.method.as_str()),
-            ActionKind::Process(_) | ActionKind::Python { .. } | ActionKind::A2a(_) => false,
+            ActionKind::Process(_)
+            | ActionKind::Python { .. }
+            | ActionKind::A2a(_)
+            | ActionKind::Function(_) => false,
         }
     }
 
-    /// Returns whether the action reaches outside this process, as all but a template do.
+    /// Returns whether the action may have side effects, as all but a template do.
     pub fn acts_outside(&self) -> bool {
         !matches!(self.kind, ActionKind::Template(_))
     }
@@ -111,7 +116,9 @@ impl Action {
             ActionKind::Template(_) => "template".into(),
             ActionKind::Http(http) => format!("{} {}", http.method, http.url.source()),
             ActionKind::A2a(agent) => agent.url.source().into(),
-            ActionKind::Python { function, .. } => function.clone(),
+            ActionKind::Python { function, .. } | ActionKind::Function(function) => {
+                function.clone()
+            }
             ActionKind::Process(process) => match &process.program {
                 Program::Shell(_) => "sh".into(),
                 Program::Command(words) => {

@@ -447,10 +447,10 @@ static ACTION: Record = Record {
 };
 
 /// The keys that say what kind of action it is.
-pub const ACTION_KINDS: [&str; 5] = ["template", "command", "sh", "http", "python"];
+pub const ACTION_KINDS: [&str; 6] = ["template", "command", "sh", "http", "python", "function"];
 
 /// The keys of an action, wherever one can be written.
-static ACTION_KEYS: [Key; 9] = [
+static ACTION_KEYS: [Key; 10] = [
     Key(
         "template",
         Any,
@@ -472,6 +472,11 @@ static ACTION_KEYS: [Key; 9] = [
         "An HTTP request, or the URL of a GET.",
     ),
     Key("python", Text, "A Python function, as `file.py:function`."),
+    Key(
+        "function",
+        Text,
+        "A Rust function, by the name that the host program registered.",
+    ),
     Key(
         "data",
         Any,

@@ -75,6 +75,8 @@ pub struct Team {
     pub tools: Vec<Arc<Tool>>,
     /// Every MCP server and Python worker, in the order of their ids.
     pub servers: Vec<Arc<Server>>,
+    /// The Rust functions that its actions name, each with the part of the team that needs it.
+    functions: Vec<(Owner, NameRef)>,
     /// The schema of the values that each run is given.
     pub vars: Schema,
     /// The limits that apply where a run sets none of its own.

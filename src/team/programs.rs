@@ -262,7 +262,10 @@ impl Team {
         match &action.kind {
             ActionKind::Process(process) => Some(LocalCode::Process(process)),
             ActionKind::Python { worker, .. } => code_of_server(&self.servers[worker.0]),
-            ActionKind::Template(_) | ActionKind::Http(_) | ActionKind::A2a(_) => None,
+            ActionKind::Template(_)
+            | ActionKind::Http(_)
+            | ActionKind::A2a(_)
+            | ActionKind::Function(_) => None,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{
-    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, Owner, Server, ServerId,
-    Team, ToolKind, Variable,
+    Agent, AgentId, Checks, FixedStep, Instructions, Judge, Limits, Model, NameRef, Owner, Server,
+    ServerId, Team, ToolKind, Variable,
 };
 use crate::error::Error;
 use crate::yaml::Problems;
@@ -128,6 +128,15 @@ impl<'a> Reachable<'a> {
             .variables
             .iter()
             .filter(|variable| self.owners.contains(&variable.owner))
+    }
+
+    /// Returns the Rust functions that the reachable parts name.
+    pub fn functions(&self) -> impl Iterator<Item = &'a NameRef> {
+        self.team
+            .functions
+            .iter()
+            .filter(|(owner, _)| self.owners.contains(owner))
+            .map(|(_, function)| function)
     }
 
     /// Checks that every reachable model has a price if `max_cost` is set, because the limit would

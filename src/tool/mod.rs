@@ -3,6 +3,7 @@
 pub mod a2a;
 mod built_in;
 mod capture;
+mod function;
 mod http;
 pub mod mcp;
 mod process;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::built_in::{Call, Workspace};
+pub use self::function::{CallInfo, FunctionError, Functions};
 use crate::error::Error;
 use crate::journal::{Outcome, ToolList};
 use crate::net::Net;
@@ -43,6 +45,8 @@ pub struct Tools {
     net: Arc<Net>,
     /// One client for each of the team's servers, indexed by [`ServerId`].
     servers: Vec<Arc<mcp::Client>>,
+    /// The Rust functions that the host program registered.
+    pub functions: Functions,
     /// The store's file, which the built-in tools must not touch.
     store: Option<PathBuf>,
     workspace: OnceLock<Arc<Workspace>>,
@@ -50,7 +54,12 @@ pub struct Tools {
 
 impl Tools {
     /// Creates the team's tools. No server starts until it is needed.
-    pub(crate) fn new(team: Arc<Team>, net: Arc<Net>, store: Option<PathBuf>) -> Self {
+    pub(crate) fn new(
+        team: Arc<Team>,
+        net: Arc<Net>,
+        store: Option<PathBuf>,
+        functions: Functions,
+    ) -> Self {
         let servers = team
             .servers
             .iter()
@@ -59,6 +68,7 @@ impl Tools {
             servers: servers.collect(),
             team,
             net,
+            functions,
             store,
             workspace: OnceLock::new(),
         }
@@ -122,6 +132,7 @@ impl Tools {
                 }
                 ActionKind::Http(http) => http::run(http, timeout, job, &self.net).await,
                 ActionKind::A2a(agent) => Box::pin(a2a::run(agent, timeout, job, &self.net)).await,
+                ActionKind::Function(name) => self.functions.call(name, timeout, job).await,
                 ActionKind::Python { worker, function } => {
                     self.servers[worker.0]
                         .request(function, job, tool_context)

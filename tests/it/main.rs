@@ -19,6 +19,7 @@ mod http;
 mod identity;
 mod imperfect_models;
 mod journal;
+mod library;
 mod loading;
 mod looking;
 mod mcp;

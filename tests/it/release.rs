@@ -96,7 +96,7 @@ fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_i
 
 const LAYERS: [&[&str]; 10] = [
     &["cli"],
-    &["batch", "chat", "check", "serve", "eval"],
+    &["batch", "chat", "check", "serve", "eval", "library"],
     &["render"],
     &["engine"],
     &["model", "store", "tool"],

@@ -297,3 +297,32 @@ fn a_shared_servers_log_goes_to_the_operator_and_not_to_another_customers_sessio
         server.log().contains("asha@example.com")
     });
 }
+
+#[test]
+fn the_log_has_requests_and_runs_and_nothing_that_a_customer_wrote() {
+    let project = payer("template: receipt-7").env("CRUMB_LOG", "debug");
+    let server = project.serve("team.yaml", &[]);
+
+    let run = server.run("My card is 4111.", "maya")["run"].to_string();
+    server.get("/v1/runs/private-words");
+    wait_until("both requests are logged", || {
+        server.log().contains("status=404")
+    });
+
+    let log = server.log();
+    assert_has(
+        &log,
+        &format!("run stopped run={run} status=\"completed\" agent=\"A\""),
+    );
+    assert_has(&log, "method=POST route=\"/v1/runs\" status=200");
+    assert_has(&log, "tool=\"pay\"");
+    for private in ["My card", "maya", "receipt-7", "Paid.", "private-words"] {
+        assert_lacks(&log, private);
+    }
+
+    let project = project.env("CRUMB_LOG", "loud");
+    project
+        .cli(&["serve", "team.yaml", "--listen", "0"])
+        .exits(2)
+        .tells("CRUMB_LOG is `loud`");
+}

@@ -5,6 +5,7 @@ mod access;
 mod chat_request;
 mod error;
 mod history;
+mod log;
 mod openai;
 mod request;
 mod runs;
@@ -53,7 +54,8 @@ pub fn router(service: Arc<Service>, access: Access) -> Router {
         .fallback(error::no_such_path)
         .method_not_allowed_fallback(error::no_such_method)
         .layer(from_fn_with_state(access, access::check_host_and_origin))
-        // A load balancer asks under whatever name it knows.
+        .layer(from_fn(log::log_request))
+        // A load balancer asks under whatever name it knows, and too often to log.
         .route("/healthz", get(runs::health))
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .with_state(service)
@@ -64,7 +66,7 @@ fn mcp(service: Arc<Service>) -> StreamableHttpService<TeamServer, NeverSessionM
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_max_request_body_bytes(MAX_BODY);
-    // `refuse_strangers` has checked both.
+    // `check_host_and_origin` has checked both.
     let config = config.disable_allowed_hosts().disable_allowed_origins();
     StreamableHttpService::new(
         move || Ok(TeamServer(service.clone())),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Loader;
 use super::substitution::TextKind;
 use super::templates::TemplateVars;
-use crate::team::{Action, ActionKind, DEFAULT_TIMEOUT, Program, grammar};
+use crate::team::{Action, ActionKind, DEFAULT_TIMEOUT, NameRef, Program, grammar};
 use crate::yaml::{self, Node};
 
 impl Loader<'_> {
@@ -61,6 +61,15 @@ impl Loader<'_> {
             "a2a" => {
                 self.refuse(node, ["env", "cwd"], kind_key);
                 ActionKind::A2a(self.http(body, template_vars)?.into())
+            }
+            "function" => {
+                self.refuse(node, ["env", "cwd", "data"], kind_key);
+                let function = NameRef {
+                    name: body.text().into(),
+                    span: body.span.clone(),
+                };
+                self.functions.push((self.owner.clone(), function));
+                ActionKind::Function(body.text().into())
             }
             // The only kind left is `python`.
             _ => {

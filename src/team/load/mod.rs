@@ -78,6 +78,7 @@ impl Team {
             providers: HashMap::new(),
             named_tools: Vec::new(),
             workers: Vec::new(),
+            functions: Vec::new(),
             programs: Vec::new(),
             program_folders: Vec::new(),
             missing_programs: Vec::new(),
@@ -114,6 +115,8 @@ struct Loader<'a> {
     named_tools: Vec<NameRef>,
     /// The Python workers that the actions loaded so far need.
     workers: Vec<python::Worker>,
+    /// The Rust functions that those actions name.
+    functions: Vec<(Owner, NameRef)>,
     /// The local programs and source files that actions and servers run.
     programs: Vec<PathBuf>,
     /// The folders in which those programs start.
@@ -178,6 +181,7 @@ impl Loader<'_> {
             start,
             tools: self.tools.into_values().flatten().collect(),
             servers,
+            functions: self.functions,
             vars: self.vars,
             limits: root.get("limits").map(limits).unwrap_or_default(),
             checks,

@@ -5,12 +5,14 @@ mod connection;
 mod connector;
 mod content;
 mod handler;
+#[cfg(feature = "cli")]
 mod login;
 mod requests;
 mod single_flight;
 mod tokens;
 
 pub(super) use client::Client;
+#[cfg(feature = "cli")]
 pub use login::{login, logout};
 
 /// The field of a call's `_meta` that carries its idempotency key.
