@@ -100,7 +100,7 @@ pub fn url(input: &str) -> Result<Url, String> {
 }
 
 /// Formats a URL without the parts that may hold a credential.
-pub fn shown(url: &Url) -> String {
+pub fn display_url(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 

@@ -53,7 +53,7 @@ pub fn read_file(path: &Path) -> io::Result<String> {
 }
 
 /// Formats a path as the user would type it from the current folder.
-pub fn shown(path: &Path) -> String {
+pub fn display_path(path: &Path) -> String {
     let current_dir = std::env::current_dir().unwrap_or_default();
     path.strip_prefix(current_dir)
         .unwrap_or(path)

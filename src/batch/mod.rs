@@ -50,7 +50,10 @@ pub struct Settings {
 
 impl Settings {
     fn input_error(&self, error: &std::io::Error) -> Error {
-        Error::usage(format!("cannot run {}: {error}", text::shown(&self.name)))
+        Error::usage(format!(
+            "cannot run {}: {error}",
+            text::display_path(&self.name)
+        ))
     }
 }
 
@@ -147,7 +150,7 @@ impl Batch {
     async fn run_rows(self: &Arc<Self>, progress: &mut Progress) -> Result<(), Error> {
         let mut rows = self.rows()?.enumerate();
         let mut tasks = JoinSet::new();
-        let mut signal = Box::pin(os::signalled(true)?);
+        let mut signal = Box::pin(os::stop_signal(true)?);
 
         loop {
             while tasks.len() < self.settings.jobs
@@ -160,7 +163,7 @@ impl Batch {
             let joined = tokio::select! {
                 joined = tasks.join_next() => joined,
                 () = &mut signal => {
-                    signal = Box::pin(os::signalled(true)?);
+                    signal = Box::pin(os::stop_signal(true)?);
                     progress.bar.suspend(|| self.interrupt());
                     continue;
                 }
@@ -176,7 +179,7 @@ impl Batch {
                 progress.bar.suspend(|| self.print(&result));
                 progress.add(&result.report, &self.engine.team);
             }
-            if output::reader_left() || output::write_failed() {
+            if output::is_stdout_closed() || output::write_failed() {
                 self.stop.cancel();
             }
         }
@@ -198,7 +201,7 @@ impl Batch {
         output::data(&result.json);
 
         if let Some(error) = &result.report.error {
-            let file = text::shown(&self.settings.name);
+            let file = text::display_path(&self.settings.name);
             output::error(&format!("{file}:{}: {error}", result.line));
         }
     }

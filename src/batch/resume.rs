@@ -193,7 +193,8 @@ impl Batch {
             let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
             let is_finished = is_finished(summary.status);
             let has_effects = state.report().has_effects(&self.engine.team);
-            let is_outdated = !is_finished && !has_effects && !self.engine.began(&state);
+            let is_outdated =
+                !is_finished && !has_effects && !self.engine.has_definition_of(&state);
 
             let key = row_key(&state.start.message.text, &state.start.vars);
             runs.entry(key).or_default().push(EarlierRun {

@@ -98,7 +98,7 @@ fn to_content(fields: Map<String, Value>, declared_vars: &Schema) -> Content {
             && let Value::Object(nested) = value
         {
             vars.extend(nested);
-        } else if let Some(var) = declared_vars.names().find(|var| names::is_slip(&name, var)) {
+        } else if let Some(var) = declared_vars.names().find(|var| names::is_typo(&name, var)) {
             // Other columns are the user's own notes, unless one looks like a misspelled var.
             return Err(format!("`{name}` is not a var; did you mean `{var}`?"));
         }

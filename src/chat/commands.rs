@@ -240,7 +240,7 @@ impl Chat {
         let name = eval::import(&**store, &last_run, &file).await?;
         Ok(format!(
             "Saved the case `{name}`. Run it with: crumb-agents test {}",
-            text::shown(&file)
+            text::display_path(&file)
         ))
     }
 }

@@ -91,7 +91,7 @@ impl Chat {
     /// Reads and answers lines until the input ends, stdout is closed or a signal arrives.
     pub async fn converse(&mut self) -> Result<(), Error> {
         let mut editor = Editor::new(&self.history().await?)?;
-        let mut stop_signal = std::pin::pin!(os::signalled(!self.is_interactive)?);
+        let mut stop_signal = std::pin::pin!(os::stop_signal(!self.is_interactive)?);
 
         if self.is_interactive {
             let greeting = format!(
@@ -104,7 +104,7 @@ impl Chat {
             }
         }
 
-        while (&mut stop_signal).now_or_never().is_none() && !output::reader_left() {
+        while (&mut stop_signal).now_or_never().is_none() && !output::is_stdout_closed() {
             let agent_names = self.engine.team.agents.iter().map(|agent| &agent.name);
             let line = tokio::select! {
                 line = editor.read(&self.listening().name, agent_names) => line?,
@@ -221,7 +221,7 @@ impl Chat {
     /// Drives a run until it stops or the user interrupts it, and prints its result.
     async fn drive(&mut self, run: Run) -> Result<(), Error> {
         let terminal = Arc::new(Terminal::new(Verbosity::Chat, true));
-        let signal = os::signalled(true)?;
+        let signal = os::stop_signal(true)?;
         // Completes on a signal, or on Ctrl-C at a prompt.
         let cancel = async {
             terminal.interrupted.run_until_cancelled(signal).await;

@@ -48,7 +48,10 @@ impl Batch {
 
         // The temporary file is deleted when this is dropped, so it must outlive the batch.
         let spooled = self.spool_if_piped().map_err(|error| {
-            Error::usage(format!("cannot read {}: {error}", text::shown(&self.file)))
+            Error::usage(format!(
+                "cannot read {}: {error}",
+                text::display_path(&self.file)
+            ))
         })?;
         let file = match &spooled {
             Some(copy) => copy.path(),

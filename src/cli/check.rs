@@ -73,7 +73,7 @@ impl Check {
             print_unbound_tools(&engine, &agents);
         }
         let count = text::counted(warnings.len(), "warning");
-        let summary = format!("{}: {count}", text::shown(&self.team));
+        let summary = format!("{}: {count}", text::display_path(&self.team));
         output::note(&text::printable(&summary));
 
         if self.strict && !warnings.is_empty() {

@@ -31,7 +31,7 @@ pub(super) fn apply_from_team(team: &Path) -> Vec<String> {
     for line in &file.skipped_lines {
         output::warning(&format!(
             "{}:{line} is not NAME=value, or has a stray quote, and is skipped",
-            text::shown(&path)
+            text::display_path(&path)
         ));
     }
 
@@ -72,7 +72,7 @@ pub(super) fn store_of_current_folder() -> Result<Option<String>, Error> {
             "{} sets {STORE_VARIABLE} to a database, \
              which a command with no team does not connect to unasked; \
              export {STORE_VARIABLE}, or add --store",
-            text::shown(&path)
+            text::display_path(&path)
         )));
     }
     Ok(Some(resolve_location(&path, &location)))

@@ -154,7 +154,7 @@ impl Init {
 
     /// Returns the path of a file in the target folder, as messages show it.
     fn display_path(&self, name: &str) -> String {
-        text::shown(&self.dir.join(name))
+        text::display_path(&self.dir.join(name))
             .trim_start_matches("./")
             .into()
     }

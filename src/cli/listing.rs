@@ -34,7 +34,7 @@ pub(super) fn print_list<const N: usize>(
 fn cell(item: &Value, field: &str) -> String {
     match &item[field] {
         Value::Null => "-".into(),
-        Value::String(path) if field == "team" => text::shown(Path::new(path)),
+        Value::String(path) if field == "team" => text::display_path(Path::new(path)),
         value => as_text(value.clone()),
     }
 }

@@ -84,7 +84,7 @@ async fn serve_stdio(server: impl ServerHandler) -> Result<(), Error> {
     };
     tokio::select! {
         () = session => {}
-        () = crate::os::signalled(true)? => {}
+        () = crate::os::stop_signal(true)? => {}
     }
     Ok(())
 }

@@ -65,7 +65,7 @@ impl Presentation {
         } else {
             terminal.clone()
         };
-        let DrivenRun { report, state, .. } = run.drive(host, crate::os::signalled(true)?).await;
+        let DrivenRun { report, state, .. } = run.drive(host, crate::os::stop_signal(true)?).await;
         let path = report.path.clone();
         let exit = self.print_result(&terminal, store, report);
         render::otlp::export(&state);

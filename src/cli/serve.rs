@@ -102,7 +102,7 @@ impl Serve {
         os::allow_many_files();
         let engine = self.team.engine(store).await?;
         let store = store.required().await?;
-        let stop_signal = os::signalled(true)?;
+        let stop_signal = os::stop_signal(true)?;
         engine.check(None)?;
         engine.check_identity(&*store).await?;
 

@@ -93,7 +93,7 @@ impl Test {
         };
         let results = tokio::select! {
             results = eval::test(&self.files, &settings) => results,
-            () = crate::os::signalled(true)? => Err(Error::cancelled("the tests were cancelled")),
+            () = crate::os::stop_signal(true)? => Err(Error::cancelled("the tests were cancelled")),
         };
         if let Err(error) = &results
             && self.json
@@ -109,7 +109,10 @@ impl Test {
         }
         if let Some(file) = &self.junit {
             std::fs::write(file, results.junit()).map_err(|error| {
-                Error::usage(format!("cannot write {}: {error}", text::shown(file)))
+                Error::usage(format!(
+                    "cannot write {}: {error}",
+                    text::display_path(file)
+                ))
             })?;
         }
 
@@ -137,7 +140,7 @@ impl Test {
         let name = eval::import(&*store, &store.run(run).await?, file).await?;
         output::note(&text::printable(&format!(
             "Added the case `{name}` to {}. It expects what happened; change that to what should.",
-            text::shown(file)
+            text::display_path(file)
         )));
         Ok(Exit::Completed)
     }

@@ -81,7 +81,7 @@ impl Trace {
         past_requests(team, entries, |past| {
             if past.step == index {
                 sections = page::request_sections(&past, true, 0);
-                json["request"] = model::request_body(past.ask);
+                json["request"] = model::request_body(past.request);
                 json["reply"] = json!(past.reply.map(|reply| &reply.message));
             }
         });
@@ -104,7 +104,7 @@ fn print_overview(state: &State, status: &str) {
     let start = &state.start;
     let report = state.report();
 
-    let team = text::shown(&start.team);
+    let team = text::display_path(&start.team);
     let started = timestamp(start.time);
     print_labelled(
         "Run",

@@ -18,7 +18,7 @@ pub fn attach(message: &mut UserMessage, path: &Path) -> Result<(), Error> {
     add_file(message, path).map_err(|error| {
         Error::usage(format!(
             "cannot attach {}: {error}. Text, PDF, PNG, JPEG, GIF and WebP can be attached",
-            text::shown(path)
+            text::display_path(path)
         ))
     })
 }

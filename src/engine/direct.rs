@@ -26,7 +26,7 @@ struct Direct {
 impl Engine {
     /// Returns a world whose first agent makes just this call. The team must be loaded with
     /// `direct_calls`.
-    pub fn calling(
+    pub fn direct_call_world(
         self: &Arc<Self>,
         tool: &str,
         args: &Value,

@@ -55,7 +55,7 @@ pub enum Update<'a> {
     /// A request is being sent again, so the text that it streamed so far is void.
     Retry {
         /// Why the last attempt failed.
-        why: &'a str,
+        reason: &'a str,
         /// The backoff before the next attempt.
         wait: Duration,
     },

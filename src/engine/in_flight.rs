@@ -60,7 +60,7 @@ impl InFlight {
         match effect {
             Effect::Record(event) => Some(event),
             Effect::Perform(job) => Some(self.prepare_tool(job, engine, world, host)),
-            Effect::List(server) => {
+            Effect::ListTools(server) => {
                 self.request_tool_list(server, engine, world);
                 None
             }
@@ -207,7 +207,7 @@ impl InFlight {
         let model = request.model.clone();
         let hidden = request.prompt.hidden;
         let summarises = request.summarises;
-        let shows_words = request.shows_words;
+        let shows_text = request.shows_text;
 
         self.request_ids.insert(id.clone());
         self.requests.push(Box::pin(async move {
@@ -228,7 +228,7 @@ impl InFlight {
                     reply,
                     ms,
                     hidden,
-                    shows_words,
+                    shows_text,
                 },
                 Err(error) => Event::Faulted {
                     id: id.clone(),

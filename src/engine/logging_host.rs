@@ -23,7 +23,7 @@ impl Host for LoggingHost {
         match update {
             Update::Started { agent, .. } => tracing::debug!(run, agent, "run started"),
             Update::Step(step) if !step.is_running() => log_step(run, step),
-            Update::Retry { why: reason, wait } => {
+            Update::Retry { reason, wait } => {
                 tracing::info!(run, reason, ?wait, "model request retried")
             }
             Update::Warning(warning) => tracing::warn!(run, warning),

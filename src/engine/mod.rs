@@ -127,7 +127,7 @@ impl Engine {
     }
 
     /// Returns whether a stored run started under this engine's files and flags.
-    pub fn began(&self, run: &State) -> bool {
+    pub fn has_definition_of(&self, run: &State) -> bool {
         self.stored_definition().hash == run.start.definition
     }
 

@@ -41,10 +41,10 @@ impl RedactingSink {
             }
             Progress::Warning(message) => self.warn(message),
             Progress::Key(key) => self.secrets.add(&[Secret::anywhere(key)]),
-            Progress::Retry { why, wait } => {
+            Progress::Retry { reason, wait } => {
                 lock(&self.held_back).clear();
                 self.host.update(Update::Retry {
-                    why: &self.secrets.redact(why),
+                    reason: &self.secrets.redact(reason),
                     wait,
                 });
             }

@@ -105,7 +105,7 @@ impl ClaimedRun {
 
     /// Builds the [`Run`] on an engine that has its definition, and records the supplied outcomes.
     async fn into_run(self, current: Option<&Arc<Engine>>) -> Result<Run, Error> {
-        let reusable = current.filter(|engine| engine.began(&self.state));
+        let reusable = current.filter(|engine| engine.has_definition_of(&self.state));
         let engine = match reusable {
             Some(engine) => engine.clone(),
             None => {

@@ -269,7 +269,7 @@ impl Run {
     async fn finish(&mut self, exit: Result<LoopExit, Error>) -> Report {
         match exit {
             Ok(LoopExit::HandedOver) => {}
-            Ok(LoopExit::Stopped) => self.record(Event::Stopped { failure: None }),
+            Ok(LoopExit::Stopped) => self.record(Event::Stopped { error: None }),
             Err(error) => self.record_failure(error),
         }
         let commit_result = self.commit().await;
@@ -347,9 +347,7 @@ impl Run {
 
     /// Records that the run stopped because of `error`.
     pub(super) fn record_failure(&mut self, error: Error) {
-        self.record(Event::Stopped {
-            failure: Some(error),
-        });
+        self.record(Event::Stopped { error: Some(error) });
     }
 
     /// Appends all recorded events to the store, if the run has one.

@@ -12,7 +12,7 @@ use crate::yaml::Source;
 /// Reads a file for the YAML parser, under its canonical path.
 pub(super) fn read_source(path: &Path) -> Result<Arc<Source>, Error> {
     let unreadable = |error: std::io::Error| {
-        Error::definition(format!("cannot read {}: {error}", text::shown(path)))
+        Error::definition(format!("cannot read {}: {error}", text::display_path(path)))
     };
 
     let path = path.canonicalize().map_err(unreadable)?;
@@ -31,7 +31,12 @@ pub(super) fn write_atomically(path: &Path, contents: &str) -> Result<(), Error>
     let temporary = path.with_extension("yaml.new");
     std::fs::write(&temporary, contents)
         .and_then(|()| std::fs::rename(&temporary, path))
-        .map_err(|error| Error::usage(format!("cannot write {}: {error}", text::shown(path))))
+        .map_err(|error| {
+            Error::usage(format!(
+                "cannot write {}: {error}",
+                text::display_path(path)
+            ))
+        })
 }
 
 #[cfg(test)]

@@ -63,7 +63,7 @@ fn check_programs_are_unchanged(team: &Team, run: &RunSummary) -> Result<(), Err
             return Err(Error::usage(format!(
                 "{} was written after this run, so its stored results may not be what it gives \
                  now; run the message again, and add that run",
-                text::shown(program)
+                text::display_path(program)
             )));
         }
     }
@@ -99,14 +99,14 @@ fn take_new_case(
     let Some(case) = case else {
         return Err(Error::usage(format!(
             "{} tests another team; name a new file",
-            text::shown(file)
+            text::display_path(file)
         )));
     };
 
     if case.script.is_some() {
         return Err(Error::usage(format!(
             "{} gives every case a script; name a new file",
-            text::shown(file)
+            text::display_path(file)
         )));
     }
     Ok(case)

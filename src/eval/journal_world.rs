@@ -78,7 +78,7 @@ impl World for JournalWorld {
         let attempts = self.replies.get_mut(&request.id);
         let reply = attempts.and_then(VecDeque::pop_front).unwrap_or_else(|| {
             Err(ModelError {
-                failure: not_in_journal(),
+                error: not_in_journal(),
                 requests: 0,
                 recovery: None,
             })

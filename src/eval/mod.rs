@@ -163,7 +163,7 @@ async fn run_suite(suite: &Suite, settings: &Settings) -> Result<Vec<CaseResult>
         .chunks(settings.repeat);
 
     if settings.prints && !cases.is_empty() {
-        output::line(&paint(BOLD, text::shown(&suite.path)));
+        output::line(&paint(BOLD, text::display_path(&suite.path)));
     }
 
     let mut results = Vec::new();
@@ -232,7 +232,7 @@ fn save_recording(suite: &Suite, recorded: BTreeMap<String, Exchanges>) -> Resul
     let is_in_suite = |name: &str| suite.cases.iter().any(|case| case.name == name);
     suite.recording.save(recorded, is_in_suite)?;
 
-    let path = text::shown(&suite.recording.path);
+    let path = text::display_path(&suite.recording.path);
     output::note(&text::printable(&format!("Recorded {count} in {path}.")));
     Ok(())
 }

@@ -109,7 +109,7 @@ impl From<&Reply> for RecordedReply {
         Self {
             text: message.text.clone(),
             calls,
-            finish_reason: reply.ending.clone(),
+            finish_reason: reply.finish_reason.clone(),
             unfinished: message.unfinished,
             hosted: reply.hosted.clone(),
             citations: reply.citations.clone(),
@@ -141,7 +141,7 @@ impl From<RecordedReply> for Reply {
 
         Self {
             message: Arc::new(message),
-            ending: recorded.finish_reason,
+            finish_reason: recorded.finish_reason,
             usage,
             context_window: recorded.context_window,
             hosted: recorded.hosted,

@@ -222,7 +222,7 @@ impl World for Recorder {
 
         reply.unwrap_or_else(|| {
             let error = ModelError {
-                failure: stale_recording(),
+                error: stale_recording(),
                 requests: 0,
                 recovery: None,
             };

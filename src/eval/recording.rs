@@ -138,7 +138,7 @@ fn read_in_current_format(path: &Path) -> Result<Value, Error> {
         return Err(Error::definition(format!(
             "{} is not a recording of format {FORMAT}; \
              upgrade crumb-agents, or delete it and record again",
-            text::shown(path)
+            text::display_path(path)
         )));
     }
     Ok(json)

@@ -100,7 +100,7 @@ impl CaseResult {
 
         json!({
             "name": self.case.name,
-            "file": text::shown(&self.file),
+            "file": text::display_path(&self.file),
             "line": self.case.span.line(),
             "passed": self.passed(),
             "passes": self.pass_count(),
@@ -113,7 +113,7 @@ impl CaseResult {
 
     fn junit(&self) -> TestCase {
         let mut case = TestCase::new(self.case.name.as_str(), self.junit_status());
-        case.set_classname(text::shown(&self.file));
+        case.set_classname(text::display_path(&self.file));
         case.set_time(self.trials.iter().map(|trial| trial.duration).sum());
         case
     }
@@ -215,7 +215,7 @@ impl Results {
 
         by_team
             .into_iter()
-            .map(|(path, unreached)| (text::shown(path), unreached))
+            .map(|(path, unreached)| (text::display_path(path), unreached))
             .collect()
     }
 
@@ -289,7 +289,7 @@ impl Results {
     pub fn junit(&self) -> String {
         let mut report = quick_junit::Report::new("crumb-agents");
         for cases in self.cases.chunk_by(|a, b| a.file == b.file) {
-            let mut suite = TestSuite::new(text::shown(&cases[0].file));
+            let mut suite = TestSuite::new(text::display_path(&cases[0].file));
             suite.add_test_cases(cases.iter().map(CaseResult::junit));
             report.add_test_suite(suite);
         }

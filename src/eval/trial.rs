@@ -183,7 +183,7 @@ impl Trial<'_> {
         if let Some(call) = &case.call
             && let Some(engine) = &case.direct_engine
         {
-            let world = engine.calling(&call.tool, &call.args, None);
+            let world = engine.direct_call_world(&call.tool, &call.args, None);
             let recorder = self.recorder(engine, &key_prefix, Some(world))?;
             return engine.start_in(recorder, self.request(&call.tool)).await;
         }

@@ -75,7 +75,7 @@ pub enum Event {
         hidden: Vec<String>,
         /// Whether text that comes with calls may be shown, because no guardrail applies to it.
         #[serde(default, skip_serializing_if = "is_default")]
-        shows_words: bool,
+        shows_text: bool,
     },
     /// A model summarised the start of a conversation.
     Summarised {
@@ -195,7 +195,8 @@ pub enum Event {
     /// The run completed, paused or failed.
     Stopped {
         /// The error, if it failed.
-        failure: Option<Error>,
+        #[serde(rename = "failure")]
+        error: Option<Error>,
     },
 }
 

@@ -34,7 +34,7 @@ impl Message {
     pub(super) fn from_engine(text: String) -> Self {
         let message = UserMessage {
             text,
-            from_runner: true,
+            from_engine: true,
             ..UserMessage::default()
         };
         Self::User(message.into())
@@ -62,7 +62,7 @@ impl Message {
     /// Returns the message if the user wrote it, and None if a model or the engine did.
     pub fn as_user(&self) -> Option<&UserMessage> {
         match self {
-            Self::User(message) if !message.from_runner => Some(message),
+            Self::User(message) if !message.from_engine => Some(message),
             _ => None,
         }
     }
@@ -79,7 +79,8 @@ pub struct UserMessage {
     pub attachments: Vec<Attachment>,
     /// Whether the engine wrote it, as it does a correction or a summary.
     #[serde(skip_serializing_if = "is_default")]
-    pub from_runner: bool,
+    #[serde(rename = "from_runner")]
+    pub from_engine: bool,
 }
 
 impl From<String> for UserMessage {

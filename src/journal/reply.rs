@@ -17,7 +17,8 @@ pub struct Reply {
     pub message: Arc<AgentMessage>,
     /// Why the model stopped.
     #[serde(skip_serializing_if = "is_default")]
-    pub ending: FinishReason,
+    #[serde(rename = "ending")]
+    pub finish_reason: FinishReason,
     /// The tokens and the cost of the request.
     pub usage: Usage,
     /// The model's context window in tokens, if the table of models has it.
@@ -108,7 +109,8 @@ pub enum Recovery {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ModelError {
     /// The error to report.
-    pub failure: Error,
+    #[serde(rename = "failure")]
+    pub error: Error,
     /// How many attempts were made.
     pub requests: u64,
     /// The change that may let the same model answer, if there is one.

@@ -24,7 +24,7 @@ pub struct State {
     /// The run's active time at its latest entry, in milliseconds. Pauses do not count.
     pub active_ms: u64,
     /// The number of steps and the active time when the run was last resumed.
-    pub taken_up_at: (usize, u64),
+    pub resumed_at: (usize, u64),
     /// The limits given when the run was started or resumed, which override the team's.
     pub limits: Limits,
     /// The run's trace, as users see it.
@@ -113,7 +113,7 @@ pub struct Frame {
     /// How often the conversation has been refused as too long since the last reply.
     pub(crate) overflows: u32,
     /// The models that failed in this frame, with their errors. They are not tried again.
-    pub(crate) faults: Vec<(String, ModelError)>,
+    pub(crate) model_errors: Vec<(String, ModelError)>,
 }
 
 impl Frame {
@@ -140,7 +140,7 @@ pub(crate) struct Turn {
     /// The reply. Its calls receive their results as they return.
     pub message: Arc<AgentMessage>,
     /// Why the model stopped.
-    pub ending: FinishReason,
+    pub finish_reason: FinishReason,
     /// The tools that were not offered in the request.
     pub hidden: Vec<String>,
 }

@@ -244,7 +244,7 @@ pub fn from_json(output: &str, original: &[Message]) -> Result<Vec<Message>, Str
                 let message = UserMessage {
                     text: content.clone(),
                     attachments: find_attachments(attachments, original),
-                    from_runner: false,
+                    from_engine: false,
                 };
                 view.push(Message::User(message.into()));
             }

@@ -100,7 +100,9 @@ impl Host for EventSender {
                 agent: agent.into(),
                 text: text.into(),
             },
-            Update::Retry { why, .. } => Event::Retry { reason: why.into() },
+            Update::Retry { reason, .. } => Event::Retry {
+                reason: reason.into(),
+            },
             Update::Step(step) if step.is_running() => Event::ToolStarted(step.clone()),
             Update::Step(step) => Event::Step(step.clone()),
             Update::Progress(message) => Event::Progress(message.into()),

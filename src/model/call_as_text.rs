@@ -58,12 +58,12 @@ fn ends_in_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
         None => reply.rfind("\n{"),
     };
     let Some(start) = start else { return false };
-    let ending = reply[start..].trim();
+    let finish_reason = reply[start..].trim();
 
-    let names_tool = ending
+    let names_tool = finish_reason
         .split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-')
         .any(is_tool);
-    names_tool && is_whole_call(ending, false, is_tool)
+    names_tool && is_whole_call(finish_reason, false, is_tool)
 }
 
 /// Returns whether `reply` as a whole has the form of a call, in any known syntax.

@@ -142,7 +142,7 @@ impl Exchange {
             }
 
             (self.sink)(Progress::Retry {
-                why: &format!("{} {}", self.model.label(), error.message),
+                reason: &format!("{} {}", self.model.label(), error.message),
                 wait,
             });
             tokio::time::sleep(wait).await;
@@ -222,7 +222,7 @@ impl Exchange {
         // Text that looked like a tool call was held back. Show it if it was an answer after all.
         let was_held_back = self.streams_text && !lock(&visible).has_shown_any();
         if was_held_back
-            && reply.ending == FinishReason::Complete
+            && reply.finish_reason == FinishReason::Complete
             && !reply.message.text.trim().is_empty()
         {
             (self.sink)(Progress::Text(&reply.message.text));
@@ -261,7 +261,7 @@ impl Exchange {
                 continue;
             }
 
-            let address = net::shown(&endpoint.url);
+            let address = net::display_url(&endpoint.url);
             let cause = text::with_causes(&error.without_url());
             let message = format!("cannot be reached at {address}: {cause}");
             return Err(ProviderError::transient(message));
@@ -284,10 +284,10 @@ impl Exchange {
 
         let is_at_limit = Some(reply.usage.output_tokens) == self.max_tokens;
         if wire_for(self.model.provider.api).may_hide_token_limit()
-            && reply.ending == FinishReason::Complete
+            && reply.finish_reason == FinishReason::Complete
             && is_at_limit
         {
-            reply.ending = FinishReason::CutOff("it reached the token limit".into());
+            reply.finish_reason = FinishReason::CutOff("it reached the token limit".into());
         }
 
         repair::repair(reply, &self.tools);

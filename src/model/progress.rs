@@ -10,7 +10,7 @@ pub enum Progress<'a> {
     /// The attempt failed and will be repeated, so the text reported so far is void.
     Retry {
         /// The reason that the attempt failed.
-        why: &'a str,
+        reason: &'a str,
         /// The delay before the next attempt.
         wait: Duration,
     },

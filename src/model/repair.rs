@@ -95,19 +95,20 @@ pub(super) fn repair(reply: &mut Reply, tools: &OfferedTools) {
         repair_call(call, tools);
     }
 
-    let is_answer =
-        reply.ending == FinishReason::Complete && message.calls.is_empty() && !message.unfinished;
+    let is_answer = reply.finish_reason == FinishReason::Complete
+        && message.calls.is_empty()
+        && !message.unfinished;
     if !is_answer {
         return;
     }
 
     let is_tool = |name: &str| tools.resolve_name(name).is_some();
     if message.text.trim().is_empty() && reply.images.is_empty() {
-        reply.ending = FinishReason::Empty;
+        reply.finish_reason = FinishReason::Empty;
     } else if tools.has_any()
         && call_as_text::is_call(&message.text, tools.answer_is_json, &is_tool)
     {
-        reply.ending = FinishReason::CallAsText;
+        reply.finish_reason = FinishReason::CallAsText;
     }
 }
 

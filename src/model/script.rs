@@ -141,7 +141,7 @@ impl Script {
             text::excerpt(user_text, 80),
         );
         ModelError {
-            failure: Error::script(message),
+            error: Error::script(message),
             requests: 0,
             recovery: None,
         }

@@ -180,7 +180,7 @@ fn filler_before_agent(recipient: &Recipient, previous: Option<&Message>) -> Opt
 /// Many chat templates refuse a conversation whose roles do not alternate, as after a failed turn.
 fn filler_before_user(wire: &dyn Wire, previous: Option<&Message>) -> Option<Message> {
     let text = match previous? {
-        Message::User(user) if user.from_runner => "Noted.",
+        Message::User(user) if user.from_engine => "Noted.",
         Message::User(_) => "(No reply was given.)",
         Message::Agent(message) => {
             if message.calls.is_empty() || wire.accepts_user_after_results() {

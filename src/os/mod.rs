@@ -127,7 +127,7 @@ pub fn allow_many_files() {
 
 /// Returns a future that resolves on SIGTERM or SIGHUP, and also on SIGINT if `ctrl_c` is set.
 /// Listening starts at once, before the future is polled.
-pub fn signalled(ctrl_c: bool) -> Result<impl Future<Output = ()> + use<>, Error> {
+pub fn stop_signal(ctrl_c: bool) -> Result<impl Future<Output = ()> + use<>, Error> {
     let listen = |kind| {
         signal(kind).map_err(|error| Error::tool(format!("cannot listen for signals: {error}")))
     };

@@ -21,7 +21,7 @@ const MAX_CALLS_AS_TEXT: u64 = 2;
 impl<'a> Planner<'a> {
     /// Fails the frame if the model refused to answer.
     pub(super) fn check_not_refused(&self, context: FrameContext<'a>, turn: &Turn) -> Planned<()> {
-        let FinishReason::Refused(reason) = &turn.ending else {
+        let FinishReason::Refused(reason) = &turn.finish_reason else {
             return Ok(());
         };
 
@@ -44,7 +44,7 @@ impl<'a> Planner<'a> {
         }
 
         let agent = &context.agent.name;
-        if let FinishReason::CutOff(reason) = &turn.ending {
+        if let FinishReason::CutOff(reason) = &turn.finish_reason {
             return misbehaved(format!(
                 "the answer of {agent} was cut off ({reason}); if that is a token limit, raise \
                  `model_settings.max_tokens`"
@@ -52,7 +52,7 @@ impl<'a> Planner<'a> {
         }
 
         let unusable_replies = context.frame.unusable_replies;
-        if turn.ending == FinishReason::CallAsText {
+        if turn.finish_reason == FinishReason::CallAsText {
             if unusable_replies <= MAX_CALLS_AS_TEXT {
                 let message = "That tool call was written as text, so nothing ran. \
                                Make a real tool call, or answer in plain words.";
@@ -66,7 +66,7 @@ impl<'a> Planner<'a> {
 
         let text = whole_text(&context.frame.view, turn);
         if text.trim().is_empty() {
-            if turn.ending == FinishReason::Empty && unusable_replies <= MAX_EMPTY_REPLIES {
+            if turn.finish_reason == FinishReason::Empty && unusable_replies <= MAX_EMPTY_REPLIES {
                 let message = "Your reply was empty. Go on, and answer the user.";
                 return self.ask_again(context, message.into());
             }

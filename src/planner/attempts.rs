@@ -80,7 +80,7 @@ impl Planner<'_> {
                 (None, None) => return self.wait_for(Effect::Perform(job)),
             };
 
-            job.replaces = None;
+            job.interrupted_process_tag = None;
             match outcome {
                 Outcome::Done(output) => return Ok(output.clone()),
                 Outcome::TransientError(_) if job.may_retry => retries_left -= 1,
@@ -112,7 +112,7 @@ impl Planner<'_> {
                     if let Some(attempt) = attempt
                         && !attempt.process_tag.is_empty()
                     {
-                        job.replaces = Some(attempt.process_tag.clone());
+                        job.interrupted_process_tag = Some(attempt.process_tag.clone());
                     }
                 }
             }

@@ -34,7 +34,7 @@ impl<'a> Planner<'a> {
         let unfinished = calls.filter(|(_, call)| call.result.is_none());
         self.join_all(unfinished, |planner, (index, written)| {
             let id = Segment::call(index).under(&turn.id);
-            if let FinishReason::CutOff(reason) = &turn.ending {
+            if let FinishReason::CutOff(reason) = &turn.finish_reason {
                 let message =
                     format!("the reply was cut off ({reason}), so this call was not run.");
                 return planner.record_result(id, index, refused(&message));

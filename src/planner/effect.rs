@@ -27,7 +27,7 @@ pub enum Effect<'a> {
     /// Send a request to a model.
     ModelRequest(ModelRequest<'a>),
     /// Fetch the tool list of a server or worker.
-    List(ServerId),
+    ListTools(ServerId),
     /// Make one attempt at a job.
     Perform(Job),
 }
@@ -59,7 +59,7 @@ pub struct ModelRequest<'a> {
     /// Whether the user may see the text as it arrives.
     pub streams: bool,
     /// Whether the text beside the reply's calls may appear in its step.
-    pub shows_words: bool,
+    pub shows_text: bool,
     /// The size of the conversation's previous request, if `view` has only grown since.
     pub last_prompt: Option<&'a PromptSize>,
     /// How many messages are to be summarised, or None if this asks for the agent's next turn.

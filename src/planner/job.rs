@@ -44,7 +44,7 @@ pub struct Job {
     /// Whether retries are left, should this attempt fail.
     pub may_retry: bool,
     /// The process tag of an interrupted attempt, whose processes must be gone before this starts.
-    pub replaces: Option<String>,
+    pub interrupted_process_tag: Option<String>,
 }
 
 /// What a job runs.
@@ -160,7 +160,7 @@ impl Planner<'_> {
             attempt: 0,
             idempotent: false,
             may_retry: false,
-            replaces: None,
+            interrupted_process_tag: None,
         }
     }
 

@@ -9,7 +9,7 @@ pub struct PastRequest<'a> {
     /// The index of its step.
     pub step: usize,
     /// The request, as the planner rebuilds it.
-    pub ask: &'a ModelRequest<'a>,
+    pub request: &'a ModelRequest<'a>,
     /// The reply, or None if the model failed or a guardrail never let its text through.
     pub reply: Option<&'a Reply>,
 }
@@ -54,7 +54,7 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             });
             visit(PastRequest {
                 step: state.steps.len(),
-                ask: request,
+                request: request,
                 reply,
             });
         }

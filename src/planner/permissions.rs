@@ -66,7 +66,7 @@ impl<'a> Planner<'a> {
 
         let is_named = [&*spec.name, &hosted.kind]
             .iter()
-            .any(|name| policy.objection(Subject::Tool(name)).is_some());
+            .any(|name| policy.restriction(Subject::Tool(name)).is_some());
         let mut rules = policy.deny.iter().chain(&policy.ask);
         is_named || rules.any(|rule| rule.tool == hosted.kind)
     }
@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
         let policy = self.policy(call.context);
         let by_name = [&call.written.name, call.tool.own_name()]
             .into_iter()
-            .find_map(|name| policy.objection(Subject::Tool(name)))
+            .find_map(|name| policy.restriction(Subject::Tool(name)))
             .unwrap_or(PermissionDecision::Allow);
 
         let is_denied = matches!(by_name, PermissionDecision::Deny(_));

@@ -14,7 +14,12 @@ impl<'a> Planner<'a> {
     /// Emits the request for the frame's next turn, or for a summary if one must come first.
     pub(super) fn ask_model<T>(&mut self, context: FrameContext<'a>) -> Planned<T> {
         let FrameContext { id, frame, .. } = context;
-        let errors = || frame.faults.iter().map(|(_, fault)| &fault.failure);
+        let errors = || {
+            frame
+                .model_errors
+                .iter()
+                .map(|(_, model_error)| &model_error.error)
+        };
         if let Some(error) = errors().find(|error| error.kind == ErrorKind::Script) {
             return Err(Halt::Abort(error.clone()));
         }
@@ -39,7 +44,7 @@ impl<'a> Planner<'a> {
             view: frame.view.as_slice().into(),
             revision: frame.revision,
             streams,
-            shows_words: !is_guarded && !id.is_in_guardrail(),
+            shows_text: !is_guarded && !id.is_in_guardrail(),
             last_prompt: frame.last_prompt.as_ref(),
             summarises: None,
         }))
@@ -48,7 +53,7 @@ impl<'a> Planner<'a> {
     /// Returns the first of the agent's models that has not failed in this frame.
     pub(super) fn usable_model(&self, context: FrameContext<'a>) -> Option<&'a Arc<Model>> {
         let has_failed = |model: &Model| {
-            let mut failures = context.frame.faults.iter();
+            let mut failures = context.frame.model_errors.iter();
             failures.any(|(label, _)| *label == model.label())
         };
         context.agent.models.iter().find(|model| !has_failed(model))

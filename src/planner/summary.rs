@@ -53,7 +53,7 @@ impl<'a> Planner<'a> {
             view: Cow::Owned(vec![Message::user(transcript(older, size, limit))]),
             revision: 0,
             streams: false,
-            shows_words: false,
+            shows_text: false,
             last_prompt: None,
             summarises: Some(older.len()),
         }))
@@ -66,7 +66,7 @@ impl<'a> Planner<'a> {
         window: Option<u64>,
     ) -> Option<&'a Arc<Model>> {
         let FrameContext { frame, agent, .. } = context;
-        if let Some((label, model_error)) = frame.faults.last()
+        if let Some((label, model_error)) = frame.model_errors.last()
             && model_error.recovery == Some(Recovery::Shorten)
         {
             if is_mostly_latest_message(&frame.view) || frame.overflows > MAX_OVERFLOWS {

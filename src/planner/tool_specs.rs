@@ -133,7 +133,7 @@ impl<'a> Planner<'a> {
     fn await_tool_list(&mut self, server: ServerId) -> Planned<(&'a ToolList, &'a [Tool])> {
         let server = &self.team.servers[server.0];
         let Some(tool_list) = self.state.tool_list(&server.name) else {
-            return self.wait_for(Effect::List(server.id));
+            return self.wait_for(Effect::ListTools(server.id));
         };
 
         let tools = tool_list.resolve(self.team, server).map_err(Halt::Abort)?;

@@ -20,7 +20,7 @@ impl Planner<'_> {
         turn: &Turn,
         tool_specs: &[ToolSpec],
     ) -> Planned<()> {
-        if turn.ending != FinishReason::Complete {
+        if turn.finish_reason != FinishReason::Complete {
             return Ok(());
         }
 

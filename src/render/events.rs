@@ -55,7 +55,7 @@ impl<'a> PublicEvent<'a> {
             Update::Started { run, agent } => Self::Started { run, agent },
             Update::Thinking { .. } => return None,
             Update::Text { agent, text } => Self::Text { agent, text },
-            Update::Retry { why: reason, wait } => Self::Retry {
+            Update::Retry { reason, wait } => Self::Retry {
                 reason,
                 wait_ms: wait.as_millis(),
             },

@@ -32,7 +32,7 @@ fn write_stdout(mut stdout: impl Write, text: &str) {
 }
 
 /// Returns whether the process that reads stdout has closed the pipe.
-pub fn reader_left() -> bool {
+pub fn is_stdout_closed() -> bool {
     STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 

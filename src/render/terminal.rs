@@ -248,7 +248,7 @@ impl Host for Terminal {
                 self.show_spinner(screen, &format!("{agent} is thinking"));
             }
             Update::Text { agent, text } => self.print_reply(screen, agent, text),
-            Update::Retry { why: reason, wait } => {
+            Update::Retry { reason, wait } => {
                 screen.end_line();
                 screen.streamed.clear();
                 if self.verbosity != Verbosity::Quiet {

@@ -78,7 +78,7 @@ impl ServerHandler for ToolServer {
         let args = call.arguments.unwrap_or_default().into();
         let world = self
             .engine
-            .calling(&call.name, &args, idempotency_key(&context));
+            .direct_call_world(&call.name, &args, idempotency_key(&context));
         let request = RunRequest {
             vars: self.vars.clone(),
             ..RunRequest::from(&*call.name)

@@ -31,7 +31,7 @@ pub(super) fn from_metadata_and_header(
     let is_meant_as_var = |name: &str| {
         team.vars
             .names()
-            .any(|var| names::key(var) == names::key(name) || names::is_slip(name, var))
+            .any(|var| names::key(var) == names::key(name) || names::is_typo(name, var))
     };
 
     let mut vars = Map::new();

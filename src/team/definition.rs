@@ -177,5 +177,5 @@ fn canonicalize(path: &Path) -> Result<PathBuf, Error> {
 }
 
 fn read_error(path: &Path, error: &io::Error) -> Error {
-    Error::definition(format!("cannot read {}: {error}", text::shown(path)))
+    Error::definition(format!("cannot read {}: {error}", text::display_path(path)))
 }

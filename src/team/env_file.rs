@@ -34,7 +34,7 @@ impl EnvFile {
     /// Reads and parses the file at `path`. A malformed line is skipped, and is not an error.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let contents = text::read_file(path).map_err(|error| {
-            Error::definition(format!("cannot read {}: {error}", text::shown(path)))
+            Error::definition(format!("cannot read {}: {error}", text::display_path(path)))
                 .caused_by(Cause::UnreadableEnvFile)
         })?;
         Ok(Self::parse(&contents, |name| std::env::var(name).ok()))

@@ -79,7 +79,7 @@ pub fn with_hash(legal: &str, original: &str) -> String {
 }
 
 /// Returns whether `written` looks like `name` with one typo in it.
-pub fn is_slip(written: &str, name: &str) -> bool {
+pub fn is_typo(written: &str, name: &str) -> bool {
     let written = key(written);
     written.len() > 3 && strsim::damerau_levenshtein(&key(name), &written) == 1
 }

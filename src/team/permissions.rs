@@ -87,7 +87,7 @@ impl Permissions {
 
     /// Returns the decision of the first matching `deny` rule, or else of the first matching `ask`
     /// rule. Returns None if neither list matches.
-    pub fn objection(&self, subject: Subject) -> Option<PermissionDecision> {
+    pub fn restriction(&self, subject: Subject) -> Option<PermissionDecision> {
         let is_match = |rule: &&Arc<Rule>| rule.matches(subject, Matching::Broad);
 
         if let Some(rule) = self.deny.iter().find(is_match) {
@@ -106,10 +106,10 @@ impl Permissions {
     pub fn decide(&self, subject: Subject) -> PermissionDecision {
         let baseline = self.decide_by_mode_and_allow_rules(subject);
 
-        match (self.objection(subject), baseline) {
+        match (self.restriction(subject), baseline) {
             // An `ask` rule cannot open what the mode denies.
             (Some(PermissionDecision::Ask(_)), denial @ PermissionDecision::Deny(_)) => denial,
-            (Some(objection), _) => objection,
+            (Some(restriction), _) => restriction,
             (None, PermissionDecision::Allow) if self.could_evade_rules(subject) => {
                 PermissionDecision::Ask("the rules cannot tell which program it runs".into())
             }
@@ -147,7 +147,7 @@ impl Permissions {
 
     /// Returns whether an `allow` rule names this very file or host. A protected one needs such a
     /// rule, so that a broad pattern cannot open it.
-    pub fn singles_out(&self, subject: Subject) -> bool {
+    pub fn allows_by_name(&self, subject: Subject) -> bool {
         self.allow
             .iter()
             .any(|rule| rule.matches(subject, Matching::Strict) && rule.names_explicitly(subject))

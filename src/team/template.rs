@@ -153,7 +153,7 @@ impl Template {
         let after_scheme = url.split_once("://").map_or(url.as_str(), |(_, rest)| rest);
         let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or("");
         match Self::new(authority, &[authority.into()], Vec::new(), true) {
-            Ok(template) => template.is_steered(),
+            Ok(template) => template.depends_on_input(),
             // The cut went through Jinja code, so assume the worst.
             Err(_) => true,
         }
@@ -177,7 +177,7 @@ impl Template {
     }
 
     /// Returns whether a model or a user can influence the template's value.
-    pub fn is_steered(&self) -> bool {
+    pub fn depends_on_input(&self) -> bool {
         self.names().iter().any(|name| {
             let variable = name.split('.').next().unwrap_or(name);
             !TRUSTED_VARIABLES.contains(&variable)

@@ -170,7 +170,7 @@ impl<'a> RemoteAgent<'a> {
         if url.origin() != card_endpoint.url.origin() {
             return Err(Outcome::PermanentError(format!(
                 "the agent's card points to another host, {}; name that one under `a2a`",
-                net::shown(&url)
+                net::display_url(&url)
             )));
         }
         Ok(Self {
@@ -225,7 +225,7 @@ impl<'a> RemoteAgent<'a> {
         } else {
             Method::GET
         };
-        let shown_url = net::shown(&url);
+        let shown_url = net::display_url(&url);
         let request = Request {
             method,
             url,

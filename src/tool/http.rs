@@ -208,7 +208,7 @@ fn send_error_outcome(url: &Url, error: reqwest::Error) -> Outcome {
     let never_sent = error.is_connect();
     let reason = format!(
         "{} did not answer: {}",
-        net::shown(url),
+        net::display_url(url),
         text::with_causes(&error.without_url())
     );
     if never_sent {

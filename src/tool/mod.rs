@@ -104,7 +104,7 @@ impl Tools {
     /// end, or backs off if this is a retry.
     pub async fn perform(&self, job: &Job, tool_context: Arc<dyn ToolContext>) -> Outcome {
         let timeout = job.timeout(&self.team);
-        if let Some(process_tag) = &job.replaces {
+        if let Some(process_tag) = &job.interrupted_process_tag {
             process::wait_for_orphans(process_tag, timeout).await;
         } else if job.attempt > 0 {
             let doublings = (job.attempt - 1).min(8);

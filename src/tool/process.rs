@@ -83,10 +83,13 @@ fn explain_spawn_error(command: &std::process::Command, error: &std::io::Error) 
     if let Some(folder) = command.get_current_dir()
         && !folder.is_dir()
     {
-        return format!("its working folder {} does not exist", text::shown(folder));
+        return format!(
+            "its working folder {} does not exist",
+            text::display_path(folder)
+        );
     }
 
-    let program = text::shown(Path::new(command.get_program()));
+    let program = text::display_path(Path::new(command.get_program()));
     format!("cannot start `{program}`: {error}")
 }
 
@@ -277,7 +280,7 @@ fn arguments(words: &[Template], scope: &Scope) -> Result<Vec<String>, String> {
             let is_option =
                 !options_ended && value.as_str().is_some_and(|text| text.starts_with('-'));
             let is_written_as_option = word.source().starts_with('-');
-            if is_option && !is_written_as_option && word.is_steered() {
+            if is_option && !is_written_as_option && word.depends_on_input() {
                 return Err(format!(
                     "the value {} begins with `-`, so the program would take it as an option",
                     text::excerpt(&value.to_string(), 60)

@@ -44,7 +44,7 @@ impl Span {
 
 impl std::fmt::Display for Span {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let path = crate::text::shown(&self.source.path);
+        let path = crate::text::display_path(&self.source.path);
         write!(formatter, "{path}:{}", self.line())
     }
 }

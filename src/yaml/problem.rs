@@ -53,7 +53,7 @@ impl Problem {
         let mark_start = (range.start - line_start).min(line.len());
         let mark_end = (range.end - line_start).min(line.len());
         let marked = mark_start..mark_end;
-        let path = text::shown(&source.path);
+        let path = text::display_path(&source.path);
         let snippet = Snippet::source(line)
             .line_start(self.span.line())
             .path(&path);

@@ -156,7 +156,7 @@ impl Frame {
     fn end_turn_with_answer(&mut self) {
         if let Some(turn) = self.turn.take()
             && turn.message.calls.is_empty()
-            && turn.ending != FinishReason::Empty
+            && turn.finish_reason != FinishReason::Empty
         {
             self.view.push(Message::Agent(turn.message));
         }

@@ -50,8 +50,8 @@ impl State {
                 self.on_resumed(limits);
                 None
             }
-            Event::Stopped { failure } => {
-                self.on_stopped(failure);
+            Event::Stopped { error } => {
+                self.on_stopped(error);
                 None
             }
             Event::Listed { server, tool_list } => {
@@ -95,8 +95,8 @@ impl State {
                 reply,
                 ms,
                 hidden,
-                shows_words,
-            } => self.on_replied(id, reply, ms, hidden, shows_words),
+                shows_text,
+            } => self.on_replied(id, reply, ms, hidden, shows_text),
             Event::Summarised {
                 id,
                 reply,
@@ -175,11 +175,11 @@ impl State {
 
         self.limits = limits.over(self.limits);
         self.phase = Phase::Running;
-        self.taken_up_at = (self.steps.len(), self.active_ms);
+        self.resumed_at = (self.steps.len(), self.active_ms);
 
         for frame in self.frames.values_mut() {
             frame.restore_whole_view();
-            frame.faults.clear();
+            frame.model_errors.clear();
             frame.overflows = 0;
             frame.smaller_views_tried = 0;
         }

@@ -27,11 +27,11 @@ impl State {
         reply: Reply,
         ms: u64,
         hidden: Vec<String>,
-        shows_words: bool,
+        shows_text: bool,
     ) -> Option<StepIndex> {
         self.add_usage(&id, &reply.usage);
 
-        let model_step = self.add_step(id.clone(), ms, model_detail(&reply, shows_words));
+        let model_step = self.add_step(id.clone(), ms, model_detail(&reply, shows_text));
         let last_hosted_step = self.add_hosted_steps(&id, reply.hosted);
 
         for citation in reply.citations {
@@ -43,7 +43,7 @@ impl State {
         self.scripted.extend(reply.scripted);
 
         let frame = self.frame_of_mut(&id)?;
-        frame.count_turn(&reply.ending);
+        frame.count_turn(&reply.finish_reason);
         frame.context_tokens = reply.usage.total_tokens();
         frame.context_window = reply.context_window;
         frame.last_prompt = Some(PromptSize {
@@ -54,7 +54,7 @@ impl State {
             tokens: reply.usage.input_tokens,
         });
 
-        frame.is_refused = matches!(reply.ending, FinishReason::Refused(_));
+        frame.is_refused = matches!(reply.finish_reason, FinishReason::Refused(_));
         if !frame.is_refused {
             frame.holds_refused_input = false;
             frame.whole_view = None;
@@ -66,7 +66,7 @@ impl State {
         frame.begin_turn(Turn {
             id,
             message: reply.message,
-            ending: reply.ending,
+            finish_reason: reply.finish_reason,
             hidden,
         });
         last_hosted_step.or(model_step)
@@ -84,9 +84,9 @@ impl State {
         let AgentMessage { model, text, .. } = &*reply.message;
         self.add_usage(&id, &reply.usage);
 
-        if text.trim().is_empty() || matches!(reply.ending, FinishReason::Refused(_)) {
+        if text.trim().is_empty() || matches!(reply.finish_reason, FinishReason::Refused(_)) {
             let error = ModelError {
-                failure: Error::provider(format!(
+                error: Error::provider(format!(
                     "{model} gave no summary of a conversation that is too long for it"
                 )),
                 requests: 0,
@@ -98,7 +98,7 @@ impl State {
         // The models that found the conversation too long may be tried again.
         let frame = self.frame_of_mut(&id)?;
         frame
-            .faults
+            .model_errors
             .retain(|(_, error)| error.recovery != Some(Recovery::Shorten));
         frame.whole_view = None;
         frame.context_tokens = 0;
@@ -119,38 +119,40 @@ impl State {
         &mut self,
         id: Id,
         model: String,
-        error: ModelError,
+        model_error: ModelError,
         ms: u64,
     ) -> Option<StepIndex> {
         let usage = Usage {
-            requests: error.requests,
+            requests: model_error.requests,
             ..Usage::default()
         };
         self.add_usage(&id, &usage);
 
         let detail = Detail::Fault {
             model: model.clone(),
-            error: error.failure.message.clone(),
+            error: model_error.error.message.clone(),
         };
         let step = self.add_step(id.clone(), ms, detail);
 
         let frame = self.frame_of_mut(&id)?;
-        if let Some(Recovery::Shorten | Recovery::DropRefused) = error.recovery {
+        if let Some(Recovery::Shorten | Recovery::DropRefused) = model_error.recovery {
             frame.is_refused = true;
             if frame.try_smaller_view() {
                 return self.add_smaller_view_step(id);
             }
         }
-        if error.recovery == Some(Recovery::Shorten) {
+        if model_error.recovery == Some(Recovery::Shorten) {
             frame.overflows += 1;
         }
 
         let has_raw_items =
             |message: &Message| matches!(message, Message::Agent(reply) if reply.raw.is_some());
-        if error.recovery == Some(Recovery::DropReasoning) && frame.view.iter().any(has_raw_items) {
+        if model_error.recovery == Some(Recovery::DropReasoning)
+            && frame.view.iter().any(has_raw_items)
+        {
             frame.replace_view(frame.view.iter().map(view::portable).collect());
         } else {
-            frame.faults.push((model, error));
+            frame.model_errors.push((model, model_error));
         }
         step
     }
@@ -214,11 +216,11 @@ impl State {
 
 impl Frame {
     /// Updates the counters for a reply that ended with `ending`.
-    fn count_turn(&mut self, ending: &FinishReason) {
+    fn count_turn(&mut self, finish_reason: &FinishReason) {
         self.turns += 1;
         self.overflows = 0;
 
-        match ending {
+        match finish_reason {
             FinishReason::Empty | FinishReason::CallAsText => self.unusable_replies += 1,
             _ => self.unusable_replies = 0,
         }
@@ -292,18 +294,18 @@ impl Frame {
     }
 }
 
-/// Describes a reply for its step. Text that comes with calls is included if `shows_words`.
-fn model_detail(reply: &Reply, shows_words: bool) -> Detail {
+/// Describes a reply for its step. Text that comes with calls is included if `shows_text`.
+fn model_detail(reply: &Reply, shows_text: bool) -> Detail {
     let text = reply.message.text.trim();
     let has_text_with_calls = !text.is_empty()
         && !reply.message.calls.is_empty()
-        && reply.ending == FinishReason::Complete;
+        && reply.finish_reason == FinishReason::Complete;
 
     Detail::Model {
         model: reply.message.model.clone(),
         usage: reply.usage,
         scripted: reply.scripted.is_some(),
-        said: (shows_words && has_text_with_calls).then(|| text.to_owned()),
+        said: (shows_text && has_text_with_calls).then(|| text.to_owned()),
     }
 }
 

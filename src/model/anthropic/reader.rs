@@ -108,7 +108,7 @@ impl Reader for AnthropicReader {
 
     fn finish(self: Box<Self>) -> Option<Reply> {
         let mut reply = Reply {
-            ending: self.finish_reason?,
+            finish_reason: self.finish_reason?,
             usage: parse_usage(&self.usage.into()),
             ..Reply::default()
         };
@@ -134,7 +134,7 @@ impl Reader for AnthropicReader {
         // no signature, or in a search with no result.
         let is_plain = |block: &Value| block["type"] == "tool_use" || block["type"] == "text";
         let needs_raw_items = message.unfinished || !items.iter().all(is_plain);
-        if reply.ending == FinishReason::Complete && needs_raw_items {
+        if reply.finish_reason == FinishReason::Complete && needs_raw_items {
             message.raw = Some(Raw {
                 origin: String::new(),
                 items,

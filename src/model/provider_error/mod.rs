@@ -186,7 +186,7 @@ impl ProviderError {
             _ => None,
         };
         ModelError {
-            failure: Error::provider(message),
+            error: Error::provider(message),
             requests,
             recovery,
         }

@@ -138,7 +138,7 @@ impl<'a> Simulation<'a> {
                         reply,
                         ms: 0,
                         hidden: request.prompt.hidden,
-                        shows_words: true,
+                        shows_text: true,
                     };
                     self.in_flight.push((request.id, replied));
                 }
@@ -157,13 +157,13 @@ impl<'a> Simulation<'a> {
                         process_tag: "mark".into(),
                     });
                 }
-                Effect::List(_) => unreachable!("these teams have no servers"),
+                Effect::ListTools(_) => unreachable!("these teams have no servers"),
             }
         }
 
         if events.is_empty() && (end.is_some() || self.in_flight.is_empty()) {
             self.record(Event::Stopped {
-                failure: end.and_then(Result::err),
+                error: end.and_then(Result::err),
             });
             return false;
         }

@@ -58,7 +58,7 @@ struct Span {
 /// Returns the spans of the work that this process did. A resumed run adds to its earlier trace.
 /// Message text is left out unless `with_text` is set.
 pub(super) fn spans(state: &State, now: u64, with_text: bool) -> Vec<Value> {
-    let (first_step, resumed_ms) = state.taken_up_at;
+    let (first_step, resumed_ms) = state.resumed_at;
     let root_key = format!("run {first_step} {resumed_ms}");
     let mut spans = IndexMap::from([(root_key.clone(), run_span(state, with_text))]);
     // The key of each tool call's span, by step id.
@@ -131,7 +131,7 @@ fn run_span(state: &State, with_text: bool) -> Span {
         .unwrap_or_default()
         .to_string_lossy();
     let error = state.phase.error();
-    let (_, resumed_ms) = state.taken_up_at;
+    let (_, resumed_ms) = state.resumed_at;
 
     let mut input = None;
     let mut output = None;

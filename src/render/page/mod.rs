@@ -146,7 +146,7 @@ fn sections_by_step(team: &Team, entries: &[Entry]) -> HashMap<usize, Vec<Sectio
     let mut last_sent = HashMap::<_, SentRequest>::new();
 
     past_requests(team, entries, |past| {
-        let request = past.ask;
+        let request = past.request;
         let tool_specs = request.prompt.tool_specs.iter();
         let sent = SentRequest {
             instructions: request.prompt.instructions.to_string(),
@@ -184,7 +184,7 @@ pub fn request_sections(
     let mut sections = Vec::new();
 
     if with_prompt {
-        let prompt = &past.ask.prompt;
+        let prompt = &past.request.prompt;
         let mut tools = Vec::new();
         for spec in prompt.tool_specs.iter() {
             let signature = spec.callable.signature();
@@ -208,7 +208,7 @@ pub fn request_sections(
         let earlier = text::counted(already_shown, "message");
         format!("Conversation, after the {earlier} sent before")
     };
-    sections.push((label, transcript(&past.ask.view[already_shown..])));
+    sections.push((label, transcript(&past.request.view[already_shown..])));
 
     let reply = match past.reply {
         Some(reply) => transcript(&[Message::Agent(reply.message.clone())]),

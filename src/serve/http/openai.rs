@@ -94,7 +94,7 @@ fn attempt(headers: &HeaderMap, body: &Value, submission: &Submission) -> Option
 /// Elsewhere it passes, because clients put ids of their own in `metadata`.
 fn check_no_session_was_meant(service: &Service, metadata: &Value) -> Result<(), ApiError> {
     let is_near_miss =
-        |name: &str| names::key(name).starts_with("session") || names::is_slip(name, "session");
+        |name: &str| names::key(name).starts_with("session") || names::is_typo(name, "session");
 
     for (name, _) in metadata.as_object().into_iter().flatten() {
         if is_near_miss(name) && service.engine.team.approvals_depend_on_calls() {

@@ -105,7 +105,7 @@ impl SseEncoder for EventEncoder {
             _ if self.role == Role::Staff => update,
             Update::Started { .. } | Update::Text { .. } => update,
             Update::Retry { wait, .. } => Update::Retry {
-                why: "the model's reply failed",
+                reason: "the model's reply failed",
                 wait,
             },
             _ => return None,

@@ -35,7 +35,7 @@ pub(super) enum SqliteError {
 pub(super) fn store_error(path: &Path, error: &SqliteError) -> Error {
     Error::store(format!(
         "cannot use the store {}: {error}",
-        text::shown(path)
+        text::display_path(path)
     ))
     .caused_by(Cause::UnusableStore)
 }

@@ -160,7 +160,7 @@ impl Store for Sqlite {
             Error::store(format!(
                 "the runs are deleted, but their text is still in {}, \
                  because another program is reading it. Close that program",
-                text::shown(&self.path)
+                text::display_path(&self.path)
             ))
             .caused_by(Cause::NotErased)
         })

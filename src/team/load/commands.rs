@@ -127,7 +127,7 @@ impl Loader<'_> {
             );
             return;
         };
-        if program.is_steered() {
+        if program.depends_on_input() {
             self.problems.add(
                 &node.span,
                 "a model may not choose the program to run",
@@ -144,7 +144,7 @@ impl Loader<'_> {
             .windows(2)
             .find(|pair| CODE_FLAGS.contains(&pair[0].source()));
         if let Some([_, code]) = flag_and_code
-            && code.is_steered()
+            && code.depends_on_input()
         {
             let help = "pass the value as a later argument, or use `sh:` and read \"$ARG_NAME\"";
             self.problems

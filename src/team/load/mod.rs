@@ -208,7 +208,7 @@ impl Loader<'_> {
         match self.definition.read(&path.path()) {
             Ok(source) => Some(source),
             Err(error) => {
-                let message = format!("cannot read {}: {error}", text::shown(&path.path()));
+                let message = format!("cannot read {}: {error}", text::display_path(&path.path()));
                 let help = "a path is relative to the file that names it";
                 self.problems.add(&path.span, message, help);
                 None

@@ -82,7 +82,7 @@ impl Loader<'_> {
             return folder;
         }
 
-        let message = format!("there is no folder {}", text::shown(&path));
+        let message = format!("there is no folder {}", text::display_path(&path));
         self.problems.add(
             &node.span,
             message,

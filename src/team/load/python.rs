@@ -44,7 +44,7 @@ impl Loader<'_> {
         if !file.is_file() {
             self.problems.add(
                 &target.span,
-                format!("there is no file {}", text::shown(&file)),
+                format!("there is no file {}", text::display_path(&file)),
                 "a path is relative to the file that names it",
             );
         }

@@ -39,11 +39,11 @@ fn assess_url(policy: &Permissions, url: &Url) -> UrlAssessment {
         .map(|host| Subject::Site(host, &path_and_query));
     let subjects = || std::iter::once(without_port).chain(with_port);
 
-    let objected = subjects().find(|&subject| policy.objection(subject).is_some());
+    let objected = subjects().find(|&subject| policy.restriction(subject).is_some());
     let allowed = subjects().find(|&subject| policy.decide(subject) == PermissionDecision::Allow);
     UrlAssessment {
         decision: policy.decide(objected.or(allowed).unwrap_or(without_port)),
-        may_be_private: subjects().any(|subject| policy.singles_out(subject)),
+        may_be_private: subjects().any(|subject| policy.allows_by_name(subject)),
     }
 }
 

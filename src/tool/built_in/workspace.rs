@@ -78,7 +78,8 @@ impl Workspace {
         path: &Path,
         access: Access,
     ) -> PermissionDecision {
-        if let Some(denial @ PermissionDecision::Deny(_)) = policy.objection(Subject::Read(path)) {
+        if let Some(denial @ PermissionDecision::Deny(_)) = policy.restriction(Subject::Read(path))
+        {
             return denial;
         }
 
@@ -86,7 +87,7 @@ impl Workspace {
             Access::Read => Subject::Read(path),
             Access::Write => Subject::Write(path),
         };
-        if self.is_protected(path, access) && !policy.singles_out(subject) {
+        if self.is_protected(path, access) && !policy.allows_by_name(subject) {
             return PermissionDecision::Deny(format!("{} is protected", path.display()));
         }
         policy.decide(subject)

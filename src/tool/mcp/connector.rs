@@ -182,7 +182,7 @@ impl Connector<'_> {
             Some(challenge) => {
                 tokens.record_challenge(challenge, self.server, &self.team.definition)
             }
-            None => text::with_causes(&error).replace(url.as_str(), &net::shown(&url)),
+            None => text::with_causes(&error).replace(url.as_str(), &net::display_url(&url)),
         })?;
         Ok(Connection::new(service, None, StderrTail::new()))
     }

@@ -122,7 +122,7 @@ impl TokenStore {
         let command = shlex::try_join([
             "crumb-agents",
             "login",
-            &text::shown(&definition.path),
+            &text::display_path(&definition.path),
             &server.name,
         ])
         .unwrap_or_default();
