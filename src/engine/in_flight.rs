@@ -14,7 +14,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::redacting_sink::RedactingSink;
 use super::{Engine, Host, Update, World};
 use crate::error::Error;
-use crate::journal::{Event, Id, State};
+use crate::journal::{Event, Id, Segment, State};
 use crate::model::Sink;
 use crate::planner::{Effect, Job, ModelRequest};
 use crate::team::ServerId;
@@ -165,7 +165,7 @@ impl InFlight {
 
     /// Asks a server for its tools, unless that request is already in flight.
     fn request_tool_list(&mut self, server: ServerId, engine: &Engine, world: &mut dyn World) {
-        let id = Id::root().nth("server", server.0);
+        let id = Segment::tool_listing(server.0).under(&Id::root());
         let is_new = self.request_ids.insert(id.clone());
         if !is_new {
             return;

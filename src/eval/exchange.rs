@@ -167,12 +167,10 @@ fn source_fingerprints(job: &Job, team: &Team) -> Value {
 /// which hold timings.
 fn describe_input(job: &Job) -> Value {
     let mut input = Value::clone(&job.input);
-    let gets_messages = job
-        .id
-        .outwards()
-        .any(|id| id.ends_with("/filter") || id.ends_with("/extractor"));
 
-    if gets_messages && let Some(fields) = input.as_object_mut() {
+    if job.id.is_given_messages()
+        && let Some(fields) = input.as_object_mut()
+    {
         fields.shift_remove("steps");
         if let Some(Value::Array(messages)) = fields.get_mut("messages") {
             for message in messages {

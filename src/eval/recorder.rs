@@ -16,7 +16,7 @@ use super::recorded_reply::{RecordedReply, RecordedResult};
 use super::recording::{Exchanges, Recording};
 use crate::engine::{Engine, World};
 use crate::error::Error;
-use crate::journal::{Id, ModelError, Outcome, Reply, State, ToolList};
+use crate::journal::{Id, ModelError, Outcome, Reply, Segment, State, ToolList};
 use crate::model::Sink;
 use crate::planner::{Job, ModelRequest};
 use crate::sync::lock;
@@ -163,7 +163,7 @@ impl Recorder {
         let conversation = if request.frame.is_root() && !self.key_prefix.contains("judge") {
             Id::root()
         } else {
-            request.frame.part(&self.key_prefix)
+            Segment::test_scope(self.key_prefix.clone()).under(&request.frame)
         };
 
         let mut log = lock(&self.log);
@@ -284,7 +284,7 @@ fn attempt_id(request: &ModelRequest, state: &State) -> Id {
     if earlier_attempts == 0 {
         request.id.clone()
     } else {
-        request.id.nth("try", earlier_attempts)
+        Segment::request_try(earlier_attempts).under(&request.id)
     }
 }
 

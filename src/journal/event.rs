@@ -143,10 +143,10 @@ pub enum Event {
     Began {
         /// The attempt.
         id: Id,
-        /// The `NAME=value` in the environment of its processes. It is empty if the job only reads
+        /// The `NAME=value` in the environment of its processes. It is None if the job only reads
         /// files.
-        #[serde(rename = "mark")]
-        process_tag: String,
+        #[serde(rename = "mark", with = "none_as_empty")]
+        process_tag: Option<String>,
     },
     /// An attempt at a job ended.
     Finished {
@@ -204,7 +204,7 @@ impl Event {
     /// Returns whether the journal must reach the disk before the run continues.
     pub fn must_be_durable(&self) -> bool {
         match self {
-            Self::Began { process_tag, .. } => !process_tag.is_empty(),
+            Self::Began { process_tag, .. } => process_tag.is_some(),
             Self::ApprovalRequested { .. } | Self::Decided { .. } => true,
             Self::Started(_)
             | Self::Resumed { .. }
@@ -357,5 +357,24 @@ impl PendingCall {
     /// Returns the id of the run that a pending call's id belongs to.
     pub(crate) fn run_of(call: &str) -> &str {
         call.rsplit_once('-').map_or(call, |(run, _)| run)
+    }
+}
+
+/// Stores None as an empty string, as the journal's format has it.
+mod none_as_empty {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(
+        text: &Option<String>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(text.as_deref().unwrap_or(""))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<String>, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Ok((!text.is_empty()).then_some(text))
     }
 }

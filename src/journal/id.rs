@@ -22,14 +22,9 @@ impl Id {
         self.0 == "r"
     }
 
-    /// Returns the child id `{self}/{name}`.
-    pub(crate) fn part(&self, name: &str) -> Self {
-        Self([&self.0, "/", name].concat())
-    }
-
-    /// Returns the numbered child id `{self}/{name}{index}`.
-    pub(crate) fn nth(&self, name: &str, index: impl fmt::Display) -> Self {
-        Self(format!("{}/{name}{index}", self.0))
+    /// Returns the child id `{self}/{name}{suffix}`. Use a [`Segment`](super::Segment) to build one.
+    pub(super) fn child(&self, name: &str, suffix: impl fmt::Display) -> Self {
+        Self(format!("{}/{name}{suffix}", self.0))
     }
 
     /// Iterates over this id and then its ancestors, ending with the root.
@@ -42,14 +37,6 @@ impl Id {
         self.0
             .strip_prefix(&outer.0)
             .is_some_and(|rest| rest.starts_with('/'))
-    }
-
-    /// Returns whether this id lies in the work of a guardrail, which sees text that may be
-    /// blocked.
-    pub(crate) fn is_in_guardrail(&self) -> bool {
-        self.0
-            .split('/')
-            .any(|part| ["input", "output", "question", "asking"].contains(&part))
     }
 
     /// Returns the id as text.

@@ -7,6 +7,7 @@ mod id;
 mod message;
 mod reply;
 mod report;
+mod segment;
 pub(crate) mod state;
 pub(crate) mod tool_list;
 pub mod view;
@@ -16,6 +17,7 @@ pub use id::Id;
 pub use message::*;
 pub use reply::*;
 pub use report::*;
+pub use segment::Segment;
 pub use state::{Frame, Phase, State};
 pub use tool_list::{LIST_RESOURCES, ListedTool, READ_RESOURCE, ToolList};
 

@@ -148,9 +148,9 @@ pub(crate) struct Turn {
 /// One attempt at a job, such as a tool call or a hook.
 #[derive(Clone)]
 pub(crate) struct Attempt {
-    /// The `NAME=value` in the environment of its processes. It is empty if the job only reads
+    /// The `NAME=value` in the environment of its processes. It is None if the job only reads
     /// files.
-    pub process_tag: String,
+    pub process_tag: Option<String>,
     /// How it ended, or None while it runs.
     pub outcome: Option<Outcome>,
 }

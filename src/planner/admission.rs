@@ -7,11 +7,10 @@ use super::approval::REPEATS_UNKNOWN;
 use super::context::{ConditionCall, ToolCall};
 use super::hooks::BeforeToolVerdict;
 use super::permissions::PermissionCheck;
-use super::segment::Segment;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Effect, Planned, Planner};
 use crate::journal::state::Turn;
-use crate::journal::{Event, Id, ToolStatus};
+use crate::journal::{Event, Id, Segment, ToolStatus};
 use crate::team::{Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind};
 
 /// The decision on whether a call may run.

@@ -3,11 +3,10 @@
 use serde_json::Value;
 
 use super::context::FrameContext;
-use super::segment::Segment;
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
-use crate::journal::{Event, FinishReason, Id, Message, ToolStatus};
+use crate::journal::{Event, FinishReason, Id, Message, Segment, ToolStatus};
 use crate::team::{Leniency, Schema, check_exact};
 use crate::text;
 

@@ -6,9 +6,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::approval::{ApprovalSubject, ApprovalVerdict};
-use super::segment::Segment;
 use super::{Effect, Halt, Job, Planned, Planner};
-use crate::journal::{Event, Id, Outcome, Output, ToolStatus};
+use crate::journal::{Event, Id, Outcome, Output, Segment, ToolStatus};
 use crate::team::Action;
 use crate::text;
 
@@ -110,9 +109,9 @@ impl Planner<'_> {
                         return Ok(Output::new(ToolStatus::Unknown, message));
                     }
                     if let Some(attempt) = attempt
-                        && !attempt.process_tag.is_empty()
+                        && let Some(tag) = &attempt.process_tag
                     {
-                        job.interrupted_process_tag = Some(attempt.process_tag.clone());
+                        job.interrupted_process_tag = Some(tag.clone());
                     }
                 }
             }

@@ -10,13 +10,12 @@ use super::approval::{ApprovalSubject, ApprovalVerdict};
 use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::context::{FrameContext, ToolCall};
 use super::repeats::StuckCalls;
-use super::segment::Segment;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::unknown_calls::not_offered_message;
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
 use crate::journal::state::Turn;
-use crate::journal::{Event, FinishReason, Output, ToolStatus};
+use crate::journal::{Event, FinishReason, Output, Segment, ToolStatus};
 use crate::team::{Approval, BuiltInTool, Limits, OnError, ToolKind};
 
 impl<'a> Planner<'a> {

@@ -9,10 +9,9 @@ use serde_json::{Map, Value, json};
 use super::attempts::JobResult;
 use super::context::{FrameContext, FrameOptions, ToolCall};
 use super::nested::{NestedResult, Opening};
-use super::segment::Segment;
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
-use crate::journal::{Event, Id, Output, ToolStatus, UserMessage};
+use crate::journal::{Event, Id, Output, Segment, ToolStatus, UserMessage};
 use crate::team::{AgentId, Guardrail, Judge, Schema, as_text};
 
 /// The output schema of an agent that acts as a guardrail.

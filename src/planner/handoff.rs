@@ -8,12 +8,11 @@ use super::approval::{ApprovalSubject, ApprovalVerdict, REPEATS_UNKNOWN};
 use super::attempts::{JobResult, REDACTED_INPUT, RetryPolicy};
 use super::call::refused;
 use super::context::FrameContext;
-use super::segment::Segment;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
-use crate::journal::{Call, Event, Id, Message, Output, ToolStatus, view};
+use crate::journal::{Call, Event, Id, Message, Output, Segment, ToolStatus, view};
 use crate::team::{Filter, Handoff, Leniency};
 
 impl<'a> Planner<'a> {

@@ -8,9 +8,8 @@ use serde_json::{Map, Value, json};
 use super::approval::{ApprovalSubject, ApprovalVerdict};
 use super::attempts::JobResult;
 use super::context::{FrameContext, ToolCall};
-use super::segment::Segment;
 use super::{Job, Planned, Planner};
-use crate::journal::{Id, Output, Report, State, Status, ToolStatus};
+use crate::journal::{Id, Output, Report, Segment, State, Status, ToolStatus};
 use crate::team::{Checks, Hook, Team, as_text};
 use crate::text;
 

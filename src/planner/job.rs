@@ -6,8 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Planner;
-use super::segment::Segment;
-use crate::journal::{Id, Outcome, Output, ToolStatus};
+use crate::journal::{Id, Outcome, Output, Segment, ToolStatus};
 use crate::team::{
     Action, ActionKind, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team,
     ValueTemplate, as_text,

@@ -25,7 +25,7 @@ mod permissions;
 mod prompt;
 mod repeats;
 mod request;
-mod segment;
+
 mod step_cache;
 mod steps;
 mod summary;

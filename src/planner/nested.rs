@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 
 use super::attempts::JobResult;
 use super::context::{FrameContext, FrameOptions, ToolCall};
-use super::segment::Segment;
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
-use crate::journal::{Event, Id, Output, ToolStatus, view};
+use crate::journal::{Event, Id, Output, Segment, ToolStatus, view};
 use crate::team::{AgentId, AsTool, Limits, as_text};
 use crate::text;
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::attempts::JobResult;
 use super::context::{FrameContext, ToolCall};
-use super::segment::Segment;
 use super::{Planned, Planner, ToolSpec, Work};
+use crate::journal::Segment;
 use crate::team::{BuiltInTool, Mode, PermissionDecision, Permissions, Subject, ToolKind};
 
 /// The result of checking a call against the permissions.

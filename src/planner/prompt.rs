@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use super::attempts::JobResult;
 use super::context::{ConditionCall, FrameContext};
-use super::segment::Segment;
 use super::tool_specs::{ToolSpec, find_callable};
 use super::{Halt, Planned, Planner, Work, repeats};
-use crate::journal::{Id, ToolStatus};
+use crate::journal::{Id, Segment, ToolStatus};
 use crate::team::{Agent, Condition, Instructions, Schema, ToolChoice, names};
 use crate::yaml::Problem;
 

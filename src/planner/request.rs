@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::context::FrameContext;
-use super::segment::Segment;
 use super::{Effect, Halt, ModelRequest, Planned, Planner};
 use crate::error::{Cause, Error, ErrorKind, Limit};
+use crate::journal::Segment;
 use crate::team::{Billed, Limits, Model, ToolKind};
 use crate::text;
 

@@ -10,11 +10,10 @@ use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::context::{FrameContext, FrameOptions};
 use super::job::MAX_CHECK_OUTPUT;
 use super::nested::{NestedResult, Opening};
-use super::segment::Segment;
 use super::step_cache::{ForEachProgress, StepValue, StepValues};
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
-use crate::journal::{Event, Id, Output, ToolStatus};
+use crate::journal::{Event, Id, Output, Segment, ToolStatus};
 use crate::team::{
     Action, AgentId, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text,
 };

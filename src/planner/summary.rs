@@ -5,9 +5,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::context::FrameContext;
-use super::segment::Segment;
 use super::{Effect, ModelRequest, Planned, Planner, Prompt};
-use crate::journal::{Message, Recovery, view};
+use crate::journal::{Message, Recovery, Segment, view};
 use crate::team::Model;
 use crate::text;
 

@@ -80,8 +80,8 @@ impl Tools {
     }
 
     /// Returns the environment entry by which the job's processes can be found after a crash. It
-    /// is empty for a permission check, and for the built-in tools that only read files.
-    pub fn process_tag(&self, job: &Job) -> String {
+    /// is None for a permission check, and for the built-in tools that only read files.
+    pub fn process_tag(&self, job: &Job) -> Option<String> {
         let only_reads = matches!(
             job.work,
             Work::Assess(..)
@@ -91,13 +91,13 @@ impl Tools {
                 )
         );
         if only_reads {
-            return String::new();
+            return None;
         }
 
-        match job.server() {
+        Some(match job.server() {
             Some(server) => self.servers[server.0].process_tag().into(),
             None => process::process_tag(job),
-        }
+        })
     }
 
     /// Makes one attempt at a job. It first waits for the processes of an interrupted attempt to

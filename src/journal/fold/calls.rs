@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::{NO_DURATION, StepIndex};
 use crate::journal::state::{Attempt, CallRecord};
 use crate::journal::{
-    AgentMessage, Call, Decision, Detail, Frame, Id, Message, Output, State, ToolStatus, timestamp,
+    AgentMessage, Call, Decision, Detail, Frame, Id, Message, Output, Segment, State, ToolStatus,
+    timestamp,
 };
 
 /// A rough ratio, for text that no model has counted yet.
@@ -64,7 +65,7 @@ impl State {
     }
 
     /// Records an attempt, and begins the step of its call if that has none yet.
-    pub(super) fn on_began(&mut self, id: Id, process_tag: String) -> Option<StepIndex> {
+    pub(super) fn on_began(&mut self, id: Id, process_tag: Option<String>) -> Option<StepIndex> {
         let call_id = self.enclosing_call(&id);
         let attempt = Attempt {
             process_tag,
@@ -138,7 +139,7 @@ impl State {
                 continue;
             }
 
-            let id = turn.id.nth("c", index);
+            let id = Segment::call(index).under(&turn.id);
             let began = self.attempts.keys().any(|attempt| attempt.is_inside(&id));
             let output = if began {
                 Output::new(ToolStatus::Unknown, INTERRUPTED)

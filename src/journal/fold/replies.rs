@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{
     AgentMessage, Detail, FinishReason, Frame, HostedCall, Id, Message, ModelError, PromptSize,
-    Recovery, Reply, State, Usage, view,
+    Recovery, Reply, Segment, State, Usage, view,
 };
 use crate::text;
 
@@ -203,7 +203,8 @@ impl State {
                 error: None,
                 hosted: true,
             };
-            last_step = self.add_step(turn.nth("hosted", index), NO_DURATION, detail);
+            let id = Segment::hosted_call(index).under(turn);
+            last_step = self.add_step(id, NO_DURATION, detail);
         }
         last_step
     }

@@ -154,7 +154,7 @@ impl<'a> Simulation<'a> {
                     ));
                     events.push(Event::Began {
                         id: job.id,
-                        process_tag: "mark".into(),
+                        process_tag: Some("mark".into()),
                     });
                 }
                 Effect::ListTools(_) => unreachable!("these teams have no servers"),

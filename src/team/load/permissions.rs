@@ -83,11 +83,8 @@ impl Loader<'_> {
         }
 
         let message = format!("there is no folder {}", text::display_path(&path));
-        self.problems.add(
-            &node.span,
-            message,
-            "make it, or name another with --workspace",
-        );
+        self.problems
+            .add(&node.span, message, "make it, or name another");
         path
     }
 }

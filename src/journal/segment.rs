@@ -1,13 +1,12 @@
-//! The segments from which the planner builds ids, such as `t2` and `c0` in `r/t2/c0`.
+//! The segments from which ids are built, such as `t2` and `c0` in `r/t2/c0`.
 //!
 //! Journals, recordings, idempotency keys and approval ids all depend on these bytes, so they must
-//! never change. The journal knows some of them too: its fold builds the ids of calls, and
-//! [`Id::is_in_guardrail`] looks for `input`, `output`, `question` and `asking`.
+//! never change. No other file spells a segment.
 
-use crate::journal::Id;
+use super::Id;
 
 /// One level of an [`Id`]. Each constructor names one kind of thing that a run can contain.
-pub(super) struct Segment {
+pub struct Segment {
     name: &'static str,
     suffix: Suffix,
 }
@@ -23,9 +22,9 @@ impl Segment {
     /// Returns the id of this segment inside `parent`.
     pub fn under(self, parent: &Id) -> Id {
         match self.suffix {
-            Suffix::None => parent.part(self.name),
-            Suffix::Number(number) => parent.nth(self.name, number),
-            Suffix::Key(key) => parent.nth(self.name, key),
+            Suffix::None => parent.child(self.name, ""),
+            Suffix::Number(number) => parent.child(self.name, number),
+            Suffix::Key(key) => parent.child(self.name, key),
         }
     }
 
@@ -42,6 +41,29 @@ impl Segment {
     /// The try at a summary that follows so many overflows.
     pub fn summary_try(overflows: u32) -> Self {
         Self::numbered("try", overflows.into())
+    }
+
+    /// The repeat of a request that follows so many earlier tries, as a recording names it.
+    pub fn request_try(earlier: usize) -> Self {
+        Self::numbered("try", earlier as u64)
+    }
+
+    /// Tells a frame from the same frame in another run of a test case.
+    pub fn test_scope(key: String) -> Self {
+        Self {
+            name: "",
+            suffix: Suffix::Key(key),
+        }
+    }
+
+    /// The listing of a server's tools.
+    pub fn tool_listing(server: usize) -> Self {
+        Self::numbered("server", server as u64)
+    }
+
+    /// A call that the provider ran itself during a turn.
+    pub fn hosted_call(index: usize) -> Self {
+        Self::numbered("hosted", index as u64)
     }
 
     /// A call of a turn's reply.
@@ -184,5 +206,29 @@ impl Segment {
             name,
             suffix: Suffix::Number(number),
         }
+    }
+}
+
+impl Id {
+    /// Returns whether this id lies in the work of a guardrail, which sees text that may be blocked.
+    pub(crate) fn is_in_guardrail(&self) -> bool {
+        self.has_any(&[
+            Segment::input_guardrails(),
+            Segment::output_guardrails(),
+            Segment::question_guardrails(),
+            Segment::question(),
+        ])
+    }
+
+    /// Returns whether this id lies in the work of an `input_filter` or an `output_extractor`, which
+    /// are given a conversation's messages.
+    pub(crate) fn is_given_messages(&self) -> bool {
+        self.has_any(&[Segment::input_filter(), Segment::output_extractor()])
+    }
+
+    /// Returns whether any level of this id is one of `segments`, which must have no suffix.
+    fn has_any(&self, segments: &[Segment]) -> bool {
+        let mut levels = self.as_str().split('/');
+        levels.any(|level| segments.iter().any(|segment| segment.name == level))
     }
 }
