@@ -91,7 +91,7 @@ impl Check {
         });
         let listings = servers.map(async |server| {
             engine.check_server(server.id)?;
-            let tool_list = engine.tools.list(server.id).await?;
+            let tool_list = engine.tools.list_tools(server.id).await?;
             tool_list.resolve(&engine.team, server)?;
 
             let event = Event::Listed {
@@ -117,7 +117,7 @@ fn print_unbound_tools(engine: &Engine, agents: &[Equipped]) {
         let mut unbound = indexmap::IndexSet::new();
         for spec in agents.iter().flat_map(|(_, tool_specs)| tool_specs) {
             if let Callable::Tool(tool) = spec.callable
-                && let ToolKind::Served { server: id, .. } = tool.kind
+                && let ToolKind::Mcp { server: id, .. } = tool.kind
                 && id == server.id
                 && tool.bind.is_empty()
             {

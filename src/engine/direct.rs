@@ -75,7 +75,7 @@ impl World for Direct {
         mut job: Job,
         tool_context: Arc<dyn ToolContext>,
     ) -> BoxFuture<'static, Outcome> {
-        job.given_key = if job.is_first_call() {
+        job.idempotency_key_override = if job.is_first_call() {
             self.idempotency_key.clone()
         } else {
             None
@@ -83,11 +83,11 @@ impl World for Direct {
         self.live.perform(job, tool_context)
     }
 
-    fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
-        self.live.list(server)
+    fn list_tools(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
+        self.live.list_tools(server)
     }
 
-    fn is_real(&self) -> bool {
+    fn runs_tools(&self) -> bool {
         true
     }
 

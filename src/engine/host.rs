@@ -41,7 +41,7 @@ pub enum Update<'a> {
         agent: &'a str,
     },
     /// A request is being sent to an agent's model.
-    Thinking {
+    ModelRequestStarted {
         /// The agent's name.
         agent: &'a str,
     },

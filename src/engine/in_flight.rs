@@ -19,7 +19,7 @@ use crate::model::Sink;
 use crate::planner::{Effect, Job, ModelRequest};
 use crate::team::ServerId;
 
-/// A tool call that resolves to its `Finished` event.
+/// A tool call that resolves to its `AttemptFinished` event.
 type ToolFuture = BoxFuture<'static, Event>;
 
 /// A model request or tool list request that resolves to its id and its event.
@@ -28,10 +28,10 @@ type RequestFuture = BoxFuture<'static, (Id, Result<Event, Error>)>;
 /// The unfinished work of a run, grouped by how safe it is to cancel.
 #[derive(Default)]
 pub(super) struct InFlight {
-    /// Tools whose `Began` event is not committed yet. Nothing polls them.
+    /// Tools whose `AttemptStarted` event is not committed yet. Nothing polls them.
     unstarted_tools: Vec<UnstartedTool>,
     /// Running tools that are not idempotent. Cancelling one leaves its outcome unknown.
-    tools: FuturesUnordered<ToolFuture>,
+    non_idempotent_tools: FuturesUnordered<ToolFuture>,
     /// Running tools that can be cancelled, because it is safe to run them again.
     idempotent_tools: FuturesUnordered<ToolFuture>,
     /// Model requests and tool list requests, which can be cancelled with no harm done.
@@ -49,7 +49,7 @@ impl InFlight {
     /// Creates the future that performs `effect`, unless it is already in flight.
     ///
     /// Returns the event, if any, that must be committed before [`Self::start_tools`] is called.
-    pub fn launch(
+    pub fn enqueue(
         &mut self,
         effect: Effect,
         engine: &Engine,
@@ -79,13 +79,13 @@ impl InFlight {
         }
     }
 
-    /// Lets the launched tools be polled. Their `Began` events must have been committed.
+    /// Lets the launched tools be polled. Their `AttemptStarted` events must have been committed.
     pub fn start_tools(&mut self) {
         for tool in self.unstarted_tools.drain(..) {
             if tool.is_idempotent {
                 self.idempotent_tools.push(tool.future);
             } else {
-                self.tools.push(tool.future);
+                self.non_idempotent_tools.push(tool.future);
             }
         }
     }
@@ -94,7 +94,7 @@ impl InFlight {
     pub async fn next(&mut self) -> Result<Event, Error> {
         tokio::select! {
             biased;
-            Some(event) = self.tools.next() => Ok(event),
+            Some(event) = self.non_idempotent_tools.next() => Ok(event),
             Some(event) = self.idempotent_tools.next() => Ok(event),
             Some((id, event)) = self.requests.next() => {
                 self.request_ids.remove(&id);
@@ -119,7 +119,7 @@ impl InFlight {
 
     /// Returns whether any tool is running.
     pub fn has_tools(&self) -> bool {
-        !self.tools.is_empty() || !self.idempotent_tools.is_empty()
+        !self.non_idempotent_tools.is_empty() || !self.idempotent_tools.is_empty()
     }
 
     /// Cancels all model requests and tool list requests.
@@ -132,7 +132,7 @@ impl InFlight {
         self.idempotent_tools.clear();
     }
 
-    /// Creates a tool's future without starting it, and returns its `Began` event.
+    /// Creates a tool's future without starting it, and returns its `AttemptStarted` event.
     fn prepare_tool(
         &mut self,
         job: Job,
@@ -143,7 +143,7 @@ impl InFlight {
         let id = job.id.clone();
         let max_output = job.max_output;
         let is_idempotent = job.idempotent;
-        let began = Event::Began {
+        let began = Event::AttemptStarted {
             id: id.clone(),
             process_tag: engine.tools.process_tag(&job),
         };
@@ -151,7 +151,7 @@ impl InFlight {
         let sink = RedactingSink::new("", host, &engine.secrets);
         let future = world
             .perform(job, sink)
-            .map(move |outcome| Event::Finished {
+            .map(move |outcome| Event::AttemptFinished {
                 id,
                 outcome: outcome.shortened(max_output),
             });
@@ -172,7 +172,7 @@ impl InFlight {
         }
 
         let name = engine.team.servers[server.0].name.clone();
-        let future = world.list(server).map(|result| {
+        let future = world.list_tools(server).map(|result| {
             let event = result.map(|tool_list| Event::Listed {
                 server: name,
                 tool_list,
@@ -192,7 +192,7 @@ impl InFlight {
         host: &Arc<dyn Host>,
     ) {
         let agent = &request.prompt.agent.name;
-        host.update(Update::Thinking { agent });
+        host.update(Update::ModelRequestStarted { agent });
         request.streams &= host.shows_text();
 
         let redacting_sink = RedactingSink::new(agent, host, &engine.secrets);
@@ -205,8 +205,8 @@ impl InFlight {
         // The request borrows the team and the state, so the future takes only what it needs.
         let id = request.id;
         let model = request.model.clone();
-        let hidden = request.prompt.hidden;
-        let summarises = request.summarises;
+        let hidden_tools = request.prompt.hidden_tools;
+        let messages_to_summarise = request.messages_to_summarise;
         let shows_text = request.shows_text;
 
         self.request_ids.insert(id.clone());
@@ -217,7 +217,7 @@ impl InFlight {
             redacting_sink.flush();
 
             let event = match result {
-                Ok(reply) if let Some(messages) = summarises => Event::Summarised {
+                Ok(reply) if let Some(messages) = messages_to_summarise => Event::Summarised {
                     id: id.clone(),
                     reply,
                     ms,
@@ -227,10 +227,10 @@ impl InFlight {
                     id: id.clone(),
                     reply,
                     ms,
-                    hidden,
+                    hidden_tools,
                     shows_text,
                 },
-                Err(error) => Event::Faulted {
+                Err(error) => Event::ModelFailed {
                     id: id.clone(),
                     model: model.label(),
                     fault: error,

@@ -1,4 +1,5 @@
-//! Reports runs to `tracing`. Messages, arguments and results are left out.
+//! Reports runs to `tracing`. Messages, arguments and results are left out, but an error or a
+//! warning may quote them.
 
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use async_trait::async_trait;
 use super::{Host, Update};
 use crate::journal::{Decision, Detail, PendingCall, Report, Status, Step};
 
-/// A host that logs each update, and passes everything on to the front end's host.
+/// A host that logs starts, finished steps, retries and warnings. It passes
+/// everything on to the front end's host.
 pub(super) struct LoggingHost {
     /// The run's id, which every event carries.
     pub run: String,
@@ -26,7 +28,7 @@ impl Host for LoggingHost {
             Update::Retry { reason, wait } => {
                 tracing::info!(run, reason, ?wait, "model request retried")
             }
-            Update::Warning(warning) => tracing::warn!(run, warning),
+            Update::Warning(warning) => tracing::warn!(run, detail = warning, "run warned"),
             _ => {}
         }
         self.inner.update(update);

@@ -130,7 +130,7 @@ impl ClaimedRun {
 
         for (id, outcome) in self.outcomes {
             if run.state.is_running(&id) {
-                run.record(Event::Finished { id, outcome });
+                run.record(Event::AttemptFinished { id, outcome });
             }
         }
         Ok(run)
@@ -166,7 +166,7 @@ impl Run {
             .without_tools(start.mocked());
 
         preflight::check_targets_unchanged(&reachable, start)?;
-        if self.world.is_real() {
+        if self.world.runs_tools() {
             preflight::check(&self.engine, &reachable)?;
         }
         reachable.check_prices(limits)?;

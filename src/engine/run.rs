@@ -6,7 +6,7 @@
 //!
 //! An event reaches the store in two steps. [`Run::record`] applies it to the state and buffers
 //! it, and [`Run::commit`] appends the buffer to the store. The journal is write-ahead: a tool
-//! starts only after its `Began` event is committed, so a resumed run knows of every tool that
+//! starts only after its `AttemptStarted` event is committed, so a resumed run knows of every tool that
 //! may have run.
 
 use std::pin::pin;
@@ -153,7 +153,7 @@ impl Run {
             self.commit().await?;
             in_flight.start_tools();
 
-            // With nothing in flight, only a person can unblock the run. Otherwise it pauses.
+            // Nothing is in flight, so ask the host for a decision, and pause if it gives none.
             if in_flight.is_empty() {
                 let decided = self.prompt_for_decision().await;
                 if decided {
@@ -178,7 +178,7 @@ impl Run {
         }
     }
 
-    /// Records all events that follow from the state alone, then launches the work that is due.
+    /// Records all events that follow from the state alone, then enqueues the work that is due.
     async fn plan(&mut self, in_flight: &mut InFlight) -> NextStep {
         loop {
             if let Some(next_step) = self.plan_once(in_flight) {
@@ -216,14 +216,14 @@ impl Run {
             return Some(NextStep::End(Err(timeout)));
         }
 
-        // The effects borrow the state, so their `Began` events are recorded afterwards.
-        let mut began_events = Vec::new();
+        // The effects borrow the state, so their `AttemptStarted` events are recorded afterwards.
+        let mut started_events = Vec::new();
         for effect in work {
             let world = &mut *self.world;
-            let began = in_flight.launch(effect, &self.engine, world, &self.state, &self.host);
-            began_events.extend(began);
+            let started = in_flight.enqueue(effect, &self.engine, world, &self.state, &self.host);
+            started_events.extend(started);
         }
-        for event in began_events {
+        for event in started_events {
             self.record(event);
         }
         Some(NextStep::Wait)
@@ -232,7 +232,7 @@ impl Run {
     /// Starts the run's servers in the background. Only the first call does anything.
     fn warm_up_servers(&mut self) {
         for server in self.servers_to_warm_up.drain(..) {
-            if self.world.is_real() {
+            if self.world.runs_tools() {
                 self.engine.tools.warm_up(server);
             }
         }

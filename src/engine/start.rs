@@ -107,7 +107,7 @@ impl Engine {
             .team
             .reach(agent, run.world.uses_providers())
             .without_tools(mocked_tools);
-        if run.world.is_real() {
+        if run.world.runs_tools() {
             preflight::check(self, &reachable)?;
         }
         reachable.check_prices(request.limits)?;

@@ -36,10 +36,10 @@ pub trait World: Send + Sync {
     ) -> BoxFuture<'static, Outcome>;
 
     /// Fetches the list of a server's tools.
-    fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>>;
+    fn list_tools(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>>;
 
     /// Returns whether it starts programs and servers, which then need their environment variables.
-    fn is_real(&self) -> bool;
+    fn runs_tools(&self) -> bool;
 
     /// Returns whether it sends requests to model providers, which then need their API keys.
     fn uses_providers(&self) -> bool;
@@ -117,12 +117,12 @@ impl World for Live {
         async move { engine.tools.perform(&job, tool_context).await }.boxed()
     }
 
-    fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
+    fn list_tools(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
         let engine = self.engine.clone();
-        async move { engine.tools.list(server).await }.boxed()
+        async move { engine.tools.list_tools(server).await }.boxed()
     }
 
-    fn is_real(&self) -> bool {
+    fn runs_tools(&self) -> bool {
         true
     }
 

@@ -119,10 +119,10 @@ pub(super) fn describe_job(job: &Job, team: &Team, vars: &Value) -> Value {
 
 fn describe_work(work: &Work, team: &Team) -> Value {
     match work {
-        Work::Served { server, tool: name } | Work::Prompt { server, name } => {
+        Work::McpTool { server, tool: name } | Work::McpPrompt { server, name } => {
             json!({"server": team.servers[server.0].name, "name": name})
         }
-        Work::Assess(tool, policy) | Work::BuiltIn(tool, policy) => json!({
+        Work::CheckPermission(tool, policy) | Work::BuiltIn(tool, policy) => json!({
             "tool": recorded_name(*tool),
             "permissions": without_empty_fields(json!(policy)),
         }),

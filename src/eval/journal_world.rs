@@ -44,12 +44,12 @@ impl JournalWorld {
             Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => {
                 self.replies.entry(id).or_default().push_back(Ok(reply));
             }
-            Event::Faulted { id, fault, .. } => {
+            Event::ModelFailed { id, fault, .. } => {
                 self.replies.entry(id).or_default().push_back(Err(fault));
             }
             // An error that a resume got past is not part of the conversation.
             Event::Resumed { .. } => self.discard_trailing_errors(),
-            Event::Finished { id, outcome } => {
+            Event::AttemptFinished { id, outcome } => {
                 self.outcomes.insert(id, outcome);
             }
             Event::Listed { server, tool_list } => {
@@ -91,13 +91,13 @@ impl World for JournalWorld {
         ready(outcome.unwrap_or(Outcome::Interrupted)).boxed()
     }
 
-    fn list(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
+    fn list_tools(&mut self, server: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
         let name = &self.team.servers[server.0].name;
         let tool_list = self.tool_lists.get(name).cloned();
         ready(tool_list.ok_or_else(not_in_journal)).boxed()
     }
 
-    fn is_real(&self) -> bool {
+    fn runs_tools(&self) -> bool {
         false
     }
 

@@ -246,7 +246,7 @@ impl World for Recorder {
         outcome.unwrap_or_else(|| ready(Outcome::PermanentError(stale_recording().message)).boxed())
     }
 
-    fn list(&mut self, id: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
+    fn list_tools(&mut self, id: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
         let server = self.engine.team.servers[id.0].clone();
 
         let to_recorded = |result: &Result<Arc<ToolList>, Error>| match result.clone() {
@@ -257,15 +257,15 @@ impl World for Recorder {
             &format!("server {}", server.name),
             &server.noun(),
             |_| exchange::describe_server(&server),
-            |world| world.list(id),
+            |world| world.list_tools(id),
             to_recorded,
         );
 
         tool_list.unwrap_or_else(|| ready(Err(stale_recording())).boxed())
     }
 
-    fn is_real(&self) -> bool {
-        self.inner_world().is_some_and(World::is_real)
+    fn runs_tools(&self) -> bool {
+        self.inner_world().is_some_and(World::runs_tools)
     }
 
     fn uses_providers(&self) -> bool {

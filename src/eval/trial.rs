@@ -450,7 +450,7 @@ impl Trial<'_> {
             scripted => scripted,
         };
         let mut recorder = self.recorder(engine, "names", offline_world)?;
-        recorder.list(server.id).await
+        recorder.list_tools(server.id).await
     }
 }
 

@@ -58,7 +58,8 @@ pub enum Event {
         reason: Option<String>,
     },
     /// A frame's message passed its guardrails, and joins the conversation.
-    Admitted {
+    #[serde(rename = "admitted")]
+    InputAccepted {
         /// The frame.
         frame: Id,
     },
@@ -72,7 +73,8 @@ pub enum Event {
         ms: u64,
         /// The tools that were not offered.
         #[serde(default, skip_serializing_if = "is_default")]
-        hidden: Vec<String>,
+        #[serde(rename = "hidden")]
+        hidden_tools: Vec<String>,
         /// Whether text that comes with calls may be shown, because no guardrail applies to it.
         #[serde(default, skip_serializing_if = "is_default")]
         shows_text: bool,
@@ -89,7 +91,8 @@ pub enum Event {
         messages: usize,
     },
     /// A model request failed, after its retries.
-    Faulted {
+    #[serde(rename = "faulted")]
+    ModelFailed {
         /// The request.
         id: Id,
         /// The model, as `provider/name`.
@@ -118,7 +121,8 @@ pub enum Event {
         args: Arc<Value>,
         /// Why the call needs a person's approval, if it does.
         #[serde(default, skip_serializing_if = "is_default")]
-        gate: Option<String>,
+        #[serde(rename = "gate")]
+        approval_reason: Option<String>,
     },
     /// A call began to wait for a person's approval or answer.
     #[serde(rename = "asked")]
@@ -140,7 +144,8 @@ pub enum Event {
     },
     /// An attempt at a job is about to begin. This is committed first, so that a resumed run knows
     /// of it.
-    Began {
+    #[serde(rename = "began")]
+    AttemptStarted {
         /// The attempt.
         id: Id,
         /// The `NAME=value` in the environment of its processes. It is None if the job only reads
@@ -149,7 +154,8 @@ pub enum Event {
         process_tag: Option<String>,
     },
     /// An attempt at a job ended.
-    Finished {
+    #[serde(rename = "finished")]
+    AttemptFinished {
         /// The attempt.
         id: Id,
         /// How it ended.
@@ -204,20 +210,20 @@ impl Event {
     /// Returns whether the journal must reach the disk before the run continues.
     pub fn must_be_durable(&self) -> bool {
         match self {
-            Self::Began { process_tag, .. } => process_tag.is_some(),
+            Self::AttemptStarted { process_tag, .. } => process_tag.is_some(),
             Self::ApprovalRequested { .. } | Self::Decided { .. } => true,
             Self::Started(_)
             | Self::Resumed { .. }
             | Self::Listed { .. }
             | Self::Opened { .. }
             | Self::Judged { .. }
-            | Self::Admitted { .. }
+            | Self::InputAccepted { .. }
             | Self::Replied { .. }
             | Self::Summarised { .. }
-            | Self::Faulted { .. }
+            | Self::ModelFailed { .. }
             | Self::Corrected { .. }
             | Self::Called { .. }
-            | Self::Finished { .. }
+            | Self::AttemptFinished { .. }
             | Self::Returned { .. }
             | Self::ReturnedUnchanged { .. }
             | Self::Redacted

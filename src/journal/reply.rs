@@ -126,7 +126,7 @@ pub struct PromptSize {
     /// The agent that made the request.
     pub agent: String,
     /// The tools that were not offered.
-    pub hidden: Vec<String>,
+    pub hidden_tools: Vec<String>,
     /// How many messages the request held.
     pub messages: usize,
     /// Its input tokens.

@@ -323,7 +323,7 @@ pub fn timestamp(time: u64) -> String {
 fn is_safe_to_repeat(team: &Team, name: &str) -> bool {
     let is_safe_tool = team
         .all_tools()
-        .any(|tool| tool.name() == name && (tool.idempotent || !tool.acts_outside()));
+        .any(|tool| tool.name() == name && (tool.idempotent || !tool.may_have_side_effects()));
     if is_safe_tool {
         return true;
     }

@@ -82,7 +82,7 @@ impl Segment {
     }
 
     /// The approval of a call, or of passing its result on.
-    pub fn gate() -> Self {
+    pub fn approval() -> Self {
         Self::named("gate")
     }
 

@@ -65,7 +65,7 @@ pub struct State {
     /// The position in `calls` of each of this run's calls.
     pub(crate) call_index: HashMap<Id, usize>,
     /// The positions in `calls` of the calls whose outcome is unknown.
-    pub(crate) uncertain: Vec<usize>,
+    pub(crate) unknown_outcome_calls: Vec<usize>,
 }
 
 /// One conversation: with the user, or with an agent that runs inside another's call.
@@ -105,7 +105,7 @@ pub struct Frame {
     /// How many smaller conversations have been tried.
     pub(crate) smaller_views_tried: usize,
     /// The size of the latest request, for as long as `view` has only grown since.
-    pub(crate) last_prompt: Option<PromptSize>,
+    pub(crate) last_prompt_size: Option<PromptSize>,
     /// The context window of the latest reply's model in tokens, if it is known.
     pub(crate) context_window: Option<u64>,
     /// The conversation's size by the model's latest count, plus an estimate for the results since.
@@ -142,7 +142,7 @@ pub(crate) struct Turn {
     /// Why the model stopped.
     pub finish_reason: FinishReason,
     /// The tools that were not offered in the request.
-    pub hidden: Vec<String>,
+    pub hidden_tools: Vec<String>,
 }
 
 /// One attempt at a job, such as a tool call or a hook.
@@ -163,7 +163,7 @@ pub(crate) struct CallRecord {
     /// The final arguments.
     pub args: Arc<Value>,
     /// Why the call needs approval, if it does.
-    pub gate: Option<String>,
+    pub approval_reason: Option<String>,
     /// Whether an attempt began, so that the call may have taken effect.
     pub began: bool,
     /// How the call ended, or None while it is open.

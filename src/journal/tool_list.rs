@@ -198,7 +198,7 @@ impl ListedTool {
             description: self.description.clone(),
             parameters: schema.without(&bound_names),
         };
-        let kind = ToolKind::Served {
+        let kind = ToolKind::Mcp {
             server: server.id,
             name: self.name.clone(),
         };

@@ -95,7 +95,7 @@ impl Host for EventSender {
     fn update(&self, update: Update) {
         let event = match update {
             Update::Started { run, .. } => Event::Started { run: run.into() },
-            Update::Thinking { .. } => return,
+            Update::ModelRequestStarted { .. } => return,
             Update::Text { agent, text } => Event::Text {
                 agent: agent.into(),
                 text: text.into(),

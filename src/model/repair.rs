@@ -16,7 +16,7 @@ use crate::team::{Schema, names};
 pub(super) struct OfferedTools {
     offered: Vec<OfferedTool>,
     /// The names of the agent's other tools, which its model may remember from earlier requests.
-    hidden: Vec<String>,
+    hidden_tools: Vec<String>,
     /// Whether the agent has an output schema.
     answer_is_json: bool,
 }
@@ -40,7 +40,7 @@ impl OfferedTools {
 
         Self {
             offered: offered.collect(),
-            hidden: prompt.hidden.clone(),
+            hidden_tools: prompt.hidden_tools.clone(),
             answer_is_json: prompt.output.is_some(),
         }
     }
@@ -54,7 +54,7 @@ impl OfferedTools {
         self.offered
             .iter()
             .map(|tool| &tool.name)
-            .chain(&self.hidden)
+            .chain(&self.hidden_tools)
     }
 
     /// Returns the name that `written` means, ignoring case, spaces, punctuation and control

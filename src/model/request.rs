@@ -135,14 +135,14 @@ fn append_list(body: &mut Vec<u8>, field: &str, parts: &[&[u8]]) {
 }
 
 /// The model that a history is being encoded for.
-pub(super) struct Recipient<'a> {
+pub(super) struct EncodeContext<'a> {
     /// The model that will receive the request.
     pub model: &'a Model,
     label: String,
     origin: &'a str,
 }
 
-impl<'a> Recipient<'a> {
+impl<'a> EncodeContext<'a> {
     /// Creates a recipient that accepts the raw items tagged with `origin`.
     pub fn new(model: &'a Model, origin: &'a str) -> Self {
         Self {
@@ -238,7 +238,7 @@ impl<'a> Function<'a> {
     pub fn new(spec: &'a ToolSpec, supports_strict: bool) -> Self {
         let signature = spec.callable.signature();
         let is_served = match spec.callable {
-            Callable::Tool(tool) => matches!(tool.kind, ToolKind::Served { .. }),
+            Callable::Tool(tool) => matches!(tool.kind, ToolKind::Mcp { .. }),
             Callable::Handoff(_) => false,
         };
 

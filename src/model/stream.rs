@@ -11,7 +11,7 @@ use sse_stream::SseByteStream;
 use tokio::time::timeout;
 
 use super::provider_error::ProviderError;
-use super::wire::{Reader, Received};
+use super::wire::{Reader, StreamProgress};
 use crate::journal::Reply;
 use crate::sync::lock;
 use crate::text;
@@ -74,9 +74,9 @@ pub(super) async fn read_reply(
 
         has_seen_event = true;
         match reader.read_event(&data, on_text)? {
-            Received::KeepAlive => {}
-            Received::Part => shared.has_advanced.store(true, Ordering::Relaxed),
-            Received::End => {
+            StreamProgress::KeepAlive => {}
+            StreamProgress::Part => shared.has_advanced.store(true, Ordering::Relaxed),
+            StreamProgress::End => {
                 let _ = timeout(DRAIN_TIMEOUT, events.count()).await;
                 break;
             }

@@ -5,7 +5,7 @@
 use serde_json::{Map, Value};
 
 use super::registry::wire_for;
-use super::request::{Body, JsonList, Recipient};
+use super::request::{Body, EncodeContext, JsonList};
 use super::truncation::{MinInputTokens, TokenCounter};
 use super::wire::Wire;
 use crate::journal::{AgentMessage, Message};
@@ -24,7 +24,7 @@ pub struct Transcript {
     /// How many of the view's messages `encoded` holds.
     message_count: usize,
     /// The latest result of [`Wire::carried_field`].
-    carried_field: Option<(&'static str, Value)>,
+    field_from_raw_items: Option<(&'static str, Value)>,
     token_counter: TokenCounter,
 }
 
@@ -63,11 +63,11 @@ impl Transcript {
                 ..Self::default()
             };
         }
-        let recipient = Recipient::new(model, &origin);
-        self.add_new_messages(wire, &recipient, &request.view)?;
+        let context = EncodeContext::new(model, &origin);
+        self.add_new_messages(wire, &context, &request.view)?;
 
         let mut fields = wire.fields(model, prompt);
-        if let Some((name, value)) = &self.carried_field {
+        if let Some((name, value)) = &self.field_from_raw_items {
             fields.insert(name.to_string(), value.clone());
         }
         merge_fields(&mut fields, &prompt.agent.settings.extra_body);
@@ -82,8 +82,8 @@ impl Transcript {
         let mut preamble = JsonList::default();
         wire.write_preamble(model, prompt, &mut preamble);
         let mut trailing_filler = JsonList::default();
-        if let Some(filler) = filler_before_agent(&recipient, request.view.last()) {
-            wire.write_message(&recipient, &filler, &mut trailing_filler)?;
+        if let Some(filler) = filler_before_agent(&context, request.view.last()) {
+            wire.write_message(&context, &filler, &mut trailing_filler)?;
         }
 
         // The first cache mark lets conversations share the instructions. The second moves along
@@ -111,25 +111,25 @@ impl Transcript {
     fn add_new_messages(
         &mut self,
         wire: &dyn Wire,
-        recipient: &Recipient,
+        context: &EncodeContext,
         view: &[Message],
     ) -> Result<(), String> {
         while let Some(message) = view.get(self.message_count) {
             let previous = view[..self.message_count].last();
             let filler = match message {
                 Message::User(_) => filler_before_user(wire, previous),
-                Message::Agent(_) => filler_before_agent(recipient, previous),
+                Message::Agent(_) => filler_before_agent(context, previous),
             };
             if let Some(filler) = &filler {
-                wire.write_message(recipient, filler, &mut self.encoded)?;
+                wire.write_message(context, filler, &mut self.encoded)?;
             }
-            wire.write_message(recipient, message, &mut self.encoded)?;
+            wire.write_message(context, message, &mut self.encoded)?;
 
             if let Message::Agent(agent_message) = message
-                && let Some(raw) = recipient.raw_items(agent_message)
-                && let Some(field) = wire.carried_field(raw)
+                && let Some(raw) = context.raw_items(agent_message)
+                && let Some(field) = wire.field_from_raw_items(raw)
             {
-                self.carried_field = Some(field);
+                self.field_from_raw_items = Some(field);
             }
 
             self.token_counter.add(message);
@@ -163,12 +163,12 @@ fn encode_with_cache_mark(wire: &dyn Wire, model: &Model, item: &[u8]) -> Option
 ///
 /// An agent speaks only after a user or a tool. Where a filter has left the history otherwise, a
 /// model would take its own last message for an answer that it should complete.
-fn filler_before_agent(recipient: &Recipient, previous: Option<&Message>) -> Option<Message> {
+fn filler_before_agent(context: &EncodeContext, previous: Option<&Message>) -> Option<Message> {
     let needs_filler = match previous {
         None => true,
         Some(Message::User(_)) => false,
         Some(Message::Agent(message)) => {
-            let resumes_turn = message.unfinished && recipient.raw_items(message).is_some();
+            let resumes_turn = message.unfinished && context.raw_items(message).is_some();
             message.calls.is_empty() && !resumes_turn
         }
     };

@@ -77,12 +77,12 @@ impl TokenCounter {
 
     /// Returns None unless the server sees this request as the previous one plus new messages.
     fn by_growth(&self, request: &ModelRequest) -> Option<u64> {
-        let previous = request.last_prompt?;
+        let previous = request.last_prompt_size?;
         let added = request.view.get(previous.messages..)?;
 
         let has_same_start = previous.model == request.model.label()
             && previous.agent == request.prompt.agent.name
-            && previous.hidden == request.prompt.hidden
+            && previous.hidden_tools == request.prompt.hidden_tools
             && !request.prompt.reformatting;
         // Chat templates leave out the reasoning from before the user's latest message.
         let loses_reasoning = self.has_reasoning

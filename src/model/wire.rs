@@ -6,7 +6,7 @@
 use serde_json::{Map, Value};
 
 use super::provider_error::ProviderError;
-use super::request::{JsonList, Recipient};
+use super::request::{EncodeContext, JsonList};
 use crate::journal::{Message, Reply};
 use crate::planner::Prompt;
 use crate::team::Model;
@@ -68,7 +68,7 @@ pub(super) trait Wire: Sync {
     }
 
     /// Returns the name and value of a field that later requests take from a reply's raw items.
-    fn carried_field(&self, _raw: &[Value]) -> Option<(&'static str, Value)> {
+    fn field_from_raw_items(&self, _raw: &[Value]) -> Option<(&'static str, Value)> {
         None
     }
 
@@ -84,7 +84,7 @@ pub(super) trait Wire: Sync {
     /// hit. It fails if the message holds something that this API cannot carry.
     fn write_message(
         &self,
-        recipient: &Recipient,
+        context: &EncodeContext,
         message: &Message,
         out: &mut JsonList,
     ) -> Result<(), String>;
@@ -96,8 +96,11 @@ pub(super) trait Wire: Sync {
 /// Assembles one streamed reply, skipping any event or field that it does not know.
 pub(super) trait Reader: Send {
     /// Consumes the data of one server-sent event, and passes any new text to `on_text`.
-    fn read_event(&mut self, data: &str, on_text: &dyn Fn(&str))
-    -> Result<Received, ProviderError>;
+    fn read_event(
+        &mut self,
+        data: &str,
+        on_text: &dyn Fn(&str),
+    ) -> Result<StreamProgress, ProviderError>;
 
     /// Returns the reply, or None if the stream did not end properly.
     fn finish(self: Box<Self>) -> Option<Reply>;
@@ -105,7 +108,7 @@ pub(super) trait Reader: Send {
 
 /// What one event means for the progress of a stream.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Received {
+pub(super) enum StreamProgress {
     /// The event only keeps the connection open, and is no sign that the model is working.
     KeepAlive,
     /// The event is part of the reply.

@@ -20,7 +20,7 @@ pub(super) enum Admission {
         /// Its final arguments.
         args: Value,
         /// The reason why a person must approve it first, if one must.
-        gate: Option<String>,
+        approval_reason: Option<String>,
     },
     /// Its arguments are not valid.
     BadArguments(String),
@@ -43,7 +43,10 @@ impl<'a> Planner<'a> {
         };
 
         let (args, hook_gate) = match self.before_tool(call, args)? {
-            BeforeToolVerdict::Allowed { args, gate } => (args, gate),
+            BeforeToolVerdict::Allowed {
+                args,
+                approval_reason,
+            } => (args, approval_reason),
             BeforeToolVerdict::Denied(reason) => return Ok(Admission::Denied(reason)),
         };
         if matches!(call.tool.kind, ToolKind::BuiltIn(BuiltInTool::AskUser)) {
@@ -60,15 +63,18 @@ impl<'a> Planner<'a> {
             PermissionDecision::Deny(reason) => return Ok(Admission::Denied(reason)),
         };
 
-        let gate = match (hook_gate, rule_gate) {
+        let approval_reason = match (hook_gate, rule_gate) {
             (Some(hook), Some(rule)) => Some(format!("{hook}\n{rule}")),
             (Some(reason), None) | (None, Some(reason)) => Some(reason),
             (None, None) if self.repeats_uncertain_call(call, &args) => {
                 Some(REPEATS_UNKNOWN.into())
             }
-            (None, None) => self.tool_gate(call, &args, turn, tool_specs),
+            (None, None) => self.tool_approval_reason(call, &args, turn, tool_specs),
         };
-        Ok(Admission::Admitted { args, gate })
+        Ok(Admission::Admitted {
+            args,
+            approval_reason,
+        })
     }
 
     /// Validates the arguments that the model may set, then adds the bound ones, which it may not.
@@ -96,14 +102,14 @@ impl<'a> Planner<'a> {
             return false;
         }
 
-        self.state.uncertain.iter().any(|&index| {
+        self.state.unknown_outcome_calls.iter().any(|&index| {
             let earlier = &self.state.calls[index];
             earlier.tool == call.written.name && are_same_args(&earlier.args, args)
         })
     }
 
     /// Returns why the tool's own approval setting holds this call back, or None if it does not.
-    fn tool_gate(
+    fn tool_approval_reason(
         &self,
         call: &ToolCall,
         args: &Value,

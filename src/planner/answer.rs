@@ -113,8 +113,8 @@ impl<'a> Planner<'a> {
                 return self.finish(context, &id, &output.text).map(Some);
             }
 
-            // If a guardrail withheld the result, and not a hook, its recorded verdict now fails
-            // the frame. The content is not judged again, so none is passed.
+            // If an output guardrail withheld the result, replay its recorded verdict to fail the
+            // frame. A replay ignores the content, so pass null.
             if output.status == ToolStatus::Withheld {
                 let guardrails_id = Segment::output_guardrails().under(&id);
                 let first_guardrail = Segment::guardrail(0).under(&guardrails_id);

@@ -24,8 +24,8 @@ const INTERRUPTED: &str = "it was interrupted and its outcome is unknown: approv
 pub(super) struct RetryPolicy<'s> {
     /// How many more attempts may follow failed ones.
     pub retries: u64,
-    /// The call to ask a person about, or None if the job is idempotent. After an unknown outcome,
-    /// only a person can have a job that is not idempotent run again.
+    /// The call that a person must approve before an interrupted attempt is run again, or None if
+    /// the job is idempotent.
     pub rerun_approval: Option<ApprovalSubject<'s>>,
 }
 
@@ -39,7 +39,7 @@ pub(super) enum JobResult {
 
 impl Planner<'_> {
     /// Runs a hook, guardrail, filter or the like: an action that is safe to run again.
-    pub(super) fn run_check(
+    pub(super) fn run_idempotent_action(
         &mut self,
         id: &Id,
         action: &Arc<Action>,

@@ -76,11 +76,14 @@ impl<'a> Planner<'a> {
     ) -> Planned<Output> {
         let Some(record) = self.state.call(&call.id) else {
             return match self.admit(call, turn, tool_specs)? {
-                Admission::Admitted { args, gate } => self.record(Event::Called {
+                Admission::Admitted {
+                    args,
+                    approval_reason,
+                } => self.record(Event::Called {
                     id: call.id.clone(),
                     tool: call.written.name.clone(),
                     args: args.into(),
-                    gate,
+                    approval_reason,
                 }),
                 Admission::BadArguments(reason) => {
                     let args = call.written.args().unwrap_or_default();
@@ -89,7 +92,7 @@ impl<'a> Planner<'a> {
                 Admission::Denied(reason) => Ok(refused(&format!("the call was denied: {reason}"))),
             };
         };
-        if call.tool.acts_outside() && !record.began && self.is_redacted(&record.args) {
+        if call.tool.may_have_side_effects() && !record.began && self.is_redacted(&record.args) {
             return Ok(refused(REDACTED_INPUT));
         }
 
@@ -98,9 +101,9 @@ impl<'a> Planner<'a> {
             name: &call.written.name,
             args: &record.args,
         };
-        if let Some(reason) = &record.gate
+        if let Some(reason) = &record.approval_reason
             && let ApprovalVerdict::Rejected(rejection) =
-                self.await_approval(&Segment::gate().under(&call.id), subject, reason)?
+                self.await_approval(&Segment::approval().under(&call.id), subject, reason)?
         {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
@@ -108,7 +111,7 @@ impl<'a> Planner<'a> {
         let mut output = match self.mocked_output(&call.written.name) {
             Some(output) => output,
             None => {
-                self.check_may_run_unmocked(call, record.gate.is_some())?;
+                self.check_may_run_unmocked(call, record.approval_reason.is_some())?;
                 self.execute(call, subject)?
             }
         };
@@ -120,12 +123,13 @@ impl<'a> Planner<'a> {
         self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))
     }
 
-    /// Aborts a test that would run a tool which is behind an approval, unless the case insists.
-    fn check_may_run_unmocked(&self, call: &ToolCall, was_gated: bool) -> Planned<()> {
+    /// Aborts a test that would run a tool which is behind an approval, unless its case has
+    /// `real: true`.
+    fn check_may_run_unmocked(&self, call: &ToolCall, needed_approval: bool) -> Planned<()> {
         let Some(mocks) = &self.state.start.mocks else {
             return Ok(());
         };
-        let is_behind_approval = was_gated || !matches!(call.tool.approval, Approval::Never);
+        let is_behind_approval = needed_approval || !matches!(call.tool.approval, Approval::Never);
         if mocks.real || !is_behind_approval {
             return Ok(());
         }
@@ -159,7 +163,7 @@ impl<'a> Planner<'a> {
                 return Ok(Output::new(ToolStatus::Refused, message));
             }
             ToolKind::Action(action) => Work::Action(action.clone()),
-            ToolKind::Served { server, name } => Work::Served {
+            ToolKind::Mcp { server, name } => Work::McpTool {
                 server: *server,
                 tool: name.clone(),
             },

@@ -46,7 +46,8 @@ impl Effect<'_> {
 pub struct ModelRequest<'a> {
     /// The id of the turn or summary, under which the reply is recorded.
     pub id: Id,
-    /// The conversation that `view` belongs to. Each try at a summary counts as its own.
+    /// The key under which encoded messages are cached: the frame's id, or a separate id for each
+    /// try at a summary.
     pub frame: Id,
     /// The model to ask.
     pub model: &'a Arc<Model>,
@@ -58,10 +59,10 @@ pub struct ModelRequest<'a> {
     pub revision: u64,
     /// Whether the user may see the text as it arrives.
     pub streams: bool,
-    /// Whether the text beside the reply's calls may appear in its step.
+    /// Whether the trace may show text that is sent along with tool calls.
     pub shows_text: bool,
     /// The size of the conversation's previous request, if `view` has only grown since.
-    pub last_prompt: Option<&'a PromptSize>,
+    pub last_prompt_size: Option<&'a PromptSize>,
     /// How many messages are to be summarised, or None if this asks for the agent's next turn.
-    pub summarises: Option<usize>,
+    pub messages_to_summarise: Option<usize>,
 }

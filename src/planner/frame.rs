@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
     fn advance(&mut self, context: FrameContext<'a>) -> Planned<Value> {
         if let Some(message) = &context.frame.message {
             self.guard_input(context, message)?;
-            return self.record(Event::Admitted {
+            return self.record(Event::InputAccepted {
                 frame: context.id.clone(),
             });
         }
@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
             return self.answer_from_text(context, turn).map(Some);
         }
 
-        let tool_specs = self.tool_specs(context.agent, &turn.hidden)?;
+        let tool_specs = self.tool_specs(context.agent, &turn.hidden_tools)?;
         self.check_handoffs_exist(context, turn, &tool_specs)?;
         self.run_tools(context, turn, &tool_specs)?;
         self.hand_off(context, turn, &tool_specs)?;

@@ -185,7 +185,7 @@ impl<'a> Planner<'a> {
             }
             Judge::Action(action) => {
                 let input = json!({"agent": context.agent.name, "text": text});
-                match self.run_check(id, action, input)? {
+                match self.run_idempotent_action(id, action, input)? {
                     JobResult::Succeeded(output) => Ok(objection_in(&output)),
                     JobResult::Failed(reason) => Ok(Some(reason)),
                 }

@@ -89,7 +89,7 @@ impl<'a> Planner<'a> {
             .state
             .attempts
             .contains_key(&Segment::attempt(0).under(id));
-        if action.acts_outside() && !has_begun && self.is_redacted(&args) {
+        if action.may_have_side_effects() && !has_begun && self.is_redacted(&args) {
             return Ok(refused(REDACTED_INPUT));
         }
 
@@ -101,11 +101,12 @@ impl<'a> Planner<'a> {
             args: &args.into(),
         };
 
-        let mut uncertain = self.state.uncertain.iter();
-        let may_have_run = uncertain.any(|&index| self.state.calls[index].tool == call.name);
+        let mut unknown_outcome_calls = self.state.unknown_outcome_calls.iter();
+        let may_have_run =
+            unknown_outcome_calls.any(|&index| self.state.calls[index].tool == call.name);
         if may_have_run
             && let ApprovalVerdict::Rejected(rejection) =
-                self.await_approval(&Segment::gate().under(id), subject, REPEATS_UNKNOWN)?
+                self.await_approval(&Segment::approval().under(id), subject, REPEATS_UNKNOWN)?
         {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
@@ -136,7 +137,7 @@ impl<'a> Planner<'a> {
             Filter::Action(action) => {
                 let input = json!({"messages": view::to_json(messages)});
                 let id = Segment::input_filter().under(id);
-                let filtered = match self.run_check(&id, action, input)? {
+                let filtered = match self.run_idempotent_action(&id, action, input)? {
                     JobResult::Succeeded(output) => view::from_json(&output, messages),
                     JobResult::Failed(reason) => Err(reason),
                 };

@@ -51,7 +51,7 @@ pub(super) enum BeforeToolVerdict {
         /// The arguments as the hooks left them.
         args: Value,
         /// The reason why a hook wants a person to approve the call, if one does.
-        gate: Option<String>,
+        approval_reason: Option<String>,
     },
     /// The call is denied for this reason.
     Denied(String),
@@ -89,7 +89,7 @@ impl<'a> Planner<'a> {
 
     /// Runs one `before_tool` or `after_tool` hook.
     fn run_tool_hook(&mut self, id: &Id, hook: &Hook, input: Value) -> Planned<HookVerdict> {
-        let output = match self.run_check(id, &hook.action, input)? {
+        let output = match self.run_idempotent_action(id, &hook.action, input)? {
             JobResult::Succeeded(output) => output,
             JobResult::Failed(reason) => return Ok(HookVerdict::Denied(reason)),
         };
@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
         mut args: Value,
     ) -> Planned<BeforeToolVerdict> {
         let hooks = self.tool_hooks(call, |checks| &checks.before_tool);
-        let mut gate = None;
+        let mut approval_reason = None;
 
         for (index, hook) in hooks.into_iter().enumerate() {
             let id = Segment::before_tool_hook(index).under(&call.id);
@@ -132,9 +132,9 @@ impl<'a> Planner<'a> {
                 let reason = "a `before_tool` hook cannot give a `result`";
                 return Ok(BeforeToolVerdict::Denied(reason.into()));
             }
-            if response.decision == HookDecision::Ask && gate.is_none() {
+            if response.decision == HookDecision::Ask && approval_reason.is_none() {
                 let reason = response.reason;
-                gate = Some(reason.unwrap_or_else(|| "a hook asks for approval".into()));
+                approval_reason = Some(reason.unwrap_or_else(|| "a hook asks for approval".into()));
             }
             if let Some(changed) = response.args {
                 args = match self.prepare_args(call.tool, changed) {
@@ -146,7 +146,10 @@ impl<'a> Planner<'a> {
                 };
             }
         }
-        Ok(BeforeToolVerdict::Allowed { args, gate })
+        Ok(BeforeToolVerdict::Allowed {
+            args,
+            approval_reason,
+        })
     }
 
     /// Runs the `after_tool` hooks in order. Returns the output as they replaced or withheld it.
@@ -181,8 +184,11 @@ impl<'a> Planner<'a> {
                     "it has run; approve to pass its result on. {}",
                     response.reason.as_deref().unwrap_or("")
                 );
-                let verdict =
-                    self.await_approval(&Segment::gate().under(&id), subject, reason.trim_end())?;
+                let verdict = self.await_approval(
+                    &Segment::approval().under(&id),
+                    subject,
+                    reason.trim_end(),
+                )?;
                 if let ApprovalVerdict::Rejected(rejection) = verdict {
                     return Ok(withheld(&output, &rejection));
                 }
@@ -213,7 +219,9 @@ impl<'a> Planner<'a> {
                 "input": context.frame.latest_message(),
                 "final_output": answer,
             });
-            if let JobResult::Failed(reason) = self.run_check(&id, &hook.action, input)? {
+            if let JobResult::Failed(reason) =
+                self.run_idempotent_action(&id, &hook.action, input)?
+            {
                 return Ok(Some(reason));
             }
         }

@@ -34,8 +34,8 @@ pub struct Job {
     run_id: String,
     /// The id of the call, which unlike `id` is the same in every attempt.
     call_id: Id,
-    /// The idempotency key of a call that another program makes through us.
-    pub given_key: Option<String>,
+    /// The idempotency key that the caller of a direct tool call supplied.
+    pub idempotency_key_override: Option<String>,
     /// The number of the attempt, from 0.
     pub attempt: u64,
     /// Whether the work may safely run twice.
@@ -52,21 +52,21 @@ pub enum Work {
     /// Runs an action that the team file defines.
     Action(Arc<Action>),
     /// Calls a tool of an MCP server.
-    Served {
+    McpTool {
         /// The server that has the tool.
         server: ServerId,
         /// The server's own name for the tool.
         tool: String,
     },
     /// Fetches a prompt from an MCP server.
-    Prompt {
+    McpPrompt {
         /// The server that has the prompt.
         server: ServerId,
         /// The prompt's name.
         name: String,
     },
     /// Finds out whether a built-in tool may run, and changes nothing.
-    Assess(BuiltInTool, Arc<Permissions>),
+    CheckPermission(BuiltInTool, Arc<Permissions>),
     /// Runs a built-in tool under the given permissions.
     BuiltIn(BuiltInTool, Arc<Permissions>),
 }
@@ -74,7 +74,7 @@ pub enum Work {
 impl Job {
     /// Returns a key that is the same in every attempt at this call.
     pub fn idempotency_key(&self) -> String {
-        match &self.given_key {
+        match &self.idempotency_key_override {
             Some(key) => key.clone(),
             None => text::digest([&self.run_id, self.call_id.as_str()], 32),
         }
@@ -83,8 +83,8 @@ impl Job {
     /// Returns the server or worker that does the work, or None if it needs neither.
     pub fn server(&self) -> Option<ServerId> {
         match &self.work {
-            Work::Served { server, .. } | Work::Prompt { server, .. } => Some(*server),
-            Work::Assess(..) | Work::BuiltIn(..) => None,
+            Work::McpTool { server, .. } | Work::McpPrompt { server, .. } => Some(*server),
+            Work::CheckPermission(..) | Work::BuiltIn(..) => None,
             Work::Action(action) => match action.kind {
                 ActionKind::Python { worker, .. } => Some(worker),
                 _ => None,
@@ -95,11 +95,11 @@ impl Job {
     /// Returns how long the attempt may take.
     pub fn timeout(&self, team: &Team) -> Duration {
         match &self.work {
-            Work::Served { server, .. } | Work::Prompt { server, .. } => {
+            Work::McpTool { server, .. } | Work::McpPrompt { server, .. } => {
                 team.servers[server.0].timeout
             }
             Work::Action(action) => action.timeout,
-            Work::Assess(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
+            Work::CheckPermission(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
         }
     }
 
@@ -155,7 +155,7 @@ impl Planner<'_> {
             max_output,
             run_id: self.state.start.run.clone(),
             call_id: id.clone(),
-            given_key: None,
+            idempotency_key_override: None,
             attempt: 0,
             idempotent: false,
             may_retry: false,

@@ -1,9 +1,8 @@
 //! Decides what a run does next, as a pure function of its team and its state.
 //!
-//! The code reads like a loop that blocks, but it never does. Whatever it needs from outside, it
-//! looks for in the state; if that is not there yet, it emits an [`Effect`] and returns
-//! [`Halt::Wait`]. The next pass starts from the top and gets further. So a run that is resumed
-//! after a crash or a pause takes exactly the path of one that never stopped.
+//! Each pass runs this code from the top, and looks up in the state whatever it needs from outside.
+//! At the first result that is missing, it emits an [`Effect`] and returns [`Halt::Wait`]. The next
+//! pass gets further. A resumed run goes through the same code, and reuses the recorded results.
 //!
 //! Most modules add methods to [`Planner`]. Start reading at `frame`, which holds the agent loop.
 

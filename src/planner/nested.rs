@@ -191,7 +191,7 @@ impl<'a> Planner<'a> {
             "messages": view::to_json(&child.view),
         });
 
-        match self.run_check(
+        match self.run_idempotent_action(
             &Segment::output_extractor().under(&call.id),
             extractor,
             input,

@@ -69,7 +69,7 @@ fn ended_request(event: &Event) -> Option<(&Id, Option<&Reply>)> {
         Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => {
             Some((id, Some(reply)))
         }
-        Event::Faulted { id, .. } => Some((id, None)),
+        Event::ModelFailed { id, .. } => Some((id, None)),
         _ => None,
     }
 }

@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
 
         // Where a path leads is a fact from outside, so it enters as the result of a job.
         let id = Segment::permission().under(&call.id);
-        let work = Work::Assess(tool, policy);
+        let work = Work::CheckPermission(tool, policy);
         let job = self.job(&id, work, self.scope(), args.clone().into(), usize::MAX);
         let json = match self.perform_idempotent(job)? {
             JobResult::Succeeded(json) => json,

@@ -20,7 +20,7 @@ pub struct Prompt<'a> {
     pub tool_specs: Vec<ToolSpec<'a>>,
     /// The tools and handoffs that are not offered: their `when` does not hold, the model is stuck
     /// on them, or they are hosted and a permission rule names them.
-    pub hidden: Vec<String>,
+    pub hidden_tools: Vec<String>,
     /// The agent's `tool_choice`, until the agent has made a call.
     pub tool_choice: Option<&'a ToolChoice>,
     /// Whether only a call will do as a reply, so that an API which can demand one should.
@@ -38,7 +38,7 @@ impl<'a> Prompt<'a> {
             agent,
             instructions: instructions.into(),
             tool_specs: Vec::new(),
-            hidden: Vec::new(),
+            hidden_tools: Vec::new(),
             tool_choice: None,
             needs_call: false,
             output: None,
@@ -53,7 +53,7 @@ impl<'a> Planner<'a> {
         let FrameContext { agent, frame, .. } = context;
         let mut tool_specs = self.tool_specs(agent, &[])?;
         self.check_named_tools_exist(agent, &tool_specs)?;
-        let hidden = self.hide_unavailable(context, &mut tool_specs);
+        let hidden_tools = self.hide_unavailable(context, &mut tool_specs);
 
         let tool_choice = match &agent.settings.tool_choice {
             Some(_) if frame.have_called.contains(&agent.name) => None,
@@ -67,7 +67,7 @@ impl<'a> Planner<'a> {
             agent,
             instructions: self.instructions(agent)?,
             tool_specs,
-            hidden,
+            hidden_tools,
             tool_choice,
             needs_call: agent.must_hand_off,
             output: context.output_schema(),
@@ -85,18 +85,18 @@ impl<'a> Planner<'a> {
             .map(|call| call.name.as_str())
             .collect();
 
-        let mut hidden = Vec::new();
+        let mut hidden_tools = Vec::new();
         tool_specs.retain(|spec| {
             let when = spec.callable.when();
             let is_offered = when.is_none_or(|when| self.when_holds(when))
                 && !stopped.contains(&&*spec.name)
                 && !self.is_forbidden_hosted_tool(context, spec);
             if !is_offered {
-                hidden.push(spec.name.to_string());
+                hidden_tools.push(spec.name.to_string());
             }
             is_offered
         });
-        hidden
+        hidden_tools
     }
 
     /// Returns the agent's instructions, rendered from its templates or fetched from its server.
@@ -127,7 +127,7 @@ impl<'a> Planner<'a> {
             }
             Some(Instructions::Prompt { server, name, args }) => {
                 let id = Segment::server_prompt(names::key(&agent.name)).under(&Id::root());
-                let work = Work::Prompt {
+                let work = Work::McpPrompt {
                     server: *server,
                     name: name.clone(),
                 };

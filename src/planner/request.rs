@@ -45,8 +45,8 @@ impl<'a> Planner<'a> {
             revision: frame.revision,
             streams,
             shows_text: !is_guarded && !id.is_in_guardrail(),
-            last_prompt: frame.last_prompt.as_ref(),
-            summarises: None,
+            last_prompt_size: frame.last_prompt_size.as_ref(),
+            messages_to_summarise: None,
         }))
     }
 
@@ -124,9 +124,10 @@ impl<'a> Planner<'a> {
         self.state.known_cost + estimated_cost
     }
 
-    /// Returns the limit on requests, or None if `requests` is too low to have reached the default.
+    /// Returns the limit on requests.
     ///
-    /// The default follows the largest `max_turns`, which is looked for only once it could matter.
+    /// Computing the default scans the team for the largest `max_turns`. So this returns None while
+    /// `requests` is too low to have reached the default.
     fn max_requests(&self, requests: u64) -> Option<u64> {
         if let Some(limit) = self.limits.max_requests {
             return Some(limit);

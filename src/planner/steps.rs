@@ -222,13 +222,16 @@ impl<'a> Planner<'a> {
                 id: id.clone(),
                 tool: step.name.clone(),
                 args: args.into(),
-                gate: None,
+                approval_reason: None,
             });
         };
 
         let output = if let Some(mocked) = self.mocked_output(&step.name) {
             mocked
-        } else if action.acts_outside() && !record.began && self.reads_redacted(action, values) {
+        } else if action.may_have_side_effects()
+            && !record.began
+            && self.reads_redacted(action, values)
+        {
             Output::new(ToolStatus::Refused, REDACTED_INPUT)
         } else {
             let work = Work::Action(action.clone());

@@ -53,8 +53,8 @@ impl<'a> Planner<'a> {
             revision: 0,
             streams: false,
             shows_text: false,
-            last_prompt: None,
-            summarises: Some(older.len()),
+            last_prompt_size: None,
+            messages_to_summarise: Some(older.len()),
         }))
     }
 

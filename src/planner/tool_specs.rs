@@ -186,7 +186,7 @@ impl<'a> Planner<'a> {
             for (spec, clashes) in tool_specs.iter_mut().zip(clashing) {
                 if clashes
                     && let Callable::Tool(tool) = spec.callable
-                    && let ToolKind::Served { server, name } = &tool.kind
+                    && let ToolKind::Mcp { server, name } = &tool.kind
                 {
                     let qualified = format!("{}__{name}", self.team.servers[server.0].name);
                     let new_name = if add_hash {

@@ -37,7 +37,7 @@ impl Planner<'_> {
 
         let name = &call.name;
         let agent = &context.agent.name;
-        let help = if turn.hidden.contains(name) {
+        let help = if turn.hidden_tools.contains(name) {
             "its `when` condition does not hold".into()
         } else {
             format!("add the agent to the `handoffs` of {agent}, or change its instructions")

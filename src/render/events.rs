@@ -53,7 +53,7 @@ impl<'a> PublicEvent<'a> {
     pub fn of(update: Update<'a>) -> Option<Self> {
         let event = match update {
             Update::Started { run, agent } => Self::Started { run, agent },
-            Update::Thinking { .. } => return None,
+            Update::ModelRequestStarted { .. } => return None,
             Update::Text { agent, text } => Self::Text { agent, text },
             Update::Retry { reason, wait } => Self::Retry {
                 reason,

@@ -93,7 +93,7 @@ pub(super) fn edges<'a>(team: &'a Team, agent: &'a Agent) -> Vec<Edge<'a>> {
             ToolKind::Agent(nested) => to_agent(Link::AsTool, nested.agent),
             ToolKind::Hosted(_) => to_leaf(Link::Hosted, tool.name()),
             ToolKind::BuiltIn(_) => to_leaf(Link::BuiltIn, tool.name()),
-            ToolKind::Action(_) | ToolKind::Served { .. } => to_leaf(Link::Function, tool.name()),
+            ToolKind::Action(_) | ToolKind::Mcp { .. } => to_leaf(Link::Function, tool.name()),
         });
     }
     for used in &agent.servers {

@@ -242,7 +242,7 @@ impl Host for Terminal {
         let screen = &mut *lock(&self.screen);
         match update {
             Update::Started { .. } => {}
-            Update::Thinking { agent } => {
+            Update::ModelRequestStarted { agent } => {
                 screen.end_line();
                 screen.streamed.clear();
                 self.show_spinner(screen, &format!("{agent} is thinking"));

@@ -71,7 +71,7 @@ impl Service {
                 Err(error) => HashSet::from([error.message]),
             };
             for problem in problems.difference(&logged) {
-                tracing::warn!(warning = problem);
+                tracing::warn!(error = problem, "recovery failed");
             }
 
             logged = problems;

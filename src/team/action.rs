@@ -106,7 +106,7 @@ impl Action {
     }
 
     /// Returns whether the action may have side effects, as all but a template do.
-    pub fn acts_outside(&self) -> bool {
+    pub fn may_have_side_effects(&self) -> bool {
         !matches!(self.kind, ActionKind::Template(_))
     }
 

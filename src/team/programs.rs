@@ -221,7 +221,7 @@ impl Team {
     pub fn missing_folder(&self) -> Option<&Path> {
         let uses_workspace = self
             .all_tools()
-            .any(|tool| matches!(tool.kind, ToolKind::BuiltIn(_)) && tool.acts_outside());
+            .any(|tool| matches!(tool.kind, ToolKind::BuiltIn(_)) && tool.may_have_side_effects());
         let workspace = uses_workspace.then_some(&self.workspace);
 
         self.program_folders

@@ -133,6 +133,14 @@ pub enum Api {
 }
 
 impl Api {
+    /// Every API.
+    const ALL: [Self; 3] = [Self::Responses, Self::Chat, Self::Anthropic];
+
+    /// Returns the API that a team file calls `name`, if there is one.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|api| api.name() == name)
+    }
+
     /// Returns the API's name as a team file spells it under `providers`.
     pub fn name(self) -> &'static str {
         match self {

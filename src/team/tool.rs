@@ -81,11 +81,11 @@ impl Tool {
     }
 
     /// Returns whether a call reaches anything but a template, a model or the user.
-    pub fn acts_outside(&self) -> bool {
+    pub fn may_have_side_effects(&self) -> bool {
         match &self.kind {
-            ToolKind::Action(action) => action.acts_outside(),
+            ToolKind::Action(action) => action.may_have_side_effects(),
             ToolKind::BuiltIn(tool) => *tool != BuiltInTool::AskUser,
-            ToolKind::Served { .. } => true,
+            ToolKind::Mcp { .. } => true,
             ToolKind::Agent(_) | ToolKind::Hosted(_) => false,
         }
     }
@@ -108,7 +108,7 @@ impl Tool {
     /// model cannot use.
     pub fn own_name(&self) -> &str {
         match &self.kind {
-            ToolKind::Served { name, .. } => name,
+            ToolKind::Mcp { name, .. } => name,
             _ => self.name(),
         }
     }
@@ -126,7 +126,7 @@ pub enum ToolKind {
     /// A tool that this program implements.
     BuiltIn(BuiltInTool),
     /// A tool of an MCP server.
-    Served {
+    Mcp {
         /// The server that has the tool.
         server: ServerId,
         /// The name that the server knows it by.

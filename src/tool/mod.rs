@@ -84,7 +84,7 @@ impl Tools {
     pub fn process_tag(&self, job: &Job) -> Option<String> {
         let only_reads = matches!(
             job.work,
-            Work::Assess(..)
+            Work::CheckPermission(..)
                 | Work::BuiltIn(
                     BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep,
                     _
@@ -113,12 +113,12 @@ impl Tools {
         }
 
         match &job.work {
-            Work::Served { server, tool: name } | Work::Prompt { server, name } => {
+            Work::McpTool { server, tool: name } | Work::McpPrompt { server, name } => {
                 self.servers[server.0]
                     .request(name, job, tool_context)
                     .await
             }
-            Work::Assess(tool, policy) => {
+            Work::CheckPermission(tool, policy) => {
                 built_in::assess(*tool, Call::new(self.workspace(), policy, job)).await
             }
             Work::BuiltIn(tool, policy) => {
@@ -148,7 +148,7 @@ impl Tools {
     }
 
     /// Returns a server's tools, starting the server if needed.
-    pub async fn list(&self, server: ServerId) -> Result<Arc<ToolList>, Error> {
+    pub async fn list_tools(&self, server: ServerId) -> Result<Arc<ToolList>, Error> {
         self.servers[server.0].tool_list().await
     }
 

@@ -25,14 +25,14 @@ impl State {
         id: &Id,
         tool: String,
         args: Arc<Value>,
-        gate: Option<String>,
+        approval_reason: Option<String>,
     ) -> Option<StepIndex> {
-        let needs_approval = gate.is_some();
+        let needs_approval = approval_reason.is_some();
         self.call_index.insert(id.clone(), self.calls.len());
         self.calls.push(CallRecord {
             tool,
             args,
-            gate,
+            approval_reason,
             began: false,
             status: None,
             step: None,
@@ -65,7 +65,11 @@ impl State {
     }
 
     /// Records an attempt, and begins the step of its call if that has none yet.
-    pub(super) fn on_began(&mut self, id: Id, process_tag: Option<String>) -> Option<StepIndex> {
+    pub(super) fn on_attempt_started(
+        &mut self,
+        id: Id,
+        process_tag: Option<String>,
+    ) -> Option<StepIndex> {
         let call_id = self.enclosing_call(&id);
         let attempt = Attempt {
             process_tag,
@@ -162,8 +166,8 @@ impl State {
     /// Sets the status of `self.calls[record]`, and keeps track of it if it is unknown.
     fn set_call_status(&mut self, record: usize, status: ToolStatus) {
         self.calls[record].status = Some(status);
-        if status == ToolStatus::Unknown && !self.uncertain.contains(&record) {
-            self.uncertain.push(record);
+        if status == ToolStatus::Unknown && !self.unknown_outcome_calls.contains(&record) {
+            self.unknown_outcome_calls.push(record);
         }
     }
 
@@ -195,7 +199,7 @@ impl State {
             self.calls.push(CallRecord {
                 tool: call.name.clone(),
                 args: args.clone(),
-                gate: None,
+                approval_reason: None,
                 began: true,
                 status: None,
                 step: None,

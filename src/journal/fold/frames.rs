@@ -48,7 +48,7 @@ impl State {
     }
 
     /// Moves the frame's waiting message into its conversation.
-    pub(super) fn on_admitted(&mut self, id: &Id) {
+    pub(super) fn on_input_accepted(&mut self, id: &Id) {
         if let Some(frame) = self.frames.get_mut(id)
             && let Some(message) = frame.message.take()
         {
@@ -133,7 +133,7 @@ impl Frame {
         if start.replaces_last && self.message.is_none() {
             let last_user_message = self.view.iter().rposition(Message::is_from_user);
             self.view.truncate(last_user_message.unwrap_or(0));
-            self.last_prompt = None;
+            self.last_prompt_size = None;
         }
         self.view.extend(start.history.iter().cloned());
 
@@ -143,7 +143,7 @@ impl Frame {
             view: self.view,
             call_ids: self.call_ids,
             holds_refused_input: self.is_refused || self.holds_refused_input,
-            last_prompt: self.last_prompt,
+            last_prompt_size: self.last_prompt_size,
             context_window: self.context_window,
             context_tokens: self.context_tokens,
             ..Self::default()

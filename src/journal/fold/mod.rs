@@ -74,8 +74,8 @@ impl State {
                 None
             }
             Event::Judged { id, name, reason } => self.on_judged(id, name, reason),
-            Event::Admitted { frame } => {
-                self.on_admitted(&frame);
+            Event::InputAccepted { frame } => {
+                self.on_input_accepted(&frame);
                 None
             }
             Event::Corrected {
@@ -94,29 +94,29 @@ impl State {
                 id,
                 reply,
                 ms,
-                hidden,
+                hidden_tools,
                 shows_text,
-            } => self.on_replied(id, reply, ms, hidden, shows_text),
+            } => self.on_replied(id, reply, ms, hidden_tools, shows_text),
             Event::Summarised {
                 id,
                 reply,
                 ms,
                 messages,
             } => self.on_summarised(id, &reply, ms, messages),
-            Event::Faulted {
+            Event::ModelFailed {
                 id,
                 model,
                 fault,
                 ms,
-            } => self.on_faulted(id, model, fault, ms),
+            } => self.on_model_failed(id, model, fault, ms),
 
             // Tool calls.
             Event::Called {
                 id,
                 tool,
                 args,
-                gate,
-            } => self.on_called(&id, tool, args, gate),
+                approval_reason,
+            } => self.on_called(&id, tool, args, approval_reason),
             Event::ApprovalRequested {
                 id,
                 pending,
@@ -129,8 +129,8 @@ impl State {
                 None
             }
             Event::Decided { id, decision } => self.on_decided(id, decision),
-            Event::Began { id, process_tag } => self.on_began(id, process_tag),
-            Event::Finished { id, outcome } => {
+            Event::AttemptStarted { id, process_tag } => self.on_attempt_started(id, process_tag),
+            Event::AttemptFinished { id, outcome } => {
                 self.attempts.get_mut(&id)?.outcome = Some(outcome);
                 None
             }
@@ -160,7 +160,7 @@ impl State {
             frames: [(Id::root(), root)].into(),
             scripted: take(&mut self.scripted),
             calls: take(&mut self.calls),
-            uncertain: take(&mut self.uncertain),
+            unknown_outcome_calls: take(&mut self.unknown_outcome_calls),
             ..Self::default()
         };
     }

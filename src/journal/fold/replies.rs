@@ -26,7 +26,7 @@ impl State {
         id: Id,
         reply: Reply,
         ms: u64,
-        hidden: Vec<String>,
+        hidden_tools: Vec<String>,
         shows_text: bool,
     ) -> Option<StepIndex> {
         self.add_usage(&id, &reply.usage);
@@ -46,10 +46,10 @@ impl State {
         frame.count_turn(&reply.finish_reason);
         frame.context_tokens = reply.usage.total_tokens();
         frame.context_window = reply.context_window;
-        frame.last_prompt = Some(PromptSize {
+        frame.last_prompt_size = Some(PromptSize {
             model: reply.message.model.clone(),
             agent: frame.agent().to_owned(),
-            hidden: hidden.clone(),
+            hidden_tools: hidden_tools.clone(),
             messages: frame.view.len(),
             tokens: reply.usage.input_tokens,
         });
@@ -67,7 +67,7 @@ impl State {
             id,
             message: reply.message,
             finish_reason: reply.finish_reason,
-            hidden,
+            hidden_tools,
         });
         last_hosted_step.or(model_step)
     }
@@ -92,7 +92,7 @@ impl State {
                 requests: 0,
                 recovery: None,
             };
-            return self.on_faulted(id, model.clone(), error, ms);
+            return self.on_model_failed(id, model.clone(), error, ms);
         }
 
         // The models that found the conversation too long may be tried again.
@@ -115,7 +115,7 @@ impl State {
 
     /// Accounts for a failed request. Changes the conversation if that may let the same model
     /// answer, and otherwise marks the model as failed in this frame.
-    pub(super) fn on_faulted(
+    pub(super) fn on_model_failed(
         &mut self,
         id: Id,
         model: String,
@@ -250,7 +250,7 @@ impl Frame {
     pub(super) fn replace_view(&mut self, view: Vec<Message>) {
         self.view = view;
         self.revision += 1;
-        self.last_prompt = None;
+        self.last_prompt_size = None;
     }
 
     /// Leaves out the next thing that the provider may have refused in an earlier run. Returns

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use self::reader::{AnthropicReader, CONTAINER_ITEM_TYPE};
-use super::request::{self, JsonList, Recipient, non_null_fields};
+use super::request::{self, EncodeContext, JsonList, non_null_fields};
 use super::strict;
 use super::wire::{Reader, Wire};
 use crate::journal::{AgentMessage, Attachment, Call, Message};
@@ -92,7 +92,7 @@ impl Wire for Anthropic {
         ])
     }
 
-    fn carried_field(&self, raw: &[Value]) -> Option<(&'static str, Value)> {
+    fn field_from_raw_items(&self, raw: &[Value]) -> Option<(&'static str, Value)> {
         let item = raw.last()?;
         if item["type"] != CONTAINER_ITEM_TYPE {
             return None;
@@ -116,7 +116,7 @@ impl Wire for Anthropic {
 
     fn write_message(
         &self,
-        recipient: &Recipient,
+        context: &EncodeContext,
         message: &Message,
         out: &mut JsonList,
     ) -> Result<(), String> {
@@ -125,8 +125,8 @@ impl Wire for Anthropic {
                 write_blocks("user", content_blocks(&user.text, &user.attachments), out);
             }
             Message::Agent(message) => {
-                write_blocks("assistant", assistant_blocks(recipient, message), out);
-                write_blocks("user", tool_result_blocks(recipient, message), out);
+                write_blocks("assistant", assistant_blocks(context, message), out);
+                write_blocks("user", tool_result_blocks(context, message), out);
             }
         }
         Ok(())
@@ -148,7 +148,8 @@ fn output_config(effort: Option<&str>, schema: Option<Value>) -> Option<Map<Stri
 
 /// Returns the `tool_choice` field, which also says whether calls may be parallel.
 ///
-/// An agent that needs a call is not forced to make one, as this API's newer models refuse that.
+/// `must_hand_off` does not force a call, because this API's newer models refuse that. An explicit
+/// `tool_choice` is sent as it is.
 fn tool_choice(prompt: &Prompt) -> Option<Value> {
     if prompt.tool_specs.is_empty() {
         return None;
@@ -217,13 +218,13 @@ fn file_block(file: &Attachment) -> Value {
 }
 
 /// Returns the blocks of an agent's message, replaying its raw items if they are still valid.
-fn assistant_blocks(recipient: &Recipient, message: &AgentMessage) -> Vec<Value> {
+fn assistant_blocks(context: &EncodeContext, message: &AgentMessage) -> Vec<Value> {
     let mut calls = message
         .calls
         .iter()
-        .map(|call| tool_use_block(recipient, message, call));
+        .map(|call| tool_use_block(context, message, call));
 
-    let Some(raw) = recipient.raw_items(message) else {
+    let Some(raw) = context.raw_items(message) else {
         let mut blocks = content_blocks(&message.text, &[]);
         blocks.extend(calls);
         return blocks;
@@ -245,16 +246,16 @@ fn assistant_blocks(recipient: &Recipient, message: &AgentMessage) -> Vec<Value>
     blocks
 }
 
-fn tool_use_block(recipient: &Recipient, message: &AgentMessage, call: &Call) -> Value {
+fn tool_use_block(context: &EncodeContext, message: &AgentMessage, call: &Call) -> Value {
     json!({
         "type": "tool_use",
-        "id": recipient.call_id(message, call),
+        "id": context.call_id(message, call),
         "name": call.replayable_name(),
         "input": call.args().unwrap_or(json!({})),
     })
 }
 
-fn tool_result_blocks(recipient: &Recipient, message: &AgentMessage) -> Vec<Value> {
+fn tool_result_blocks(context: &EncodeContext, message: &AgentMessage) -> Vec<Value> {
     let mut blocks = Vec::new();
 
     for (call, output) in message.results() {
@@ -262,7 +263,7 @@ fn tool_result_blocks(recipient: &Recipient, message: &AgentMessage) -> Vec<Valu
         let content = (!content.is_empty()).then_some(content);
         let block = non_null_fields([
             ("type", "tool_result".into()),
-            ("tool_use_id", recipient.call_id(message, call).into()),
+            ("tool_use_id", context.call_id(message, call).into()),
             ("content", content.into()),
             ("is_error", output.status.is_error().then_some(true).into()),
         ]);

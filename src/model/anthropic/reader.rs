@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::journal::{AgentMessage, Call, Citation, FinishReason, HostedCall, Raw, Reply, Usage};
 use crate::model::json::{array_or_empty, count_or_zero, string_or_empty};
 use crate::model::provider_error::ProviderError;
-use crate::model::wire::{Reader, Received};
+use crate::model::wire::{Reader, StreamProgress};
 
 /// The `type` of the raw item that remembers a code execution container. The item is our own, and
 /// is never sent as a block.
@@ -67,7 +67,7 @@ impl Reader for AnthropicReader {
         &mut self,
         data: &str,
         on_text: &dyn Fn(&str),
-    ) -> Result<Received, ProviderError> {
+    ) -> Result<StreamProgress, ProviderError> {
         let event: Event = serde_json::from_str(data)
             .map_err(|error| ProviderError::unreadable_event(data, &error))?;
         if !event.error.is_null() {
@@ -95,14 +95,14 @@ impl Reader for AnthropicReader {
                 }
             }
             "message_stop" => self.finish_reason = Some(finish_reason_of(&self.stop_delta)?),
-            "ping" => return Ok(Received::KeepAlive),
+            "ping" => return Ok(StreamProgress::KeepAlive),
             _ => {}
         }
 
         if self.finish_reason.is_some() {
-            Ok(Received::End)
+            Ok(StreamProgress::End)
         } else {
-            Ok(Received::Part)
+            Ok(StreamProgress::Part)
         }
     }
 

@@ -5,7 +5,7 @@ mod reader;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::request::{self, Function, JsonList, Recipient, data_url, non_null_fields};
+use super::request::{self, EncodeContext, Function, JsonList, data_url, non_null_fields};
 use super::wire::{Reader, Wire};
 use crate::journal::{AgentMessage, Attachment, Message};
 use crate::planner::Prompt;
@@ -116,15 +116,15 @@ impl Wire for Chat {
 
     fn write_message(
         &self,
-        recipient: &Recipient,
+        context: &EncodeContext,
         message: &Message,
         out: &mut JsonList,
     ) -> Result<(), String> {
         match message {
             Message::User(user) => {
-                write_user_message(recipient, &user.text, user.attachments.iter(), out)
+                write_user_message(context, &user.text, user.attachments.iter(), out)
             }
-            Message::Agent(message) => write_agent_message(recipient, message, out),
+            Message::Agent(message) => write_agent_message(context, message, out),
         }
     }
 
@@ -161,14 +161,14 @@ fn response_format(model: &Model, prompt: &Prompt) -> Option<Value> {
 }
 
 fn write_user_message<'a>(
-    recipient: &Recipient,
+    context: &EncodeContext,
     text: &str,
     files: impl Iterator<Item = &'a Attachment>,
     out: &mut JsonList,
 ) -> Result<(), String> {
     let mut parts = Vec::new();
     for file in files {
-        parts.push(file_part(recipient.model, file)?);
+        parts.push(file_part(context.model, file)?);
     }
 
     if parts.is_empty() {
@@ -204,15 +204,15 @@ fn file_part(model: &Model, file: &Attachment) -> Result<Value, String> {
 
 /// Appends the assistant message, a tool message for each result, and any images from the tools.
 fn write_agent_message(
-    recipient: &Recipient,
+    context: &EncodeContext,
     message: &AgentMessage,
     out: &mut JsonList,
 ) -> Result<(), String> {
-    out.push(&assistant_message(recipient, message));
+    out.push(&assistant_message(context, message));
     for (call, output) in message.results() {
         out.push(&TextMessage {
             role: "tool",
-            tool_call_id: Some(&recipient.call_id(message, call)),
+            tool_call_id: Some(&context.call_id(message, call)),
             content: &output.text,
         });
     }
@@ -225,10 +225,10 @@ fn write_agent_message(
             text: "Noted.".into(),
             ..AgentMessage::default()
         };
-        out.push(&assistant_message(recipient, &filler));
+        out.push(&assistant_message(context, &filler));
 
         let caption = "The images that the tools returned:";
-        write_user_message(recipient, caption, message.images(), out)?;
+        write_user_message(context, caption, message.images(), out)?;
     }
     Ok(())
 }
@@ -236,9 +236,9 @@ fn write_agent_message(
 /// Encodes an agent's text, reasoning and calls.
 ///
 /// The message's raw item, if it has one, holds the reasoning and each call's `extra_content`.
-fn assistant_message(recipient: &Recipient, message: &AgentMessage) -> Value {
-    let quirks = &recipient.model.provider.quirks;
-    let raw = recipient
+fn assistant_message(context: &EncodeContext, message: &AgentMessage) -> Value {
+    let quirks = &context.model.provider.quirks;
+    let raw = context
         .raw_items(message)
         .and_then(|items| items.first())
         .unwrap_or(&Value::Null);
@@ -264,19 +264,23 @@ fn assistant_message(recipient: &Recipient, message: &AgentMessage) -> Value {
     }
 
     if has_calls {
-        encoded["tool_calls"] = tool_calls(recipient, message, &raw["extra_content"]).into();
+        encoded["tool_calls"] = tool_calls(context, message, &raw["extra_content"]).into();
     }
     encoded
 }
 
 /// Encodes the message's calls. `extra_contents` holds the provider's data for each, by position.
-fn tool_calls(recipient: &Recipient, message: &AgentMessage, extra_contents: &Value) -> Vec<Value> {
-    let needs_signature = recipient.model.provider.quirks.needs_signature;
+fn tool_calls(
+    context: &EncodeContext,
+    message: &AgentMessage,
+    extra_contents: &Value,
+) -> Vec<Value> {
+    let needs_signature = context.model.provider.quirks.needs_signature;
     let mut encoded_calls = Vec::with_capacity(message.calls.len());
 
     for (index, call) in message.calls.iter().enumerate() {
         let mut encoded = json!({
-            "id": recipient.call_id(message, call),
+            "id": context.call_id(message, call),
             "type": "function",
             "function": {"name": call.replayable_name(), "arguments": call.replayable_arguments()},
         });

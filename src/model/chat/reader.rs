@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::journal::{AgentMessage, Call, Citation, FinishReason, Raw, Reply, Usage};
 use crate::model::json::{array_or_empty, count_or_zero};
 use crate::model::provider_error::ProviderError;
-use crate::model::wire::{Reader, Received};
+use crate::model::wire::{Reader, StreamProgress};
 use crate::team::as_text;
 
 /// The data of one event. One is parsed for every token, so rare fields are boxed or left unparsed.
@@ -94,10 +94,10 @@ impl Reader for ChatReader {
         &mut self,
         data: &str,
         on_text: &dyn Fn(&str),
-    ) -> Result<Received, ProviderError> {
+    ) -> Result<StreamProgress, ProviderError> {
         if data.trim() == "[DONE]" {
             self.is_done = true;
-            return Ok(Received::End);
+            return Ok(StreamProgress::End);
         }
 
         let chunk: Chunk = serde_json::from_str(data)
@@ -132,9 +132,9 @@ impl Reader for ChatReader {
         }
 
         if has_content {
-            Ok(Received::Part)
+            Ok(StreamProgress::Part)
         } else {
-            Ok(Received::KeepAlive)
+            Ok(StreamProgress::KeepAlive)
         }
     }
 

@@ -7,7 +7,7 @@ mod reader;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::request::{self, Function, JsonList, Recipient, data_url, non_null_fields};
+use super::request::{self, EncodeContext, Function, JsonList, data_url, non_null_fields};
 use super::wire::{Reader, Wire};
 use crate::journal::{AgentMessage, Attachment, Call, Message};
 use crate::planner::Prompt;
@@ -137,7 +137,7 @@ impl Wire for Responses {
 
     fn write_message(
         &self,
-        recipient: &Recipient,
+        context: &EncodeContext,
         message: &Message,
         out: &mut JsonList,
     ) -> Result<(), String> {
@@ -146,7 +146,7 @@ impl Wire for Responses {
                 role: "user",
                 content: Content::new(&user.text, &user.attachments),
             }),
-            Message::Agent(message) => write_agent_message(recipient, message, out),
+            Message::Agent(message) => write_agent_message(context, message, out),
         }
         Ok(())
     }
@@ -213,9 +213,9 @@ fn file_part(file: &Attachment) -> Value {
 }
 
 /// Appends an agent's text and calls, followed by the results of those calls.
-fn write_agent_message(recipient: &Recipient, message: &AgentMessage, out: &mut JsonList) {
-    if let Some(items) = recipient.raw_items(message) {
-        write_raw_items(recipient, message, items, out);
+fn write_agent_message(context: &EncodeContext, message: &AgentMessage, out: &mut JsonList) {
+    if let Some(items) = context.raw_items(message) {
+        write_raw_items(context, message, items, out);
     } else {
         if !message.text.is_empty() {
             out.push(&MessageItem {
@@ -224,13 +224,13 @@ fn write_agent_message(recipient: &Recipient, message: &AgentMessage, out: &mut 
             });
         }
         for call in &message.calls {
-            out.push(&function_call_item(recipient, message, call));
+            out.push(&function_call_item(context, message, call));
         }
     }
 
     for (call, output) in message.results() {
         out.push(&CallOutputItem {
-            call_id: &recipient.call_id(message, call),
+            call_id: &context.call_id(message, call),
             output: Content::new(&output.text, &output.images),
         });
     }
@@ -238,7 +238,7 @@ fn write_agent_message(recipient: &Recipient, message: &AgentMessage, out: &mut 
 
 /// Replays the provider's own items for a message, in their original order.
 fn write_raw_items(
-    recipient: &Recipient,
+    context: &EncodeContext,
     message: &AgentMessage,
     items: &[Value],
     out: &mut JsonList,
@@ -252,7 +252,7 @@ fn write_raw_items(
                 let Some(call) = calls.next() else {
                     continue;
                 };
-                let mut encoded = function_call_item(recipient, message, call);
+                let mut encoded = function_call_item(context, message, call);
                 if item["id"].is_string() {
                     encoded["id"] = item["id"].clone();
                 }
@@ -268,10 +268,10 @@ fn write_raw_items(
     }
 }
 
-fn function_call_item(recipient: &Recipient, message: &AgentMessage, call: &Call) -> Value {
+fn function_call_item(context: &EncodeContext, message: &AgentMessage, call: &Call) -> Value {
     json!({
         "type": "function_call",
-        "call_id": recipient.call_id(message, call),
+        "call_id": context.call_id(message, call),
         "name": call.replayable_name(),
         "arguments": call.replayable_arguments(),
     })

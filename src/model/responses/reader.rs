@@ -11,7 +11,7 @@ use crate::journal::{AgentMessage, Call, Citation, FinishReason, HostedCall, Raw
 use crate::model::json::{array_or_empty, count_or_zero, string_or_empty};
 use crate::model::provider_error::ProviderError;
 use crate::model::request::non_null_fields;
-use crate::model::wire::{Reader, Received};
+use crate::model::wire::{Reader, StreamProgress};
 use crate::team::as_text;
 
 /// The union of the fields of all event types.
@@ -54,9 +54,9 @@ impl Reader for ResponsesReader {
         &mut self,
         data: &str,
         on_text: &dyn Fn(&str),
-    ) -> Result<Received, ProviderError> {
+    ) -> Result<StreamProgress, ProviderError> {
         if data.trim() == "[DONE]" {
-            return Ok(Received::End);
+            return Ok(StreamProgress::End);
         }
 
         let event: Event = serde_json::from_str(data)
@@ -72,16 +72,16 @@ impl Reader for ResponsesReader {
             "response.output_item.done" => self.items.push(event.item),
             "response.completed" | "response.incomplete" | "response.failed" => {
                 self.read_final_event(&event.kind, event.response.unwrap_or_default())?;
-                return Ok(Received::End);
+                return Ok(StreamProgress::End);
             }
-            "keepalive" | "ping" | "response.in_progress" => return Ok(Received::KeepAlive),
+            "keepalive" | "ping" | "response.in_progress" => return Ok(StreamProgress::KeepAlive),
             kind if kind == "error" || (kind.is_empty() && !event.error.is_null()) => {
                 let whole_event: Value = serde_json::from_str(data).unwrap_or_default();
                 return Err(ProviderError::from_event(&whole_event));
             }
             _ => {}
         }
-        Ok(Received::Part)
+        Ok(StreamProgress::Part)
     }
 
     fn finish(self: Box<Self>) -> Option<Reply> {

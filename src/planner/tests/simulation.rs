@@ -137,7 +137,7 @@ impl<'a> Simulation<'a> {
                         id: request.id.clone(),
                         reply,
                         ms: 0,
-                        hidden: request.prompt.hidden,
+                        hidden_tools: request.prompt.hidden_tools,
                         shows_text: true,
                     };
                     self.in_flight.push((request.id, replied));
@@ -147,12 +147,12 @@ impl<'a> Simulation<'a> {
                         .push((job.idempotency_key(), (*job.input).clone()));
                     self.in_flight.push((
                         job.id.clone(),
-                        Event::Finished {
+                        Event::AttemptFinished {
                             id: job.id.clone(),
                             outcome: (self.outcome)(&job),
                         },
                     ));
-                    events.push(Event::Began {
+                    events.push(Event::AttemptStarted {
                         id: job.id,
                         process_tag: Some("mark".into()),
                     });

@@ -71,11 +71,11 @@ impl Loader<'_> {
                 self.functions.push((self.owner.clone(), function));
                 ActionKind::Function(body.text().into())
             }
-            // The only kind left is `python`.
-            _ => {
+            "python" => {
                 self.refuse(node, ["data"], kind_key);
                 self.python(node, body)?
             }
+            _ => unreachable!("`{kind_key}` is in `ACTION_KINDS`, and has no loader"),
         };
 
         // A recording is stale once any of these entries changes.

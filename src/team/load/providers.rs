@@ -89,14 +89,12 @@ impl Loader<'_> {
         let mut quirks = built_in.map_or(COMPATIBLE, |built_in| built_in.quirks);
         quirks.truncates_prompts |= base_url.contains(OLLAMA_PORT);
 
+        let written_api = get("api").and_then(|api| Api::named(api.text()));
+        let built_in_api = built_in.map(|built_in| built_in.api);
+
         Provider {
             name: name.into(),
-            api: match get("api").map(Node::text) {
-                Some("responses") => Api::Responses,
-                Some("anthropic") => Api::Anthropic,
-                Some(_) => Api::Chat,
-                None => built_in.map_or(Api::Chat, |built_in| built_in.api),
-            },
+            api: written_api.or(built_in_api).unwrap_or(Api::Chat),
             base_url,
             api_key,
             missing_key,

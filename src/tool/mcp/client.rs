@@ -193,7 +193,7 @@ impl Client {
 
         let request = async {
             match job.work {
-                Work::Prompt { .. } => requests::prompt(&connection, name, &job.input).await,
+                Work::McpPrompt { .. } => requests::prompt(&connection, name, &job.input).await,
                 _ => requests::call(&connection, name, job).await,
             }
         };
