@@ -95,7 +95,7 @@ impl Run {
         let question_id = question.id.clone();
 
         let store = self.engine.store.clone();
-        let claim = self.journal.claim.take();
+        let claim = self.journal.claim.take().and_then(Arc::into_inner);
         let mut run = if let (Some(store), Some(claim)) = (store, claim) {
             // A stored run continues under the definition that it started with.
             ClaimedRun::new(self.state, store, claim)

@@ -3,6 +3,9 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+
 use super::Engine;
 use crate::error::Error;
 use crate::journal::{Entry, State, Status};
@@ -14,9 +17,11 @@ use crate::text;
 pub(super) struct JournalWriter {
     /// The exclusive right to append, held from before the run's first entry until after its last.
     /// It is None if there is no store.
-    pub claim: Option<Claim>,
+    pub claim: Option<Arc<Claim>>,
     /// The error of a failed append. It is final, because a later append would leave a gap.
     pub store_error: Option<Error>,
+    /// The append in progress. It is kept here, because a cancelled run stops waiting for it.
+    appending: Option<Shared<BoxFuture<'static, Result<(), Error>>>>,
     /// The uncommitted entries, as JSON Lines.
     lines: String,
     line_count: u64,
@@ -30,7 +35,7 @@ impl JournalWriter {
     /// Creates an empty writer. Without a claim, it redacts entries but stores none.
     pub fn new(claim: Option<Claim>) -> Self {
         Self {
-            claim,
+            claim: claim.map(Arc::new),
             ..Self::default()
         }
     }
@@ -68,9 +73,8 @@ impl JournalWriter {
 
     /// Appends the buffered entries to the store. `state` must already include them.
     pub async fn commit(&mut self, engine: &Engine, state: &State) -> Result<(), Error> {
-        if let Some(error) = &self.store_error {
-            return Err(error.clone());
-        }
+        self.finish_appending().await?;
+
         let (Some(store), Some(claim)) = (&engine.store, &self.claim) else {
             return Ok(());
         };
@@ -89,15 +93,29 @@ impl JournalWriter {
             run: state.start.run.clone(),
             after: committed,
             lines: take(&mut self.lines),
-
             summary: needs_summary.then(|| summary(state)),
             definition: is_first_commit.then(|| Arc::clone(&engine.stored_definition().json)),
             durable: take(&mut self.must_be_durable),
         };
 
-        let result = store.append(claim, append).await;
-        self.store_error = result.clone().err();
-        result
+        let store = store.clone();
+        let claim = claim.clone();
+        let appending = async move { store.append(&claim, append).await };
+        self.appending = Some(appending.boxed().shared());
+        self.finish_appending().await
+    }
+
+    /// Waits for the append in progress, if there is one. Fails if any append has failed.
+    async fn finish_appending(&mut self) -> Result<(), Error> {
+        if let Some(appending) = &mut self.appending {
+            self.store_error = appending.await.err();
+            self.appending = None;
+        }
+
+        match &self.store_error {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 }
 

@@ -98,10 +98,11 @@ impl Run {
         });
         let mut cancel = pin!(cancel.fuse());
 
+        // Cancellation is checked first, so that no tool starts after it.
         let exit = tokio::select! {
             biased;
-            exit = self.run_and_drain() => exit,
             () = &mut cancel => Err(Error::cancelled("the run was cancelled")),
+            exit = self.run_and_drain() => exit,
         };
         let report = self.finish(exit).await;
         log_stop(&report, self.state.active_ms);
