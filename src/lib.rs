@@ -92,7 +92,7 @@ pub use cli::main as cli_main;
 pub use error::{Error, ErrorKind};
 pub use journal::{Citation, Detail, Id, PendingCall, Report, Status, Step, ToolStatus, Usage};
 pub use library::{Decision, Event, Message, RunStream, Team, TeamBuilder};
-pub use tool::{CallInfo, FunctionError};
+pub use tool::{CallInfo, FunctionError, OutcomeUnknown};
 
 /// Compiles the example in the manual.
 #[cfg(doctest)]

@@ -138,7 +138,7 @@ impl Serve {
         tokio::spawn(service.clone().recover());
 
         stop_signal.await;
-        output::note("Stopping: running tools will finish.");
+        tracing::info!("stopping: running tools will finish");
         shutdown.cancel();
         service.stop().await;
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, server).await;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Host, Update};
-use crate::journal::{Decision, Detail, PendingCall, Report, Status, Step};
+use crate::journal::{Decision, Detail, PendingCall, Report, Status, Step, ToolStatus};
 
 /// A host that logs starts, finished steps, retries and warnings. It passes
 /// everything on to the front end's host.
@@ -56,10 +56,13 @@ fn log_step(run: &str, step: &Step) {
             tracing::warn!(run, agent, model, error, "model request failed")
         }
         Detail::Handoff { to, .. } => tracing::debug!(run, agent, to, "handed off"),
-        Detail::Tool { name, error, .. } => {
-            let failed = error.is_some();
-            tracing::debug!(run, agent, tool = name, failed, ms, "tool returned");
-        }
+        Detail::Tool { name, error, .. } => match error {
+            Some(ToolStatus::Failed) => tracing::warn!(run, agent, tool = name, ms, "tool failed"),
+            Some(ToolStatus::Unknown) => {
+                tracing::warn!(run, agent, tool = name, ms, "tool's outcome unknown")
+            }
+            _ => tracing::debug!(run, agent, tool = name, ms, "tool returned"),
+        },
         Detail::Guardrail { name, tripped, .. } => {
             tracing::debug!(run, agent, guardrail = name, tripped, "guardrail checked")
         }

@@ -36,8 +36,8 @@ fn check_functions_are_registered(
 
         let help = match functions.names().next() {
             Some(_) => text::suggest(name, functions.names()),
-            None => "a `function` runs only in a Rust program that registers it. In a test, give \
-                     the tool a mock"
+            None => "a `function` runs only in a Rust program that registers it. A test can \
+                     mock a tool, but no other use of a function"
                 .into(),
         };
         problems.add(span, format!("no function `{name}` is registered"), help);

@@ -241,6 +241,9 @@ impl Call {
 pub struct Output {
     /// The tool's output, or the error message.
     pub text: Arc<str>,
+    /// Whether `text` is JSON, if its source knows. Only a Rust function does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_json: Option<bool>,
     /// The images that the tool returned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Attachment>,

@@ -64,14 +64,16 @@ impl TeamBuilder {
         self
     }
 
-    /// Registers a Rust function, which the team names as `function: NAME`.
+    /// Registers a Rust function, which the team names as `function: NAME`. It replaces any
+    /// earlier one of that name.
     ///
     /// That is an action like any other, so it can be a tool, a step, a hook or a guardrail. The
     /// action's input is deserialized into `Args`. A returned string is passed on as it is, and any
     /// other value as JSON. The model reads the text of a tool's error.
     ///
     /// The function must not block its thread. At the action's `timeout` its future is dropped.
-    /// After that, or after a panic, the model is told that the outcome is unknown.
+    /// After that, after a panic, or if it fails with [`OutcomeUnknown`](crate::OutcomeUnknown), the
+    /// model is told that the call may have taken effect.
     ///
     /// ```
     /// # use crumb_agents::*;

@@ -23,7 +23,8 @@ impl Decision {
         Self::new(Verdict::Approve)
     }
 
-    /// Refuses the call. The agent reads the reason, and goes on.
+    /// Refuses the call. The agent reads the reason, and goes on. For a question, it only reads
+    /// that the user did not answer.
     pub fn reject(reason: impl Into<String>) -> Self {
         Self::new(Verdict::Reject {
             reason: reason.into(),

@@ -16,7 +16,7 @@ use crate::journal::{Report, Step};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// The run has started. This is the first event.
+    /// The run has started. This comes before every other event.
     Started {
         /// The run's id.
         run: String,
@@ -84,7 +84,8 @@ impl Stream for RunStream {
 pub(super) async fn join(task: JoinHandle<Report>) -> Report {
     match task.await {
         Ok(report) => report,
-        Err(error) => Error::cancelled(format!("the run's task ended early: {error}")).into(),
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Error::cancelled("the runtime was shut down during the run").into(),
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use super::builder::Source;
@@ -67,6 +68,7 @@ impl Team {
     /// An error means that no run began: for example, a var is missing or the session is busy. A
     /// run that began and then failed has its error in the report.
     pub async fn run(&self, message: impl Into<Message>) -> Result<Report, Error> {
+        let _in_progress = self.enter()?;
         let run = self.start(message.into()).await?;
         Ok(self.drive(run).await)
     }
@@ -90,6 +92,7 @@ impl Team {
     /// # Ok(()) }
     /// ```
     pub async fn stream(&self, message: impl Into<Message>) -> Result<RunStream, Error> {
+        let _in_progress = self.enter()?;
         let run = self.start(message.into()).await?;
 
         let (sender, events) = mpsc::unbounded_channel();
@@ -104,6 +107,7 @@ impl Team {
 
     /// Returns the team's calls that wait for a person, oldest first. This needs a store.
     pub async fn pending(&self) -> Result<Vec<PendingCall>, Error> {
+        let _in_progress = self.enter()?;
         let team = self.engine.team.definition.id();
         let calls = self.store()?.pending_calls().await?;
 
@@ -145,11 +149,12 @@ impl Team {
     /// An error means that nothing was decided. If several callers decide one call, all but the
     /// first get an error.
     pub async fn decide(&self, call: &str, decision: Decision) -> Result<Report, Error> {
+        let _in_progress = self.enter()?;
         self.check_own_run(PendingCall::run_of(call)).await?;
 
         let claimed = ClaimedCall::claim(self.store()?, call).await?;
 
-        // The journal stores an answer as an approval, so a customer's words could approve a call.
+        // An answer is stored as an approval, so refuse it unless the call is a question.
         if decision.is_answer() && !claimed.is_question() {
             return Err(Error::usage(format!(
                 "{call} is not a question; approve or reject it"
@@ -162,8 +167,10 @@ impl Team {
         Ok(self.drive(run).await)
     }
 
-    /// Returns the ids of the team's runs whose process died, oldest first. This needs a store.
+    /// Returns the ids of the team's unfinished runs that nobody is driving, as after a crash,
+    /// oldest first. This needs a store.
     pub async fn interrupted(&self) -> Result<Vec<String>, Error> {
+        let _in_progress = self.enter()?;
         let store = self.store()?;
         let team = self.engine.team.definition.id();
 
@@ -187,6 +194,7 @@ impl Team {
     /// A call that may already have run is not repeated unless it is `idempotent`. The run pauses
     /// for a decision on it.
     pub async fn resume(&self, run: &str) -> Result<Report, Error> {
+        let _in_progress = self.enter()?;
         self.check_own_run(run).await?;
 
         let claimed = ClaimedRun::claim(self.store()?, run).await?;
@@ -213,8 +221,6 @@ impl Team {
     }
 
     async fn start(&self, message: Message) -> Result<Run, Error> {
-        self.check_is_open()?;
-
         let request = message.into_request();
         if let Some(session) = &request.session {
             self.store()?;
@@ -240,15 +246,17 @@ impl Team {
         self.runs.spawn(task.in_current_span())
     }
 
-    fn check_is_open(&self) -> Result<(), Error> {
+    /// Returns a token that makes `shut_down` wait for the caller. Fails once that has been called.
+    fn enter(&self) -> Result<TaskTrackerToken, Error> {
+        // The token comes first, so that `shut_down` cannot finish between the check and its use.
+        let token = self.runs.token();
         if self.runs.is_closed() {
             return Err(Error::usage("the team has been shut down; load it again"));
         }
-        Ok(())
+        Ok(token)
     }
 
     fn store(&self) -> Result<&Arc<dyn Store>, Error> {
-        self.check_is_open()?;
         self.engine.store.as_ref().ok_or_else(|| {
             Error::usage(
                 "sessions and decisions need a store; give the team one with `.store(path)`",

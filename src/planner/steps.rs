@@ -252,7 +252,7 @@ impl<'a> Planner<'a> {
         match record.status {
             None => self.record_result(id.clone(), 0, output),
             Some(status) if status.is_error() => Err(step_failure(step, output.text)),
-            Some(_) => Ok(parse_action_output(&output.text)),
+            Some(_) => Ok(parse_action_output(&output)),
         }
     }
 
@@ -389,10 +389,12 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Returns an action's output as JSON if it is an object or an array, and as a string otherwise.
-fn parse_action_output(text: &str) -> Value {
-    match serde_json::from_str(text) {
-        Ok(json @ (Value::Object(_) | Value::Array(_))) => json,
-        _ => text.into(),
+/// Returns an action's output as a step's value. Unless the action says whether it gave JSON, only
+/// an object or a list is taken as JSON.
+fn parse_action_output(output: &Output) -> Value {
+    match (serde_json::from_str(&output.text), output.is_json) {
+        (Ok(json), Some(true)) => json,
+        (Ok(json @ (Value::Object(_) | Value::Array(_))), None) => json,
+        _ => Value::from(&*output.text),
     }
 }

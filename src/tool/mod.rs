@@ -16,7 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use self::built_in::{Call, Workspace};
-pub use self::function::{CallInfo, FunctionError, Functions};
+pub use self::function::{CallInfo, FunctionError, Functions, OutcomeUnknown};
 use crate::error::Error;
 use crate::journal::{Outcome, ToolList};
 use crate::net::Net;

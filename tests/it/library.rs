@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crumb_agents::{
-    CallInfo, Decision, ErrorKind, Event, FunctionError, Message, Status, Team, TeamBuilder,
+    CallInfo, Decision, ErrorKind, Event, FunctionError, Message, OutcomeUnknown, Status, Team,
+    TeamBuilder,
 };
 use serde::Deserialize;
 use tokio::sync::Notify;
@@ -74,6 +75,7 @@ async fn a_function_that_fails_panics_or_hangs_is_reported_to_the_model() {
         match payment.amount {
             1 => Err("the card was declined".into()),
             2 => panic!("a bug"),
+            4 => Err(OutcomeUnknown("the bank did not answer".into()).into()),
             _ => std::future::pending().await,
         }
     }
@@ -83,8 +85,10 @@ async fn a_function_that_fails_panics_or_hangs_is_reported_to_the_model() {
         (-1, "the arguments do not fit", "failed"),
         (2, "panicked", "unknown"),
         (3, "timed out", "unknown"),
+        (4, "the bank did not answer", "unknown"),
     ] {
-        let project = desk("timeout: 50ms").replies([pay(amount), say("Sorry.")]);
+        let project = desk(if amount == 3 { "timeout: 50ms" } else { "" })
+            .replies([pay(amount), say("Sorry.")]);
         let team = stored(&project)
             .function("pay", flaky)
             .load()
@@ -285,4 +289,74 @@ async fn mistakes_are_refused_before_any_request() {
     team.clone().shut_down().await;
     assert_has(team.run("Hi").await.unwrap_err().message, "shut down");
     assert!(project.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_step_gets_what_a_function_returned_with_its_type() {
+    for returned in [
+        json!(false),
+        json!(5),
+        json!("5"),
+        json!("{}"),
+        json!({"a": [1]}),
+    ] {
+        let expected = returned.clone();
+        let team = Team::from_yaml("agents: {A: {steps: [{function: f}]}}")
+            .function("f", move |_: Value, _| {
+                std::future::ready(Ok(returned.clone()))
+            })
+            .load()
+            .await
+            .unwrap();
+
+        assert_eq!(team.run("Go.").await.unwrap().final_output, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_hook_that_returns_nothing_allows_the_call() {
+    let project = desk("").replies([pay(40), say("Paid.")]);
+    let hooks = "\nhooks: {before_tool: [{function: audit}], after_tool: [{function: audit}]}";
+    project.write("team.yaml", project.read("team.yaml") + hooks);
+
+    let team = stored(&project)
+        .function("audit", |_: Value, _| async { Ok(()) })
+        .function("pay", |_: Payment, _| async { Ok("paid") })
+        .load()
+        .await
+        .unwrap();
+
+    team.run("Pay.").await.unwrap();
+    assert_eq!(project.results(), ["paid"]);
+}
+
+#[tokio::test]
+async fn shutting_down_waits_for_a_decision_that_has_only_begun() {
+    let project = desk("needs_approval: true").replies([pay(40), say("Paid.")]);
+    let team = paying(&project, &Ledger::default()).await;
+    let paused = team.run("Pay.").await.unwrap();
+
+    let deciding = team.decide(&paused.pending[0].id, Decision::approve());
+    let (report, ()) = tokio::join!(biased; deciding, team.clone().shut_down());
+    assert_eq!(report.unwrap().final_output, "Paid.");
+}
+
+#[tokio::test]
+async fn a_run_that_is_cancelled_at_once_starts_nothing() {
+    let calls = Arc::new(Mutex::new(0));
+    let counted = calls.clone();
+    let team = Team::from_yaml("agents: {A: {steps: [{function: f}]}}")
+        .function("f", move |_: Value, _| {
+            *counted.lock().unwrap() += 1;
+            async { Ok(()) }
+        })
+        .load()
+        .await
+        .unwrap();
+
+    let run = team.stream("Go.").await.unwrap();
+    run.cancel();
+    let report = run.report().await;
+    assert_eq!((report.status, report.steps.len()), (Status::Cancelled, 0));
+    assert_eq!(*calls.lock().unwrap(), 0);
 }

@@ -76,9 +76,7 @@ pub(super) fn output(blocks: impl Iterator<Item = Value>) -> Output {
         texts.push(format!("[{}]", text::counted(images.len(), "image")));
     }
     Output {
-        text: texts.join("\n").into(),
         images,
-        status: ToolStatus::Succeeded,
-        stopped_loop: false,
+        ..Output::new(ToolStatus::Succeeded, texts.join("\n"))
     }
 }
