@@ -54,7 +54,7 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             });
             visit(PastRequest {
                 step: state.steps.len(),
-                request: request,
+                request,
                 reply,
             });
         }

@@ -159,7 +159,7 @@ impl Reader for ChatReader {
         };
         Some(Reply {
             message: message.into(),
-            finish_reason: finish_reason,
+            finish_reason,
             usage: self.usage,
             citations: self.citations,
             ..Reply::default()

@@ -109,7 +109,7 @@ impl Reader for ResponsesReader {
         };
         Some(Reply {
             message: message.into(),
-            finish_reason: finish_reason,
+            finish_reason,
             usage: self.usage,
             hosted,
             citations,
