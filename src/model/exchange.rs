@@ -26,6 +26,8 @@ use crate::text;
 
 /// How long the provider may refuse every request before waiting out a 429 starts to cost retries.
 const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(90);
+/// The shortest wait before a retry, so that `Retry-After: 0` cannot cause a busy loop.
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(20);
 const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 /// How often one attempt reconnects. A server that restarts closes all of our pooled connections
 /// at once, so the next one may be closed too.
@@ -123,7 +125,10 @@ impl Exchange {
 
             let jitter = 0.75 + fastrand::f64() / 4.0;
             let backoff_delay = backoff.next().unwrap_or_default().mul_f64(jitter);
-            let wait = error.retry_after.unwrap_or(backoff_delay);
+            let wait = error
+                .retry_after
+                .unwrap_or(backoff_delay)
+                .max(MIN_RETRY_DELAY);
 
             // The limiter hears of a 429 while this request still counts as in flight.
             let mut is_free_retry = false;
