@@ -195,7 +195,7 @@ fn whole_text(view: &[Message], turn: &Turn) -> String {
 }
 
 /// Parses JSON that may be in a code fence, and validates it against `schema`.
-fn parse_answer(schema: &Schema, text: &str) -> Result<Value, String> {
+pub(super) fn parse_answer(schema: &Schema, text: &str) -> Result<Value, String> {
     let json = text::without_fence(text);
     let value = serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
     check_exact(json, &value)?;

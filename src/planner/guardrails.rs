@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use super::answer::parse_answer;
 use super::attempts::JobResult;
 use super::context::{FrameContext, FrameOptions, ToolCall};
 use super::nested::{NestedResult, Opening};
@@ -122,7 +123,13 @@ impl<'a> Planner<'a> {
             return Ok(output);
         }
 
-        match self.guard_output(call.context, &call.id, &Value::from(&*output.text)) {
+        // The verdict will stand for the answer, so judge what the answer will be. In the raw JSON, an
+        // escape could hide a match.
+        let schema = call.context.output_schema();
+        let parsed = schema.and_then(|schema| parse_answer(schema, &output.text).ok());
+        let answer = parsed.unwrap_or_else(|| Value::from(&*output.text));
+
+        match self.guard_output(call.context, &call.id, &answer) {
             Ok(()) => Ok(output),
             Err(Halt::Fail(_)) => {
                 let message = "Output withheld by an output guardrail.";

@@ -118,3 +118,15 @@ fn an_action_that_says_no_in_another_spelling_trips() {
             .exits(5);
     }
 }
+
+#[test]
+fn an_escape_in_a_tools_structured_answer_hides_nothing_from_a_pattern() {
+    let team = "{output_guardrails: {pattern: '₹\\d'}, agents: {A: {output_schema: {price: string}, \
+                tool_use_behavior: stop_on_first_tool, tools: {name: t, command: [cat, result.json]}}}}";
+    let project = Project::new(team)
+        .file("result.json", r#"{"price": "\u20b9500"}"#)
+        .replies([call("t", json!({}))]);
+
+    let blocked = project.cli(&["run", "team.yaml", "hi", "--json"]).exits(5);
+    assert_lacks(blocked.stdout, "b9500");
+}
