@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::Team;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::store;
+use crate::store::{self, Filter};
 use crate::team::{Definition, Options};
 use crate::tool::{CallInfo, FunctionError, Functions};
 
@@ -148,10 +148,9 @@ impl TeamBuilder {
         }
 
         // A store connects on first use. Use it now, so that a bad location fails here.
-        let team = Team::new(engine);
-        if self.store.is_some() {
-            team.pending().await?;
+        if let Some(store) = &engine.store {
+            store.runs(Filter::All, 1).await?;
         }
-        Ok(team)
+        Ok(Team::new(engine))
     }
 }

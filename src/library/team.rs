@@ -173,15 +173,11 @@ impl Team {
         let _in_progress = self.enter()?;
         let store = self.store()?;
         let team = self.engine.team.definition.id();
+        let unfinished = store.runs(Filter::Unfinished, usize::MAX).await?;
 
         let mut ids = Vec::new();
-        for summary in store
-            .runs(Filter::Unfinished, usize::MAX)
-            .await?
-            .into_iter()
-            .rev()
-        {
-            if summary.team == team && !store.is_claimed(&summary.lock_key()).await? {
+        for summary in unfinished.into_iter().rev() {
+            if summary.team == team && store.is_interrupted(&summary).await? {
                 ids.push(summary.run);
             }
         }

@@ -89,7 +89,7 @@ impl Service {
         let mut problems = HashSet::new();
         for summary in unfinished.iter().rev() {
             let is_ours = summary.served && summary.team == team;
-            if !is_ours || self.store.is_claimed(&summary.lock_key()).await? {
+            if !is_ours || !self.store.is_interrupted(summary).await? {
                 continue;
             }
 

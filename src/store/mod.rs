@@ -231,11 +231,14 @@ impl dyn Store + '_ {
         Ok(calls)
     }
 
-    /// Returns the name of the run's status. A run that has not stopped and has no owner is
-    /// "interrupted".
+    /// Returns whether the run has not stopped and has no owner.
+    pub async fn is_interrupted(&self, run: &RunSummary) -> StoreResult<bool> {
+        Ok(run.status == Status::Running && !self.is_claimed(&run.lock_key()).await?)
+    }
+
+    /// Returns the name of the run's status, or "interrupted".
     pub async fn status(&self, run: &RunSummary) -> StoreResult<&'static str> {
-        let is_orphan = run.status == Status::Running && !self.is_claimed(&run.lock_key()).await?;
-        Ok(if is_orphan {
+        Ok(if self.is_interrupted(run).await? {
             "interrupted"
         } else {
             run.status.name()

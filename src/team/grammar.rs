@@ -482,18 +482,24 @@ static ACTION_KEYS: [Key; 10] = [
         Any,
         "A table that templates see as `data`, in place or `{file:}`.",
     ),
-    Key(
-        "env",
-        Named(&Text),
-        "Environment variables for the program.",
-    ),
-    Key(
-        "cwd",
-        Text,
-        "The program's working folder. Default: this file's.",
-    ),
+    ENV,
+    CWD,
     Key("timeout", Duration, "How long it may take. Default 60s."),
 ];
+
+/// The `env` of a program, whether it is an action or a server.
+const ENV: Key = Key(
+    "env",
+    Named(&Text),
+    "Environment variables for the program.",
+);
+
+/// The `cwd` of a program, whether it is an action or a server.
+const CWD: Key = Key(
+    "cwd",
+    Text,
+    "The program's working folder. Default: this file's.",
+);
 
 static A2A: Record = Record {
     noun: "a remote agent",
@@ -639,16 +645,8 @@ static SERVER: Record = Record {
             "The program that serves over stdio.",
         ),
         Key("args", List(&Text), "More arguments for the program."),
-        Key(
-            "env",
-            Named(&Text),
-            "Environment variables for the program.",
-        ),
-        Key(
-            "cwd",
-            Text,
-            "The program's working folder. Default: this file's.",
-        ),
+        ENV,
+        CWD,
         Key("url", Text, "The address of a server over streamable HTTP."),
         Key("headers", Named(&Text), "Headers for each request."),
         Key(
