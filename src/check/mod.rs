@@ -14,7 +14,7 @@ use crate::yaml::{Problem, Problems, Span};
 pub use tools::estimated_tokens;
 
 /// The names by which `check.allow` knows the warnings.
-pub const RULES: [&str; 13] = [
+pub const RULES: [&str; 12] = [
     "handoff_cycle",
     "unreachable_agent",
     "unused_tool",
@@ -26,7 +26,6 @@ pub const RULES: [&str; 13] = [
     "key_in_file",
     "near_miss_bind",
     "missing_program",
-    "cut_by_comment",
     "model_without_provider",
 ];
 
@@ -43,17 +42,12 @@ impl Warnings<'_> {
     /// Adds a warning, unless `check.allow` lists `rule` or `rule(subject)`. The subject is what
     /// the warning is about, such as an agent or a tool.
     fn add(&mut self, rule: &str, subject: &str, span: &Span, message: String, advice: &str) {
-        let exact = format!("{rule}({subject})");
-        let is_allowed = self
-            .team
-            .allowed_warnings
-            .iter()
-            .any(|allowed| allowed.name == rule || allowed.name == exact);
-        if is_allowed {
+        if self.team.allows(rule, subject) {
             return;
         }
 
-        let help = format!("{advice}\nIf it is intended, add `check: {{allow: [{exact}]}}`");
+        let help =
+            format!("{advice}\nIf it is intended, add `check: {{allow: [{rule}({subject})]}}`");
         self.found.push(Problem::new(span, message, help));
     }
 }

@@ -8,13 +8,12 @@ use super::Warnings;
 /// Runs the lints of this module.
 pub(super) fn check(warnings: &mut Warnings) {
     check_missing_programs(warnings);
-    check_commented_texts(warnings);
     check_model_providers(warnings);
 }
 
 /// Warns of programs that the team names and this machine lacks.
 fn check_missing_programs(warnings: &mut Warnings) {
-    for program in &warnings.team.missing_programs {
+    for (_, program) in &warnings.team.missing_programs {
         let message = format!("there is no program `{}`", program.name);
         let advice = "install it, or fix its name; a path is relative to the file that names it";
         warnings.add(
@@ -24,21 +23,6 @@ fn check_missing_programs(warnings: &mut Warnings) {
             message,
             advice,
         );
-    }
-}
-
-/// Warns of texts that a YAML comment may have cut short.
-fn check_commented_texts(warnings: &mut Warnings) {
-    for span in &warnings.team.commented_texts {
-        let message = "YAML reads the `#` after this text as the start of a comment".into();
-        let file = span
-            .source
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let advice = "quote the whole value, or put two spaces before a comment";
-        warnings.add("cut_by_comment", &file, span, message, advice);
     }
 }
 

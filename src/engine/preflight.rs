@@ -8,7 +8,7 @@ use super::Engine;
 use crate::error::{Cause, Error};
 use crate::journal::{Start, UserMessage};
 use crate::model::Models;
-use crate::team::{Agent, Leniency, NameRef, Owner, Reachable, ServerId, Variable};
+use crate::team::{Agent, Leniency, NameRef, Owner, Reachable, ServerId, Team, Variable};
 use crate::text;
 use crate::tool::Functions;
 use crate::yaml::Problems;
@@ -20,6 +20,25 @@ pub(super) fn check(engine: &Engine, reachable: &Reachable) -> Result<(), Error>
     check_functions_are_registered(&engine.tools.functions, reachable)?;
     check_provider_prefixes(reachable)?;
     check_providers(&engine.models, reachable)
+}
+
+/// Fails if a new run can reach a program that does not exist. The model would otherwise get the
+/// error, and the run would count as completed.
+pub(super) fn check_programs_exist(team: &Team, reachable: &Reachable) -> Result<(), Error> {
+    let mut problems = Problems::default();
+
+    for NameRef { name, span } in reachable.missing_programs() {
+        if team.allows("missing_program", name) {
+            continue;
+        }
+
+        let help = format!(
+            "install it, or fix its name; a path is relative to the file that names it\n\
+             If the run itself makes it, add `check: {{allow: [missing_program({name})]}}`"
+        );
+        problems.add(span, format!("there is no program `{name}`"), help);
+    }
+    problems.or(())
 }
 
 /// Reports every `function` action that has no Rust function behind it.

@@ -109,6 +109,7 @@ impl Engine {
             .without_tools(mocked_tools);
         if run.world.runs_tools() {
             preflight::check(self, &reachable)?;
+            preflight::check_programs_exist(&self.team, &reachable)?;
         }
         reachable.check_prices(request.limits)?;
         preflight::check_attachments(&message, &self.team[agent])?;
@@ -148,6 +149,7 @@ impl Engine {
         let reachable = self.team.reach(agent, uses_providers);
 
         preflight::check(self, &reachable)?;
+        preflight::check_programs_exist(&self.team, &reachable)?;
         reachable.check_prices(Limits::default())
     }
 

@@ -63,7 +63,7 @@ pub use tool::*;
 
 use crate::error::Error;
 use crate::text;
-use crate::yaml::{Node, Problems, Span};
+use crate::yaml::{Node, Problems};
 
 /// A loaded team: its agents, tools, servers and settings. Index it with an [`AgentId`].
 pub struct Team {
@@ -91,10 +91,8 @@ pub struct Team {
     pub programs: Vec<PathBuf>,
     /// The folders in which its programs start.
     program_folders: Vec<PathBuf>,
-    /// The programs that it names and that do not exist.
-    pub missing_programs: Vec<NameRef>,
-    /// The locations of strings that a YAML comment may have cut short.
-    pub commented_texts: Vec<Span>,
+    /// The programs that it names and that do not exist, each with the part that needs it.
+    pub missing_programs: Vec<(Owner, NameRef)>,
     /// The tools that its hooks, rules and conditions name, which some agent must have.
     pub named_tools: Vec<NameRef>,
     /// The entries of `check.allow`.
@@ -176,6 +174,13 @@ impl Team {
         tool_conditions
             .chain(handoff_conditions)
             .any(|condition| condition.reads_calls)
+    }
+
+    /// Returns whether `check.allow` lists `rule`, or `rule(subject)`.
+    pub fn allows(&self, rule: &str, subject: &str) -> bool {
+        let exact = format!("{rule}({subject})");
+        let mut allowed = self.allowed_warnings.iter();
+        allowed.any(|allowed| allowed.name == rule || allowed.name == exact)
     }
 
     /// Returns the team file's name without its extension.

@@ -132,11 +132,19 @@ impl<'a> Reachable<'a> {
 
     /// Returns the Rust functions that the reachable parts name.
     pub fn functions(&self) -> impl Iterator<Item = &'a NameRef> {
-        self.team
-            .functions
+        self.only_reachable(&self.team.functions)
+    }
+
+    /// Returns the programs that the reachable parts name, and that do not exist.
+    pub fn missing_programs(&self) -> impl Iterator<Item = &'a NameRef> {
+        self.only_reachable(&self.team.missing_programs)
+    }
+
+    fn only_reachable(&self, names: &'a [(Owner, NameRef)]) -> impl Iterator<Item = &'a NameRef> {
+        names
             .iter()
             .filter(|(owner, _)| self.owners.contains(owner))
-            .map(|(_, function)| function)
+            .map(|(_, name)| name)
     }
 
     /// Checks that every reachable model has a price if `max_cost` is set, because the limit would

@@ -56,7 +56,7 @@ fn an_agent_can_be_the_guardrail() {
 #[test]
 fn a_guardrail_that_fails_or_hangs_blocks() {
     for guardrail in [
-        "{command: no-such-program}",
+        "{command: '${PROGRAM:-no-such-program}'}",
         "{sh: sleep 60, timeout: 100ms}",
         "{template: \"{{ fail('no') }}\"}",
     ] {

@@ -20,6 +20,10 @@ fn what_is_always_a_mistake_does_not_load() {
             "start of a comment",
         ),
         (
+            "agents:\n  A:\n    instructions: Ask for the order # and the date.",
+            "start of a comment",
+        ),
+        (
             "agents: {A: {instructions: prompts/desk.md}}",
             "{file: prompts/desk.md}",
         ),
@@ -53,10 +57,6 @@ fn what_is_always_a_mistake_does_not_load() {
 fn what_is_likely_a_mistake_fails_a_strict_check() {
     for (agent, rule) in [
         (
-            "instructions: Ask for the order # and the date.",
-            "cut_by_comment",
-        ),
-        (
             "tools: {name: t, description: T., command: [no-such-program]}",
             "missing_program(no-such-program)",
         ),
@@ -77,6 +77,23 @@ fn what_is_likely_a_mistake_fails_a_strict_check() {
         check(&format!("agents:\n  A:\n    {agent}"))
             .exits(2)
             .tells(rule);
+    }
+}
+
+#[test]
+fn a_run_that_can_reach_a_missing_program_is_refused_unless_the_team_allows_it() {
+    let team = "agents: {A: {tools: [t]}, B: {}}\ntools: {t: {command: [./made-later]}}";
+    Project::new(team)
+        .run()
+        .exits(2)
+        .tells("there is no program `./made-later`");
+
+    for setting in [
+        "start: B",
+        "check: {allow: [missing_program(./made-later)]}",
+    ] {
+        let project = Project::new(&format!("{team}\n{setting}"));
+        project.replies([say("Hi.")]).run().ok();
     }
 }
 

@@ -38,7 +38,7 @@ fn mistakes_go_back_to_the_model_with_their_cause() {
         "Error: no such order (exit code 3)"
     );
     assert_has(
-        result("{command: no-such-program}", json!({})),
+        result("{command: '${PROGRAM:-no-such-program}'}", json!({})),
         "cannot start `no-such-program`",
     );
     assert_eq!(

@@ -31,10 +31,11 @@ impl Loader<'_> {
             .push(process.process_env.folder.clone());
         if let Some(missing) = process.missing_program(&self.definition) {
             let program_node = node.get("command").or(node.get("sh")).unwrap_or(node);
-            self.missing_programs.push(NameRef {
+            let program = NameRef {
                 name: missing.into(),
                 span: program_node.span.clone(),
-            });
+            };
+            self.missing_programs.push((self.owner.clone(), program));
         }
         for (_, file) in process.local_files() {
             self.programs.push(file);

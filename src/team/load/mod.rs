@@ -44,7 +44,7 @@ use super::{
 };
 use crate::error::Error;
 use crate::text;
-use crate::yaml::{self, Node, Problems, Source, Span};
+use crate::yaml::{self, Node, Problems, Source};
 
 impl Team {
     /// Loads the team file at `path`, with the environment of this process.
@@ -82,7 +82,7 @@ impl Team {
             programs: Vec::new(),
             program_folders: Vec::new(),
             missing_programs: Vec::new(),
-            commented_texts: Vec::new(),
+
             root: root.clone(),
         };
         loader.team(&root)
@@ -122,9 +122,7 @@ struct Loader<'a> {
     /// The folders in which those programs start.
     program_folders: Vec<PathBuf>,
     /// The programs that are named and do not exist.
-    missing_programs: Vec<NameRef>,
-    /// The texts that a YAML comment may have cut short.
-    commented_texts: Vec<Span>,
+    missing_programs: Vec<(Owner, NameRef)>,
 }
 
 impl Loader<'_> {
@@ -190,7 +188,7 @@ impl Loader<'_> {
             programs: self.programs,
             program_folders: self.program_folders,
             missing_programs: self.missing_programs,
-            commented_texts: self.commented_texts,
+
             named_tools: self.named_tools,
             allowed_warnings,
             variables: self.variables,

@@ -32,9 +32,8 @@ impl Loader<'_> {
         }
     }
 
-    /// Looks under `node` for prose that a YAML comment cuts short: in
-    /// `Orders look like #W123. Never refund.`, YAML drops all from the `#`. A clear case is an
-    /// error, and a doubtful one is recorded for `check` to warn about.
+    /// Reports prose under `node` that a YAML comment may cut short: in
+    /// `Orders look like #W123. Never refund.`, YAML drops all from the `#`.
     pub(super) fn check_not_cut_by_comments(&mut self, node: &Node, is_prose: bool) {
         for (key, value) in node.entries() {
             self.check_not_cut_by_comments(value, PROSE_KEYS.contains(&key.text()));
@@ -51,17 +50,15 @@ impl Loader<'_> {
         let Some(comment) = node.comment_after() else {
             return;
         };
-        let ends_sentence = node.text().ends_with(['.', '!', '?']);
 
-        if comment.starts_with(|c: char| !c.is_whitespace()) {
-            let help = "quote the whole value, or put a space after `#` if it is a comment";
+        let ends_sentence = node.text().ends_with(['.', '!', '?']);
+        let is_plainly_a_comment = ends_sentence && comment.starts_with(char::is_whitespace);
+        if !is_plainly_a_comment {
             self.refuse_in_new_files(
                 &node.span,
                 "YAML reads the `#` after this text as the start of a comment",
-                help,
+                "quote the whole value, or put two spaces before the `#` if it is a comment",
             );
-        } else if !ends_sentence {
-            self.commented_texts.push(node.span.clone());
         }
     }
 
