@@ -63,6 +63,10 @@ mod serve;
 #[cfg(feature = "cli")]
 mod render;
 
+// Calls of one tool with no model, which two front ends make.
+#[cfg(feature = "cli")]
+mod direct;
+
 // The only loop.
 mod engine;
 
@@ -90,7 +94,9 @@ mod text;
 #[doc(hidden)]
 pub use cli::main as cli_main;
 pub use error::{Error, ErrorKind};
-pub use journal::{Citation, Detail, Id, PendingCall, Report, Status, Step, ToolStatus, Usage};
+pub use journal::{
+    Citation, Detail, Id, PendingCall, Report, RunId, Status, Step, ToolStatus, Usage,
+};
 pub use library::{Decision, Event, Message, RunStream, Team, TeamBuilder};
 pub use tool::{CallInfo, FunctionError, OutcomeUnknown};
 

@@ -114,7 +114,7 @@ pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Erro
     let mut batch = Batch {
         engine,
         settings,
-        id: engine::new_run_id(""),
+        id: engine::new_run_id(None).to_string(),
         first_run_number: 0,
         earlier_runs: HashMap::new(),
         stop: CancellationToken::new(),
@@ -254,7 +254,7 @@ impl Batch {
 
         let request = RunRequest {
             message: message.into(),
-            id: Some(format!("{}{:07}", self.id, self.first_run_number + index)),
+            id: Some(format!("{}{:07}", self.id, self.first_run_number + index).into()),
             agent: self.settings.agent.clone(),
             vars: self.merged_vars(vars),
             limits,

@@ -12,7 +12,7 @@ use super::rows::Content;
 use super::scan::InputSummary;
 use super::{Batch, IfUnfinished};
 use crate::error::Error;
-use crate::journal::{State, Status};
+use crate::journal::{RunId, State, Status};
 use crate::render::output;
 use crate::store::{Claim, Filter, KvEntry, Store};
 use crate::text;
@@ -29,7 +29,7 @@ const REPEATABLE: &str = "repeatable";
 /// A stored run of the earlier batch.
 pub(super) struct EarlierRun {
     /// The run's id.
-    pub id: String,
+    pub id: RunId,
     /// Whether its stored result stands, so that it is not resumed.
     pub is_finished: bool,
     has_effects: bool,
@@ -77,7 +77,9 @@ impl Batch {
             .max_by_key(|marker| (marker.value != REPEATABLE, marker.run.clone()));
 
         match (earlier, self.settings.if_unfinished) {
-            (Some(earlier), IfUnfinished::Resume) => self.resume(&*store, earlier.run).await?,
+            (Some(earlier), IfUnfinished::Resume) => {
+                self.resume(&*store, earlier.run.to_string()).await?
+            }
             (Some(earlier), IfUnfinished::Refuse) => {
                 self.check_repeats_nothing(&*store, &earlier).await?;
             }
@@ -242,7 +244,7 @@ impl Batch {
     ) -> Result<(), Error> {
         for key in self.marker_keys(input) {
             let marker = KvEntry {
-                run: self.id.clone(),
+                run: self.id.as_str().into(),
                 value: value.into(),
             };
             store.kv_set(&key, marker).await?;

@@ -147,7 +147,7 @@ impl Chat {
     fn begin_conversation(&mut self) {
         let is_stored = self.engine.store.is_some();
         self.settings.session =
-            is_stored.then(|| format!("{UNNAMED_SESSION_PREFIX}{}", engine::new_run_id("")));
+            is_stored.then(|| format!("{UNNAMED_SESSION_PREFIX}{}", engine::new_run_id(None)));
         self.state = None;
         self.draft = UserMessage::default();
     }

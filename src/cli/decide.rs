@@ -9,7 +9,7 @@ use super::options::{LimitOptions, StoreOptions};
 use super::present::Presentation;
 use crate::engine::{self, ClaimedCall, ClaimedRun};
 use crate::error::Error;
-use crate::journal::{Decision, Status};
+use crate::journal::{Decision, RunId, Status};
 use crate::os;
 
 #[derive(Args)]
@@ -83,7 +83,7 @@ impl Reject {
 #[command(after_help = "Example:\n  crumb-agents resume d1x4k7m2q9s5t0 --max-turns 20")]
 pub(super) struct Resume {
     /// The run, as `runs` lists it
-    run: String,
+    run: RunId,
     /// Answer the question that the run has asked
     #[arg(long, value_name = "TEXT")]
     answer: Option<String>,

@@ -9,12 +9,13 @@ use tracing::level_filters::LevelFilter;
 use super::exit::Exit;
 use super::options::{StoreOptions, TeamOptions};
 use super::serve::DEFAULT_MAX_RUNS;
+use crate::direct;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::serve::Service;
 use crate::serve::mcp_team::TeamServer;
 use crate::serve::mcp_tools::ToolServer;
-use crate::team::Options;
+use crate::team::Definition;
 
 /// Serve a team as one tool, or a file's tools, to an MCP client over stdio
 #[derive(Args)]
@@ -30,16 +31,14 @@ pub(super) struct Mcp {
 impl Mcp {
     /// Serves the file's tools if it has no agents or `--tools` is given, and otherwise its team.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        let options = Options {
-            direct_calls: true,
-            ..self.team.options()
-        };
-        let engine = Engine::load(&self.team.team, options, None)?;
+        let definition = Definition::new(&self.team.team, self.team.options())?;
+        let mut has_agents = false;
+        let engine = Engine::with_changed_team(definition, |team| {
+            has_agents = !team.agents.is_empty();
+            direct::add_caller(team);
+        })?;
 
-        // `direct_calls` appends placeholder agents to the file's own and starts at one of them.
-        // If that is the first agent, the file has none.
-        let has_no_agents = || engine.team.agents[0].id == engine.team.start;
-        if self.tools || has_no_agents() {
+        if self.tools || !has_agents {
             self.serve_tools(&engine).await?;
         } else {
             self.serve_team(store).await?;

@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::engine::{DrivenRun, Host, Run};
 use crate::error::{Cause, Error, ErrorKind, Limit};
-use crate::journal::{PendingCall, Report, Status};
+use crate::journal::{PendingCall, Report, RunId, Status};
 use crate::render::events::{EventLines, PublicEvent};
 use crate::render::{self, Terminal, Verbosity, WARN, output, paint};
 
@@ -130,7 +130,7 @@ pub(super) fn print_next_steps(store: &StoreOptions, report: &Report) {
 }
 
 /// Prints a pending call and the commands that answer or decide it.
-fn print_pending_call(store: &StoreOptions, run: &str, pending: &PendingCall) {
+fn print_pending_call(store: &StoreOptions, run: &RunId, pending: &PendingCall) {
     output::note(&render::describe(pending));
 
     if pending.is_question

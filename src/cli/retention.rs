@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 
 use crate::error::Error;
-use crate::journal::Status;
+use crate::journal::{RunId, Status};
 use crate::render::output;
 use crate::store::{Claim, Erased, RunSummary, Store};
 use crate::{engine, text};
@@ -73,7 +73,7 @@ async fn claim_all(
     store: &dyn Store,
     latest: &[RunSummary],
     if_in_use: IfInUse,
-) -> Result<(Vec<Claim>, Vec<String>), Error> {
+) -> Result<(Vec<Claim>, Vec<RunId>), Error> {
     let mut claims = Vec::new();
     let mut runs = Vec::new();
 

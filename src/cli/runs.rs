@@ -7,6 +7,7 @@ use super::listing::{print_list, run_row};
 use super::options::StoreOptions;
 use super::retention::{self, Age, IfInUse};
 use crate::error::Error;
+use crate::journal::RunId;
 use crate::store::{Filter, Store};
 
 /// List or delete stored runs
@@ -31,7 +32,7 @@ enum RunsAction {
     List,
     /// Delete a run that belongs to no session
     #[command(after_help = "Example:\n  crumb-agents runs delete d1x4k7m2q9s5t0")]
-    Delete { run: String },
+    Delete { run: RunId },
     /// Delete old runs and old sessions, except those that wait for a person
     #[command(after_help = "Example:\n  crumb-agents runs prune --older-than 30d")]
     Prune(Age),
@@ -69,7 +70,7 @@ async fn list(store: &dyn Store, limit: usize, as_json: bool) -> Result<(), Erro
     Ok(())
 }
 
-async fn delete(store: &dyn Store, run_id: &str) -> Result<(), Error> {
+async fn delete(store: &dyn Store, run_id: &RunId) -> Result<(), Error> {
     let run = store.run(run_id).await?;
     if let Some(name) = &run.session {
         return Err(Error::usage(format!(

@@ -10,6 +10,7 @@ use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::error::Error;
 use crate::eval::{self, Settings};
+use crate::journal::RunId;
 use crate::render::output;
 use crate::team::Options;
 use crate::text;
@@ -60,7 +61,7 @@ pub(super) struct Test {
     no_env: bool,
     /// Add a stored run, with its session up to there, to the file as a case with its recording
     #[arg(long, value_name = "RUN", conflicts_with_all = ["record", "live"])]
-    from_run: Option<String>,
+    from_run: Option<RunId>,
 }
 
 fn parse_share(argument: &str) -> Result<f64, &'static str> {
@@ -126,7 +127,7 @@ impl Test {
     }
 
     /// Adds a stored run to the named test file as a new case.
-    async fn import(&self, run: &str, store: &StoreOptions) -> Result<Exit, Error> {
+    async fn import(&self, run: &RunId, store: &StoreOptions) -> Result<Exit, Error> {
         let [file] = self.files.as_slice() else {
             return Err(Error::usage("name one test file to add the run to"));
         };

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::error::Error;
-use crate::journal::{Entry, State, timestamp};
+use crate::journal::{Entry, RunId, State, timestamp};
 use crate::planner::past_requests;
 use crate::render::{self, BOLD, DIM, output, page, paint};
 use crate::store::Filter;
@@ -20,7 +20,7 @@ use crate::{engine, model, text};
 )]
 pub(super) struct Trace {
     /// The run, as `runs` lists it [default: the latest]
-    run: Option<String>,
+    run: Option<RunId>,
     /// Show one step in full; with --json, a model's request as it went over the wire
     #[arg(long, value_name = "N")]
     step: Option<usize>,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::clock::ActiveClock;
 use super::{ClaimedRun, Engine, Run, Update, answer};
 use crate::error::{Cause, Error};
-use crate::journal::{Decision, Event, PendingCall, State, timestamp};
+use crate::journal::{Decision, Event, PendingCall, RunId, State, timestamp};
 use crate::store::{Filter, Store};
 use crate::team::Limits;
 use crate::text;
@@ -126,18 +126,18 @@ impl ClaimedCall {
         let started = Instant::now();
 
         loop {
-            let summary = match store.runs(Filter::Run(run_id.into()), 1).await?.pop() {
+            let summary = match store.runs(Filter::Run(run_id.clone()), 1).await?.pop() {
                 Some(summary) if summary.pending.iter().any(|pending| pending.id == call) => {
                     summary
                 }
-                _ => return Err(not_pending_error(store, run_id, call).await),
+                _ => return Err(not_pending_error(store, &run_id, call).await),
             };
 
             if let Some(claim) = store.claim(&summary.lock_key()).await? {
                 // The summary was read before the claim, so the call may have been decided since.
                 let run = ClaimedRun::load(store, &summary, claim).await?;
                 if run.state.find_pending(call).is_none() {
-                    return Err(not_pending_error(store, run_id, call).await);
+                    return Err(not_pending_error(store, &run_id, call).await);
                 }
                 return Ok(Self {
                     run,
@@ -173,7 +173,7 @@ impl ClaimedCall {
         decision: Decision,
     ) -> Result<Run, Error> {
         if self.is_question() && decision.approved && decision.reason.is_none() {
-            let cause = Cause::QuestionNeedsAnswer(self.run.state.start.run.clone());
+            let cause = Cause::QuestionNeedsAnswer(self.run.state.start.run.to_string());
             return Err(Error::usage("that is a question, which needs an answer").caused_by(cause));
         }
 
@@ -202,8 +202,8 @@ fn awaiting_approval_error(state: &State) -> Error {
 }
 
 /// Builds the error for a call that is not pending. It says who decided the call, if anyone did.
-async fn not_pending_error(store: &Arc<dyn Store>, run_id: &str, call: &str) -> Error {
-    let entries = store.entries(Filter::Run(run_id.into())).await;
+async fn not_pending_error(store: &Arc<dyn Store>, run_id: &RunId, call: &str) -> Error {
+    let entries = store.entries(Filter::Run(run_id.clone())).await;
     let state = State::of(entries.unwrap_or_default());
 
     let Some(decision) = state.decision_on(call) else {

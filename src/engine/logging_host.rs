@@ -6,13 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Host, Update};
-use crate::journal::{Decision, Detail, PendingCall, Report, Status, Step, ToolStatus};
+use crate::journal::{Decision, Detail, PendingCall, Report, RunId, Status, Step, ToolStatus};
 
 /// A host that logs starts, finished steps, retries and warnings. It passes
 /// everything on to the front end's host.
 pub(super) struct LoggingHost {
     /// The run's id, which every event carries.
-    pub run: String,
+    pub run: RunId,
     pub inner: Arc<dyn Host>,
 }
 

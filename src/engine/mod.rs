@@ -7,7 +7,6 @@
 mod approval;
 mod attach;
 mod clock;
-mod direct;
 mod host;
 mod identity;
 mod in_flight;
@@ -86,9 +85,27 @@ impl Engine {
 
     /// Like [`Self::new`], for a team whose actions may call `functions`.
     pub fn with_functions(
+        definition: Definition,
+        store: Option<Arc<dyn Store>>,
+        functions: Functions,
+    ) -> Result<Arc<Self>, Error> {
+        Self::build(definition, store, functions, |_| {})
+    }
+
+    /// Like [`Self::new`], but lets `change` alter the loaded team. There is no store, because the
+    /// definition alone could not resume such a team's runs.
+    pub fn with_changed_team(
+        definition: Definition,
+        change: impl FnOnce(&mut Team),
+    ) -> Result<Arc<Self>, Error> {
+        Self::build(definition, None, Functions::default(), change)
+    }
+
+    fn build(
         mut definition: Definition,
         store: Option<Arc<dyn Store>>,
         functions: Functions,
+        change: impl FnOnce(&mut Team),
     ) -> Result<Arc<Self>, Error> {
         let script_source = match definition.options.script.clone() {
             Some(path) => Some(definition.read_named(&path)?),
@@ -96,7 +113,9 @@ impl Engine {
         };
 
         let environment = Environment::of(&definition)?;
-        let team = Arc::new(Team::from_definition(definition, &environment)?);
+        let mut team = Team::from_definition(definition, &environment)?;
+        change(&mut team);
+        let team = Arc::new(team);
         let script = match script_source {
             Some(source) => Some(Arc::new(Script::load(&source, &team)?)),
             None => None,

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::Engine;
 use crate::error::{Cause, Error};
-use crate::journal::{Start, UserMessage};
+use crate::journal::{RunId, Start, UserMessage};
 use crate::model::Models;
 use crate::team::{Agent, Leniency, NameRef, Owner, Reachable, ServerId, Team, Variable};
 use crate::text;
@@ -145,7 +145,10 @@ pub(super) fn check_attachments(message: &UserMessage, agent: &Agent) -> Result<
 }
 
 /// Returns, by name, a fingerprint of each environment variable that says where a call goes.
-pub(super) fn target_fingerprints(reachable: &Reachable, run_id: &str) -> BTreeMap<String, String> {
+pub(super) fn target_fingerprints(
+    reachable: &Reachable,
+    run_id: &RunId,
+) -> BTreeMap<String, String> {
     let mut fingerprints = BTreeMap::new();
     for variable in reachable.variables() {
         if variable.is_target() {

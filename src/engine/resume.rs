@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::journal_writer::JournalWriter;
 use super::{Engine, Live, Run, World, preflight};
 use crate::error::{Cause, Error};
-use crate::journal::{Event, Id, Outcome, State, Status};
+use crate::journal::{Event, Id, Outcome, RunId, State, Status};
 use crate::store::{Claim, RunSummary, Store};
 use crate::team::{Definition, Environment, Limits, Options, Team};
 
@@ -35,7 +35,7 @@ impl ClaimedRun {
     }
 
     /// Claims and loads the run with this id. Fails at once if another process has it.
-    pub async fn claim(store: &Arc<dyn Store>, run: &str) -> Result<Self, Error> {
+    pub async fn claim(store: &Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
         let summary = store.run(run).await?;
         let Some(claim) = store.claim(&summary.lock_key()).await? else {
             return Err(Error::busy(format!(
@@ -163,7 +163,7 @@ impl Run {
         let team = &self.engine.team;
         let reachable = team
             .reach(team.find(&start.agent)?, self.world.uses_providers())
-            .without_tools(start.mocked());
+            .without_tools(self.world.intercepted_tools());
 
         preflight::check_targets_unchanged(&reachable, start)?;
         if self.world.runs_tools() {

@@ -108,7 +108,7 @@ impl Run {
         log_stop(&report, self.state.active_ms);
 
         // A run that continues in another process runs its hooks there.
-        if report.status != Status::Running {
+        if report.status != Status::Running && self.world.notifies() {
             tokio::select! {
                 biased;
                 () = self.run_notification_hooks(&report) => {}
@@ -196,7 +196,13 @@ impl Run {
     /// Returns None if the plan had events to record. They change the state, so the rest of that
     /// plan is stale and the caller must plan again.
     fn plan_once(&mut self, in_flight: &mut InFlight) -> Option<NextStep> {
-        let plan = planner::plan(&self.engine.team, &self.state, &mut self.plan_cache);
+        let interceptor = self.world.interceptor();
+        let plan = planner::plan(
+            &self.engine.team,
+            &self.state,
+            interceptor,
+            &mut self.plan_cache,
+        );
         let (records, work): (Vec<_>, Vec<_>) = plan
             .effects
             .into_iter()

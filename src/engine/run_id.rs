@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::now;
+use crate::journal::RunId;
 use crate::store;
 use crate::text::BASE32;
 
@@ -16,8 +17,8 @@ const COUNTER_BITS: usize = 8;
 static NEXT_TIMESTAMP: AtomicU64 = AtomicU64::new(0);
 
 /// Returns a new run id. Ids sort by time, and after `previous` even if the clock has gone back.
-pub fn new_run_id(previous: &str) -> String {
-    let earliest = (now() << COUNTER_BITS).max(timestamp_of(previous) + 1);
+pub fn new_run_id(previous: Option<&RunId>) -> RunId {
+    let earliest = (now() << COUNTER_BITS).max(previous.map_or(0, |id| timestamp_of(id)) + 1);
     NEXT_TIMESTAMP.fetch_max(earliest, Ordering::Relaxed);
     let timestamp = NEXT_TIMESTAMP.fetch_add(1, Ordering::Relaxed);
 
@@ -29,7 +30,8 @@ pub fn new_run_id(previous: &str) -> String {
     timestamp_digits
         .chain(random_digits)
         .map(|digit| char::from(BASE32[digit]))
-        .collect()
+        .collect::<String>()
+        .into()
 }
 
 /// Decodes the timestamp at the start of an id. A character outside the alphabet counts as zero.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::journal_writer::JournalWriter;
 use super::{Engine, Live, Run, World, new_run_id, now, preflight};
 use crate::error::{Cause, Error};
-use crate::journal::{Event, Message, Mocks, Start, State, Status, UserMessage};
+use crate::journal::{Event, Message, RunId, Start, State, Status, UserMessage};
 use crate::store::{self, Filter, Store};
 use crate::team::{AgentId, Limits};
 
@@ -17,7 +17,7 @@ pub struct RunRequest {
     /// What the user says.
     pub message: UserMessage,
     /// The run's id, for a caller that must find the run again without having been told it.
-    pub id: Option<String>,
+    pub id: Option<RunId>,
     /// The name of the stored conversation to continue or create.
     pub session: Option<String>,
     /// The agent that receives the message. The default is the agent that answered last, or else
@@ -35,8 +35,6 @@ pub struct RunRequest {
     pub lacks_earlier_calls: bool,
     /// Whether a server may resume the run after a crash.
     pub served: bool,
-    /// Results that stand in for tools in a test.
-    pub mocks: Option<Arc<Mocks>>,
     /// The state that the previous run left. It carries a conversation that has no session,
     /// and saves reading one that has.
     pub earlier: Option<State>,
@@ -70,7 +68,7 @@ impl Engine {
         }
 
         // Until `Started` is recorded below, `run.state` is that of the session's previous run.
-        let mut id = request.id.unwrap_or_else(|| new_run_id(""));
+        let mut id = request.id.unwrap_or_else(|| new_run_id(None));
         let mut run = self
             .open_session(world, request.session.as_deref(), &id, request.earlier)
             .await?;
@@ -98,15 +96,14 @@ impl Engine {
 
         // A run's id must sort after those of its session's earlier runs.
         if run.state.start.run >= id {
-            id = new_run_id(&run.state.start.run);
+            id = new_run_id(Some(&run.state.start.run));
         }
 
         let agent = self.starting_agent(request.agent.as_deref(), &run.state)?;
-        let mocked_tools = request.mocks.iter().flat_map(|mocks| mocks.results.keys());
         let reachable = self
             .team
             .reach(agent, run.world.uses_providers())
-            .without_tools(mocked_tools);
+            .without_tools(run.world.intercepted_tools());
         if run.world.runs_tools() {
             preflight::check(self, &reachable)?;
             preflight::check_programs_exist(&self.team, &reachable)?;
@@ -128,7 +125,6 @@ impl Engine {
             run: id,
             session: request.session,
             limits: request.limits,
-            mocks: request.mocks,
             replaces_last: request.replaces_last,
             history: request.history,
             lacks_earlier_calls: request.lacks_earlier_calls,
@@ -159,7 +155,7 @@ impl Engine {
         self: &Arc<Self>,
         world: Box<dyn World>,
         session: Option<&str>,
-        run_id: &str,
+        run_id: &RunId,
         earlier: Option<State>,
     ) -> Result<Run, Error> {
         let mut state = earlier.unwrap_or_default();

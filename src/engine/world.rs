@@ -11,7 +11,7 @@ use super::Engine;
 use crate::error::Error;
 use crate::journal::{Id, ModelError, Outcome, Reply, State, ToolList};
 use crate::model::{Progress, Script, Sink, Transcript};
-use crate::planner::{Job, ModelRequest};
+use crate::planner::{Interceptor, Job, ModelRequest};
 use crate::team::ServerId;
 use crate::tool::ToolContext;
 
@@ -43,6 +43,22 @@ pub trait World: Send + Sync {
 
     /// Returns whether it sends requests to model providers, which then need their API keys.
     fn uses_providers(&self) -> bool;
+
+    /// Returns whether the `on_pause` and `on_end` hooks run.
+    fn notifies(&self) -> bool {
+        true
+    }
+
+    /// Returns what answers calls in place of their tools, if anything does.
+    fn interceptor(&self) -> Option<Arc<dyn Interceptor>> {
+        None
+    }
+
+    /// Returns the names of the tools that never run in this world.
+    fn intercepted_tools(&self) -> Vec<String> {
+        let interceptor = self.interceptor();
+        interceptor.map_or(Vec::new(), |interceptor| interceptor.tool_names())
+    }
 }
 
 /// The world of real tools and servers, with real models or a script.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::expectation::Expectations;
+use super::mocks::Mocks;
 use crate::engine::Engine;
-use crate::journal::Mocks;
 use crate::model::Script;
 use crate::team::NameRef;
 use crate::yaml::Span;

@@ -16,6 +16,8 @@ mod files;
 pub mod grammar;
 mod import;
 mod journal_world;
+mod judge;
+mod mocks;
 mod name_checker;
 mod recorded_reply;
 mod recorder;

@@ -1,6 +1,7 @@
 //! The [`World`] that a case runs in. It records each exchange, replays it, or passes it through.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::future::ready;
 use std::sync::{Arc, Mutex};
 
@@ -12,13 +13,14 @@ use serde_json::{Value, json};
 
 use super::diff;
 use super::exchange::{self, PROMPT_FIELD};
+use super::mocks::Mocks;
 use super::recorded_reply::{RecordedReply, RecordedResult};
 use super::recording::{Exchanges, Recording};
 use crate::engine::{Engine, World};
 use crate::error::Error;
 use crate::journal::{Id, ModelError, Outcome, Reply, Segment, State, ToolList};
 use crate::model::Sink;
-use crate::planner::{Job, ModelRequest};
+use crate::planner::{Interceptor, Job, ModelRequest};
 use crate::sync::lock;
 use crate::team::{ServerId, as_text};
 use crate::tool::ToolContext;
@@ -75,6 +77,30 @@ pub(super) enum Backend {
     },
 }
 
+/// Tells one run of a case from the others. Its text begins the key of each of the run's exchanges.
+#[derive(Clone, Copy)]
+pub(super) enum RunLabel {
+    /// The turn with this number, counted from 1.
+    Turn(usize),
+    /// The judge of that turn.
+    TurnJudge(usize),
+    /// The judge of all turns together.
+    OverallJudge,
+    /// The listing of a server's tools, to check the names that the case uses.
+    ToolNames,
+}
+
+impl fmt::Display for RunLabel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Turn(number) => write!(out, "{number}"),
+            Self::TurnJudge(number) => write!(out, "{number} judge"),
+            Self::OverallJudge => out.write_str("all judge"),
+            Self::ToolNames => out.write_str("names"),
+        }
+    }
+}
+
 /// The world of one run in a trial.
 pub(super) struct Recorder {
     /// The engine that executes the run.
@@ -83,8 +109,10 @@ pub(super) struct Recorder {
     pub backend: Backend,
     /// The log that all runs of the trial share.
     pub log: Arc<Mutex<TrialLog>>,
-    /// The start of each exchange's key, which tells this run from the case's other runs.
-    pub key_prefix: String,
+    /// Which of the case's runs this is.
+    pub label: RunLabel,
+    /// The case's mocks.
+    pub mocks: Arc<Mocks>,
     /// The run's vars.
     pub vars: Value,
 }
@@ -113,7 +141,7 @@ impl Recorder {
             return Some(forward(&mut **world));
         }
 
-        let key = format!("{} {id}", self.key_prefix);
+        let key = format!("{} {id}", self.label);
         let request = make_portable(&self.engine, describe(self));
 
         match &mut self.backend {
@@ -160,10 +188,10 @@ impl Recorder {
 
         // The root frame's conversation goes on from turn to turn. A child frame, or a judge's,
         // has the same id in every run but is a new conversation.
-        let conversation = if request.frame.is_root() && !self.key_prefix.contains("judge") {
+        let conversation = if request.frame.is_root() && matches!(self.label, RunLabel::Turn(_)) {
             Id::root()
         } else {
-            Segment::test_scope(self.key_prefix.clone()).under(&request.frame)
+            Segment::test_scope(self.label.to_string()).under(&request.frame)
         };
 
         let mut log = lock(&self.log);
@@ -270,6 +298,15 @@ impl World for Recorder {
 
     fn uses_providers(&self) -> bool {
         self.inner_world().is_some_and(World::uses_providers)
+    }
+
+    /// Staff are not to be told of what happens in a test.
+    fn notifies(&self) -> bool {
+        false
+    }
+
+    fn interceptor(&self) -> Option<Arc<dyn Interceptor>> {
+        Some(self.mocks.clone())
     }
 }
 

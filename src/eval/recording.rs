@@ -9,15 +9,15 @@ use serde_json::{Map, Value, json};
 use super::exchange::PROMPT_FIELD;
 use super::files;
 use crate::error::Error;
-use crate::team::{Limits, as_text};
+use crate::team::as_text;
 use crate::{text, yaml};
 
 /// The version of the file format that is written.
 const FORMAT: u64 = 2;
 
-/// Marks a case that was first recorded in format 1, when a model could repeat a call without
-/// limit.
-const UNLIMITED_REPEATS: &str = "unlimited_repeats";
+/// Marks a case that was first recorded in format 1. A model could then repeat a call without
+/// limit, and a refused request was never tried again with less of the conversation.
+const FROM_FORMAT_1: &str = "from_format_1";
 
 const HEADER: &str =
     "# Written by `crumb-agents test --record`. Commit it; record again rather than edit it.\n";
@@ -64,16 +64,10 @@ impl Recording {
         })
     }
 
-    /// Returns the limits that override the team's when a case is replayed.
-    pub fn limits_of(&self, case: &str) -> Limits {
-        let is_unlimited = self
-            .cases
-            .get(case)
-            .is_some_and(|exchanges| exchanges.contains_key(UNLIMITED_REPEATS));
-        Limits {
-            max_repeats: is_unlimited.then_some(u64::MAX),
-            ..Limits::default()
-        }
+    /// Returns whether a case was first recorded in format 1.
+    pub fn is_from_format_1(&self, case: &str) -> bool {
+        let exchanges = self.cases.get(case);
+        exchanges.is_some_and(|exchanges| exchanges.contains_key(FROM_FORMAT_1))
     }
 
     /// Returns the prompt that `name` refers to, or None if it is not the name of a prompt.
@@ -151,7 +145,7 @@ fn migrate_from_format_1(recording: &mut Value) {
         return;
     };
     for exchanges in cases.values_mut().filter_map(Value::as_object_mut) {
-        exchanges.insert(UNLIMITED_REPEATS.into(), true.into());
+        exchanges.insert(FROM_FORMAT_1.into(), true.into());
     }
 }
 

@@ -10,11 +10,13 @@ use super::case::{Case, DirectCall, ScriptedDecision, Turn};
 use super::expectation::{Expectations, value_as_written};
 use super::files;
 use super::grammar::TESTS;
+use super::judge;
+use super::mocks::Mocks;
 use super::name_checker::NameChecker;
 use super::recording::Recording;
+use crate::direct;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::journal::Mocks;
 use crate::model::Script;
 use crate::team::{Definition, Options, Team, ToolKind, as_text};
 use crate::text;
@@ -188,14 +190,20 @@ impl Loader<'_> {
         }
 
         let options = Options {
-            direct_calls,
             workspace: key.workspace.clone(),
             ..self.options.clone()
         };
         let mut definition = Definition::new(&self.team_file, options)?;
         definition.workspace = self.root.span.folder().into();
 
-        let engine = Engine::new(definition, None)?;
+        let engine = if direct_calls {
+            Engine::with_changed_team(definition, |team| {
+                direct::add_caller(team);
+                judge::add_to(team);
+            })?
+        } else {
+            Engine::new(definition, None)?
+        };
         self.engines.insert(key, engine.clone());
         Ok(engine)
     }

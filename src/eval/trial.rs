@@ -8,15 +8,16 @@ use serde_json::json;
 
 use super::case::{Case, Turn};
 use super::expectation::{AssertionFailure, Expectations, Rubric};
-use super::recorder::{Backend, Divergence, Recorder, TrialLog};
+use super::recorder::{Backend, Divergence, Recorder, RunLabel, TrialLog};
 use super::recording::{self, Exchanges, Recording};
 use super::scripted_host::ScriptedHost;
-use super::steps;
+use super::{judge, steps};
+use crate::direct;
 use crate::engine::{Engine, Live, Run, RunRequest, Unattended, World};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Report, State, Status, ToolList};
 use crate::sync::lock;
-use crate::team::{JUDGE, Limits, Server, names};
+use crate::team::{Limits, Server, names};
 use crate::text;
 use crate::yaml::{Problem, Span};
 
@@ -124,9 +125,13 @@ impl Trial<'_> {
 
             self.check_ending(number, turn, &report);
             if let Some(expect) = &turn.expect {
-                let judge_key_prefix = format!("{number} judge");
-                self.check_expectations(expect, &report, first_request, &judge_key_prefix)
-                    .await?;
+                self.check_expectations(
+                    expect,
+                    &report,
+                    first_request,
+                    RunLabel::TurnJudge(number),
+                )
+                .await?;
             }
             self.result.reports.push(report);
         }
@@ -134,7 +139,7 @@ impl Trial<'_> {
         if let Some(expect) = &case.overall
             && let Some(merged) = self.result.reports.iter().cloned().reduce(merge_reports)
         {
-            self.check_expectations(expect, &merged, 0, "all judge")
+            self.check_expectations(expect, &merged, 0, RunLabel::OverallJudge)
                 .await?;
         }
 
@@ -144,11 +149,17 @@ impl Trial<'_> {
     /// Runs the turn with this number, counted from 1. Its report holds only its own steps.
     async fn run_turn(&mut self, number: usize, turn: &Turn) -> Result<Report, Error> {
         // A paused run is continued, so its report will begin with the steps that it has now.
-        let earlier = self.state.take();
+        let mut earlier = self.state.take();
         let earlier_steps = match &earlier {
             Some(state) if state.status() == Status::Paused => state.steps.len(),
             _ => 0,
         };
+
+        if let Some(state) = &mut earlier
+            && self.replays_format_1()
+        {
+            state.forget_refusals();
+        }
 
         let run = self.start_run(number, turn, earlier).await?;
         let host = Arc::new(ScriptedHost::new(&turn.decisions));
@@ -178,17 +189,17 @@ impl Trial<'_> {
         earlier: Option<State>,
     ) -> Result<Run, Error> {
         let case = self.case;
-        let key_prefix = number.to_string();
+        let label = RunLabel::Turn(number);
 
         if let Some(call) = &case.call
             && let Some(engine) = &case.direct_engine
         {
-            let world = engine.direct_call_world(&call.tool, &call.args, None);
-            let recorder = self.recorder(engine, &key_prefix, Some(world))?;
+            let world = direct::world(engine, &call.tool, &call.args, None);
+            let recorder = self.recorder(engine, label, Some(world))?;
             return engine.start_in(recorder, self.request(&call.tool)).await;
         }
 
-        let recorder = self.recorder(&case.engine, &key_prefix, self.scripted_world())?;
+        let recorder = self.recorder(&case.engine, label, self.scripted_world())?;
         let Some(message) = &turn.user else {
             let paused = earlier.unwrap_or_default();
             return case.engine.resume_in(recorder, paused, Limits::default());
@@ -207,35 +218,39 @@ impl Trial<'_> {
         case.engine.start_in(recorder, request).await
     }
 
-    /// Returns a request to run `message` with the case's vars and mocks.
+    /// Returns a request to run `message` with the case's vars.
     fn request(&self, message: &str) -> RunRequest {
-        let is_replay = matches!(self.mode, Mode::Offline) && self.case.script.is_none();
-        let limits = if is_replay {
-            self.recording.limits_of(&self.case.name)
-        } else {
-            Limits::default()
+        let limits = Limits {
+            max_repeats: self.replays_format_1().then_some(u64::MAX),
+            ..Limits::default()
         };
 
         RunRequest {
             vars: self.case.vars.clone(),
-            mocks: Some(self.case.mocks.clone()),
             limits,
             ..message.into()
         }
+    }
+
+    /// Returns whether the trial replays a case that was first recorded in format 1.
+    fn replays_format_1(&self) -> bool {
+        let is_replay = matches!(self.mode, Mode::Offline) && self.case.script.is_none();
+        is_replay && self.recording.is_from_format_1(&self.case.name)
     }
 
     /// Creates the world for one run. `offline_world` needs no recording, if the run has one.
     fn recorder(
         &self,
         engine: &Arc<Engine>,
-        key_prefix: &str,
+        label: RunLabel,
         offline_world: Option<Box<dyn World>>,
     ) -> Result<Box<Recorder>, Error> {
         Ok(Box::new(Recorder {
             engine: engine.clone(),
             backend: self.backend(engine, offline_world)?,
             log: self.log.clone(),
-            key_prefix: key_prefix.into(),
+            label,
+            mocks: self.case.mocks.clone(),
             vars: engine.vars(self.case.vars.clone(), None)?,
         }))
     }
@@ -337,7 +352,7 @@ impl Trial<'_> {
         expect: &Expectations,
         report: &Report,
         first_request: usize,
-        judge_key_prefix: &str,
+        judge_label: RunLabel,
     ) -> Result<(), Error> {
         let failures = expect.failures(report, &lock(&self.log).requests[first_request..]);
         self.result.failures.extend(failures);
@@ -349,7 +364,7 @@ impl Trial<'_> {
         }
 
         if let Some(rubric) = &expect.rubric {
-            self.check_rubric(rubric, report, judge_key_prefix).await?;
+            self.check_rubric(rubric, report, judge_label).await?;
         }
         Ok(())
     }
@@ -359,7 +374,7 @@ impl Trial<'_> {
         &mut self,
         rubric: &Rubric,
         report: &Report,
-        key_prefix: &str,
+        label: RunLabel,
     ) -> Result<(), Error> {
         let Some(engine) = &self.case.direct_engine else {
             return Ok(());
@@ -373,11 +388,11 @@ impl Trial<'_> {
             "answer": report.final_output,
         });
         let request = RunRequest {
-            agent: Some(JUDGE.into()),
+            agent: Some(judge::NAME.into()),
             ..self.request(&message.to_string())
         };
 
-        let recorder = self.recorder(engine, key_prefix, None)?;
+        let recorder = self.recorder(engine, label, None)?;
         let run = engine.start_in(recorder, request).await?;
         let judgement = run.drive(Arc::new(Unattended), pending()).await.report;
 
@@ -449,7 +464,7 @@ impl Trial<'_> {
             None if self.case.call.is_some() => Some(live_world(engine)),
             scripted => scripted,
         };
-        let mut recorder = self.recorder(engine, "names", offline_world)?;
+        let mut recorder = self.recorder(engine, RunLabel::ToolNames, offline_world)?;
         recorder.list_tools(server.id).await
     }
 }

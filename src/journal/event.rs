@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Id, Message, ModelError, Output, Reply, ToolList, UserMessage, is_default};
+use super::{Id, Message, ModelError, Output, Reply, RunId, ToolList, UserMessage, is_default};
 use crate::error::Error;
 use crate::team::Limits;
 use crate::text;
@@ -239,7 +239,7 @@ impl Event {
 #[serde(default)]
 pub struct Start {
     /// The run's id.
-    pub run: String,
+    pub run: RunId,
     /// When it started, in Unix milliseconds.
     pub time: u64,
     /// The team's id, which by default is the path of its file.
@@ -275,25 +275,6 @@ pub struct Start {
     /// A hash of each environment variable that says where a call goes, by the variable's name.
     #[serde(rename = "places")]
     pub target_fingerprints: BTreeMap<String, String>,
-    /// The tool mocks of a test, whose runs are never stored.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mocks: Option<Arc<Mocks>>,
-}
-
-/// The results that stand in for tools in a test.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Mocks {
-    /// A result or an error, by the tool's name.
-    pub results: BTreeMap<String, Result<String, String>>,
-    /// Whether a tool that needs approval may run with no mock.
-    pub real: bool,
-}
-
-impl Start {
-    /// Iterates over the names of the mocked tools.
-    pub fn mocked(&self) -> impl Iterator<Item = &String> {
-        self.mocks.iter().flat_map(|mocks| mocks.results.keys())
-    }
 }
 
 /// A call that waits for a person.
@@ -325,6 +306,17 @@ pub struct Decision {
     pub by: String,
     /// When, in Unix milliseconds.
     pub time: u64,
+}
+
+impl Decision {
+    /// Reads a decision on a question. Returns None if the person declined to answer.
+    pub fn answer(&self) -> Option<&str> {
+        if self.approved {
+            self.reason.as_deref()
+        } else {
+            None
+        }
+    }
 }
 
 /// How one attempt at a job ended.
@@ -361,8 +353,8 @@ impl Outcome {
 
 impl PendingCall {
     /// Returns the id of the run that a pending call's id belongs to.
-    pub(crate) fn run_of(call: &str) -> &str {
-        call.rsplit_once('-').map_or(call, |(run, _)| run)
+    pub(crate) fn run_of(call: &str) -> RunId {
+        call.rsplit_once('-').map_or(call, |(run, _)| run).into()
     }
 }
 

@@ -14,6 +14,9 @@ use crate::team::{check_exact, names};
 /// The media types of the images that models accept.
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
+/// What marks a result as an error for a model, as not every API has a flag for that.
+const ERROR_LABEL: &str = "Error: ";
+
 /// One message of a conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -272,6 +275,16 @@ impl Output {
             status,
             ..Self::default()
         }
+    }
+
+    /// Creates a result that tells the model of an error.
+    pub fn error(status: ToolStatus, reason: &str) -> Self {
+        Self::new(status, format!("{ERROR_LABEL}{reason}"))
+    }
+
+    /// Returns the text of an [`Output::error`] without its label, for use in another message.
+    pub fn reason_in(text: &str) -> &str {
+        text.strip_prefix(ERROR_LABEL).unwrap_or(text)
     }
 
     /// Cuts the middle out of a text that is longer than `max_output` bytes.

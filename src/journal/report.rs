@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Citation, Id, PendingCall, Phase, State, ToolStatus, Usage, is_default};
+use super::{Citation, Id, PendingCall, Phase, RunId, State, ToolStatus, Usage, is_default};
 use crate::error::{Error, ErrorKind};
 use crate::team::Team;
 
@@ -16,7 +16,7 @@ use crate::team::Team;
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     /// The run's id, or None if it never began.
-    pub run: Option<String>,
+    pub run: Option<RunId>,
     /// The name of its session, if it has one.
     pub session: Option<String>,
     /// Whether and how the run ended.

@@ -247,6 +247,14 @@ impl State {
             .is_some_and(|attempt| attempt.outcome.is_none())
     }
 
+    /// Makes the session's next run take no account of what a provider has refused so far.
+    pub fn forget_refusals(&mut self) {
+        if let Some(root) = self.frames.get_mut(&Id::root()) {
+            root.is_refused = false;
+            root.holds_refused_input = false;
+        }
+    }
+
     /// Returns the record of this run's call at `id`.
     pub(crate) fn call(&self, id: &Id) -> Option<&CallRecord> {
         self.call_index.get(id).map(|&index| &self.calls[index])

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Host, Update};
 use crate::error::Error;
-use crate::journal::{Report, Step};
+use crate::journal::{Report, RunId, Step};
 
 /// Something that happened in a run. Secrets are already redacted.
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub enum Event {
     /// The run has started. This comes before every other event.
     Started {
         /// The run's id.
-        run: String,
+        run: RunId,
     },
     /// A model has written more of what may become the answer. An answer that has a schema, or that
     /// must pass an output guardrail, is not streamed.

@@ -16,7 +16,7 @@ use super::stream::{self, EventSender};
 use super::{Decision, Message, RunStream, TeamBuilder};
 use crate::engine::{ClaimedCall, ClaimedRun, Engine, Host, Run, Unattended};
 use crate::error::Error;
-use crate::journal::{PendingCall, Report, Status};
+use crate::journal::{PendingCall, Report, RunId, Status};
 use crate::store::{Filter, Store};
 use crate::team::Limits;
 
@@ -150,7 +150,7 @@ impl Team {
     /// first get an error.
     pub async fn decide(&self, call: &str, decision: Decision) -> Result<Report, Error> {
         let _in_progress = self.enter()?;
-        self.check_own_run(PendingCall::run_of(call)).await?;
+        self.check_own_run(&PendingCall::run_of(call)).await?;
 
         let claimed = ClaimedCall::claim(self.store()?, call).await?;
 
@@ -169,7 +169,7 @@ impl Team {
 
     /// Returns the ids of the team's unfinished runs that nobody is driving, as after a crash,
     /// oldest first. This needs a store.
-    pub async fn interrupted(&self) -> Result<Vec<String>, Error> {
+    pub async fn interrupted(&self) -> Result<Vec<RunId>, Error> {
         let _in_progress = self.enter()?;
         let store = self.store()?;
         let team = self.engine.team.definition.id();
@@ -193,7 +193,7 @@ impl Team {
         let _in_progress = self.enter()?;
         self.check_own_run(run).await?;
 
-        let claimed = ClaimedRun::claim(self.store()?, run).await?;
+        let claimed = ClaimedRun::claim(self.store()?, &run.into()).await?;
         if claimed.state.status() == Status::Completed {
             return Ok(claimed.state.report());
         }

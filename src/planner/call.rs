@@ -108,12 +108,11 @@ impl<'a> Planner<'a> {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
 
-        let mut output = match self.mocked_output(&call.written.name) {
+        let is_behind_approval =
+            record.approval_reason.is_some() || !matches!(call.tool.approval, Approval::Never);
+        let mut output = match self.intercept(&call.written.name, is_behind_approval)? {
             Some(output) => output,
-            None => {
-                self.check_may_run_unmocked(call, record.approval_reason.is_some())?;
-                self.execute(call, subject)?
-            }
+            None => self.execute(call, subject)?,
         };
         if output.status.is_error() {
             output = self.error_output(call, &record.args, output.status, &output.text);
@@ -121,33 +120,6 @@ impl<'a> Planner<'a> {
 
         let output = self.after_tool(call, &record.args, output)?;
         self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))
-    }
-
-    /// Aborts a test that would run a tool which is behind an approval, unless its case has
-    /// `real: true`.
-    fn check_may_run_unmocked(&self, call: &ToolCall, needed_approval: bool) -> Planned<()> {
-        let Some(mocks) = &self.state.start.mocks else {
-            return Ok(());
-        };
-        let is_behind_approval = needed_approval || !matches!(call.tool.approval, Approval::Never);
-        if mocks.real || !is_behind_approval {
-            return Ok(());
-        }
-
-        let name = &call.written.name;
-        Err(Halt::Abort(Error::usage(format!(
-            "`{name}` is behind an approval, so a test does not run it. \
-             Add `mock: {{{name}: ...}}` to the case, or `real: true`"
-        ))))
-    }
-
-    /// Returns the output that a test case supplies for the tool or step `name`, if there is one.
-    pub(super) fn mocked_output(&self, name: &str) -> Option<Output> {
-        let mocks = self.state.start.mocks.as_ref()?;
-        match mocks.results.get(name)? {
-            Ok(result) => Some(Output::new(ToolStatus::Succeeded, result.as_str())),
-            Err(error) => Some(Output::new(ToolStatus::Failed, error.as_str())),
-        }
     }
 
     /// Runs the tool itself, with the final arguments in `subject`.
@@ -185,10 +157,8 @@ impl<'a> Planner<'a> {
         let is_question = true;
         let decision = self.await_decision(&id, subject, question, is_question)?;
 
-        // The decision on a question carries the answer in its `reason`.
-        let answer = match decision.reason.as_deref() {
-            Some(answer) if decision.approved => answer,
-            _ => return Ok(Output::new(ToolStatus::Refused, "the user did not answer")),
+        let Some(answer) = decision.answer() else {
+            return Ok(Output::new(ToolStatus::Refused, "the user did not answer"));
         };
         self.guard_answer_to_question(call.context, &id, answer)?;
         Ok(Output::new(ToolStatus::Succeeded, answer))
@@ -208,7 +178,7 @@ impl<'a> Planner<'a> {
                 return Output::new(status, message);
             }
         }
-        Output::new(status, format!("Error: {error}"))
+        Output::error(status, error)
     }
 }
 
@@ -221,7 +191,7 @@ fn check_no_fatal_error(turn: &Turn, tool_specs: &[ToolSpec]) -> Planned<()> {
             && let Some(Callable::Tool(tool)) = find_callable(tool_specs, &call.name)
             && matches!(tool.on_error, OnError::Fail)
         {
-            let reason = output.text.trim_start_matches("Error: ");
+            let reason = Output::reason_in(&output.text);
             let message = format!("the tool `{}` failed: {reason}", call.name);
             return Err(Halt::Abort(Error::tool(message)));
         }
@@ -231,5 +201,5 @@ fn check_no_fatal_error(turn: &Turn, tool_specs: &[ToolSpec]) -> Planned<()> {
 
 /// Returns the output of a call that was not run.
 pub(super) fn refused(reason: &str) -> Output {
-    Output::new(ToolStatus::Refused, format!("Error: {reason}"))
+    Output::error(ToolStatus::Refused, reason)
 }

@@ -117,8 +117,8 @@ impl<'a> Planner<'a> {
         };
         let output = self.perform(job, policy)?;
         if output.status.is_error() {
-            let message = format!("Error: the handoff did not happen: {}", output.text);
-            return Ok(Output::new(output.status, message));
+            let message = format!("the handoff did not happen: {}", output.text);
+            return Ok(Output::error(output.status, &message));
         }
         Ok(transferred(to))
     }

@@ -236,17 +236,12 @@ fn withheld(output: &Output, reason: &str) -> Output {
     } else {
         ToolStatus::Withheld
     };
-    let message = format!("Error: the tool ran, but its result was withheld: {reason}");
-    Output::new(status, message)
+    let message = format!("the tool ran, but its result was withheld: {reason}");
+    Output::error(status, &message)
 }
 
 /// Returns the jobs of the `on_pause` or `on_end` hooks of the team and of the agent in charge.
 pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
-    // Staff are not to be told of what happens in a test.
-    if state.start.mocks.is_some() {
-        return Vec::new();
-    }
-
     let last_agent = report.last_agent.as_ref();
     let agent_checks = last_agent
         .and_then(|name| team.find(name).ok())

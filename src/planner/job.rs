@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Planner;
-use crate::journal::{Id, Outcome, Output, Segment, ToolStatus};
+use crate::journal::{Id, Outcome, Output, RunId, ToolStatus};
 use crate::team::{
     Action, ActionKind, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team,
     ValueTemplate, as_text,
@@ -31,10 +31,10 @@ pub struct Job {
     /// The limit on the size of the output.
     pub max_output: usize,
     /// The id of the run.
-    run_id: String,
+    run_id: RunId,
     /// The id of the call, which unlike `id` is the same in every attempt.
-    call_id: Id,
-    /// The idempotency key that the caller of a direct tool call supplied.
+    pub call_id: Id,
+    /// A key to use in place of the one that is derived from the ids.
     pub idempotency_key_override: Option<String>,
     /// The number of the attempt, from 0.
     pub attempt: u64,
@@ -101,13 +101,6 @@ impl Job {
             Work::Action(action) => action.timeout,
             Work::CheckPermission(..) | Work::BuiltIn(..) => DEFAULT_TIMEOUT,
         }
-    }
-
-    /// Returns whether this is the run's very first call itself, and not a hook around it or a call
-    /// inside it.
-    pub fn is_first_call(&self) -> bool {
-        let first_turn = Segment::turn(1).under(&Id::root());
-        self.call_id == Segment::call(0).under(&first_turn)
     }
 
     /// Returns the outcome of a template action, which needs nothing from outside, or None for any

@@ -17,6 +17,7 @@ mod frame;
 mod guardrails;
 mod handoff;
 mod hooks;
+mod interceptor;
 mod job;
 mod nested;
 mod past_requests;
@@ -24,7 +25,6 @@ mod permissions;
 mod prompt;
 mod repeats;
 mod request;
-
 mod step_cache;
 mod steps;
 mod summary;
@@ -35,11 +35,14 @@ mod unknown_calls;
 
 pub use effect::{Effect, ModelRequest, Plan};
 pub use hooks::notifications;
+pub use interceptor::Interceptor;
 pub use job::{Job, Work};
 pub use past_requests::{PastRequest, last_run_at, past_requests};
 pub use prompt::Prompt;
 pub use step_cache::PlanCache;
 pub use tool_specs::{Callable, ToolSpec, offered};
+
+use std::sync::Arc;
 
 use crate::error::Error;
 use crate::journal::{Event, Id, State};
@@ -47,8 +50,14 @@ use crate::team::{Limits, Scope, Team};
 use context::FrameOptions;
 
 /// Returns what the run does next. `cache` only saves time: an empty one yields the same plan.
-pub fn plan<'a>(team: &'a Team, state: &'a State, cache: &mut PlanCache) -> Plan<'a> {
+pub fn plan<'a>(
+    team: &'a Team,
+    state: &'a State,
+    interceptor: Option<Arc<dyn Interceptor>>,
+    cache: &mut PlanCache,
+) -> Plan<'a> {
     let mut planner = Planner::new(team, state);
+    planner.interceptor = interceptor;
     planner.cache = std::mem::take(cache);
 
     let options = FrameOptions {
@@ -85,6 +94,7 @@ type Planned<T> = Result<T, Halt>;
 struct Planner<'a> {
     team: &'a Team,
     state: &'a State,
+    interceptor: Option<Arc<dyn Interceptor>>,
     /// The run's limits, laid over the team's.
     limits: Limits,
     effects: Vec<Effect<'a>>,
@@ -98,6 +108,7 @@ impl<'a> Planner<'a> {
         Self {
             team,
             state,
+            interceptor: None,
             limits: state.limits.over(team.limits),
             effects: Vec::new(),
             planned_requests: 0,

@@ -44,7 +44,7 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
 
         if let Some((id, reply)) = ended_request(&entry.1)
             && !(any_tripped && id.is_in_guardrail())
-            && let Some(request) = find_request(&plan(team, &state, &mut cache).effects, id)
+            && let Some(request) = find_request(&plan(team, &state, None, &mut cache).effects, id)
         {
             let has_passed = has_passed_guardrails(team, request, &final_state);
             let reply = reply.filter(|reply| {

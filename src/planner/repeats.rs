@@ -71,11 +71,11 @@ impl<'a> StuckCalls<'a> {
             return None;
         }
 
-        let text = "Error: this call was not run, because you have already made it and its \
+        let reason = "this call was not run, because you have already made it and its \
                     result is above. Do not call it again.";
         Some(Output {
             stopped_loop: true,
-            ..Output::new(ToolStatus::Refused, text)
+            ..Output::error(ToolStatus::Refused, reason)
         })
     }
 }

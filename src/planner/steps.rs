@@ -226,8 +226,9 @@ impl<'a> Planner<'a> {
             });
         };
 
-        let output = if let Some(mocked) = self.mocked_output(&step.name) {
-            mocked
+        let is_behind_approval = false;
+        let output = if let Some(output) = self.intercept(&step.name, is_behind_approval)? {
+            output
         } else if action.may_have_side_effects()
             && !record.began
             && self.reads_redacted(action, values)

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::service::{POLL_INTERVAL, Service};
 use super::submission::{Attempt, Submission};
 use crate::error::Error;
-use crate::journal::Status;
+use crate::journal::{RunId, Status};
 use crate::store::{Claim, KvEntry};
 use crate::{engine, text};
 
@@ -79,7 +79,7 @@ impl Service {
         &self,
         key: &Key,
         session: Option<&str>,
-    ) -> Result<Option<String>, Error> {
+    ) -> Result<Option<RunId>, Error> {
         if key.kind == KeyKind::FirstAttempt {
             return Ok(None);
         }
@@ -109,14 +109,14 @@ impl Service {
     }
 
     /// Stores which run a key began.
-    pub(super) async fn remember_key(&self, key: &Key, run: &str) -> Result<(), Error> {
+    pub(super) async fn remember_key(&self, key: &Key, run: &RunId) -> Result<(), Error> {
         let value = match &key.kind {
             KeyKind::Given(fingerprint) => fingerprint.clone(),
             KeyKind::FirstAttempt | KeyKind::Retry => engine::now().to_string(),
         };
 
         let entry = KvEntry {
-            run: run.into(),
+            run: run.clone(),
             value,
         };
         self.store.kv_set(&key.kv_key, entry).await

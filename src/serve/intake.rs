@@ -9,7 +9,7 @@ use super::service::{POLL_INTERVAL, Service};
 use super::submission::{Accepted, Refusal, Submission};
 use crate::engine::{ClaimedCall, Host, Run, RunRequest};
 use crate::error::{Cause, Error, ErrorKind};
-use crate::journal::{Decision, PendingCall, Report};
+use crate::journal::{Decision, PendingCall, Report, RunId};
 
 /// How long a message waits for its session. The last run may have answered a moment before
 /// another replica sees its claim released.
@@ -92,7 +92,7 @@ impl Service {
     }
 
     /// Waits for an earlier request's run. That holds no permit, as recovery may need one for the run.
-    fn join(self: &Arc<Self>, run: String) -> Accepted {
+    fn join(self: &Arc<Self>, run: RunId) -> Accepted {
         let service = self.clone();
         Accepted {
             run: run.clone(),
@@ -150,7 +150,7 @@ impl Service {
     ) -> Result<Report, Refusal> {
         let permit = self.permit()?;
         let run = PendingCall::run_of(call);
-        let pending = self.summary(run).await?.pending;
+        let pending = self.summary(&run).await?.pending;
 
         let is_question = pending
             .iter()

@@ -10,14 +10,15 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Map, Value, json};
 
+use crate::direct;
 use crate::engine::{Engine, RunRequest, Unattended};
-use crate::journal::{Detail, Report, ToolStatus};
+use crate::journal::{Detail, Output, Report, ToolStatus};
 use crate::team::Signature;
 use crate::tool::mcp::{IDEMPOTENCY_KEY, OUTCOME_UNKNOWN};
 
 /// An MCP server that offers each of a file's tools, with no model in between.
 pub struct ToolServer {
-    /// An engine that was loaded with `direct_calls`.
+    /// An engine whose team has been given [`direct::add_caller`].
     pub engine: Arc<Engine>,
     /// The vars of every call.
     pub vars: Map<String, Value>,
@@ -76,9 +77,7 @@ impl ServerHandler for ToolServer {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let args = call.arguments.unwrap_or_default().into();
-        let world = self
-            .engine
-            .direct_call_world(&call.name, &args, idempotency_key(&context));
+        let world = direct::world(&self.engine, &call.name, &args, idempotency_key(&context));
         let request = RunRequest {
             vars: self.vars.clone(),
             ..RunRequest::from(&*call.name)
@@ -126,6 +125,6 @@ fn result_of(report: &Report) -> CallToolResult {
 
 /// MCP marks an error with a flag, so the text needs no "Error: " of its own.
 fn error_result(message: &str) -> CallToolResult {
-    let message = message.strip_prefix("Error: ").unwrap_or(message);
+    let message = Output::reason_in(message);
     CallToolResult::error(vec![ContentBlock::text(message)])
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::service::{POLL_INTERVAL, Service};
 
 use crate::error::Error;
-use crate::journal::{Report, Start, State, Status};
+use crate::journal::{Report, RunId, Start, State, Status};
 use crate::store::{self, Filter};
 
 /// How long a caller waits for a run that nobody is driving. It is long enough for recovery to
@@ -28,7 +28,7 @@ impl Service {
     /// Waits for a run that another task or replica is driving.
     ///
     /// Its status is `running` if nobody finishes it.
-    pub(super) async fn outcome(&self, run: &str) -> Result<Report, Error> {
+    pub(super) async fn outcome(&self, run: &RunId) -> Result<Report, Error> {
         let lock_key = self.store.run(run).await?.lock_key();
         self.wait_for(run, &lock_key).await;
         Ok(self.stored_state(run).await?.report())
@@ -56,7 +56,7 @@ impl Service {
     }
 
     /// Polls the store. Returns whether the run is known to have stopped.
-    async fn wait_for(&self, run: &str, lock_key: &str) -> bool {
+    async fn wait_for(&self, run: &RunId, lock_key: &str) -> bool {
         let mut unattended = Duration::ZERO;
 
         while unattended < UNATTENDED_TIMEOUT && !self.stopping.is_cancelled() {
@@ -75,7 +75,7 @@ impl Service {
         false
     }
 
-    async fn run_state(&self, run: &str, lock_key: &str) -> Result<RunState, Error> {
+    async fn run_state(&self, run: &RunId, lock_key: &str) -> Result<RunState, Error> {
         // The claim comes first: while a lost connection still holds it, its last append may yet
         // be committed.
         let is_claimed = self.store.is_claimed(lock_key).await?;
@@ -90,9 +90,9 @@ impl Service {
         })
     }
 
-    async fn stored_state(&self, run: &str) -> Result<State, Error> {
+    async fn stored_state(&self, run: &RunId) -> Result<State, Error> {
         Ok(State::of(
-            self.store.entries(Filter::Run(run.into())).await?,
+            self.store.entries(Filter::Run(run.clone())).await?,
         ))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Service;
 use crate::engine::{ClaimedRun, DrivenRun};
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Id, Outcome, Status};
+use crate::journal::{Id, Outcome, RunId, Status};
 
 use crate::store::{Filter, RunSummary};
 use crate::sync::lock;
@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 
 /// What this process knows of its runs, and the store may not.
 #[derive(Default)]
-pub(super) struct RunRecovery(Mutex<HashMap<String, Known>>);
+pub(super) struct RunRecovery(Mutex<HashMap<RunId, Known>>);
 
 #[derive(Clone)]
 enum Known {
@@ -29,8 +29,8 @@ enum Known {
 }
 
 impl RunRecovery {
-    pub fn drive_begins(&self, run: &str) {
-        lock(&self.0).insert(run.into(), Known::Driven);
+    pub fn drive_begins(&self, run: &RunId) {
+        lock(&self.0).insert(run.clone(), Known::Driven);
     }
 
     pub fn drive_ended(&self, run: &DrivenRun) {
@@ -42,7 +42,7 @@ impl RunRecovery {
         }
     }
 
-    fn runs_with_outcomes(&self) -> Vec<String> {
+    fn runs_with_outcomes(&self) -> Vec<RunId> {
         let known = lock(&self.0);
         let with_outcomes = known
             .iter()
@@ -51,7 +51,7 @@ impl RunRecovery {
     }
 
     /// Forgets those of `runs` that another replica has finished, or that were never stored.
-    fn forget_finished(&self, runs: &[String], unfinished: &[RunSummary]) {
+    fn forget_finished(&self, runs: &[RunId], unfinished: &[RunSummary]) {
         for run in runs {
             if unfinished.iter().all(|summary| summary.run != *run) {
                 lock(&self.0).remove(run);
@@ -103,7 +103,7 @@ impl Service {
         Ok(problems)
     }
 
-    async fn resume(self: &Arc<Self>, run: &str) -> Result<(), Error> {
+    async fn resume(self: &Arc<Self>, run: &RunId) -> Result<(), Error> {
         let known = lock(&self.recovery.0).get(run).cloned();
         let outcomes = match known {
             Some(Known::Driven) => return Ok(()),

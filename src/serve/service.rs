@@ -15,7 +15,7 @@ use super::recovery::RunRecovery;
 use super::submission::{Accepted, Refusal};
 use crate::engine::{Engine, Host, Run, Unattended};
 use crate::error::Error;
-use crate::journal::{Report, State};
+use crate::journal::{Report, RunId, State};
 use crate::render::otlp;
 use crate::store::{Filter, RunSummary, Store};
 use crate::text;
@@ -146,13 +146,13 @@ impl Service {
     }
 
     /// Looks up a run of this team. The store may hold other teams' runs, which stay hidden.
-    pub(super) async fn find_run(&self, run: &str) -> Result<Option<RunSummary>, Error> {
-        let found = self.store.runs(Filter::Run(run.into()), 1).await?.pop();
+    pub(super) async fn find_run(&self, run: &RunId) -> Result<Option<RunSummary>, Error> {
+        let found = self.store.runs(Filter::Run(run.clone()), 1).await?.pop();
         Ok(found.filter(|summary| summary.team == self.team_id()))
     }
 
     /// Like `find_run`, for a run that a caller has named.
-    pub(super) async fn summary(&self, run: &str) -> Result<RunSummary, Refusal> {
+    pub(super) async fn summary(&self, run: &RunId) -> Result<RunSummary, Refusal> {
         self.find_run(run).await?.ok_or(Refusal::NotFound)
     }
 
@@ -166,7 +166,7 @@ impl Service {
     }
 
     /// Folds a run's journal, after those of its session's earlier runs.
-    pub(super) async fn state(&self, run: &str) -> Result<State, Refusal> {
+    pub(super) async fn state(&self, run: &RunId) -> Result<State, Refusal> {
         let summary = self.summary(run).await?;
         let entries = self.store.entries_through(&summary).await?;
         Ok(State::of(entries))

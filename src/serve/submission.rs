@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use serde_json::{Map, Value};
 
 use crate::error::{Error, ErrorKind};
-use crate::journal::{Message, Report};
+use crate::journal::{Message, Report, RunId};
 
 /// A caller's message, in a form that belongs to no protocol.
 #[derive(Clone, Default)]
@@ -35,7 +35,7 @@ pub(super) struct Attempt {
 /// A submission that has a run.
 pub(super) struct Accepted {
     /// The run's id.
-    pub run: String,
+    pub run: RunId,
     /// How the run ends. An error means that the store took nothing of it, so nothing was done.
     pub report: BoxFuture<'static, Result<Report, Error>>,
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::sqlite::Sqlite;
 use crate::error::{Cause, Error};
-use crate::journal::{Entry, Event, PendingCall, Status};
+use crate::journal::{Entry, Event, PendingCall, RunId, Status};
 use crate::os;
 
 /// The version of the tables and of the events in them.
@@ -64,7 +64,7 @@ pub trait Store: Send + Sync {
 
     /// Deletes runs and their key-value entries in one transaction. Other writers wait for it, so
     /// pass only a few runs at a time.
-    async fn delete(&self, runs: Vec<String>) -> StoreResult<()>;
+    async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()>;
 
     /// Removes the definitions that no run needs, and erases deleted text from the disk. Call it
     /// after the last `delete`.
@@ -82,7 +82,7 @@ pub trait Store: Send + Sync {
 pub struct KvEntry {
     /// The run or batch that the entry is about. The entry is deleted with that run, or with the
     /// last row of that batch.
-    pub run: String,
+    pub run: RunId,
     /// The stored value, whose meaning depends on the key.
     pub value: String,
 }
@@ -102,7 +102,7 @@ pub struct Claim(Box<dyn std::any::Any + Send + Sync>);
 /// Entries to add to a run's journal, and the records that change with them.
 pub struct Append {
     /// The run's id.
-    pub run: String,
+    pub run: RunId,
     /// How many entries the run has so far.
     pub after: u64,
     /// The new entries as JSON, one per line.
@@ -120,7 +120,7 @@ pub struct Append {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSummary {
     /// The run's id.
-    pub run: String,
+    pub run: RunId,
     /// The path of the team's file.
     pub team: String,
     /// The name of the session that the run belongs to, if any.
@@ -150,7 +150,7 @@ pub enum Filter {
     /// Every run.
     All,
     /// The run with this id.
-    Run(String),
+    Run(RunId),
     /// The runs of one session.
     Session {
         /// The team, as in [`RunSummary::team`].
@@ -198,7 +198,7 @@ impl RunSummary {
 pub struct StoredCall {
     #[serde(flatten)]
     pub call: PendingCall,
-    pub run: String,
+    pub run: RunId,
     pub session: Option<String>,
     /// The id of the run's team.
     pub team: String,
@@ -294,10 +294,10 @@ pub async fn open(location: Option<&str>) -> StoreResult<Arc<dyn Store>> {
 }
 
 /// Returns the ids that may own key-value entries of `runs`: each run's own, and its batch's.
-fn kv_owners(runs: &[String]) -> Vec<&str> {
+fn kv_owners(runs: &[RunId]) -> Vec<&str> {
     let mut owners: Vec<_> = runs
         .iter()
-        .flat_map(|run| [run, run.get(..ID_LENGTH).unwrap_or(run)])
+        .flat_map(|run| [run.as_str(), run.get(..ID_LENGTH).unwrap_or(run)])
         .collect();
     owners.sort_unstable();
     owners.dedup();

@@ -36,10 +36,6 @@ pub struct Options {
     pub permission_mode: Option<super::Mode>,
     /// A workspace that replaces the team's.
     pub workspace: Option<PathBuf>,
-    /// Whether to start with a stand-in agent that has every tool, for calls that come with no
-    /// model. It also adds a judge agent.
-    #[serde(skip)]
-    pub direct_calls: bool,
 }
 
 /// Everything that is needed to load a team again: a snapshot of its files, and its options.

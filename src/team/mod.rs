@@ -46,7 +46,7 @@ pub use environment::{Environment, Owner, Role, Variable};
 pub use exact_json::check_exact;
 pub use jinja::Scope;
 pub use limits::Limits;
-pub use load::{JUDGE, pattern};
+pub use load::pattern;
 pub use permissions::{Mode, PermissionDecision, Permissions};
 pub use prices::{Billed, Pricing};
 pub use programs::fingerprint;
@@ -63,7 +63,7 @@ pub use tool::*;
 
 use crate::error::Error;
 use crate::text;
-use crate::yaml::{Node, Problems};
+use crate::yaml::{Node, Problems, Span};
 
 /// A loaded team: its agents, tools, servers and settings. Index it with an [`AgentId`].
 pub struct Team {
@@ -71,6 +71,12 @@ pub struct Team {
     pub agents: Vec<Agent>,
     /// The agent that receives the first message, unless a run names another.
     pub start: AgentId,
+    /// Where the team file begins.
+    span: Span,
+    /// The models of an agent that names none.
+    models: Vec<Arc<Model>>,
+    /// The top-level `model`, as the file has it.
+    written_model: serde_json::Value,
     /// The tools defined under `tools:`, whether or not an agent has them.
     pub tools: Vec<Arc<Tool>>,
     /// Every MCP server and Python worker, in the order of their ids.
@@ -133,6 +139,34 @@ impl Team {
 
     fn suggest_agent(&self, unknown_name: &str) -> String {
         text::suggest(unknown_name, self.agents.iter().map(|agent| &agent.name))
+    }
+
+    /// Adds an agent that has the team's models and nothing else, and returns it to be filled in.
+    pub fn add_agent(&mut self, name: &str) -> &mut Agent {
+        let id = AgentId(self.agents.len());
+        self.by_name.insert(names::key(name), id);
+
+        self.agents.push(Agent {
+            id,
+            name: name.into(),
+            span: self.span.clone(),
+            description: String::new(),
+            instructions: None,
+            models: self.models.clone(),
+            written_model: self.written_model.clone(),
+            settings: ModelSettings::default(),
+            tools: Vec::new(),
+            servers: Vec::new(),
+            handoffs: Vec::new(),
+            output: None,
+            stop_at: StopAt::Never,
+            checks: Checks::default(),
+            max_turns: None,
+            must_hand_off: false,
+            permissions: Permissions::default(),
+            steps: Vec::new(),
+        });
+        &mut self.agents[id.0]
     }
 
     /// Returns the tools that the team's files define, under `tools:` or inside an agent. A tool

@@ -114,10 +114,10 @@ fn guardrail_agents(checks: &Checks) -> impl Iterator<Item = AgentId> {
 }
 
 impl<'a> Reachable<'a> {
-    /// Removes the named tools, because a tool that is mocked needs none of its variables.
-    pub fn without_tools<'n>(mut self, names: impl Iterator<Item = &'n String>) -> Self {
+    /// Removes the named tools, which will not run and so need none of their variables.
+    pub fn without_tools(mut self, names: Vec<String>) -> Self {
         for name in names {
-            self.owners.remove(&Owner::Tool(name.clone()));
+            self.owners.remove(&Owner::Tool(name));
         }
         self
     }

@@ -176,7 +176,7 @@ fn an_unknown_model_gets_advice_on_choosing_another() {
             .replies([reply])
             .run()
             .exits(1)
-            .tells("--model openai/NAME");
+            .tells("`model: openai/NAME`");
         assert_lacks(ran.stderr, "api: chat");
     }
 }

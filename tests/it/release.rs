@@ -79,7 +79,7 @@ fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_i
     project
         .cli(&["test", "slips.test.yaml"])
         .ok()
-        .prints("2 passed");
+        .prints("3 passed");
 
     project.write(
         "slips.test.yaml",
@@ -91,13 +91,13 @@ fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_i
     project
         .cli(&["test", "slips.test.yaml"])
         .ok()
-        .prints("3 passed");
+        .prints("4 passed");
 }
 
 const LAYERS: [&[&str]; 10] = [
     &["cli"],
     &["batch", "chat", "check", "serve", "eval", "library"],
-    &["render"],
+    &["render", "direct"],
     &["engine"],
     &["model", "store", "tool"],
     &["planner"],

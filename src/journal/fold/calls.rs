@@ -15,8 +15,8 @@ use crate::journal::{
 /// A rough ratio, for text that no model has counted yet.
 const BYTES_PER_TOKEN: u64 = 4;
 
-const INTERRUPTED: &str = "Error: this call was interrupted. It may or may not have taken effect.";
-const NOT_RUN: &str = "Error: this call was not run, because the conversation was interrupted.";
+const INTERRUPTED: &str = "this call was interrupted. It may or may not have taken effect.";
+const NOT_RUN: &str = "this call was not run, because the conversation was interrupted.";
 
 impl State {
     /// Records a call with its final arguments. Its step begins now, unless it needs approval.
@@ -146,9 +146,9 @@ impl State {
             let id = Segment::call(index).under(&turn.id);
             let began = self.attempts.keys().any(|attempt| attempt.is_inside(&id));
             let output = if began {
-                Output::new(ToolStatus::Unknown, INTERRUPTED)
+                Output::error(ToolStatus::Unknown, INTERRUPTED)
             } else {
-                Output::new(ToolStatus::Refused, NOT_RUN)
+                Output::error(ToolStatus::Refused, NOT_RUN)
             };
             self.on_returned(id, index, output);
         }

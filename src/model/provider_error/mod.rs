@@ -198,8 +198,7 @@ impl ProviderError {
         if self.class == ErrorClass::UnknownModel {
             return Some(format!(
                 "`{provider}` has no model `{}` for you: it may be misspelt, retired or not \
-                 installed. Choose another with `model: {provider}/NAME` in the team file, or \
-                 with `--model {provider}/NAME`.",
+                 installed. Choose another with `model: {provider}/NAME` in the team file.",
                 model.name
             ));
         }

@@ -91,7 +91,7 @@ impl<'a> Simulation<'a> {
     /// Begins the session's next run.
     pub fn start(&mut self, message: &str) {
         let start = Start {
-            run: format!("run{}", self.journal.len()),
+            run: format!("run{}", self.journal.len()).into(),
             agent: self.team[self.team.start].name.clone(),
             message: Arc::new(message.to_owned().into()),
             vars: json!({}),
@@ -112,8 +112,8 @@ impl<'a> Simulation<'a> {
 
     /// Plans once, and lets one piece of outside work finish if nothing else is due. False once the run has stopped.
     pub fn advance(&mut self) -> bool {
-        let Plan { effects, end } = plan(self.team, &self.state, &mut self.cache);
-        let uncached = plan(self.team, &self.state, &mut PlanCache::default());
+        let Plan { effects, end } = plan(self.team, &self.state, None, &mut self.cache);
+        let uncached = plan(self.team, &self.state, None, &mut PlanCache::default());
         assert_eq!(
             (effects.len(), &end),
             (uncached.effects.len(), &uncached.end),

@@ -15,7 +15,7 @@ use super::error::ApiError;
 use super::request::{Body, ServiceState, header};
 use super::sse::{self, SseEncoder};
 use crate::engine::Update;
-use crate::journal::{Report, Status};
+use crate::journal::{Report, RunId, Status};
 use crate::serve::submission::{Refusal, Submission};
 use crate::serve::{Service, random, vars};
 use crate::{text, tool};
@@ -104,7 +104,7 @@ pub(super) async fn stream(
 /// `GET /a2a/tasks/ID`
 pub(super) async fn fetch(
     State(service): ServiceState,
-    Path(run): Path<String>,
+    Path(run): Path<RunId>,
 ) -> Result<Json<Value>, ApiError> {
     let report = service.state(&run).await?.report();
     Ok(Json(task(&service, &report)))
@@ -137,7 +137,7 @@ async fn submission(
         unless_empty(message.task_id),
     ) {
         (Some(context), _) => context,
-        (None, Some(run)) => context_of_run(service, &run).await?,
+        (None, Some(run)) => context_of_run(service, &run.into()).await?,
         (None, None) => random::conversation_name(key.as_deref())?,
     };
 
@@ -156,7 +156,7 @@ fn unless_empty(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
-async fn context_of_run(service: &Service, run: &str) -> Result<String, Refusal> {
+async fn context_of_run(service: &Service, run: &RunId) -> Result<String, Refusal> {
     let session = service.summary(run).await?.session.unwrap_or_default();
     let context = session
         .strip_prefix(SESSION_PREFIX)

@@ -7,7 +7,7 @@ use super::chat_request::{ChatMessage, ChatRole};
 use super::error::ApiError;
 use crate::engine::ClaimedRun;
 use crate::error::Error;
-use crate::journal::{AgentMessage, Message, PendingCall, Report, Status};
+use crate::journal::{AgentMessage, Message, PendingCall, Report, RunId, Status};
 use crate::serve::Service;
 use crate::serve::submission::{Refusal, Submission};
 use crate::store::KvEntry;
@@ -90,7 +90,7 @@ pub(super) async fn recall(
 }
 
 /// Keeps the last run from going on beside the new one, where both could make the same call.
-async fn settle_last_run(service: &Service, run: &str, answer: &str) -> Result<(), Refusal> {
+async fn settle_last_run(service: &Service, run: &RunId, answer: &str) -> Result<(), Refusal> {
     let summary = service.find_run(run).await?;
     let Some(summary) = summary.filter(|summary| summary.session.is_none()) else {
         return Ok(());
@@ -98,8 +98,8 @@ async fn settle_last_run(service: &Service, run: &str, answer: &str) -> Result<(
 
     // Another conversation may have had the very same exchange, unless the answer names its run.
     match summary.status {
-        Status::Paused if answer.contains(run) => return Err(Refusal::Paused),
-        Status::Running if answer.contains(run) => {
+        Status::Paused if answer.contains(run.as_str()) => return Err(Refusal::Paused),
+        Status::Running if answer.contains(run.as_str()) => {
             let message = "the last message is still being worked on; try again shortly";
             return Err(Error::busy(message).into());
         }

@@ -15,7 +15,7 @@ use super::history;
 use super::request::{Body, ServiceState, header, invalid_body};
 use super::sse::{self, SseEncoder};
 use crate::engine::{self, Update};
-use crate::journal::{Report, Status};
+use crate::journal::{Report, RunId, Status};
 use crate::serve::submission::{Attempt, Submission};
 use crate::serve::{Service, vars};
 use crate::team::names;
@@ -124,7 +124,7 @@ struct Completion {
     dropped_messages: usize,
     wants_usage: bool,
     /// The run's id, once it is known.
-    run: String,
+    run: RunId,
     /// The text that the client has been sent.
     sent: String,
     /// The API cannot take text back, so what follows a step or a retry begins a new paragraph.
@@ -138,7 +138,7 @@ impl Completion {
             question: None,
             dropped_messages: 0,
             wants_usage,
-            run: String::new(),
+            run: RunId::default(),
             sent: String::new(),
             needs_paragraph: false,
         }

@@ -14,7 +14,7 @@ use super::error::ApiError;
 use super::request::{Body, ServiceState, header};
 use super::sse::{self, SseEncoder};
 use crate::engine::Update;
-use crate::journal::{Report, timestamp, view};
+use crate::journal::{Report, RunId, timestamp, view};
 use crate::render::events::PublicEvent;
 use crate::serve::submission::Submission;
 use crate::serve::{Service, vars};
@@ -63,7 +63,7 @@ pub(super) async fn start(
 pub(super) async fn fetch(
     State(service): ServiceState,
     Extension(role): Extension<Role>,
-    Path(run): Path<String>,
+    Path(run): Path<RunId>,
 ) -> Result<Json<Value>, ApiError> {
     let state = service.state(&run).await?;
     let mut result = json!(visible_to(role, &service, state.report()));

@@ -66,7 +66,7 @@ pub(super) async fn stream_run(
     });
 
     let accepted = service.accept(submission, Some(watcher.clone())).await?;
-    let headers = [("x-crumb-run", accepted.run)];
+    let headers = [("x-crumb-run", accepted.run.to_string())];
     tokio::spawn(async move {
         let report = accepted.report.await.unwrap_or_else(Report::from);
         watcher.finish(report).await;

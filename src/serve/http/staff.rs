@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::error::ApiError;
 use super::request::{Body, ServiceState};
 use crate::engine;
-use crate::journal::{Decision, Report};
+use crate::journal::{Decision, Report, RunId};
 use crate::render::page as trace_page;
 use crate::store::Filter;
 
@@ -47,7 +47,7 @@ pub(super) async fn runs(State(service): ServiceState) -> Result<Json<Value>, Ap
 /// `GET /v1/runs/ID/trace`
 pub(super) async fn trace(
     State(service): ServiceState,
-    Path(run): Path<String>,
+    Path(run): Path<RunId>,
 ) -> Result<Html<String>, ApiError> {
     let store = &*service.store;
     let summary = service.summary(&run).await?;

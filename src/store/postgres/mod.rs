@@ -22,7 +22,7 @@ use super::{
     kv_owners, parse_lines,
 };
 use crate::error::Error;
-use crate::journal::Entry;
+use crate::journal::{Entry, RunId};
 use crate::text;
 
 /// Claims key `$1` for owner `$2`, and returns a row on success. An existing claim is taken over
@@ -223,8 +223,9 @@ impl Store for Postgres {
             .transpose()
             .map_err(|error| self.store_error(error))?;
 
+        let run = append.run.as_str();
         let parameters = [
-            text_param(&append.run),
+            text_param(&run),
             int_param(&after),
             text_param(&append.lines),
             text_param(&session_key),
@@ -296,7 +297,7 @@ impl Store for Postgres {
             )
             .await?;
         Ok(rows.first().map(|row| KvEntry {
-            run: row.get(0),
+            run: row.get::<_, String>(0).into(),
             value: row.get(1),
         }))
     }
@@ -309,15 +310,16 @@ impl Store for Postgres {
             &[
                 text_param(&key),
                 text_param(&entry.value),
-                text_param(&entry.run),
+                text_param(&entry.run.as_str()),
             ],
         )
         .await?;
         Ok(())
     }
 
-    async fn delete(&self, runs: Vec<String>) -> StoreResult<()> {
+    async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()> {
         let owners = kv_owners(&runs);
+        let runs: Vec<_> = runs.iter().map(RunId::as_str).collect();
         self.query(
             DELETE,
             &[(&runs, Type::TEXT_ARRAY), (&owners, Type::TEXT_ARRAY)],

@@ -10,6 +10,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::error::SqliteError;
 use super::queries::{self, BUSY_TIMEOUT};
+use crate::journal::RunId;
 use crate::store::{Erased, KvEntry, kv_owners};
 
 /// The key of the entry that marks the file as due to be rewritten.
@@ -20,16 +21,16 @@ const LOG_ATTEMPT_TIMEOUT: Duration = Duration::from_millis(20);
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Deletes the runs and their key-value entries, and marks the file as due to be rewritten.
-pub(super) fn delete(connection: &mut Connection, runs: &[String]) -> Result<(), SqliteError> {
+pub(super) fn delete(connection: &mut Connection, runs: &[RunId]) -> Result<(), SqliteError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
 
     for run in runs {
         transaction
             .prepare_cached("DELETE FROM journal WHERE run = ?")?
-            .execute([run])?;
+            .execute([run.as_str()])?;
         transaction
             .prepare_cached("DELETE FROM runs WHERE id = ?")?
-            .execute([run])?;
+            .execute([run.as_str()])?;
     }
     for owner in kv_owners(runs) {
         let sql = "DELETE FROM notes WHERE run = ?1 \

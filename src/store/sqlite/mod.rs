@@ -21,7 +21,7 @@ use self::locks::Locks;
 use self::writer::Command;
 use super::{Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult};
 use crate::error::{Cause, Error};
-use crate::journal::Entry;
+use crate::journal::{Entry, RunId};
 use crate::text;
 
 /// A handle to a SQLite store. All queries run on its writer thread, which owns the connection.
@@ -149,7 +149,7 @@ impl Store for Sqlite {
             .await
     }
 
-    async fn delete(&self, runs: Vec<String>) -> StoreResult<()> {
+    async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()> {
         self.with_connection(move |connection| erase::delete(connection, &runs))
             .await
     }

@@ -34,7 +34,7 @@ pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<
     for append in appends {
         add_lines
             .execute(params![
-                append.run,
+                append.run.as_str(),
                 append.after.cast_signed(),
                 append.lines
             ])
@@ -50,7 +50,7 @@ pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<
         let team = summary.session.is_some().then_some(&summary.team);
         let summary_json = serde_json::to_string(summary)?;
         let row = params![
-            append.run,
+            append.run.as_str(),
             team,
             summary.session,
             summary.state(),
@@ -160,7 +160,7 @@ pub(super) fn kv_get(connection: &Connection, key: &str) -> Result<Option<KvEntr
     Ok(statement
         .query_row([key], |row| {
             Ok(KvEntry {
-                run: row.get(0)?,
+                run: row.get::<_, String>(0)?.into(),
                 value: row.get(1)?,
             })
         })

@@ -15,15 +15,14 @@ use crate::yaml::{Node, Span};
 
 impl Loader<'_> {
     /// Loads every declared agent, in the order of their ids.
-    pub(super) fn agents(&mut self) -> Vec<Agent> {
+    pub(super) fn agents(&mut self, team_models: &Models) -> Vec<Agent> {
         let declared = self.declared.agents.clone();
-        let team_models = self.team_models();
 
         let mut agents = Vec::with_capacity(declared.len());
         for (index, (name, node)) in declared.values().enumerate() {
             let id = AgentId(index);
             let agent = self.owned_by(Owner::Agent(id), |loader| {
-                loader.agent(id, name, node, &team_models)
+                loader.agent(id, name, node, team_models)
             });
             agents.push(agent);
         }

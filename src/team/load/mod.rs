@@ -23,12 +23,10 @@ mod schemas;
 mod servers;
 mod steps;
 mod substitution;
-mod synthetic_agents;
 mod templates;
 mod tools;
 
 pub use checks::pattern;
-pub use synthetic_agents::JUDGE;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -39,8 +37,8 @@ use indexmap::IndexMap;
 use self::declarations::Declared;
 use self::substitution::TextKind;
 use super::{
-    AgentId, Checks, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema,
-    Team, Tool, Variable,
+    AgentId, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema, Team,
+    Tool, Variable,
 };
 use crate::error::Error;
 use crate::text;
@@ -138,8 +136,8 @@ impl Loader<'_> {
             .map(|id| self.constant(id, TextKind::Prose))
             .filter(|id| !id.is_empty());
         self.vars = self.schema(root.get("vars"));
-        let mut checks = self.checks(root);
-        let mut start = root
+        let checks = self.checks(root);
+        let start = root
             .get("start")
             .and_then(|name| self.agent_id(name))
             .unwrap_or_default();
@@ -148,7 +146,8 @@ impl Loader<'_> {
 
         let mut servers = self.servers();
         self.load_top_level_tools();
-        let mut agents = self.agents();
+        let models = self.team_models();
+        let agents = self.agents(&models);
 
         self.check_tools_exist(&checks, &agents);
         self.check_judges(&checks, &agents);
@@ -158,16 +157,6 @@ impl Loader<'_> {
                 .add(&root.span, "the file defines no agents", help);
         }
 
-        if self.definition.options.direct_calls {
-            start = AgentId(agents.len());
-            agents.extend(self.synthetic_agents(&agents));
-            // A direct call has no message and no answer to guard, so only tool hooks apply.
-            checks = Checks {
-                before_tool: checks.before_tool,
-                after_tool: checks.after_tool,
-                ..Checks::default()
-            };
-        }
         servers.extend(self.take_python_workers());
 
         let allowed_warnings = match root.get("check") {
@@ -177,6 +166,9 @@ impl Loader<'_> {
         self.problems.or(Team {
             agents,
             start,
+            span: root.span.clone(),
+            models,
+            written_model: root.get("model").map(Node::json).unwrap_or_default(),
             tools: self.tools.into_values().flatten().collect(),
             servers,
             functions: self.functions,

@@ -1,0 +1,34 @@
+//! The point at which a caller of the planner can stand in for tools.
+
+use super::{Halt, Planned, Planner};
+use crate::error::Error;
+use crate::journal::Output;
+
+/// Answers calls in place of their tools or steps.
+///
+/// The engine's `World` sees only jobs. An interceptor also sees the calls that need no job: those
+/// of a template, a nested agent or `ask_user`.
+pub trait Interceptor: Send + Sync {
+    /// Returns the output to use for an admitted call, or None to run the call. An error aborts
+    /// the run. The answer must be the same each time, as the planner asks in every pass.
+    fn intercept(&self, name: &str, is_behind_approval: bool) -> Result<Option<Output>, Error>;
+
+    /// Returns the names of the tools that it always answers for.
+    fn tool_names(&self) -> Vec<String>;
+}
+
+impl Planner<'_> {
+    /// Returns the interceptor's output for a call of the tool or step `name`, if it has one.
+    pub(super) fn intercept(
+        &self,
+        name: &str,
+        is_behind_approval: bool,
+    ) -> Planned<Option<Output>> {
+        let Some(interceptor) = &self.interceptor else {
+            return Ok(None);
+        };
+        interceptor
+            .intercept(name, is_behind_approval)
+            .map_err(Halt::Abort)
+    }
+}
