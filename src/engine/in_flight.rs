@@ -1,4 +1,4 @@
-//! The tool calls and requests of one run that have been launched and have not finished.
+//! The tool calls and requests of one run that have been enqueued and have not finished.
 //!
 //! Nothing here is spawned. The futures only make progress while the loop polls [`InFlight`], and
 //! dropping one cancels its work.
@@ -79,7 +79,7 @@ impl InFlight {
         }
     }
 
-    /// Lets the launched tools be polled. Their `AttemptStarted` events must have been committed.
+    /// Lets the unstarted tools be polled. Their `AttemptStarted` events must have been committed.
     pub fn start_tools(&mut self) {
         for tool in self.unstarted_tools.drain(..) {
             if tool.is_idempotent {

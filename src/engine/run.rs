@@ -71,7 +71,7 @@ enum LoopExit {
 }
 
 /// What the loop does after planning.
-enum NextStep {
+enum AfterPlan {
     /// Waits for the work in flight or, if there is none, for a person.
     Wait,
     /// Ends the run with this result.
@@ -145,7 +145,7 @@ impl Run {
     /// Plans, acts and records until the run ends, pauses or is handed over.
     async fn run_loop(&mut self, in_flight: &mut InFlight) -> Result<LoopExit, Error> {
         loop {
-            if let NextStep::End(result) = self.plan(in_flight).await {
+            if let AfterPlan::End(result) = self.plan(in_flight).await {
                 result?;
                 return Ok(LoopExit::Stopped);
             }
@@ -180,10 +180,10 @@ impl Run {
     }
 
     /// Records all events that follow from the state alone, then enqueues the work that is due.
-    async fn plan(&mut self, in_flight: &mut InFlight) -> NextStep {
+    async fn plan(&mut self, in_flight: &mut InFlight) -> AfterPlan {
         loop {
-            if let Some(next_step) = self.plan_once(in_flight) {
-                return next_step;
+            if let Some(after_plan) = self.plan_once(in_flight) {
+                return after_plan;
             }
 
             // Steps that are all templates never wait, so yield to Ctrl-C and to other runs.
@@ -195,7 +195,7 @@ impl Run {
     ///
     /// Returns None if the plan had events to record. They change the state, so the rest of that
     /// plan is stale and the caller must plan again.
-    fn plan_once(&mut self, in_flight: &mut InFlight) -> Option<NextStep> {
+    fn plan_once(&mut self, in_flight: &mut InFlight) -> Option<AfterPlan> {
         let interceptor = self.world.interceptor();
         let plan = planner::plan(
             &self.engine.team,
@@ -217,10 +217,10 @@ impl Run {
         }
 
         if let Some(result) = plan.end {
-            return Some(NextStep::End(result));
+            return Some(AfterPlan::End(result));
         }
         if let Err(timeout) = self.time_left() {
-            return Some(NextStep::End(Err(timeout)));
+            return Some(AfterPlan::End(Err(timeout)));
         }
 
         // The effects borrow the state, so their `AttemptStarted` events are recorded afterwards.
@@ -233,7 +233,7 @@ impl Run {
         for event in started_events {
             self.record(event);
         }
-        Some(NextStep::Wait)
+        Some(AfterPlan::Wait)
     }
 
     /// Starts the run's servers in the background. Only the first call does anything.
@@ -254,7 +254,7 @@ impl Run {
 
         while in_flight.has_tools() {
             // The process may be killed before the slowest tool ends, so store what is known.
-            // If this commit fails, so does the last one, and `finish` reports it.
+            // A store error is final, so the commit in `finish` reports it.
             let _ = self.commit().await;
 
             let event = match self.with_timeout(in_flight.next()).await {
@@ -281,7 +281,7 @@ impl Run {
         }
         let commit_result = self.commit().await;
 
-        // Release the claim before the hooks run: one may approve the call that it is told about.
+        // An `on_pause` hook may approve the pending call, which needs the claim.
         self.journal.claim = None;
 
         match commit_result {

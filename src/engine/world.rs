@@ -1,5 +1,5 @@
-//! The interface between a run and its models, tools and servers. Tests replace it with a
-//! recording.
+//! The interface between a run and its models, tools and servers. The `test` command replaces it
+//! with a recording.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

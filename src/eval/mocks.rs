@@ -15,11 +15,11 @@ pub(super) struct Mocks {
 }
 
 impl Interceptor for Mocks {
-    fn intercept(&self, name: &str, is_behind_approval: bool) -> Result<Option<Output>, Error> {
+    fn intercept(&self, name: &str, may_need_approval: bool) -> Result<Option<Output>, Error> {
         match self.results.get(name) {
             Some(Ok(result)) => Ok(Some(Output::new(ToolStatus::Succeeded, result.as_str()))),
             Some(Err(error)) => Ok(Some(Output::new(ToolStatus::Failed, error.as_str()))),
-            None if is_behind_approval && !self.real => Err(Error::usage(format!(
+            None if may_need_approval && !self.real => Err(Error::usage(format!(
                 "`{name}` is behind an approval, so a test does not run it. \
                  Add `mock: {{{name}: ...}}` to the case, or `real: true`"
             ))),

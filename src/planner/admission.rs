@@ -15,7 +15,7 @@ use crate::team::{Approval, BuiltInTool, Leniency, PermissionDecision, Tool, Too
 
 /// The decision on whether a call may run.
 pub(super) enum Admission {
-    /// It may run, once any gate has been approved.
+    /// It may run, after a person's approval if it needs one.
     Admitted {
         /// Its final arguments.
         args: Value,
@@ -42,7 +42,7 @@ impl<'a> Planner<'a> {
             Err(reason) => return Ok(Admission::BadArguments(reason)),
         };
 
-        let (args, hook_gate) = match self.before_tool(call, args)? {
+        let (args, hook_reason) = match self.before_tool(call, args)? {
             BeforeToolVerdict::Allowed {
                 args,
                 approval_reason,
@@ -57,13 +57,13 @@ impl<'a> Planner<'a> {
             PermissionCheck::Decided(permission) => permission,
             PermissionCheck::BadArguments(reason) => return Ok(Admission::BadArguments(reason)),
         };
-        let rule_gate = match permission {
+        let rule_reason = match permission {
             PermissionDecision::Allow => None,
             PermissionDecision::Ask(reason) => Some(reason),
             PermissionDecision::Deny(reason) => return Ok(Admission::Denied(reason)),
         };
 
-        let approval_reason = match (hook_gate, rule_gate) {
+        let approval_reason = match (hook_reason, rule_reason) {
             (Some(hook), Some(rule)) => Some(format!("{hook}\n{rule}")),
             (Some(reason), None) | (None, Some(reason)) => Some(reason),
             (None, None) if self.repeats_uncertain_call(call, &args) => {
@@ -192,7 +192,7 @@ impl<'a> Planner<'a> {
 }
 
 /// Compares arguments loosely, because a model that repeats a call may write a number in another
-/// way, or add an optional argument.
+/// way, or add or omit an optional argument. Only those that both calls have are compared.
 fn are_same_args(earlier: &Value, now: &Value) -> bool {
     match (earlier, now) {
         (Value::Object(earlier), Value::Object(now)) => earlier

@@ -108,9 +108,9 @@ impl<'a> Planner<'a> {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
 
-        let is_behind_approval =
+        let may_need_approval =
             record.approval_reason.is_some() || !matches!(call.tool.approval, Approval::Never);
-        let mut output = match self.intercept(&call.written.name, is_behind_approval)? {
+        let mut output = match self.intercept(&call.written.name, may_need_approval)? {
             Some(output) => output,
             None => self.execute(call, subject)?,
         };
@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
         let work = match &tool.kind {
             ToolKind::Agent(nested) => return self.run_as_tool(call, nested, args),
             ToolKind::BuiltIn(BuiltInTool::AskUser) => return self.ask_user(call, subject),
-            ToolKind::BuiltIn(built_in) => Work::BuiltIn(*built_in, self.policy(call.context)),
+            ToolKind::BuiltIn(built_in) => Work::BuiltIn(*built_in, self.permissions(call.context)),
             ToolKind::Hosted(_) => {
                 let message = "only the provider can run this tool";
                 return Ok(Output::new(ToolStatus::Refused, message));

@@ -20,7 +20,7 @@ pub struct Plan<'a> {
 
 /// Something that the engine must do before the run can go on.
 ///
-/// `ModelRequest` and `List` appear in every plan until their answer is in the journal.
+/// `ModelRequest` and `ListTools` appear in every plan until their answer is in the journal.
 pub enum Effect<'a> {
     /// Append an event to the journal.
     Record(Event),

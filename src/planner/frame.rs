@@ -1,4 +1,4 @@
-//! The agent loop: admit the message, ask the model, run its calls, then hand off, finish or ask
+//! The agent loop: guard the message, ask the model, run its calls, then hand off, finish or ask
 //! again.
 
 use serde_json::Value;

@@ -11,7 +11,9 @@ use crate::journal::Output;
 pub trait Interceptor: Send + Sync {
     /// Returns the output to use for an admitted call, or None to run the call. An error aborts
     /// the run. The answer must be the same each time, as the planner asks in every pass.
-    fn intercept(&self, name: &str, is_behind_approval: bool) -> Result<Option<Output>, Error>;
+    ///
+    /// `may_need_approval` is true if this call needed approval, or if other calls of its tool can.
+    fn intercept(&self, name: &str, may_need_approval: bool) -> Result<Option<Output>, Error>;
 
     /// Returns the names of the tools that it always answers for.
     fn tool_names(&self) -> Vec<String>;
@@ -19,16 +21,12 @@ pub trait Interceptor: Send + Sync {
 
 impl Planner<'_> {
     /// Returns the interceptor's output for a call of the tool or step `name`, if it has one.
-    pub(super) fn intercept(
-        &self,
-        name: &str,
-        is_behind_approval: bool,
-    ) -> Planned<Option<Output>> {
+    pub(super) fn intercept(&self, name: &str, may_need_approval: bool) -> Planned<Option<Output>> {
         let Some(interceptor) = &self.interceptor else {
             return Ok(None);
         };
         interceptor
-            .intercept(name, is_behind_approval)
+            .intercept(name, may_need_approval)
             .map_err(Halt::Abort)
     }
 }

@@ -21,7 +21,7 @@ pub(super) enum PermissionCheck {
 impl<'a> Planner<'a> {
     /// Returns the permissions in force in a frame: the team's, narrowed by each calling agent's,
     /// then joined with those of the agent in charge.
-    pub(super) fn policy(&self, context: FrameContext<'a>) -> Arc<Permissions> {
+    pub(super) fn permissions(&self, context: FrameContext<'a>) -> Arc<Permissions> {
         let team = self.team;
         let permissions_of = |name: &str| team.find(name).ok().map(|id| &team[id].permissions);
 
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
         let Some(hosted) = spec.callable.hosted() else {
             return false;
         };
-        let policy = self.policy(context);
+        let policy = self.permissions(context);
 
         let is_named = [&*spec.name, &hosted.kind]
             .iter()
@@ -77,7 +77,7 @@ impl<'a> Planner<'a> {
         call: &ToolCall<'a>,
         args: &Value,
     ) -> Planned<PermissionCheck> {
-        let policy = self.policy(call.context);
+        let policy = self.permissions(call.context);
         let by_name = [&call.written.name, call.tool.own_name()]
             .into_iter()
             .find_map(|name| policy.restriction(Subject::Tool(name)))

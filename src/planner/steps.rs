@@ -226,8 +226,8 @@ impl<'a> Planner<'a> {
             });
         };
 
-        let is_behind_approval = false;
-        let output = if let Some(output) = self.intercept(&step.name, is_behind_approval)? {
+        let may_need_approval = false;
+        let output = if let Some(output) = self.intercept(&step.name, may_need_approval)? {
             output
         } else if action.may_have_side_effects()
             && !record.began
