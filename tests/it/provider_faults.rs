@@ -543,3 +543,31 @@ fn a_key_command_that_fails_says_why() {
         .exits(1)
         .tells("printed nothing");
 }
+
+#[test]
+fn an_anthropic_reply_may_come_whole_in_its_first_event_and_count_a_compaction() {
+    let usage = json!({
+        "input_tokens": 10,
+        "output_tokens": 2,
+        "iterations": [{"type": "compaction", "input_tokens": 500, "output_tokens": 30}, {"type": "message", "input_tokens": 10, "output_tokens": 2}],
+    });
+    let message = json!({"content": [{"type": "text", "text": "Whole."}], "stop_reason": "end_turn", "usage": usage});
+    let reply = events([
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "message_stop"}),
+    ]);
+
+    let result = Project::on(Wire::Anthropic, "agents: {A: {}}")
+        .replies([reply])
+        .run()
+        .ok()
+        .json();
+    assert_eq!(result["final_output"], "Whole.");
+    assert_eq!(
+        (
+            &result["usage"]["input_tokens"],
+            &result["usage"]["output_tokens"]
+        ),
+        (&json!(510), &json!(32))
+    );
+}

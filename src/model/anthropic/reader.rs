@@ -75,7 +75,7 @@ impl Reader for AnthropicReader {
         }
 
         match &*event.kind {
-            "message_start" => self.update_usage(&event.message["usage"]),
+            "message_start" => self.start_message(&event.message),
             "content_block_start" => {
                 let partial = PartialBlock {
                     block: event.content_block.into(),
@@ -147,6 +147,23 @@ impl Reader for AnthropicReader {
 }
 
 impl AnthropicReader {
+    /// Reads the first event. After a call from the provider's own code, it holds the whole reply.
+    fn start_message(&mut self, message: &Value) {
+        self.update_usage(&message["usage"]);
+        if message["stop_reason"].is_null() {
+            return;
+        }
+
+        self.stop_delta = Delta::deserialize(message).unwrap_or_default();
+        for (index, block) in (0..).zip(array_or_empty(&message["content"])) {
+            let partial = PartialBlock {
+                block: block.clone(),
+                input_json: String::new(),
+            };
+            self.blocks.insert(index, partial);
+        }
+    }
+
     /// Overwrites the counts that `usage` has. They are running totals, and an event may omit some.
     fn update_usage(&mut self, usage: &Value) {
         let Some(counts) = usage.as_object() else {
@@ -299,7 +316,7 @@ fn parse_usage(usage: &Value) -> Usage {
         .saturating_add(cached_tokens)
         .saturating_add(cache_write_tokens);
 
-    Usage {
+    let mut total = Usage {
         input_tokens,
         output_tokens: count_or_zero(&usage["output_tokens"]),
         cached_tokens,
@@ -309,5 +326,13 @@ fn parse_usage(usage: &Value) -> Usage {
             &usage["cache_creation"]["ephemeral_1h_input_tokens"],
         ),
         ..Usage::default()
+    };
+
+    // The server's compaction of a long conversation is billed, and is not in the counts above.
+    for iteration in array_or_empty(&usage["iterations"]) {
+        if iteration["type"] == "compaction" {
+            total.add(&parse_usage(iteration));
+        }
     }
+    total
 }
