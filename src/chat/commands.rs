@@ -12,7 +12,7 @@ use crate::team::Options;
 use crate::{eval, text};
 
 /// The name, argument and purpose of each command, for `/help` and for completion.
-pub(super) const COMMANDS: [(&str, &str, &str); 13] = [
+pub(super) const COMMANDS: [(&str, &str, &str); 14] = [
     ("/help", "", "Show this list"),
     ("/agent", "NAME", "Give the next message to this agent"),
     ("/agents", "", "List the agents"),
@@ -26,6 +26,7 @@ pub(super) const COMMANDS: [(&str, &str, &str); 13] = [
         "[NAME]",
         "Show the model, or give every agent another",
     ),
+    ("/state", "", "Show the session's state"),
     ("/trace", "", "Show the steps of the last turn"),
     ("/usage", "", "Show the tokens and cost of this chat"),
     (
@@ -104,6 +105,7 @@ impl Chat {
                 printable(format!("Every agent now uses {name}."))
             }
             ("/trace", _) => render::numbered_steps(&self.last_turn()?.steps, output::width()),
+            ("/state", _) => self.state_table(),
             ("/usage", _) => self.usage_table(),
             ("/retry", _) => return self.retry().await,
             ("/new", _) => {
@@ -136,6 +138,22 @@ impl Chat {
         let agents = self.engine.team.agents.iter();
         let rows = agents.map(|agent| [agent.name.clone(), agent.description.clone()]);
         table(["AGENT", "FOR"], rows)
+    }
+
+    /// Returns a table of the state's fields and their present values.
+    fn state_table(&self) -> String {
+        let mut values = self.engine.team.state.defaults();
+        if let Some(state) = &self.state {
+            values.extend(state.session_state.values.clone());
+        }
+        if values.is_empty() {
+            return "This team declares no `state`.".into();
+        }
+
+        let rows = values
+            .into_iter()
+            .map(|(name, value)| [name, value.to_string()]);
+        table(["FIELD", "VALUE"], rows)
     }
 
     fn last_turn(&self) -> Result<&State, Error> {

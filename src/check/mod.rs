@@ -4,6 +4,7 @@
 mod keys;
 mod pitfalls;
 mod routing;
+mod state;
 mod tools;
 
 use crate::planner::ToolSpec;
@@ -14,7 +15,7 @@ use crate::yaml::{Problem, Problems, Span};
 pub use tools::estimated_tokens;
 
 /// The names by which `check.allow` knows the warnings.
-pub const RULES: [&str; 12] = [
+pub const RULES: [&str; 13] = [
     "handoff_cycle",
     "unreachable_agent",
     "unused_tool",
@@ -25,6 +26,7 @@ pub const RULES: [&str; 12] = [
     "guardrail_never_runs",
     "key_in_file",
     "near_miss_bind",
+    "state_never_set",
     "missing_program",
     "model_without_provider",
 ];
@@ -73,6 +75,7 @@ pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate:
     };
     routing::check(&mut warnings);
     tools::check(&mut warnings, agents);
+    state::check(&mut warnings);
     keys::check(&mut warnings);
     pitfalls::check(&mut warnings);
 

@@ -100,14 +100,15 @@ fn check_guardrails(warnings: &mut Warnings, agent: &Agent, starts_frame: bool) 
 }
 
 /// Searches breadth-first for the shortest chain of unconditional handoffs from `first` back to it.
-/// Returns its agents, and the handoff that closes it.
+/// Returns its agents, and the handoff that closes it. Handing back to the starting agent is normal,
+/// and does not count.
 fn cycle_through<'a>(team: &'a Team, first: &Agent) -> Option<(Vec<AgentId>, &'a Handoff)> {
     let mut came_from = HashMap::new();
     let mut queue = VecDeque::from([first.id]);
 
     while let Some(id) = queue.pop_front() {
         for handoff in &team[id].handoffs {
-            if handoff.when.is_some() {
+            if handoff.when.is_some() || handoff.to == team.start {
                 continue;
             }
             if handoff.to == first.id {

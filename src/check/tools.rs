@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{Equipped, Warnings};
-use crate::team::{Agent, Instructions, names};
+use crate::team::{Agent, InstructionPart, names};
 
 /// The number of tools beyond which models tend to choose less well.
 const MANY_TOOLS: usize = 12;
@@ -26,12 +26,15 @@ pub fn estimated_tokens((agent, tool_specs): &Equipped) -> (usize, usize) {
     (instruction_tokens, tool_bytes.div_ceil(BYTES_PER_TOKEN))
 }
 
-/// Returns the agent's instructions before rendering. They are empty if a server provides them.
+/// Returns the agent's instructions before rendering. What a server or an action provides is left
+/// out.
 fn instructions(agent: &Agent) -> String {
-    let Some(Instructions::Text(parts)) = &agent.instructions else {
-        return String::new();
-    };
-    let sources: Vec<_> = parts.iter().map(|part| part.source()).collect();
+    let mut sources = Vec::new();
+    for part in agent.instruction_parts() {
+        if let InstructionPart::Text(template) = part {
+            sources.push(template.source());
+        }
+    }
     sources.join("\n")
 }
 

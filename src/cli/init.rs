@@ -62,6 +62,11 @@ const TEMPLATES: &[Template] = &[
         "Order A1001 came with a cracked pickle jar.",
         "menu.yaml"
     ),
+    template!(
+        "desk",
+        "I am asha@example.com, code 246810. Where is order A1002?",
+        "desk-data/shop.yaml"
+    ),
     template!("shop", "What do the wireless headphones cost with 20% off?"),
     template!("summon", "The Mist Heron, rank A, blocks the pass."),
     template!("escalation", "Order 1042 never came."),

@@ -3,11 +3,12 @@
 //! Nothing here is spawned. The futures only make progress while the loop polls [`InFlight`], and
 //! dropping one cancels its work.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Instant;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
@@ -38,6 +39,19 @@ pub(super) struct InFlight {
     requests: FuturesUnordered<RequestFuture>,
     /// The ids of `requests`. Every plan repeats a request until its answer is recorded.
     request_ids: HashSet<Id>,
+    /// The requests that were sent ahead of a guardrail's verdict, by id. They make progress, but
+    /// nothing waits for them.
+    prefetches: HashMap<Id, Prefetch>,
+}
+
+/// A request whose reply is kept back until the planner asks for it.
+struct Prefetch {
+    future: MaybeDone<RequestFuture>,
+    /// The muted sink of its text.
+    sink: Arc<RedactingSink>,
+    /// The parts of its prompt that could change meanwhile.
+    instructions: String,
+    hidden_tools: Vec<String>,
 }
 
 struct UnstartedTool {
@@ -70,9 +84,23 @@ impl InFlight {
                 }
 
                 // A stale tool list is refreshed first. A later plan repeats the model request.
-                match server_with_stale_tools(&request, engine, state) {
-                    Some(server) => self.request_tool_list(server, engine, world),
-                    None => self.request_reply(request, engine, world, state, host),
+                if let Some(server) = server_with_stale_tools(&request, engine, state) {
+                    self.request_tool_list(server, engine, world);
+                    return None;
+                }
+
+                self.request_ids.insert(request.id.clone());
+                let future = self.take_prefetched(&request).unwrap_or_else(|| {
+                    let sink =
+                        RedactingSink::new(&request.prompt.agent.name, host, &engine.secrets);
+                    request_reply(request, sink, world, state, host)
+                });
+                self.requests.push(future);
+                None
+            }
+            Effect::Prefetch(request) => {
+                if !self.prefetches.contains_key(&request.id) {
+                    self.prefetch(request, engine, world, state, host);
                 }
                 None
             }
@@ -92,6 +120,12 @@ impl InFlight {
 
     /// Waits for the next tool or request to finish. Never resolves if nothing is in flight.
     pub async fn next(&mut self) -> Result<Event, Error> {
+        let advance_prefetches = std::future::poll_fn(|context| {
+            for prefetch in self.prefetches.values_mut() {
+                let _ = prefetch.future.poll_unpin(context);
+            }
+            Poll::Pending
+        });
         tokio::select! {
             biased;
             Some(event) = self.non_idempotent_tools.next() => Ok(event),
@@ -100,7 +134,7 @@ impl InFlight {
                 self.request_ids.remove(&id);
                 event
             }
-            else => std::future::pending().await,
+            never = advance_prefetches => never,
         }
     }
 
@@ -125,6 +159,7 @@ impl InFlight {
     /// Cancels all model requests and tool list requests.
     pub fn cancel_requests(&mut self) {
         self.requests.clear();
+        self.prefetches.clear();
     }
 
     /// Cancels the running tools that are idempotent.
@@ -182,64 +217,101 @@ impl InFlight {
         self.requests.push(future.boxed());
     }
 
-    /// Sends a request to a model, streaming its text to the host.
-    fn request_reply(
+    /// Sends a request now, and keeps its text and its reply back.
+    fn prefetch(
         &mut self,
-        mut request: ModelRequest,
+        request: ModelRequest,
         engine: &Engine,
         world: &mut dyn World,
         state: &State,
         host: &Arc<dyn Host>,
     ) {
-        let agent = &request.prompt.agent.name;
-        host.update(Update::ModelRequestStarted { agent });
-        request.streams &= host.shows_text();
+        let sink = RedactingSink::new(&request.prompt.agent.name, host, &engine.secrets);
+        sink.mute();
 
-        let redacting_sink = RedactingSink::new(agent, host, &engine.secrets);
-        let sink: Sink = {
-            let redacting_sink = redacting_sink.clone();
-            Arc::new(move |progress| redacting_sink.forward(progress))
+        let id = request.id.clone();
+        let prefetch = Prefetch {
+            instructions: request.prompt.instructions.to_string(),
+            hidden_tools: request.prompt.hidden_tools.clone(),
+            future: maybe_done(request_reply(request, sink.clone(), world, state, host)),
+            sink,
         };
-        let completion = world.complete(&request, state, sink);
-
-        // The request borrows the team and the state, so the future takes only what it needs.
-        let id = request.id;
-        let model = request.model.clone();
-        let hidden_tools = request.prompt.hidden_tools;
-        let messages_to_summarise = request.messages_to_summarise;
-        let shows_text = request.shows_text;
-
-        self.request_ids.insert(id.clone());
-        self.requests.push(Box::pin(async move {
-            let started = Instant::now();
-            let result = completion.await;
-            let ms = started.elapsed().as_millis() as u64;
-            redacting_sink.flush();
-
-            let event = match result {
-                Ok(reply) if let Some(messages) = messages_to_summarise => Event::Summarised {
-                    id: id.clone(),
-                    reply,
-                    ms,
-                    messages,
-                },
-                Ok(reply) => Event::Replied {
-                    id: id.clone(),
-                    reply,
-                    ms,
-                    hidden_tools,
-                    shows_text,
-                },
-                Err(error) => Event::ModelFailed {
-                    id: id.clone(),
-                    model: model.label(),
-                    fault: error,
-                    ms,
-                },
-            };
-            (id, Ok(event))
-        }));
+        self.prefetches.insert(id, prefetch);
     }
+
+    /// Returns the future of a prefetched request, unless a guardrail's own tools have changed
+    /// what the request is.
+    fn take_prefetched(&mut self, request: &ModelRequest) -> Option<RequestFuture> {
+        let prefetch = self.prefetches.remove(&request.id)?;
+        if prefetch.instructions != request.prompt.instructions
+            || prefetch.hidden_tools != request.prompt.hidden_tools
+        {
+            return None;
+        }
+
+        prefetch.sink.unmute();
+        match prefetch.future {
+            MaybeDone::Future(future) => Some(future),
+            MaybeDone::Done(reply) => Some(std::future::ready(reply).boxed()),
+            MaybeDone::Gone => None,
+        }
+    }
+}
+
+/// Returns a future that sends a request to a model, and streams its text to `redacting_sink`.
+fn request_reply(
+    mut request: ModelRequest,
+    redacting_sink: Arc<RedactingSink>,
+    world: &mut dyn World,
+    state: &State,
+    host: &Arc<dyn Host>,
+) -> RequestFuture {
+    let agent = &request.prompt.agent.name;
+    host.update(Update::ModelRequestStarted { agent });
+    request.streams &= host.shows_text();
+
+    let sink: Sink = {
+        let redacting_sink = redacting_sink.clone();
+        Arc::new(move |progress| redacting_sink.forward(progress))
+    };
+    let completion = world.complete(&request, state, sink);
+
+    // The request borrows the team and the state, so the future takes only what it needs.
+    let id = request.id;
+    let model = request.model.clone();
+    let hidden_tools = request.prompt.hidden_tools;
+    let messages_to_summarise = request.messages_to_summarise;
+    let shows_text = request.shows_text;
+
+    Box::pin(async move {
+        let started = Instant::now();
+        let result = completion.await;
+        let ms = started.elapsed().as_millis() as u64;
+        redacting_sink.flush();
+
+        let event = match result {
+            Ok(reply) if let Some(messages) = messages_to_summarise => Event::Summarised {
+                id: id.clone(),
+                reply,
+                ms,
+                messages,
+            },
+            Ok(reply) => Event::Replied {
+                id: id.clone(),
+                reply,
+                ms,
+                hidden_tools,
+                shows_text,
+            },
+            Err(error) => Event::ModelFailed {
+                id: id.clone(),
+                model: model.label(),
+                fault: error,
+                ms,
+            },
+        };
+        (id, Ok(event))
+    })
 }
 
 /// Finds a server of the request's agent whose tools have changed since the run listed them.

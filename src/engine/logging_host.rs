@@ -72,6 +72,20 @@ fn log_step(run: &str, step: &Step) {
         Detail::Summary { messages, .. } => {
             tracing::debug!(run, agent, messages, "conversation summarised")
         }
+        Detail::State { changes, error } => {
+            let fields = changes.keys().cloned().collect::<Vec<_>>().join(",");
+            tracing::debug!(
+                run,
+                agent,
+                fields,
+                refused = error.is_some(),
+                "state written"
+            )
+        }
+        Detail::Skipped { name, error } => match error {
+            Some(error) => tracing::warn!(run, agent, step = name, error, "failed step skipped"),
+            None => tracing::debug!(run, agent, step = name, "step skipped"),
+        },
         Detail::Correction { .. } => tracing::debug!(run, agent, "model corrected"),
     }
 }

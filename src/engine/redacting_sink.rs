@@ -18,6 +18,8 @@ pub(super) struct RedactingSink {
     secrets: Secrets,
     /// The end of the text so far, which is not shown yet because it may be the start of a secret.
     held_back: Mutex<String>,
+    /// While the sink is muted, all the text that it would have shown.
+    muted: Mutex<Option<String>>,
 }
 
 impl RedactingSink {
@@ -28,6 +30,7 @@ impl RedactingSink {
             host: host.clone(),
             secrets: secrets.clone(),
             held_back: Mutex::default(),
+            muted: Mutex::default(),
         })
     }
 
@@ -43,6 +46,9 @@ impl RedactingSink {
             Progress::Key(key) => self.secrets.add(&[Secret::anywhere(key)]),
             Progress::Retry { reason, wait } => {
                 lock(&self.held_back).clear();
+                if let Some(text) = &mut *lock(&self.muted) {
+                    text.clear();
+                }
                 self.host.update(Update::Retry {
                     reason: &self.secrets.redact(reason),
                     wait,
@@ -58,8 +64,21 @@ impl RedactingSink {
         self.show(&text);
     }
 
+    /// Keeps all text from the host until [`Self::unmute`].
+    pub fn mute(&self) {
+        *lock(&self.muted) = Some(String::new());
+    }
+
+    /// Shows the text that arrived while the sink was muted, and lets later text through.
+    pub fn unmute(&self) {
+        let text = lock(&self.muted).take();
+        self.show(&text.unwrap_or_default());
+    }
+
     fn show(&self, text: &str) {
-        if !text.is_empty() {
+        if let Some(kept) = &mut *lock(&self.muted) {
+            kept.push_str(text);
+        } else if !text.is_empty() {
             self.host.update(Update::Text {
                 agent: &self.agent,
                 text,

@@ -24,7 +24,7 @@ use super::redacting_sink::RedactingSink;
 use super::{Engine, Host, Unattended, Update, World};
 use crate::error::{Cause, Error, Limit};
 use crate::journal::{Entry, Event, Outcome, Report, State, Status};
-use crate::planner::{self, Effect, PlanCache};
+use crate::planner::{self, Effect, PlanCache, PlanSettings};
 use crate::team::ServerId;
 
 /// A run that this process owns. It does nothing until [`Run::drive`] is called.
@@ -196,11 +196,14 @@ impl Run {
     /// Returns None if the plan had events to record. They change the state, so the rest of that
     /// plan is stale and the caller must plan again.
     fn plan_once(&mut self, in_flight: &mut InFlight) -> Option<AfterPlan> {
-        let interceptor = self.world.interceptor();
+        let settings = PlanSettings {
+            interceptor: self.world.interceptor(),
+            prefetches: self.world.prefetches(),
+        };
         let plan = planner::plan(
             &self.engine.team,
             &self.state,
-            interceptor,
+            settings,
             &mut self.plan_cache,
         );
         let (records, work): (Vec<_>, Vec<_>) = plan

@@ -22,7 +22,7 @@ const NAME_FIELDS: [&str; 11] = [
     "agent", "to", "tool", "name", "server", "hidden", "team", "session", "model", "id", "frame",
 ];
 /// The fields that hold foreign JSON, inside which [`NAME_FIELDS`] are redacted like any other.
-const PAYLOAD_FIELDS: [&str; 3] = ["args", "Ok", "items"];
+const PAYLOAD_FIELDS: [&str; 5] = ["args", "Ok", "items", "state", "changes"];
 
 /// One spelling of a secret.
 #[derive(Clone)]

@@ -25,6 +25,8 @@ pub struct RunRequest {
     pub agent: Option<String>,
     /// Values for the vars that the team declares.
     pub vars: Map<String, Value>,
+    /// Values of `state` fields that a new conversation starts with, in place of their defaults.
+    pub state: Map<String, Value>,
     /// Limits that override the team's.
     pub limits: Limits,
     /// Whether the message replaces the user's last one, and all that followed it.
@@ -111,8 +113,18 @@ impl Engine {
         reachable.check_prices(request.limits)?;
         preflight::check_attachments(&message, &self.team[agent])?;
 
+        // A field that the file no longer declares is kept, so that an edit cannot undo a `once`.
+        let mut state = self.team.state.defaults();
+        state.extend(request.state);
+        state.extend(run.state.session_state.values.clone());
+
         let start = Start {
             time: now(),
+            state,
+            now: self
+                .team
+                .reads_time
+                .then(|| run.world.now(&self.team.timezone)),
             team: self.team.definition.id().into(),
             definition: match self.store {
                 Some(_) => self.stored_definition().hash.clone(),

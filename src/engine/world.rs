@@ -13,6 +13,7 @@ use crate::journal::{Id, ModelError, Outcome, Reply, State, ToolList};
 use crate::model::{Progress, Script, Sink, Transcript};
 use crate::planner::{Interceptor, Job, ModelRequest};
 use crate::team::ServerId;
+use crate::team::time::Zone;
 use crate::tool::ToolContext;
 
 /// Performs all the model requests and tool calls of one run.
@@ -43,6 +44,16 @@ pub trait World: Send + Sync {
 
     /// Returns whether it sends requests to model providers, which then need their API keys.
     fn uses_providers(&self) -> bool;
+
+    /// Returns the local time at which a run starts.
+    fn now(&mut self, zone: &Zone) -> String {
+        zone.now()
+    }
+
+    /// Returns whether a request may be sent before its message has passed the parallel guardrails.
+    fn prefetches(&self) -> bool {
+        false
+    }
 
     /// Returns whether the `on_pause` and `on_end` hooks run.
     fn notifies(&self) -> bool {
@@ -143,6 +154,10 @@ impl World for Live {
     }
 
     fn uses_providers(&self) -> bool {
+        self.script.is_none()
+    }
+
+    fn prefetches(&self) -> bool {
         self.script.is_none()
     }
 }

@@ -25,6 +25,10 @@ pub(super) struct Case {
     pub agent: Option<String>,
     /// The file's vars, overridden by the case's own.
     pub vars: Map<String, Value>,
+    /// The values of `state` fields to start from, merged in the same way.
+    pub state: Map<String, Value>,
+    /// The time that every turn starts at, if the case fixes it.
+    pub now: Option<String>,
     /// The results of the tools that must not really run.
     pub mocks: Arc<Mocks>,
     /// The replies that stand in for the model, if the case has a script.

@@ -62,6 +62,13 @@ pub(super) enum Check {
     OutputMatches(Regex),
     /// The final output is this value, or has these fields.
     Output(Value),
+    /// A field of the state has exactly this value at the end.
+    State {
+        /// The field's name.
+        field: String,
+        /// Its value.
+        value: Value,
+    },
     /// The run made at most this many model requests.
     MaxRequests(u64),
     /// The run used at most this many tokens.
@@ -126,6 +133,14 @@ impl Check {
                 expected: as_text(expected.clone()),
                 actual: output_text(report),
             },
+            Self::State { field, value } => {
+                let actual = report.state.get(field).unwrap_or(&Value::Null);
+                Comparison {
+                    passed: matches_partially(value, actual) && matches_partially(actual, value),
+                    expected: format!("{field} = {value}"),
+                    actual: format!("{field} = {actual}"),
+                }
+            }
             Self::MaxRequests(limit) => check_at_most(report.usage.requests, *limit),
             Self::MaxTokens(limit) => check_at_most(report.usage.total_tokens(), *limit),
             Self::Assert(condition) => check_condition(report, condition),

@@ -8,10 +8,13 @@ use serde_json::{Map, Value, json};
 
 use crate::journal::view;
 use crate::planner::{Job, ModelRequest, Work};
-use crate::team::{ActionKind, BuiltInTool, Server, Team, Transport, fingerprint};
+use crate::team::{ActionKind, BuiltInTool, Server, Team, Transport};
 
 /// The field of a recorded model request that holds its prompt, or the name of its prompt.
 pub(super) const PROMPT_FIELD: &str = "brief";
+
+/// The field of a recorded Python call that holds the state and the vars.
+pub(super) const CONTEXT_FIELD: &str = "context";
 
 /// Removes the top-level fields of an object that are null or empty.
 pub(super) fn without_empty_fields(value: Value) -> Value {
@@ -104,16 +107,25 @@ fn describe_prompt(request: &ModelRequest) -> Value {
 
 /// Describes a job by its action, the fingerprints of the code that does it, and its input.
 ///
-/// The run's `vars` are included only if the action mentions them.
-pub(super) fn describe_job(job: &Job, team: &Team, vars: &Value) -> Value {
+/// Of the run's values, it holds those that the action mentions, or that a Python function's
+/// context could read.
+pub(super) fn describe_job(job: &Job, team: &Team) -> Value {
     let action = describe_work(&job.work, team);
-    let mentions_vars = action.to_string().contains("vars");
+    let written = action.to_string();
+    let mentioned = |name: &str, words: &[&str]| {
+        let is_mentioned = words.iter().any(|word| written.contains(word));
+        is_mentioned.then(|| job.scope.json(name))
+    };
+    let is_python = matches!(&job.work, Work::Action(action) if action.python().is_some());
 
     without_empty_fields(json!({
         "action": action,
         "sources": source_fingerprints(job, team),
         "input": describe_input(job),
-        "vars": mentions_vars.then_some(vars),
+        "vars": mentioned("vars", &["vars"]),
+        "state": mentioned("state", &["state"]),
+        "now": mentioned("now", &["now", "today"]),
+        CONTEXT_FIELD: is_python.then(|| without_empty_fields(job.context())),
     }))
 }
 
@@ -163,12 +175,11 @@ fn source_fingerprints(job: &Job, team: &Team) -> Value {
 
 /// Returns a job's input without the parts that differ from run to run.
 ///
-/// Only a filter or an extractor gets messages, which hold call ids. Only an extractor gets steps,
-/// which hold timings.
+/// Messages hold call ids, and the steps that an extractor gets beside them hold timings.
 fn describe_input(job: &Job) -> Value {
     let mut input = Value::clone(&job.input);
 
-    if job.id.is_given_messages()
+    if job.has_messages
         && let Some(fields) = input.as_object_mut()
     {
         fields.shift_remove("steps");
@@ -187,7 +198,7 @@ pub(super) fn describe_server(server: &Server) -> Value {
         Transport::Stdio(process) => (None, process.fingerprints()),
         Transport::Python(python) => (
             Some(&python.functions),
-            json!({&server.name: fingerprint(&python.file)}),
+            json!({&server.name: python.fingerprint()}),
         ),
         Transport::Http(_) => (None, Value::Null),
     };

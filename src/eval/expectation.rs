@@ -209,6 +209,11 @@ fn read_checks(key: &str, value: &Node, names: &mut NameChecker) -> Vec<Check> {
             .map(Check::OutputMatches)
             .collect(),
         "output" => vec![Check::Output(value_as_written(value))],
+        "state" => names
+            .state(value.entries())
+            .into_iter()
+            .map(|(field, value)| Check::State { field, value })
+            .collect(),
         "max_requests" => value.count().map(Check::MaxRequests).into_iter().collect(),
         "max_total_tokens" => value.count().map(Check::MaxTokens).into_iter().collect(),
         "assert" => read_assertions(value, names),

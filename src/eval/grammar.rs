@@ -17,8 +17,18 @@ pub static TESTS: Shape = Of(&Record {
 });
 
 /// The keys that a file may set for all of its cases, and a case for itself.
-static SETTING_KEYS: [Key; 4] = [
+static SETTING_KEYS: [Key; 6] = [
     Key("vars", Named(&Any), "The run's vars."),
+    Key(
+        "state",
+        Named(&Any),
+        "Values of `state` fields to start from.",
+    ),
+    Key(
+        "now",
+        Text,
+        "The time that `now` and `today` give, such as 2027-03-01T09:30.",
+    ),
     Key(
         "mock",
         Named(&Any),
@@ -152,6 +162,11 @@ static EXPECT: Record = Record {
             "output",
             Any,
             "The whole answer, or some fields of a structured one.",
+        ),
+        Key(
+            "state",
+            Named(&Any),
+            "The values of some `state` fields at the end.",
         ),
         Key("max_requests", Count, "At most this many requests."),
         Key("max_total_tokens", Count, "At most this many tokens."),

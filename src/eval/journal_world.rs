@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::journal::{Entry, Event, Id, ModelError, Outcome, Reply, State, ToolList};
 use crate::model::Sink;
 use crate::planner::{Job, ModelRequest};
+use crate::team::time::Zone;
 use crate::team::{ServerId, Team};
 use crate::tool::ToolContext;
 
@@ -22,6 +23,8 @@ pub(super) struct JournalWorld {
     outcomes: HashMap<Id, Outcome>,
     /// The tools of each server, by the server's name.
     tool_lists: HashMap<String, Arc<ToolList>>,
+    /// The local time at which the run started, if its team reads that.
+    now: Option<String>,
 }
 
 impl JournalWorld {
@@ -32,6 +35,7 @@ impl JournalWorld {
             replies: HashMap::new(),
             outcomes: HashMap::new(),
             tool_lists: HashMap::new(),
+            now: None,
         };
         for Entry(_, event) in entries {
             world.add(event.clone());
@@ -41,6 +45,7 @@ impl JournalWorld {
 
     fn add(&mut self, event: Event) {
         match event {
+            Event::Started(start) => self.now.clone_from(&start.now),
             Event::Replied { id, reply, .. } | Event::Summarised { id, reply, .. } => {
                 self.replies.entry(id).or_default().push_back(Ok(reply));
             }
@@ -95,6 +100,10 @@ impl World for JournalWorld {
         let name = &self.team.servers[server.0].name;
         let tool_list = self.tool_lists.get(name).cloned();
         ready(tool_list.ok_or_else(not_in_journal)).boxed()
+    }
+
+    fn now(&mut self, zone: &Zone) -> String {
+        self.now.clone().unwrap_or_else(|| zone.now())
     }
 
     fn runs_tools(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, json};
 
-use crate::team::{Instructions, Schema, Team, Template};
+use crate::team::{InstructionPart, Instructions, Schema, Team, Template};
 
 /// The judge's name.
 pub(super) const NAME: &str = "Test judge";
@@ -19,8 +19,10 @@ pub(super) fn add_to(team: &mut Team) {
     ]);
     let required = vec!["reason".into(), "pass".into()];
 
+    let instructions = InstructionPart::Text(Template::fixed(INSTRUCTIONS));
+
     let judge = team.add_agent(NAME);
-    judge.instructions = Some(Instructions::Text(vec![Template::fixed(INSTRUCTIONS)]));
+    judge.instructions = Some(Instructions::Parts(vec![instructions]));
     judge.output = Some(Schema::of_properties(fields, required));
     judge.max_turns = Some(5);
 }

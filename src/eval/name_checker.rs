@@ -2,6 +2,8 @@
 //!
 //! Without this, a misspelled name under `not_called` would pass for ever.
 
+use serde_json::{Map, Value};
+
 use crate::team::{Agent, NameRef, StepKind, Team};
 use crate::text;
 use crate::yaml::{Node, Problems};
@@ -50,6 +52,36 @@ impl NameChecker<'_> {
             );
         }
         tool
+    }
+
+    /// Returns fields of the state with their values. Reports a field that is not declared, and a
+    /// value that does not fit.
+    pub fn state<'n>(
+        &mut self,
+        entries: impl IntoIterator<Item = &'n (Node, Node)>,
+    ) -> Map<String, Value> {
+        let fields = &self.team.state;
+
+        let mut values = Map::new();
+        for (name, value) in entries {
+            // Where the field is a string, `1.50` and `true` are text.
+            let as_text = value.is_scalar() && !value.is_null();
+            let accepted = match fields.accept(name.text(), value.json()) {
+                Err(_) if as_text => fields.accept(name.text(), value.text().into()),
+                accepted => accepted,
+            };
+
+            match accepted {
+                Ok(value) => {
+                    values.insert(name.text().into(), value);
+                }
+                Err(reason) => {
+                    let help = text::suggest(name.text(), fields.names());
+                    self.problems.add(&name.span, reason, help);
+                }
+            }
+        }
+        values
     }
 
     /// Reports each key of `args` that is not an argument of the tool, if its arguments are known.

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::diff;
-use super::exchange::{self, PROMPT_FIELD};
+use super::exchange::{self, CONTEXT_FIELD, PROMPT_FIELD};
 use super::mocks::Mocks;
 use super::recorded_reply::{RecordedReply, RecordedResult};
 use super::recording::{Exchanges, Recording};
@@ -22,6 +22,7 @@ use crate::journal::{Id, ModelError, Outcome, Reply, Segment, State, ToolList};
 use crate::model::Sink;
 use crate::planner::{Interceptor, Job, ModelRequest};
 use crate::sync::lock;
+use crate::team::time::Zone;
 use crate::team::{ServerId, as_text};
 use crate::tool::ToolContext;
 
@@ -113,8 +114,8 @@ pub(super) struct Recorder {
     pub label: RunLabel,
     /// The case's mocks.
     pub mocks: Arc<Mocks>,
-    /// The run's vars.
-    pub vars: Value,
+    /// The time that the case fixes, if it does.
+    pub fixed_now: Option<String>,
 }
 
 impl Recorder {
@@ -266,7 +267,7 @@ impl World for Recorder {
         let outcome = self.exchange(
             job.id.as_str(),
             "an action",
-            |recorder| exchange::describe_job(&job, &recorder.engine.team, &recorder.vars),
+            |recorder| exchange::describe_job(&job, &recorder.engine.team),
             |world| world.perform(job.clone(), tool_context),
             Outcome::clone,
         );
@@ -298,6 +299,27 @@ impl World for Recorder {
 
     fn uses_providers(&self) -> bool {
         self.inner_world().is_some_and(World::uses_providers)
+    }
+
+    /// A recording keeps the time, so that a prompt which holds the date does not go stale.
+    fn now(&mut self, zone: &Zone) -> String {
+        if let Some(now) = &self.fixed_now {
+            return now.clone();
+        }
+
+        let key = format!("{} now", self.label);
+        match &mut self.backend {
+            Backend::PassThrough(world) => world.now(zone),
+            Backend::Record(world) => {
+                let now = world.now(zone);
+                lock(&self.log).exchanges.insert(key, now.as_str().into());
+                now
+            }
+            Backend::Replay { exchanges, .. } => match exchanges.get(&key) {
+                Some(now) => as_text(now.clone()),
+                None => zone.now(),
+            },
+        }
     }
 
     /// Staff are not to be told of what happens in a test.
@@ -342,6 +364,15 @@ fn replay<Recorded: DeserializeOwned>(
         && let Some(fields) = recorded_request.as_object_mut()
     {
         fields.shift_remove(GIVEN_MODEL_FIELD);
+    }
+
+    // A Python call of format 1 had no context.
+    if let Some(context) = request.get(CONTEXT_FIELD)
+        && let Some(fields) = recorded_request.as_object_mut()
+    {
+        fields
+            .entry(CONTEXT_FIELD)
+            .or_insert_with(|| context.clone());
     }
 
     if recorded_request != *request {

@@ -132,7 +132,9 @@ impl Loader<'_> {
         let (turns, overall) = read_turns(node, &mut names);
         let call = read_direct_call(node, &mut names);
         let agent = node.get("agent").map(|agent| names.agent(agent));
+        let state = names.state(merged_entries(self.root, node, "state"));
         let server_tools = names.server_tools;
+        let now = self.now(node, &engine.team);
 
         let expectations: Vec<_> = turns
             .iter()
@@ -165,6 +167,8 @@ impl Loader<'_> {
             direct_engine,
             agent,
             vars: read_vars(self.root, node),
+            state,
+            now,
             mocks: Arc::new(mocks),
             script,
             call,
@@ -177,6 +181,18 @@ impl Loader<'_> {
     /// Returns the case's value for `key`, or else the file's.
     fn setting(&self, case: &Node, key: &str) -> Option<Node> {
         case.get(key).or(self.root.get(key)).cloned()
+    }
+
+    /// Returns the time that a case fixes, in the form that templates see.
+    fn now(&mut self, case: &Node, team: &Team) -> Option<String> {
+        let node = self.setting(case, "now")?;
+        let now = team.timezone.now_at(node.text()).ok();
+        if now.is_none() {
+            let help = "write it as 2027-03-01, 2027-03-01T09:30 or 2027-03-01T09:30+05:30";
+            self.problems
+                .add(&node.span, "this is not a date or a time", help);
+        }
+        now
     }
 
     /// Returns an engine for a case. Cases with the same settings share one.

@@ -218,7 +218,7 @@ impl Trial<'_> {
         case.engine.start_in(recorder, request).await
     }
 
-    /// Returns a request to run `message` with the case's vars.
+    /// Returns a request to run `message` with the case's vars and state.
     fn request(&self, message: &str) -> RunRequest {
         let limits = Limits {
             max_repeats: self.replays_format_1().then_some(u64::MAX),
@@ -227,6 +227,7 @@ impl Trial<'_> {
 
         RunRequest {
             vars: self.case.vars.clone(),
+            state: self.case.state.clone(),
             limits,
             ..message.into()
         }
@@ -251,7 +252,7 @@ impl Trial<'_> {
             log: self.log.clone(),
             label,
             mocks: self.case.mocks.clone(),
-            vars: engine.vars(self.case.vars.clone(), None)?,
+            fixed_now: self.case.now.clone(),
         }))
     }
 

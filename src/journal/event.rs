@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Id, Message, ModelError, Output, Reply, RunId, ToolList, UserMessage, is_default};
 use crate::error::Error;
@@ -47,6 +47,9 @@ pub enum Event {
         message: String,
         /// Whether it starts with its parent's history.
         inherits: bool,
+        /// Whether its message is the last one of that history, which is then not added again.
+        #[serde(default, skip_serializing_if = "is_default")]
+        repeats_last: bool,
     },
     /// A guardrail gave its verdict.
     Judged {
@@ -180,6 +183,26 @@ pub enum Event {
         /// The attempt whose output is the result.
         attempt: Id,
     },
+    /// A call, a handoff or a step wrote to the session's state, or its write was refused.
+    StateSet {
+        /// The call, handoff or step.
+        id: Id,
+        /// The fields that changed, with their new values.
+        changes: Map<String, Value>,
+        /// Why nothing was stored, if the write was refused.
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<String>,
+    },
+    /// A fixed step was skipped, because of its `when` or its `on_error`.
+    Skipped {
+        /// The step.
+        id: Id,
+        /// The step's name.
+        name: String,
+        /// How it failed, or None if its `when` did not hold.
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<String>,
+    },
     /// A secret was redacted from the previous entry, for the first time in the session.
     Redacted,
     /// An agent handed its conversation to another.
@@ -226,6 +249,8 @@ impl Event {
             | Self::AttemptFinished { .. }
             | Self::Returned { .. }
             | Self::ReturnedUnchanged { .. }
+            | Self::StateSet { .. }
+            | Self::Skipped { .. }
             | Self::Redacted
             | Self::HandedOff { .. }
             | Self::Closed { .. }
@@ -269,6 +294,12 @@ pub struct Start {
     pub replaces_last: bool,
     /// The validated values of the team's vars.
     pub vars: Value,
+    /// The session's state as the run finds it.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub state: Map<String, Value>,
+    /// The local time, in RFC 3339 format. It is None if the team never reads it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub now: Option<String>,
     /// The limits given with the request, which override the team's.
     #[serde(skip_serializing_if = "is_default")]
     pub limits: Limits,

@@ -257,6 +257,9 @@ pub struct Output {
     /// Whether the call was not run because the model kept repeating it.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped_loop: bool,
+    /// The fields of the state that a Python function wrote through its context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Arc<Map<String, Value>>>,
 }
 
 impl Output {
@@ -285,6 +288,21 @@ impl Output {
     /// Returns the text of an [`Output::error`] without its label, for use in another message.
     pub fn reason_in(text: &str) -> &str {
         text.strip_prefix(ERROR_LABEL).unwrap_or(text)
+    }
+
+    /// Returns the text as JSON if it is that, and otherwise as a string. So that no digit is lost,
+    /// text such as `1.50` stays a string.
+    pub fn parsed(&self) -> Value {
+        let text = &*self.text;
+        let is_exact = |json: &Value| match json {
+            Value::Number(number) => number.to_string() == text.trim(),
+            _ => true,
+        };
+
+        match serde_json::from_str(text) {
+            Ok(json) if self.is_json != Some(false) && is_exact(&json) => json,
+            _ => text.into(),
+        }
     }
 
     /// Cuts the middle out of a text that is longer than `max_output` bytes.

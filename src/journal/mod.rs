@@ -9,6 +9,7 @@ mod reply;
 mod report;
 mod run_id;
 mod segment;
+mod session_state;
 pub(crate) mod state;
 pub(crate) mod tool_list;
 pub mod view;
@@ -20,6 +21,7 @@ pub use reply::*;
 pub use report::*;
 pub use run_id::RunId;
 pub use segment::Segment;
+pub use session_state::{SessionState, WriteResult};
 pub use state::{Frame, Phase, State};
 pub use tool_list::{LIST_RESOURCES, ListedTool, READ_RESOURCE, ToolList};
 

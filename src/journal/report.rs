@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Citation, Id, PendingCall, Phase, RunId, State, ToolStatus, Usage, is_default};
 use crate::error::{Error, ErrorKind};
@@ -27,6 +27,8 @@ pub struct Report {
     pub path: Vec<String>,
     /// The answer, or null if there is none.
     pub final_output: Value,
+    /// The values of the team's `state` fields.
+    pub state: Map<String, Value>,
     /// The run's trace.
     pub steps: Vec<Step>,
     /// The total usage of its model requests.
@@ -163,6 +165,22 @@ pub enum Detail {
         #[serde(skip_serializing_if = "is_default")]
         hosted: bool,
     },
+    /// The session's state changed, or a write to it was refused.
+    State {
+        /// The fields that changed, with their new values.
+        changes: Map<String, Value>,
+        /// Why nothing was stored, if the write was refused.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    /// A fixed step was skipped.
+    Skipped {
+        /// The step's name.
+        name: String,
+        /// How it failed, or None if its `when` did not hold.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
     /// A guardrail gave its verdict.
     Guardrail {
         /// The guardrail's name.
@@ -246,6 +264,7 @@ impl State {
             last_agent: path.last().cloned(),
             path,
             final_output: self.answer().cloned().unwrap_or_default(),
+            state: self.session_state.values.clone(),
             steps: self.steps.clone(),
             usage: self.usage,
             usage_by_agent: self.usage_by_agent.clone(),
@@ -303,6 +322,7 @@ impl From<Error> for Report {
             last_agent: None,
             path: Vec::new(),
             final_output: Value::Null,
+            state: Map::new(),
             steps: Vec::new(),
             usage: Usage::default(),
             usage_by_agent: IndexMap::new(),

@@ -161,12 +161,22 @@ impl Segment {
         Self::named("filter")
     }
 
-    /// The job that fetches an agent's instructions from a server.
-    pub fn server_prompt(agent_key: String) -> Self {
+    /// The work that makes an agent's instructions: a server's prompt, or actions.
+    pub fn instructions(agent_key: String) -> Self {
         Self {
             name: "prompt-",
             suffix: Suffix::Key(agent_key),
         }
+    }
+
+    /// An action in an agent's instructions, by its position among their parts.
+    pub fn instruction_part(index: usize) -> Self {
+        Self::numbered("p", index as u64)
+    }
+
+    /// The write to the state that follows a call, a handoff or a step.
+    pub fn state_write() -> Self {
+        Self::named("set")
     }
 
     /// The fixed steps of a frame's agent.
@@ -218,12 +228,6 @@ impl Id {
             Segment::question_guardrails(),
             Segment::question(),
         ])
-    }
-
-    /// Returns whether this id lies in the work of an `input_filter` or an `output_extractor`, which
-    /// are given a conversation's messages.
-    pub(crate) fn is_given_messages(&self) -> bool {
-        self.has_any(&[Segment::input_filter(), Segment::output_extractor()])
     }
 
     /// Returns whether any level of this id is one of `segments`, which must have no suffix.

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{
     AgentMessage, Citation, Decision, Entry, FinishReason, Id, Message, ModelError, Outcome,
-    PendingCall, PromptSize, Start, Step, ToolList, ToolStatus, Usage, UserMessage,
+    PendingCall, PromptSize, SessionState, Start, Step, ToolList, ToolStatus, Usage, UserMessage,
+    WriteResult,
 };
 use crate::error::Error;
 use crate::team::Limits;
@@ -43,6 +44,12 @@ pub struct State {
     pub pending: IndexMap<Id, PendingCall>,
     /// Whether the run has stopped, and how.
     pub phase: Phase,
+    /// The present values of the team's `state` fields.
+    pub session_state: Arc<SessionState>,
+    /// How each write to those fields ended, by the id of its call, handoff or step.
+    pub(crate) writes: HashMap<Id, Write>,
+    /// The fixed steps that were skipped, each with the session's state at that point.
+    pub(crate) skipped_steps: HashMap<Id, Arc<SessionState>>,
     /// The script replies that the session has used.
     pub scripted: HashSet<String>,
     /// Whether a secret was redacted from any text of the session, or too little is known of its
@@ -81,6 +88,9 @@ pub struct Frame {
     pub revision: u64,
     /// The frame's answer or error, once it has closed.
     pub result: Option<Result<Value, Error>>,
+    /// The session's state when the frame last took a message, got a reply, changed its agent or
+    /// closed.
+    pub(crate) session_state: Arc<SessionState>,
     /// The message that waits for its guardrails.
     pub(crate) message: Option<Arc<UserMessage>>,
     /// How many replies the frame has had in this run.
@@ -145,6 +155,15 @@ pub(crate) struct Turn {
     pub hidden_tools: Vec<String>,
 }
 
+/// One write to the session's state.
+#[derive(Clone)]
+pub(crate) struct Write {
+    /// How it ended.
+    pub result: WriteResult,
+    /// The position of its step in [`State::steps`]. A write that changed nothing has none.
+    pub step: Option<usize>,
+}
+
 /// One attempt at a job, such as a tool call or a hook.
 #[derive(Clone)]
 pub(crate) struct Attempt {
@@ -177,7 +196,7 @@ impl State {
     pub fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
         let mut state = Self::default();
         for entry in entries {
-            state.apply(entry);
+            state.fold(entry);
         }
         state
     }

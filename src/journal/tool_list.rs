@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
-use crate::team::{NameRef, Schema, Server, Signature, Team, Tool, ToolKind, Transport, names};
+use crate::team::{
+    Approval, NameRef, Schema, Server, Signature, Team, Tool, ToolKind, Transport, names,
+};
 use crate::text;
 use crate::yaml::Problems;
 
@@ -35,6 +37,9 @@ pub struct ListedTool {
     pub description: String,
     /// The JSON Schema of its arguments.
     pub schema: Value,
+    /// Whether a Python function's decorator says that its calls need approval.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub needs_approval: bool,
 }
 
 impl std::fmt::Debug for ToolList {
@@ -68,7 +73,7 @@ impl ToolList {
         let tools = team
             .all_tools()
             .filter(|tool| tool.python().is_some_and(|(worker, _)| worker == server.id))
-            .filter_map(|tool| self.complete_python_tool(tool, &mut problems))
+            .filter_map(|tool| self.complete_python_tool(tool, team, &mut problems))
             .collect();
         problems.or(tools)
     }
@@ -80,7 +85,8 @@ impl ToolList {
         let only = server.only.iter().flatten();
         let approvals = server.approval.named.iter().map(|(tool, _)| tool);
         let idempotent = server.idempotent.named.iter().map(|(tool, _)| tool);
-        let named_tools = only.chain(approvals).chain(idempotent);
+        let writers = server.set.iter().map(|(tool, _)| tool);
+        let named_tools = only.chain(approvals).chain(idempotent).chain(writers);
         self.check_names(server, named_tools, &mut problems);
         self.check_bound_arguments(server, &mut problems);
 
@@ -95,12 +101,7 @@ impl ToolList {
 
     /// Reports each argument in the server's `bind` that none of its tools takes.
     fn check_bound_arguments(&self, server: &Server, problems: &mut Problems) {
-        let arguments = || {
-            self.tools
-                .iter()
-                .filter_map(|tool| tool.schema["properties"].as_object())
-                .flat_map(Map::keys)
-        };
+        let arguments = || self.tools.iter().flat_map(ListedTool::parameters);
 
         for (bound, _) in &server.bind {
             if arguments().any(|name| *name == bound.name) {
@@ -118,36 +119,64 @@ impl ToolList {
 
     /// Returns a Python tool with what its function's signature and docstring add to its
     /// definition, or None if the function is not in this list.
-    fn complete_python_tool(&self, declared: &Tool, problems: &mut Problems) -> Option<Tool> {
-        let (_, function_name) = declared.python()?;
-        let function = self
-            .tools
-            .iter()
-            .find(|listed| function_name == listed.name)?;
+    fn complete_python_tool(
+        &self,
+        declared: &Tool,
+        team: &Team,
+        problems: &mut Problems,
+    ) -> Option<Tool> {
+        let function = self.function_of(declared)?;
 
         let mut tool = declared.clone();
         if tool.signature.description.is_empty() {
             tool.signature.description.clone_from(&function.description);
         }
+        if function.needs_approval && matches!(tool.approval, Approval::Never) {
+            tool.approval = Approval::Always;
+        }
         if !tool.infers_parameters {
             return Some(tool);
         }
 
-        let is_closed = function.schema["additionalProperties"] == false;
-        let schema = Schema::new(function.schema.clone(), is_closed);
-        let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
-        for name in &bound {
-            if schema.is_closed() && schema.property(name).is_none() {
-                let message = format!(
-                    "`bind` names `{name}`, which `{}` does not take",
-                    function.name
-                );
-                problems.add(&tool.span, message, text::suggest(name, schema.names()));
-            }
-        }
+        self.check_bound_parameters(declared, team, problems);
+        tool.bind.retain(|(name, _)| function.takes(name));
 
-        tool.signature.parameters = schema.without(&bound);
+        let is_closed = function.schema["additionalProperties"] == false;
+        let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
+        tool.signature.parameters = Schema::new(function.schema.clone(), is_closed).without(&bound);
         Some(tool)
+    }
+
+    /// Returns the listed function that a Python tool runs.
+    fn function_of(&self, tool: &Tool) -> Option<&ListedTool> {
+        let (_, function_name) = tool.python()?;
+        self.tools
+            .iter()
+            .find(|listed| listed.name == function_name)
+    }
+
+    /// Reports each name in a Python tool's `bind` that its function does not take. The functions
+    /// of a whole file share one `bind`, so there it is enough that one of them takes it.
+    fn check_bound_parameters(&self, tool: &Tool, team: &Team, problems: &mut Problems) {
+        let shares_bind = |other: &Tool| {
+            let is_same_entry = other.is_from_whole_file && other.span.range == tool.span.range;
+            is_same_entry || std::ptr::eq(other, tool)
+        };
+        let sharing = team.all_tools().filter(|other| shares_bind(other));
+        let functions: Vec<_> = sharing.filter_map(|tool| self.function_of(tool)).collect();
+
+        for (name, _) in &tool.bind {
+            if functions.iter().any(|function| function.takes(name)) {
+                continue;
+            }
+
+            let message = match functions.as_slice() {
+                [only] => format!("`bind` names `{name}`, which `{}` does not take", only.name),
+                _ => format!("`bind` names `{name}`, which no function of the file takes"),
+            };
+            let parameters = functions.iter().flat_map(|function| function.parameters());
+            problems.add(&tool.span, message, text::suggest(name, parameters));
+        }
     }
 
     /// Reports each of `names` that is not a tool in this list.
@@ -177,6 +206,17 @@ pub(crate) fn is_allowed(tool: &str, only: Option<&[NameRef]>) -> bool {
 }
 
 impl ListedTool {
+    /// Returns the names of its parameters.
+    fn parameters(&self) -> impl Iterator<Item = &String> {
+        let properties = self.schema["properties"].as_object();
+        properties.into_iter().flat_map(Map::keys)
+    }
+
+    /// Returns whether a Python function accepts an argument of this name.
+    fn takes(&self, name: &str) -> bool {
+        self.schema["additionalProperties"] != false || self.parameters().any(|own| own == name)
+    }
+
     /// Builds the tool that agents see. Arguments that the server binds are hidden from them.
     fn as_tool(&self, server: &Server) -> Tool {
         let schema = Schema::whole(as_object_schema(self.schema.clone()));
@@ -203,8 +243,11 @@ impl ListedTool {
             name: self.name.clone(),
         };
 
+        let set = server.set.iter().find(|(tool, _)| tool.name == self.name);
+
         Tool {
             bind,
+            set: set.map(|(_, set)| set.clone()),
             approval: server.approval.of(&self.name),
             idempotent: is_read_only || server.idempotent.of(&self.name),
             ..Tool::new(signature, server.span.clone(), kind)

@@ -11,7 +11,9 @@ use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Effect, Planned, Planner};
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id, Segment, ToolStatus};
-use crate::team::{Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind};
+use crate::team::{
+    Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind, ValueTemplate,
+};
 
 /// The decision on whether a call may run.
 pub(super) enum Admission {
@@ -36,6 +38,13 @@ impl<'a> Planner<'a> {
         turn: &Turn,
         tool_specs: &[ToolSpec<'a>],
     ) -> Planned<Admission> {
+        if let Some(field) = self.contended_field(call, turn, tool_specs) {
+            return Ok(Admission::Denied(format!(
+                "an earlier call of this reply may change `{field}`, on which it depends. \
+                 If it is still needed, make it again on its own."
+            )));
+        }
+
         let parsed = call.written.args();
         let args = match parsed.and_then(|args| self.prepare_args(call.tool, args)) {
             Ok(args) => args,
@@ -89,9 +98,14 @@ impl<'a> Planner<'a> {
             .map_err(|reason| format!("invalid arguments: {reason}"))?;
 
         for (name, template) in &tool.bind {
-            args[name] = template
-                .value(&self.scope())
-                .map_err(|reason| format!("the bound argument `{name}` has no value: {reason}"))?;
+            let no_value = |reason| format!("the bound argument `{name}` has no value: {reason}");
+            let value = template.value(&self.scope()).map_err(no_value)?;
+
+            // A tool may well take null to mean "any customer".
+            if value.is_null() && !matches!(**template, ValueTemplate::Fixed(_)) {
+                return Err(no_value("it is null".into()));
+            }
+            args[name] = value;
         }
         Ok(args)
     }

@@ -109,6 +109,11 @@ impl<'a> Planner<'a> {
             };
 
             let id = Segment::call(index).under(&turn.id);
+            // The model must hear of a refused write, so that result is not final.
+            let write = self.state.writes.get(&id);
+            if write.is_some_and(|write| write.result.is_err()) {
+                continue;
+            }
             if output.status == ToolStatus::Succeeded {
                 return self.finish(context, &id, &output.text).map(Some);
             }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::approval::{ApprovalSubject, ApprovalVerdict};
 use super::{Effect, Halt, Job, Planned, Planner};
-use crate::journal::{Event, Id, Outcome, Output, Segment, ToolStatus};
+use crate::journal::{Event, Id, Message, Outcome, Output, Segment, ToolStatus};
 use crate::team::Action;
 use crate::text;
 
@@ -49,11 +49,26 @@ impl Planner<'_> {
         self.perform_idempotent(job)
     }
 
+    /// Like [`Self::run_idempotent_action`], and the action also gets `view` as `messages`.
+    pub(super) fn run_action_on_messages(
+        &mut self,
+        id: &Id,
+        action: &Arc<Action>,
+        input: Value,
+        view: &[Message],
+    ) -> Planned<JobResult> {
+        let job = self.job_with_fields(id, action, input).with_messages(view);
+        self.perform_idempotent(job)
+    }
+
     /// Performs a job that is safe to run again, with no retries.
     pub(super) fn perform_idempotent(&mut self, job: Job) -> Planned<JobResult> {
         let output = self.perform(job, RetryPolicy::default())?;
         if output.status.is_error() {
             Ok(JobResult::Failed(output.text.to_string()))
+        } else if output.changes.is_some() {
+            let reason = "it changed the state, which only a tool, a step or `on_handoff` may do";
+            Ok(JobResult::Failed(reason.into()))
         } else {
             Ok(JobResult::Succeeded(output.text))
         }

@@ -10,6 +10,7 @@ use super::approval::{ApprovalSubject, ApprovalVerdict};
 use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::context::{FrameContext, ToolCall};
 use super::repeats::StuckCalls;
+use super::session_state::Writes;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::unknown_calls::not_offered_message;
 use super::{Halt, Planned, Planner, Work};
@@ -28,6 +29,9 @@ impl<'a> Planner<'a> {
     ) -> Planned<()> {
         let max_repeats = self.limits.max_repeats.unwrap_or(Limits::DEFAULT_REPEATS);
         let stuck = LazyCell::new(|| StuckCalls::in_view(&context.frame.view, max_repeats));
+
+        // Writes to the state apply in call order, so a call that has some waits for earlier ones.
+        let mut earlier_write_is_due = false;
 
         let calls = turn.message.calls.iter().enumerate();
         let unfinished = calls.filter(|(_, call)| call.result.is_none());
@@ -60,19 +64,21 @@ impl<'a> Planner<'a> {
                 written,
                 tool,
             };
-            let output = planner.run_call(&call, turn, tool_specs)?;
-            planner.record_result(call.id, index, output)
+            let output = planner.run_call(&call, turn, tool_specs, earlier_write_is_due);
+            earlier_write_is_due |= output.is_err() && tool.may_write_state();
+            planner.record_result(call.id, index, output?)
         })?;
 
         check_no_fatal_error(turn, tool_specs)
     }
 
-    /// Takes one call through admission, approval, execution, hooks and guardrails.
+    /// Takes one call through admission, approval, execution, hooks, guardrails and `set`.
     fn run_call(
         &mut self,
         call: &ToolCall<'a>,
         turn: &Turn,
         tool_specs: &[ToolSpec<'a>],
+        earlier_write_is_due: bool,
     ) -> Planned<Output> {
         let Some(record) = self.state.call(&call.id) else {
             return match self.admit(call, turn, tool_specs)? {
@@ -118,8 +124,26 @@ impl<'a> Planner<'a> {
             output = self.error_output(call, &record.args, output.status, &output.text);
         }
 
+        let changes = output.changes.take();
         let output = self.after_tool(call, &record.args, output)?;
-        self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))
+        let output = self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))?;
+
+        let writes = Writes {
+            by_function: changes.as_deref(),
+            set: call.tool.set.as_deref(),
+        };
+        if output.status.is_error() || writes.is_empty() {
+            return Ok(output);
+        }
+        if earlier_write_is_due {
+            return Err(Halt::Wait);
+        }
+
+        let scope = self
+            .scope()
+            .with("args", &record.args)
+            .with("result", &output.parsed());
+        Ok(self.write_and_tell(&call.id, writes, scope, output))
     }
 
     /// Runs the tool itself, with the final arguments in `subject`.

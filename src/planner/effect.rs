@@ -20,12 +20,15 @@ pub struct Plan<'a> {
 
 /// Something that the engine must do before the run can go on.
 ///
-/// `ModelRequest` and `ListTools` appear in every plan until their answer is in the journal.
+/// `ModelRequest`, `Prefetch` and `ListTools` appear in every plan for as long as they are due.
 pub enum Effect<'a> {
     /// Append an event to the journal.
     Record(Event),
     /// Send a request to a model.
     ModelRequest(ModelRequest<'a>),
+    /// Send a request whose message still waits for a guardrail. Nothing of the reply may be shown
+    /// or recorded until a plan has the same request as a `ModelRequest`.
+    Prefetch(ModelRequest<'a>),
     /// Fetch the tool list of a server or worker.
     ListTools(ServerId),
     /// Make one attempt at a job.

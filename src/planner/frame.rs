@@ -30,7 +30,10 @@ impl<'a> Planner<'a> {
 
         // The root frame and its steps stay open, so that `resume` can try again or raise a limit.
         let closes_on_failure = !id.is_root() && !options.is_step;
-        let result = match self.advance(context) {
+        let advanced = self.seeing(self.latest_state.clone(), |planner| {
+            planner.advance(context)
+        });
+        let result = match advanced {
             Ok(answer) => Ok(answer),
             Err(Halt::Fail(error)) if closes_on_failure => Err(error),
             Err(halt) => return Err(halt),
@@ -75,7 +78,10 @@ impl<'a> Planner<'a> {
 
         let tool_specs = self.tool_specs(context.agent, &turn.hidden_tools)?;
         self.check_handoffs_exist(context, turn, &tool_specs)?;
-        self.run_tools(context, turn, &tool_specs)?;
+        let before_reply = context.frame.session_state.clone();
+        self.seeing(before_reply, |planner| {
+            planner.run_tools(context, turn, &tool_specs)
+        })?;
         self.hand_off(context, turn, &tool_specs)?;
         self.redirect_if_stuck(context, turn)?;
         self.answer_from_tool(context, turn)

@@ -1,7 +1,7 @@
 //! Runs guardrails on messages and answers. They fail closed: one that reaches no verdict trips.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use serde_json::{Map, Value, json};
@@ -13,7 +13,7 @@ use super::nested::{NestedResult, Opening};
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::{Event, Id, Output, Segment, ToolStatus, UserMessage};
-use crate::team::{AgentId, Guardrail, Judge, Schema, as_text};
+use crate::team::{AgentId, Condition, Guardrail, Judge, Schema, as_text};
 
 /// The output schema of an agent that acts as a guardrail.
 static VERDICT_SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
@@ -39,15 +39,32 @@ impl<'a> Planner<'a> {
     pub(super) fn guard_input(
         &mut self,
         context: FrameContext<'a>,
-        message: &UserMessage,
+        message: &Arc<UserMessage>,
     ) -> Planned<()> {
         let of_team = context.team_checks_if_root(&self.team.checks.input_guardrails);
         let of_agent = &context.agent.checks.input_guardrails;
-        let guardrails = of_team.iter().chain(of_agent).collect();
+        let guardrails: Vec<_> = of_team.iter().chain(of_agent).collect();
+        let blocking = guardrails
+            .iter()
+            .filter(|guardrail| !guardrail.parallel)
+            .count();
+        let has_parallel = blocking < guardrails.len();
 
         let id = Segment::input_guardrails().under(context.id);
         let content = Value::from(message.text.as_str());
-        self.guard(context, &id, guardrails, &content, ContentKind::Message)
+        let verdict = self.guard(context, &id, guardrails, &content, ContentKind::Message);
+
+        // The first request need not wait for the parallel guardrails, which are numbered last.
+        let has_passed = |index| {
+            self.state
+                .verdicts
+                .get(&Segment::guardrail(index).under(&id))
+                == Some(&None)
+        };
+        if has_parallel && matches!(verdict, Err(Halt::Wait)) && (0..blocking).all(has_passed) {
+            self.prefetch(context, message);
+        }
+        verdict
     }
 
     /// Runs the input guardrails on what the user replied to `ask_user`.
@@ -139,7 +156,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Runs `guardrails` one at a time, and fails the frame at the first that trips.
+    /// Runs `guardrails` one at a time, and then the parallel ones together. Fails the frame at
+    /// the first that trips.
     fn guard(
         &mut self,
         context: FrameContext<'a>,
@@ -149,31 +167,53 @@ impl<'a> Planner<'a> {
         kind: ContentKind,
     ) -> Planned<()> {
         // Patterns go first, so that what they catch never reaches a program or a model.
-        guardrails.sort_by_key(|guardrail| !is_pattern(guardrail));
+        guardrails.sort_by_key(|guardrail| (!is_pattern(guardrail), guardrail.parallel));
 
+        let mut parallel = Vec::new();
         for (index, guardrail) in guardrails.into_iter().enumerate() {
             let id = Segment::guardrail(index).under(parent_id);
-            let name = &guardrail.name;
-
-            let Some(verdict) = self.state.verdicts.get(&id) else {
-                let reason = self.judge(context, &id, guardrail, content)?;
-                return self.record(Event::Judged {
-                    id,
-                    name: name.clone(),
-                    reason: reason.map(|reason| shown_reason(guardrail, reason, content, kind)),
-                });
-            };
-
-            if let Some(reason) = verdict {
-                let noun = match kind {
-                    ContentKind::Message => "message",
-                    ContentKind::Answer => "answer",
-                };
-                let message = format!("the guardrail `{name}` blocked the {noun}: {reason}");
-                return Err(Halt::Fail(Error::guardrail(message)));
+            if guardrail.parallel {
+                parallel.push((id, guardrail));
+            } else {
+                self.run_guardrail(context, id, guardrail, content, kind)?;
             }
         }
+
+        self.join_all(parallel, |planner, (id, guardrail)| {
+            planner.run_guardrail(context, id, guardrail, content, kind)
+        })?;
         Ok(())
+    }
+
+    /// Records one guardrail's verdict, and fails the frame if it has tripped.
+    fn run_guardrail(
+        &mut self,
+        context: FrameContext<'a>,
+        id: Id,
+        guardrail: &'a Guardrail,
+        content: &Value,
+        kind: ContentKind,
+    ) -> Planned<()> {
+        let name = &guardrail.name;
+
+        let Some(verdict) = self.state.verdicts.get(&id) else {
+            let reason = self.judge(context, &id, guardrail, content)?;
+            return self.record(Event::Judged {
+                id,
+                name: name.clone(),
+                reason: reason.map(|reason| shown_reason(guardrail, reason, content, kind)),
+            });
+        };
+        let Some(reason) = verdict else {
+            return Ok(());
+        };
+
+        let noun = match kind {
+            ContentKind::Message => "message",
+            ContentKind::Answer => "answer",
+        };
+        let message = format!("the guardrail `{name}` blocked the {noun}: {reason}");
+        Err(Halt::Fail(Error::guardrail(message)))
     }
 
     /// Runs one guardrail. Returns the reason if it trips, or None if the content passes.
@@ -192,12 +232,22 @@ impl<'a> Planner<'a> {
             }
             Judge::Action(action) => {
                 let input = json!({"agent": context.agent.name, "text": text});
-                match self.run_idempotent_action(id, action, input)? {
-                    JobResult::Succeeded(output) => Ok(objection_in(&output)),
-                    JobResult::Failed(reason) => Ok(Some(reason)),
-                }
+                let result = if guardrail.propagate_session {
+                    self.run_action_on_messages(id, action, input, &context.frame.view)?
+                } else {
+                    self.run_idempotent_action(id, action, input)?
+                };
+
+                Ok(match (result, &guardrail.trip_when) {
+                    (JobResult::Failed(reason), _) => Some(reason),
+                    (JobResult::Succeeded(output), None) => objection_in(&output),
+                    (JobResult::Succeeded(output), Some(trip_when)) => {
+                        let output = Output::new(ToolStatus::Succeeded, output).parsed();
+                        self.objection_by_condition(trip_when, &output)
+                    }
+                })
             }
-            Judge::Agent(agent) => self.judge_by_agent(context, id, *agent, text),
+            Judge::Agent(agent) => self.judge_by_agent(context, id, guardrail, *agent, text),
         }
     }
 
@@ -206,26 +256,47 @@ impl<'a> Planner<'a> {
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
+        guardrail: &Guardrail,
         agent: AgentId,
         text: String,
     ) -> Planned<Option<String>> {
         let frame_id = Segment::child_frame().under(id);
         let options = FrameOptions {
-            output: Some(&VERDICT_SCHEMA),
+            output: guardrail.trip_when.is_none().then_some(&*VERDICT_SCHEMA),
             ..FrameOptions::default()
         };
-        let opening = |_: &mut Self| Ok(Opening::fresh(text));
+        let opening = |_: &mut Self| {
+            Ok(Opening::Ready {
+                message: text,
+                inherits: guardrail.propagate_session,
+            })
+        };
         let verdict = match self.run_nested(context, &frame_id, agent, options, opening)? {
             NestedResult::Answered(verdict) => verdict,
             NestedResult::Failed(error) => return Ok(Some(format!("it gave no verdict: {error}"))),
         };
 
+        if let Some(trip_when) = &guardrail.trip_when {
+            return Ok(self.objection_by_condition(trip_when, verdict));
+        }
         let reason = match verdict["tripwire"].as_bool() {
             Some(false) => return Ok(None),
             Some(true) => verdict["reason"].as_str().unwrap_or("its tripwire was set"),
             None => "its answer has no `tripwire`",
         };
         Ok(Some(reason.into()))
+    }
+
+    /// Returns the reason if `trip_when` holds for a judge's `output`, or cannot be evaluated.
+    fn objection_by_condition(&self, trip_when: &Condition, output: &Value) -> Option<String> {
+        match trip_when.holds(&self.scope().with("output", output)) {
+            Ok(false) => None,
+            Ok(true) => match output["reason"].as_str().or(output["reasoning"].as_str()) {
+                Some(reason) => Some(reason.into()),
+                None => Some(format!("`{}` holds", trip_when.source)),
+            },
+            Err(reason) => Some(format!("its `trip_when` cannot be evaluated: {reason}")),
+        }
     }
 }
 

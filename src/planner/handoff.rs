@@ -1,19 +1,21 @@
 //! Performs handoffs: the first valid one of a reply wins, after the reply's tools have run.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use super::approval::{ApprovalSubject, ApprovalVerdict, REPEATS_UNKNOWN};
 use super::attempts::{JobResult, REDACTED_INPUT, RetryPolicy};
 use super::call::refused;
 use super::context::FrameContext;
+use super::session_state::Writes;
 use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{Call, Event, Id, Message, Output, Segment, ToolStatus, view};
-use crate::team::{Filter, Handoff, Leniency};
+use crate::team::{Action, Filter, Handoff, Leniency};
 
 impl<'a> Planner<'a> {
     /// Records a result for the reply's handoff calls one by one, then makes the transfer if one
@@ -61,7 +63,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Validates a handoff call and runs its `on_handoff` action. Returns the call's result.
+    /// Validates a handoff call, runs its `on_handoff` action and applies its `set`. Returns the
+    /// call's result.
     fn try_handoff(
         &mut self,
         context: FrameContext<'a>,
@@ -76,34 +79,78 @@ impl<'a> Planner<'a> {
             call.args()
         };
         let args = match parsed.and_then(|args| parameters.accept(args, Leniency::Exact)) {
-            Ok(args) => args,
+            Ok(args) => Arc::new(args),
             Err(reason) => return Ok(refused(&format!("invalid arguments: {reason}"))),
         };
 
-        let to = &self.team[handoff.to].name;
-        let Some(action) = &handoff.on_handoff else {
-            return Ok(transferred(to));
-        };
-
-        let has_begun = self
-            .state
-            .attempts
-            .contains_key(&Segment::attempt(0).under(id));
-        if action.may_have_side_effects() && !has_begun && self.is_redacted(&args) {
-            return Ok(refused(REDACTED_INPUT));
+        let has_begun = self.state.writes.contains_key(id)
+            || self
+                .state
+                .attempts
+                .contains_key(&Segment::attempt(0).under(id));
+        if !has_begun && let Some(reason) = self.handoff_refusal(call, handoff, &args) {
+            return Ok(refused(&reason));
         }
 
-        let input = json!({"from": context.agent.name, "to": to, "args": args});
-        let job = self.job_with_fields(id, action, input);
+        let to = &self.team[handoff.to].name;
         let subject = ApprovalSubject {
             agent: context.agent,
             name: &call.name,
-            args: &args.into(),
+            args: &args,
         };
+        let action_output = match &handoff.on_handoff {
+            Some(action) => self.run_on_handoff(id, action, subject, to)?,
+            None => Output::new(ToolStatus::Succeeded, "null"),
+        };
+        if action_output.status.is_error() {
+            return Ok(action_output);
+        }
+
+        let writes = Writes {
+            by_function: action_output.changes.as_deref(),
+            set: handoff.set.as_deref(),
+        };
+        if writes.is_empty() {
+            return Ok(transferred(to));
+        }
+        let scope = self
+            .scope()
+            .with("args", &args)
+            .with("result", &action_output.parsed());
+        Ok(self.write_and_tell(id, writes, scope, transferred(to)))
+    }
+
+    /// Returns why a handoff that was offered may not begin, or None if it may.
+    fn handoff_refusal(&self, call: &Call, handoff: &Handoff, args: &Value) -> Option<String> {
+        // The reply's tools may have changed the state since the handoff was offered.
+        if let Some(when) = &handoff.when
+            && !when.state_fields.is_empty()
+            && !self.when_holds(when)
+        {
+            return Some(format!("the handoff `{}` is not available now.", call.name));
+        }
+
+        let action = handoff.on_handoff.as_ref()?;
+        if action.may_have_side_effects() && self.is_redacted(args) {
+            return Some(REDACTED_INPUT.into());
+        }
+        None
+    }
+
+    /// Runs an `on_handoff` action. If it does not succeed, its output is the handoff's result.
+    fn run_on_handoff(
+        &mut self,
+        id: &Id,
+        action: &Arc<Action>,
+        subject: ApprovalSubject,
+        to: &str,
+    ) -> Planned<Output> {
+        let input = json!({"from": subject.agent.name, "to": to, "args": subject.args});
+        let job = self.job_with_fields(id, action, input);
 
         let mut unknown_outcome_calls = self.state.unknown_outcome_calls.iter();
         let may_have_run =
-            unknown_outcome_calls.any(|&index| self.state.calls[index].tool == call.name);
+            unknown_outcome_calls.any(|&index| self.state.calls[index].tool == subject.name);
         if may_have_run
             && let ApprovalVerdict::Rejected(rejection) =
                 self.await_approval(&Segment::approval().under(id), subject, REPEATS_UNKNOWN)?
@@ -120,7 +167,7 @@ impl<'a> Planner<'a> {
             let message = format!("the handoff did not happen: {}", output.text);
             return Ok(Output::error(output.status, &message));
         }
-        Ok(transferred(to))
+        Ok(output)
     }
 
     /// Returns the conversation that an `input_filter` leaves for the next agent.
@@ -135,12 +182,12 @@ impl<'a> Planner<'a> {
             Filter::LastUserMessage => Ok(view::last_user_message(messages)),
             Filter::KeepLast(count) => Ok(view::keep_last(messages, *count)),
             Filter::Action(action) => {
-                let input = json!({"messages": view::to_json(messages)});
                 let id = Segment::input_filter().under(id);
-                let filtered = match self.run_idempotent_action(&id, action, input)? {
-                    JobResult::Succeeded(output) => view::from_json(&output, messages),
-                    JobResult::Failed(reason) => Err(reason),
-                };
+                let filtered =
+                    match self.run_action_on_messages(&id, action, json!({}), messages)? {
+                        JobResult::Succeeded(output) => view::from_json(&output, messages),
+                        JobResult::Failed(reason) => Err(reason),
+                    };
 
                 // Going on without the filter would show the next agent what it was meant to hide.
                 filtered.map_err(|reason| {

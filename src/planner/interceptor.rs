@@ -22,7 +22,7 @@ pub trait Interceptor: Send + Sync {
 impl Planner<'_> {
     /// Returns the interceptor's output for a call of the tool or step `name`, if it has one.
     pub(super) fn intercept(&self, name: &str, may_need_approval: bool) -> Planned<Option<Output>> {
-        let Some(interceptor) = &self.interceptor else {
+        let Some(interceptor) = &self.settings.interceptor else {
             return Ok(None);
         };
         interceptor

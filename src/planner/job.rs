@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Planner;
-use crate::journal::{Id, Outcome, Output, RunId, ToolStatus};
+use crate::journal::{Id, Message, Outcome, Output, RunId, ToolStatus, view};
 use crate::team::{
     Action, ActionKind, BuiltInTool, DEFAULT_TIMEOUT, Permissions, Scope, ServerId, Team,
     ValueTemplate, as_text,
@@ -28,6 +28,8 @@ pub struct Job {
     pub scope: Scope,
     /// The JSON that the work receives.
     pub input: Arc<Value>,
+    /// Whether the input has a conversation under `messages`.
+    pub has_messages: bool,
     /// The limit on the size of the output.
     pub max_output: usize,
     /// The id of the run.
@@ -72,6 +74,20 @@ pub enum Work {
 }
 
 impl Job {
+    /// Adds a conversation to the job's input and to its templates' variables, as `messages`.
+    pub(super) fn with_messages(mut self, messages: &[Message]) -> Self {
+        let messages = view::to_json(messages);
+        self.scope = self.scope.with("messages", &messages);
+        Arc::make_mut(&mut self.input)["messages"] = messages.into();
+        self.has_messages = true;
+        self
+    }
+
+    /// Returns what a Python function's context parameter reads: the state and the vars.
+    pub fn context(&self) -> Value {
+        json!({"state": self.scope.json("state"), "vars": self.scope.json("vars")})
+    }
+
     /// Returns a key that is the same in every attempt at this call.
     pub fn idempotency_key(&self) -> String {
         match &self.idempotency_key_override {
@@ -145,6 +161,7 @@ impl Planner<'_> {
             work,
             scope,
             input,
+            has_messages: false,
             max_output,
             run_id: self.state.start.run.clone(),
             call_id: id.clone(),

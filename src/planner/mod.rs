@@ -25,7 +25,9 @@ mod permissions;
 mod prompt;
 mod repeats;
 mod request;
+mod session_state;
 mod step_cache;
+mod step_loops;
 mod steps;
 mod summary;
 #[cfg(test)]
@@ -45,19 +47,28 @@ pub use tool_specs::{Callable, ToolSpec, offered};
 use std::sync::Arc;
 
 use crate::error::Error;
-use crate::journal::{Event, Id, State};
-use crate::team::{Limits, Scope, Team};
+use crate::journal::{Event, Id, SessionState, State};
+use crate::team::{Limits, Scope, Team, time};
 use context::FrameOptions;
+
+/// What the planner's caller adds to a run. The default adds nothing.
+#[derive(Default)]
+pub struct PlanSettings {
+    /// What answers calls in place of their tools.
+    pub interceptor: Option<Arc<dyn Interceptor>>,
+    /// Whether to emit [`Effect::Prefetch`].
+    pub prefetches: bool,
+}
 
 /// Returns what the run does next. `cache` only saves time: an empty one yields the same plan.
 pub fn plan<'a>(
     team: &'a Team,
     state: &'a State,
-    interceptor: Option<Arc<dyn Interceptor>>,
+    settings: PlanSettings,
     cache: &mut PlanCache,
 ) -> Plan<'a> {
     let mut planner = Planner::new(team, state);
-    planner.interceptor = interceptor;
+    planner.settings = settings;
     planner.cache = std::mem::take(cache);
 
     let options = FrameOptions {
@@ -94,7 +105,11 @@ type Planned<T> = Result<T, Halt>;
 struct Planner<'a> {
     team: &'a Team,
     state: &'a State,
-    interceptor: Option<Arc<dyn Interceptor>>,
+    settings: PlanSettings,
+    /// The session's state, with the writes of this pass.
+    latest_state: Arc<SessionState>,
+    /// The version of that state which templates see where the pass now is.
+    visible_state: Arc<SessionState>,
     /// The run's limits, laid over the team's.
     limits: Limits,
     effects: Vec<Effect<'a>>,
@@ -108,7 +123,9 @@ impl<'a> Planner<'a> {
         Self {
             team,
             state,
-            interceptor: None,
+            settings: PlanSettings::default(),
+            latest_state: state.session_state.clone(),
+            visible_state: state.session_state.clone(),
             limits: state.limits.over(team.limits),
             effects: Vec::new(),
             planned_requests: 0,
@@ -154,10 +171,16 @@ impl<'a> Planner<'a> {
     /// Returns the variables that every template sees.
     fn scope(&self) -> Scope {
         let build = || {
+            let start = &self.state.start;
             Scope::default()
-                .with("vars", &self.state.start.vars)
+                .with("vars", &start.vars)
+                .with("session", &start.session)
+                .with("now", &start.now)
+                .with("today", &start.now.as_deref().map(time::today))
                 .with("workspace", &self.team.workspace)
         };
-        self.cache.scope.get_or_init(build).clone()
+
+        let fixed = self.cache.scope.get_or_init(build).clone();
+        fixed.with_value("state", Some(self.visible_state.for_templates()))
     }
 }

@@ -9,7 +9,7 @@ use super::attempts::JobResult;
 use super::context::{FrameContext, FrameOptions, ToolCall};
 use super::{Halt, Planned, Planner, Work};
 use crate::error::Error;
-use crate::journal::{Event, Id, Output, Segment, ToolStatus, view};
+use crate::journal::{Event, Id, Message, Output, Segment, ToolStatus};
 use crate::team::{AgentId, AsTool, Limits, as_text};
 use crate::text;
 
@@ -24,16 +24,6 @@ pub(super) enum Opening {
     },
     /// Its first message could not be built, for this reason.
     Failed(String),
-}
-
-impl Opening {
-    /// Returns the opening of a child that sees only `message`.
-    pub fn fresh(message: String) -> Self {
-        Self::Ready {
-            message,
-            inherits: false,
-        }
-    }
 }
 
 /// How a child frame has ended. Its failure does not halt the parent, which decides what it means.
@@ -77,12 +67,21 @@ impl<'a> Planner<'a> {
         }
 
         match opening(self)? {
-            Opening::Ready { message, inherits } => self.record(Event::Opened {
-                frame: id.clone(),
-                agent: agent.clone(),
-                message,
-                inherits,
-            }),
+            Opening::Ready { message, inherits } => {
+                // A first step's message is the user's own, which the history already ends with.
+                let last = parent.frame.view.last().and_then(Message::as_user);
+                let is_step = !parent.agent.steps.is_empty();
+                let repeats_last =
+                    inherits && is_step && last.is_some_and(|last| last.text == message);
+
+                self.record(Event::Opened {
+                    frame: id.clone(),
+                    agent: agent.clone(),
+                    message,
+                    inherits,
+                    repeats_last,
+                })
+            }
             Opening::Failed(reason) => Ok(NestedResult::Failed(Error::tool(reason))),
         }
     }
@@ -188,14 +187,10 @@ impl<'a> Planner<'a> {
             "final_output": answer,
             "last_agent": child.agent(),
             "steps": steps,
-            "messages": view::to_json(&child.view),
         });
 
-        match self.run_idempotent_action(
-            &Segment::output_extractor().under(&call.id),
-            extractor,
-            input,
-        )? {
+        let id = Segment::output_extractor().under(&call.id);
+        match self.run_action_on_messages(&id, extractor, input, &child.view)? {
             JobResult::Succeeded(text) => Ok(Output::new(ToolStatus::Succeeded, text)),
             JobResult::Failed(reason) => {
                 let reason = format!("its output_extractor failed: {reason}");

@@ -1,6 +1,6 @@
 //! Rebuilds a run's model requests, by planning again at each point where a reply was recorded.
 
-use super::{Effect, ModelRequest, PlanCache, plan};
+use super::{Effect, ModelRequest, PlanCache, PlanSettings, plan};
 use crate::journal::{Detail, Entry, Event, Id, Reply, State, Status};
 use crate::team::Team;
 
@@ -44,7 +44,10 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
 
         if let Some((id, reply)) = ended_request(&entry.1)
             && !(any_tripped && id.is_in_guardrail())
-            && let Some(request) = find_request(&plan(team, &state, None, &mut cache).effects, id)
+            && let Some(request) = find_request(
+                &plan(team, &state, PlanSettings::default(), &mut cache).effects,
+                id,
+            )
         {
             let has_passed = has_passed_guardrails(team, request, &final_state);
             let reply = reply.filter(|reply| {
@@ -59,7 +62,7 @@ pub fn past_requests(team: &Team, entries: &[Entry], mut visit: impl FnMut(PastR
             });
         }
 
-        state.apply(entry.clone());
+        state.fold(entry.clone());
     }
 }
 

@@ -1,13 +1,19 @@
 //! Builds what an agent is told and offered in one request.
 
 use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde_json::json;
 
 use super::attempts::JobResult;
 use super::context::{ConditionCall, FrameContext};
 use super::tool_specs::{ToolSpec, find_callable};
 use super::{Halt, Planned, Planner, Work, repeats};
+use crate::error::Error;
 use crate::journal::{Id, Segment, ToolStatus};
-use crate::team::{Agent, Condition, Instructions, Schema, ToolChoice, names};
+use crate::team::{
+    Action, ActionKind, Agent, Condition, InstructionPart, Instructions, Schema, ToolChoice, names,
+};
 use crate::yaml::Problem;
 
 /// Everything in a model request that comes from the agent, and not from the conversation.
@@ -112,21 +118,29 @@ impl<'a> Planner<'a> {
 
         match &agent.instructions {
             None => Ok("".into()),
-            Some(Instructions::Text(parts)) => {
-                if let [only] = parts.as_slice()
+            Some(Instructions::Parts(parts)) => {
+                if let [InstructionPart::Text(only)] = parts.as_slice()
                     && let Some(constant) = only.constant()
                 {
                     return Ok(constant.into());
                 }
 
-                let mut texts = Vec::new();
-                for part in parts {
-                    texts.push(part.text(&self.scope()).map_err(abort)?);
-                }
+                let texts =
+                    self.join_all(
+                        parts.iter().enumerate(),
+                        |planner, (index, part)| match part {
+                            InstructionPart::Text(template) => {
+                                template.text(&planner.scope()).map_err(abort)
+                            }
+                            InstructionPart::Action(action) => {
+                                planner.run_instruction_action(agent, index, action)
+                            }
+                        },
+                    )?;
                 Ok(texts.join("\n\n").into())
             }
             Some(Instructions::Prompt { server, name, args }) => {
-                let id = Segment::server_prompt(names::key(&agent.name)).under(&Id::root());
+                let id = instructions_id(agent);
                 let work = Work::McpPrompt {
                     server: *server,
                     name: name.clone(),
@@ -142,10 +156,43 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Returns the output of the action at `index` in the agent's instructions. Its id is the same
+    /// in every frame and turn, so it runs once a run.
+    fn run_instruction_action(
+        &mut self,
+        agent: &Agent,
+        index: usize,
+        action: &Arc<Action>,
+    ) -> Planned<String> {
+        let id = Segment::instruction_part(index).under(&instructions_id(agent));
+        let start = &self.state.start;
+
+        // A GET would put its input in the URL, and so in the server's log.
+        let input = match &action.kind {
+            ActionKind::Http(_) if action.is_idempotent() => json!({}),
+            _ => json!({
+                "agent": agent.name,
+                "vars": start.vars,
+                "state": self.visible_state.values,
+                "session": start.session,
+            }),
+        };
+        let mut job = self.job_with_fields(&id, action, input);
+        job.scope = job.scope.with("agent", &agent.name);
+
+        match self.perform_idempotent(job)? {
+            JobResult::Succeeded(text) => Ok(text.to_string()),
+            JobResult::Failed(reason) => Err(Halt::Abort(Error::tool(format!(
+                "the action at {} in the instructions of {} failed: {reason}",
+                action.span, agent.name
+            )))),
+        }
+    }
+
     /// Evaluates the `when` of a tool or handoff.
     ///
     /// Only calls that succeeded can unlock a tool, and a condition that fails hides it.
-    fn when_holds(&self, when: &Condition) -> bool {
+    pub(super) fn when_holds(&self, when: &Condition) -> bool {
         let mut scope = self.scope();
         if when.reads_calls {
             let calls = self.state.calls.iter();
@@ -157,4 +204,9 @@ impl<'a> Planner<'a> {
         }
         when.holds(&scope).unwrap_or(false)
     }
+}
+
+/// Returns the id under which the work for an agent's instructions is recorded.
+fn instructions_id(agent: &Agent) -> Id {
+    Segment::instructions(names::key(&agent.name)).under(&Id::root())
 }

@@ -6,13 +6,36 @@ use std::sync::Arc;
 use super::context::FrameContext;
 use super::{Effect, Halt, ModelRequest, Planned, Planner};
 use crate::error::{Cause, Error, ErrorKind, Limit};
-use crate::journal::Segment;
-use crate::team::{Billed, Limits, Model, ToolKind};
+use crate::journal::{Message, Segment, UserMessage};
+use crate::team::{Billed, Limits, Model, Tool, ToolKind};
 use crate::text;
 
 impl<'a> Planner<'a> {
     /// Emits the request for the frame's next turn, or for a summary if one must come first.
     pub(super) fn ask_model<T>(&mut self, context: FrameContext<'a>) -> Planned<T> {
+        let request = self.next_request(context)?;
+        self.wait_for(Effect::ModelRequest(request))
+    }
+
+    /// Emits the frame's first request early, while its `message` still waits for a guardrail.
+    ///
+    /// Whatever stands in the way comes up again once the message has passed, and is left for then.
+    pub(super) fn prefetch(&mut self, context: FrameContext<'a>, message: &Arc<UserMessage>) {
+        let agent = context.agent;
+        let is_hosted = |tool: &Arc<Tool>| matches!(tool.kind, ToolKind::Hosted(_));
+        let runs_tools = !agent.steps.is_empty() || agent.tools.iter().any(is_hosted);
+        if !self.settings.prefetches || runs_tools || self.is_summary_due(context) {
+            return;
+        }
+
+        if let Ok(mut request) = self.next_request(context) {
+            request.view.to_mut().push(Message::User(message.clone()));
+            self.effects.push(Effect::Prefetch(request));
+        }
+    }
+
+    /// Builds the request for the frame's next turn, and counts it against the limits.
+    fn next_request(&mut self, context: FrameContext<'a>) -> Planned<ModelRequest<'a>> {
         let FrameContext { id, frame, .. } = context;
         let errors = || {
             frame
@@ -36,7 +59,17 @@ impl<'a> Planner<'a> {
         let is_guarded = self.has_output_guardrails(context);
         let streams =
             id.is_root() && !is_guarded && prompt.output.is_none() && !context.agent.must_hand_off;
-        self.wait_for(Effect::ModelRequest(ModelRequest {
+
+        // The size of the last request says nothing about this one if its instructions may shrink.
+        let has_fixed_instructions =
+            self.team.state.is_empty() && context.agent.instruction_actions().next().is_none();
+        let last_prompt_size = if has_fixed_instructions {
+            frame.last_prompt_size.as_ref()
+        } else {
+            None
+        };
+
+        Ok(ModelRequest {
             id: Segment::turn(frame.turns + 1).under(id),
             frame: id.clone(),
             model,
@@ -45,9 +78,9 @@ impl<'a> Planner<'a> {
             revision: frame.revision,
             streams,
             shows_text: !is_guarded && !id.is_in_guardrail(),
-            last_prompt_size: frame.last_prompt_size.as_ref(),
+            last_prompt_size,
             messages_to_summarise: None,
-        }))
+        })
     }
 
     /// Returns the first of the agent's models that has not failed in this frame.

@@ -11,7 +11,7 @@ use minijinja::value::Serde;
 use serde_json::Value;
 
 use crate::error::Error;
-use crate::journal::Id;
+use crate::journal::{Id, SessionState};
 use crate::team::Scope;
 use crate::text;
 
@@ -70,17 +70,20 @@ pub(super) struct StepValues {
     pub item: Option<Arc<StepValue>>,
     /// The latest output of each finished step, by the step's name.
     pub outputs: IndexMap<String, Arc<StepValue>>,
+    /// The session's state as the steps before left it.
+    pub state: Arc<SessionState>,
 }
 
 impl StepValues {
     /// Returns the values for an agent's first step.
-    pub fn new(message: &str) -> Self {
+    pub fn new(message: &str, state: Arc<SessionState>) -> Self {
         let input = StepValue::new(message.into());
         Self {
             output: input.clone(),
             input,
             item: None,
             outputs: IndexMap::new(),
+            state,
         }
     }
 
@@ -101,6 +104,7 @@ impl StepValues {
             .map(|(name, output)| (name.as_str(), output.for_templates().clone()));
 
         scope
+            .with_value("state", Some(self.state.for_templates()))
             .with_value("input", Some(self.input.for_templates()))
             .with_value("output", Some(self.output.for_templates()))
             .with_value("outputs", Some(&minijinja::Value::from_pairs(outputs)))
@@ -111,7 +115,10 @@ impl StepValues {
 /// The items of a `for_each`, and the results of those that have ended.
 pub(super) struct ForEachProgress {
     items: Vec<Arc<StepValue>>,
+    /// Each item's output or error. It is None if the item has not ended, or was skipped.
     results: Vec<Option<Result<Arc<StepValue>, Error>>>,
+    /// The latest state that an item has left.
+    pub state: Arc<SessionState>,
     /// The indexes of the items that have begun and not ended.
     open: Vec<usize>,
     /// How many items have begun.
@@ -120,11 +127,12 @@ pub(super) struct ForEachProgress {
 
 impl ForEachProgress {
     /// Returns the progress of a loop in which no item has begun.
-    pub fn new(items: Vec<Value>) -> Self {
+    pub fn new(items: Vec<Value>, state: Arc<SessionState>) -> Self {
         let results = vec![None; items.len()];
         Self {
             items: items.into_iter().map(StepValue::new).collect(),
             results,
+            state,
             open: Vec::new(),
             begun: 0,
         }
@@ -145,10 +153,11 @@ impl ForEachProgress {
         self.open.get(position).copied()
     }
 
-    /// Stores the result of the item at `index`, which is then no longer open.
-    pub fn close(&mut self, index: usize, result: Result<Arc<StepValue>, Error>) {
+    /// Stores the result of the item at `index`, which is then no longer open. A skipped item has
+    /// none.
+    pub fn close(&mut self, index: usize, result: Option<Result<Arc<StepValue>, Error>>) {
         self.open.retain(|&open| open != index);
-        self.results[index] = Some(result);
+        self.results[index] = result;
     }
 
     /// Returns the list of outputs or the first item's error, or None while any item has not ended.

@@ -3,27 +3,22 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::approval::ApprovalSubject;
 use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::context::{FrameContext, FrameOptions};
 use super::job::MAX_CHECK_OUTPUT;
 use super::nested::{NestedResult, Opening};
-use super::step_cache::{ForEachProgress, StepValue, StepValues};
+use super::session_state::Writes;
+use super::step_cache::{StepValue, StepValues};
 use super::{Halt, Planned, Planner, Work};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::journal::{Event, Id, Output, Segment, ToolStatus};
-use crate::team::{
-    Action, AgentId, Condition, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text,
-};
-use crate::text;
-
-/// How many items of a `for_each` are worked on at once.
-const MAX_CONCURRENT_ITEMS: usize = 16;
+use crate::team::{Action, AgentId, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text};
 
 /// Returns the failure of a frame whose `step` went wrong.
-fn step_failure(step: &FixedStep, reason: impl std::fmt::Display) -> Halt {
+pub(super) fn step_failure(step: &FixedStep, reason: impl std::fmt::Display) -> Halt {
     Halt::Fail(Error::tool(format!(
         "the step `{}` failed: {reason}",
         step.name
@@ -34,11 +29,12 @@ impl<'a> Planner<'a> {
     /// Runs the agent's steps, and returns the last one's output as the answer.
     pub(super) fn run_steps(&mut self, context: FrameContext<'a>) -> Planned<Value> {
         let id = Segment::steps().under(context.id);
-        let start = self
-            .cache
-            .values
-            .entry(id.clone())
-            .or_insert_with(|| StepValues::new(context.frame.latest_message()));
+        let start = self.cache.values.entry(id.clone()).or_insert_with(|| {
+            StepValues::new(
+                context.frame.latest_message(),
+                context.frame.session_state.clone(),
+            )
+        });
 
         let mut values = start.clone();
         self.run_sequence(context, &id, &context.agent.steps, &mut values)?;
@@ -61,7 +57,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Runs `steps` one after another.
-    fn run_sequence(
+    pub(super) fn run_sequence(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
@@ -75,7 +71,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Works like `run_step`, but looks a finished step up instead of working it out again.
-    fn run_cached_step(
+    pub(super) fn run_cached_step(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
@@ -92,53 +88,109 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// Runs one step, and updates `values` with its output.
-    fn run_step(
+    /// Runs one step or skips it, and updates `values`. A skipped step leaves `output` as it was.
+    pub(super) fn run_step(
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
         step: &'a FixedStep,
         values: &mut StepValues,
     ) -> Planned<()> {
-        // A step that has begun has its input already.
+        if let Some(state) = self.state.skipped_steps.get(id) {
+            values.state = state.clone();
+            values
+                .outputs
+                .insert(step.name.clone(), StepValue::new(Value::Null));
+            return Ok(());
+        }
+
+        let skipped = |error| Event::Skipped {
+            id: id.clone(),
+            name: step.name.clone(),
+            error,
+        };
+
+        // Running a step and skipping it can both do harm, so a `when` with a mistake does neither.
+        if let Some(when) = &step.when {
+            let holds = when.holds(&self.step_scope(values)).map_err(|reason| {
+                step_failure(step, format!("its `when` cannot be evaluated: {reason}"))
+            })?;
+            if !holds {
+                return self.record(skipped(None));
+            }
+        }
+
+        match self.perform_step(context, id, step, values) {
+            Err(Halt::Fail(error)) if step.skips_on_error && error.kind != ErrorKind::Guardrail => {
+                self.record(skipped(Some(error.message)))
+            }
+            result => result,
+        }
+    }
+
+    /// Runs a step that is not skipped, and applies its writes to the state.
+    fn perform_step(
+        &mut self,
+        context: FrameContext<'a>,
+        id: &Id,
+        step: &'a FixedStep,
+        values: &mut StepValues,
+    ) -> Planned<()> {
+        // An agent that has begun has its input already, so only `set` can still need it.
         if let Some(input) = &step.input
-            && !self.state.frames.contains_key(id)
+            && (step.set.is_some() || !self.state.frames.contains_key(id))
         {
             values.output = StepValue::new(self.render(step, input, values)?);
         }
+        let input = values.output.clone();
 
+        let mut changes = None;
         values.output = match &step.kind {
             StepKind::Agent(agent) => {
-                StepValue::new(self.run_agent_step(context, id, *agent, values)?)
+                StepValue::new(self.run_agent_step(context, id, step, *agent, values)?)
             }
             StepKind::Action { action, idempotent } => {
                 let output =
                     self.run_action_step(context, id, step, action, *idempotent, values)?;
-                StepValue::new(output)
+                changes.clone_from(&output.changes);
+                StepValue::new(parse_action_output(&output))
             }
             StepKind::Parallel(branches) => {
                 StepValue::new(self.run_parallel(context, id, branches, values)?)
             }
-            StepKind::Repeat { steps, until, max } => {
-                self.run_repeat(context, id, steps, until.as_ref(), *max, values)?;
+            StepKind::Repeat(repeat) => {
+                self.run_repeat(context, id, repeat, values)?;
                 values.output.clone()
             }
             StepKind::ForEach { items, step: body } => {
-                let mut progress = match self.cache.loops.remove(id) {
-                    Some(progress) => progress,
-                    None => ForEachProgress::new(self.render_items(step, items, values)?),
-                };
-                let outputs = self.run_for_each(context, id, body, &mut progress, values);
-                if outputs.is_err() {
-                    self.cache.loops.insert(id.clone(), progress);
-                }
-                StepValue::new(outputs?)
+                StepValue::new(self.run_for_each(context, id, items, body, values)?)
             }
         };
-
         values
             .outputs
             .insert(step.name.clone(), values.output.clone());
+
+        let writes = Writes {
+            by_function: changes.as_deref(),
+            set: step.set.as_deref(),
+        };
+        if writes.is_empty() {
+            return Ok(());
+        }
+
+        // The step goes on only from a write that is in the journal.
+        let Some(write) = self.state.writes.get(id) else {
+            let scope = self
+                .step_scope(values)
+                .with("args", &as_args(&input.json))
+                .with("result", &values.output.json);
+            let _ = self.write_state(id, writes, scope);
+            return Err(Halt::Wait);
+        };
+        values.state = write
+            .result
+            .clone()
+            .map_err(|reason| step_failure(step, reason))?;
         Ok(())
     }
 
@@ -147,50 +199,37 @@ impl<'a> Planner<'a> {
         &mut self,
         context: FrameContext<'a>,
         id: &Id,
+        step: &FixedStep,
         agent: AgentId,
-        values: &StepValues,
+        values: &mut StepValues,
     ) -> Planned<Value> {
         let options = FrameOptions {
             is_step: true,
             ..FrameOptions::default()
         };
         let opening = |_: &mut Self| {
-            let message = as_text(values.output.json.clone());
-            Ok(Opening::fresh(message))
+            Ok(Opening::Ready {
+                message: as_text(values.output.json.clone()),
+                inherits: step.propagate_session,
+            })
         };
 
         match self.run_nested(context, id, agent, options, opening)? {
-            NestedResult::Answered(answer) => Ok(answer.clone()),
+            NestedResult::Answered(answer) => {
+                values.state = self.state.frames[id].session_state.clone();
+                Ok(answer.clone())
+            }
             NestedResult::Failed(error) => Err(Halt::Fail(error)),
         }
     }
 
-    /// Evaluates the list that a `for_each` goes through.
-    fn render_items(
-        &self,
-        step: &FixedStep,
-        items: &ValueTemplate,
-        values: &StepValues,
-    ) -> Planned<Vec<Value>> {
-        match self.render(step, items, values)? {
-            Value::Array(items) => Ok(items),
-            other => {
-                let got = text::excerpt(&other.to_string(), 80);
-                Err(step_failure(
-                    step,
-                    format!("`for_each` needs a list, and got {got}"),
-                ))
-            }
-        }
-    }
-
     /// Returns the variables that a step's templates and conditions see.
-    fn step_scope(&self, values: &StepValues) -> Scope {
+    pub(super) fn step_scope(&self, values: &StepValues) -> Scope {
         values.add_to(self.scope())
     }
 
     /// Evaluates one of the step's templates. An error fails the step.
-    fn render(
+    pub(super) fn render(
         &self,
         step: &FixedStep,
         template: &ValueTemplate,
@@ -210,18 +249,12 @@ impl<'a> Planner<'a> {
         action: &Arc<Action>,
         idempotent: bool,
         values: &StepValues,
-    ) -> Planned<Value> {
+    ) -> Planned<Output> {
         let Some(record) = self.state.call(id) else {
-            let output = &values.output.json;
-            let args = if output.is_object() {
-                output.clone()
-            } else {
-                json!({"input": output})
-            };
             return self.record(Event::Called {
                 id: id.clone(),
                 tool: step.name.clone(),
-                args: args.into(),
+                args: as_args(&values.output.json).into(),
                 approval_reason: None,
             });
         };
@@ -237,7 +270,10 @@ impl<'a> Planner<'a> {
         } else {
             let work = Work::Action(action.clone());
             let scope = self.step_scope(values);
-            let job = self.job(id, work, scope, record.args.clone(), MAX_CHECK_OUTPUT);
+            let mut job = self.job(id, work, scope, record.args.clone(), MAX_CHECK_OUTPUT);
+            if step.propagate_session {
+                job = job.with_messages(&context.frame.view);
+            }
             let subject = ApprovalSubject {
                 agent: context.agent,
                 name: &step.name,
@@ -253,7 +289,7 @@ impl<'a> Planner<'a> {
         match record.status {
             None => self.record_result(id.clone(), 0, output),
             Some(status) if status.is_error() => Err(step_failure(step, output.text)),
-            Some(_) => Ok(parse_action_output(&output)),
+            Some(_) => Ok(output),
         }
     }
 
@@ -280,113 +316,14 @@ impl<'a> Planner<'a> {
 
         self.state.may_hold_redactions && read.iter().any(|value| value.has_redaction_marker())
     }
+}
 
-    /// Runs `branches` concurrently, and returns an object of their outputs by name.
-    fn run_parallel(
-        &mut self,
-        context: FrameContext<'a>,
-        id: &Id,
-        branches: &'a [FixedStep],
-        values: &mut StepValues,
-    ) -> Planned<Value> {
-        let results = self.join_all(branches.iter().enumerate(), |planner, (index, branch)| {
-            let mut branch_values = values.clone();
-            planner.run_cached_step(
-                context,
-                &Segment::branch(index).under(id),
-                branch,
-                &mut branch_values,
-            )?;
-            Ok(branch_values)
-        })?;
-
-        let outputs_before = values.outputs.clone();
-        let mut by_name = Map::new();
-        for (branch, branch_values) in branches.iter().zip(results) {
-            by_name.insert(branch.name.clone(), branch_values.output.json.clone());
-
-            // Only what a branch has changed is merged, or it would undo its siblings' outputs.
-            for (name, output) in branch_values.outputs {
-                let before = outputs_before.get(&name);
-                if before.is_none_or(|before| !Arc::ptr_eq(before, &output)) {
-                    values.outputs.insert(name, output);
-                }
-            }
-        }
-        Ok(by_name.into())
-    }
-
-    /// Runs `steps` until `until` holds, at most `max` times. It fails if `until` never holds.
-    fn run_repeat(
-        &mut self,
-        context: FrameContext<'a>,
-        id: &Id,
-        steps: &'a [FixedStep],
-        until: Option<&Condition>,
-        max: u64,
-        values: &mut StepValues,
-    ) -> Planned<()> {
-        let mut first_round = 0;
-        if let Some((round, values_at_start)) = self.cache.rounds.get(id) {
-            first_round = *round;
-            *values = values_at_start.clone();
-        }
-
-        let mut error_note = String::new();
-        for round in first_round..max {
-            self.cache
-                .rounds
-                .insert(id.clone(), (round, values.clone()));
-            self.run_sequence(context, &Segment::round(round).under(id), steps, values)?;
-            match until.map(|until| until.holds(&self.step_scope(values))) {
-                Some(Ok(true)) => return Ok(()),
-                Some(Err(reason)) => error_note = format!(", as it cannot be evaluated: {reason}"),
-                _ => {}
-            }
-        }
-
-        let Some(until) = until else {
-            return Ok(());
-        };
-        let message = format!(
-            "`repeat` reached its max ({max}), and `{}` never held{error_note}",
-            until.source
-        );
-        Err(Halt::Fail(Error::budget(message)))
-    }
-
-    /// Advances the items that are open, and begins more as they end. One that fails does not stop
-    /// the others.
-    fn run_for_each(
-        &mut self,
-        context: FrameContext<'a>,
-        id: &Id,
-        step: &'a FixedStep,
-        progress: &mut ForEachProgress,
-        values: &StepValues,
-    ) -> Planned<Value> {
-        let mut position = 0;
-        while position < MAX_CONCURRENT_ITEMS
-            && let Some(index) = progress.open_item(position)
-        {
-            let mut item_values = values.for_item(progress.item(index));
-            match self.run_step(
-                context,
-                &Segment::item(index).under(id),
-                step,
-                &mut item_values,
-            ) {
-                Ok(()) => progress.close(index, Ok(item_values.output)),
-                Err(Halt::Fail(error)) => progress.close(index, Err(error)),
-                Err(Halt::Wait) => position += 1,
-                Err(abort @ Halt::Abort(_)) => return Err(abort),
-            }
-        }
-
-        match progress.result() {
-            Some(result) => result.map_err(Halt::Fail),
-            None => Err(Halt::Wait),
-        }
+/// Returns a step's input as an action gets it: an object as it is, and anything else as `input`.
+fn as_args(input: &Value) -> Value {
+    if input.is_object() {
+        input.clone()
+    } else {
+        json!({"input": input})
     }
 }
 

@@ -26,8 +26,7 @@ impl<'a> Planner<'a> {
     /// summarise.
     pub(super) fn summarise_if_needed(&mut self, context: FrameContext<'a>) -> Planned<()> {
         let FrameContext { frame, agent, .. } = context;
-        let window = agent.settings.context_window.or(frame.context_window);
-        let Some(model) = self.model_for_summary(context, window) else {
+        let Some(model) = self.model_for_summary(context) else {
             return Ok(());
         };
         let older = older_part(&frame.view);
@@ -38,7 +37,7 @@ impl<'a> Planner<'a> {
         // Each overflow halves the transcript, which also gets at most two bytes for each token.
         let size = total_size(older);
         let mut limit = size >> frame.overflows;
-        if let Some(tokens) = window {
+        if let Some(tokens) = context_window(context) {
             limit = limit.min((tokens as usize).saturating_mul(2));
         }
 
@@ -58,12 +57,13 @@ impl<'a> Planner<'a> {
         }))
     }
 
+    /// Returns whether the frame's next request may have to be one for a summary.
+    pub(super) fn is_summary_due(&self, context: FrameContext<'a>) -> bool {
+        self.model_for_summary(context).is_some()
+    }
+
     /// Returns the model that should write a summary, or None if none is due or none can help.
-    fn model_for_summary(
-        &self,
-        context: FrameContext<'a>,
-        window: Option<u64>,
-    ) -> Option<&'a Arc<Model>> {
+    fn model_for_summary(&self, context: FrameContext<'a>) -> Option<&'a Arc<Model>> {
         let FrameContext { frame, agent, .. } = context;
         if let Some((label, model_error)) = frame.model_errors.last()
             && model_error.recovery == Some(Recovery::Shorten)
@@ -74,13 +74,20 @@ impl<'a> Planner<'a> {
             return agent.models.iter().find(|model| model.label() == *label);
         }
 
-        let is_nearly_full = frame.context_tokens as f64 >= window? as f64 * NEARLY_FULL;
+        let is_nearly_full =
+            frame.context_tokens as f64 >= context_window(context)? as f64 * NEARLY_FULL;
         if is_nearly_full {
             self.usable_model(context)
         } else {
             None
         }
     }
+}
+
+/// Returns how many tokens the agent's model can hold, if that is known.
+fn context_window(context: FrameContext) -> Option<u64> {
+    let stated = context.agent.settings.context_window;
+    stated.or(context.frame.context_window)
 }
 
 fn total_size(messages: &[Message]) -> usize {

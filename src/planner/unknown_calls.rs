@@ -28,6 +28,7 @@ impl Planner<'_> {
             name.starts_with(names::TRANSFER)
                 && find_callable(tool_specs, name).is_none()
                 && !is_handoff_to(context.agent, name)
+                && !depends_on_state(context.agent, name)
                 && !self.is_near_miss(context.agent, name, tool_specs)
         };
         let calls = &turn.message.calls;
@@ -84,6 +85,16 @@ fn is_handoff_to(agent: &Agent, call_name: &str) -> bool {
     has_same_key || call_name == names::for_agent(names::TRANSFER, &agent.name)
 }
 
+/// Returns whether `agent` has a handoff of this name whose `when` reads the state. A model may
+/// well try one too early, such as before a customer has signed in.
+fn depends_on_state(agent: &Agent, call_name: &str) -> bool {
+    let handoffs = agent.handoffs.iter();
+    handoffs
+        .filter(|handoff| handoff.signature.name == call_name)
+        .filter_map(|handoff| handoff.when.as_ref())
+        .any(|when| !when.state_fields.is_empty())
+}
+
 /// Returns what to tell a model that called a name which it was not offered.
 pub(super) fn not_offered_message(agent: &Agent, name: &str, tool_specs: &[ToolSpec]) -> String {
     if is_handoff_to(agent, name) {
@@ -94,6 +105,10 @@ pub(super) fn not_offered_message(agent: &Agent, name: &str, tool_specs: &[ToolS
     }
     if agent.tools.iter().any(|tool| tool.name() == name) {
         return format!("the tool `{name}` is not available now.");
+    }
+
+    if depends_on_state(agent, name) {
+        return format!("the handoff `{name}` is not available now.");
     }
 
     let offered = if tool_specs.is_empty() {

@@ -37,11 +37,11 @@ pub fn usage_line(usage: &Usage) -> String {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Tone {
-    /// A model's reply.
+    /// A model's reply, or a step that was not due.
     Model,
     /// A tool call that has not failed.
     Tool,
-    /// A handoff, or a guardrail that passed.
+    /// A handoff, a change of the state, or a guardrail that passed.
     Good,
     /// An approval decision, a summary or a correction.
     Warn,
@@ -132,6 +132,26 @@ pub(super) fn step_text(step: &Step, width: usize) -> StepText {
             let args = text::excerpt(&args.to_string(), width / 3);
             let detail = format!("{args} → {}", text::excerpt(result, width));
             StepText::new(tone, format!("{kind} {name}"), detail).with_cost(duration(step.ms))
+        }
+        Detail::State { changes, error } => match error {
+            Some(reason) => StepText::new(Tone::Bad, "state not changed".into(), reason.clone()),
+            None => {
+                let fields = changes
+                    .iter()
+                    .map(|(name, value)| format!("{name} = {value}"));
+                StepText::new(
+                    Tone::Good,
+                    "state".into(),
+                    fields.collect::<Vec<_>>().join(", "),
+                )
+            }
+        },
+        Detail::Skipped { name, error } => {
+            let action = format!("skipped {name}");
+            match error {
+                Some(error) => StepText::new(Tone::Warn, action, error.clone()),
+                None => StepText::new(Tone::Model, action, "its `when` does not hold".into()),
+            }
         }
         Detail::Guardrail { name, reason, .. } => {
             let action = format!("guardrail {name}");

@@ -110,6 +110,14 @@ impl Action {
         !matches!(self.kind, ActionKind::Template(_))
     }
 
+    /// Returns the worker and the function's name, or None if it is not a Python function.
+    pub fn python(&self) -> Option<(ServerId, &str)> {
+        match &self.kind {
+            ActionKind::Python { worker, function } => Some((*worker, function)),
+            _ => None,
+        }
+    }
+
     /// Returns a few words that identify the action in a trace.
     pub fn label(&self) -> String {
         match &self.kind {

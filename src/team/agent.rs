@@ -5,8 +5,8 @@ use std::sync::Arc;
 use regex::Regex;
 
 use super::{
-    Action, AgentId, Condition, FixedStep, Model, ModelSettings, NameRef, Permissions, Schema,
-    ServerId, Signature, Template, Tool, ValueTemplate,
+    Action, AgentId, Assignments, Condition, FixedStep, Model, ModelSettings, NameRef, Permissions,
+    Schema, ServerId, Signature, Template, Tool, ValueTemplate,
 };
 use crate::yaml::Span;
 
@@ -56,6 +56,24 @@ impl Agent {
         self.steps.iter().flat_map(FixedStep::all)
     }
 
+    /// Returns the parts of the agent's instructions. A server's prompt has none.
+    pub fn instruction_parts(&self) -> &[InstructionPart] {
+        match &self.instructions {
+            Some(Instructions::Parts(parts)) => parts,
+            Some(Instructions::Prompt { .. }) | None => &[],
+        }
+    }
+
+    /// Returns the actions among those parts.
+    pub fn instruction_actions(&self) -> impl Iterator<Item = &Arc<Action>> {
+        self.instruction_parts()
+            .iter()
+            .filter_map(|part| match part {
+                InstructionPart::Action(action) => Some(action),
+                InstructionPart::Text(_) => None,
+            })
+    }
+
     /// Returns the tools that the agent's hooks and its `tool_use_behavior` name.
     pub fn named_tools(&self) -> impl Iterator<Item = &NameRef> {
         let hooked_tools = self.checks.hooks().flat_map(|hook| &hook.tools);
@@ -70,8 +88,8 @@ impl Agent {
 
 /// The source of an agent's system prompt.
 pub enum Instructions {
-    /// Templates that render to the prompt's paragraphs, in order.
-    Text(Vec<Template>),
+    /// The prompt's paragraphs, in order.
+    Parts(Vec<InstructionPart>),
     /// A prompt that an MCP server provides.
     Prompt {
         /// The server that has the prompt.
@@ -81,6 +99,14 @@ pub enum Instructions {
         /// The prompt's arguments.
         args: ValueTemplate,
     },
+}
+
+/// One paragraph of a system prompt.
+pub enum InstructionPart {
+    /// A template, which is rendered for each request.
+    Text(Template),
+    /// An action, which runs once a run.
+    Action(Arc<Action>),
 }
 
 /// An entry of an agent's `mcp_servers`.
@@ -126,6 +152,8 @@ pub struct Handoff {
     pub filter: Option<Filter>,
     /// A condition that must hold for the handoff to be offered.
     pub when: Option<Condition>,
+    /// What the handoff writes to the state.
+    pub set: Option<Arc<Assignments>>,
 }
 
 /// What the target of a handoff sees of the conversation.
@@ -189,6 +217,12 @@ pub struct Guardrail {
     pub message: Option<String>,
     /// What decides whether it trips.
     pub judge: Judge,
+    /// A condition over the judge's `output` that replaces the usual verdict.
+    pub trip_when: Option<Condition>,
+    /// Whether the judge also gets the conversation so far.
+    pub propagate_session: bool,
+    /// Whether it runs at the same time as the agent's first request.
+    pub parallel: bool,
 }
 
 /// What decides whether a guardrail trips.

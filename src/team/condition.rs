@@ -41,6 +41,8 @@ pub struct Condition {
     pub source: String,
     /// Whether the expression reads `calls`, the earlier tool calls.
     pub reads_calls: bool,
+    /// The fields of `state` that it reads.
+    pub state_fields: Vec<String>,
     expression: Arc<Expression<'static, 'static>>,
     /// The names and literals beside `<` or `>`. They are checked on their own, because Jinja
     /// orders any string after any number instead of failing.
@@ -64,8 +66,12 @@ impl Condition {
             .filter_map(|operand| compile(operand).ok())
             .collect();
 
+        let names = expression.undeclared_variables(true);
+        let state_fields = names.iter().filter_map(|name| state_field(name));
+
         Ok(Self {
             source: code.into(),
+            state_fields: state_fields.map(String::from).collect(),
             reads_calls: expression.undeclared_variables(false).contains("calls"),
             expression: expression.into(),
             ordering_operands,
@@ -125,6 +131,11 @@ impl Condition {
         require_defined(&value).map_err(describe)?;
         Ok(value.is_true())
     }
+}
+
+/// Returns `field` for a dotted name that begins with `state.field`.
+fn state_field(name: &str) -> Option<&str> {
+    name.strip_prefix("state.")?.split('.').next()
 }
 
 /// Returns whether a string literal right after `code` is the name of an attribute.

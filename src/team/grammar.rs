@@ -43,6 +43,16 @@ pub static TEAM: Shape = Of(&Record {
             ),
             Key("start", Text, "The agent that hears the first message."),
             Key("vars", FIELDS, "Values that each run is given, with --var."),
+            Key(
+                "state",
+                FIELDS,
+                "Fields that a session remembers. `set` writes them, and the model cannot.",
+            ),
+            Key(
+                "timezone",
+                Text,
+                "The zone of `now` and `today`, such as Asia/Kolkata. Default: the system's.",
+            ),
             Key("limits", Of(&LIMITS), "How far a run may go."),
             Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
             Key(
@@ -218,22 +228,25 @@ static LIMITS: Record = Record {
 
 static INSTRUCTIONS: Record = Record {
     noun: "the instructions' source",
-    keys: &[&[
-        Key("file", Text, "A path, relative to this file."),
-        Key(
-            "optional",
-            Flag,
-            "Leaves the file out if it does not exist.",
-        ),
-        Key(
-            "raw",
-            Flag,
-            "Takes the file as it is, and not as a template. Default for an AGENTS.md.",
-        ),
-        Key("server", Text, "The MCP server that has the prompt."),
-        Key("prompt", Text, "The prompt's name."),
-        Key("args", Named(&Any), "The prompt's arguments."),
-    ]],
+    keys: &[
+        &[
+            Key("file", Text, "A path, relative to this file."),
+            Key(
+                "optional",
+                Flag,
+                "Leaves the file out if it does not exist.",
+            ),
+            Key(
+                "raw",
+                Flag,
+                "Takes the file as it is, and not as a template. Default for an AGENTS.md.",
+            ),
+            Key("server", Text, "The MCP server that has the prompt."),
+            Key("prompt", Text, "The prompt's name."),
+            Key("args", Named(&Any), "The prompt's arguments."),
+        ],
+        &ACTION_KEYS,
+    ],
 };
 
 static AGENT: Record = Record {
@@ -243,7 +256,7 @@ static AGENT: Record = Record {
             Key(
                 "instructions",
                 List(&Either(&[Text, Of(&INSTRUCTIONS)])),
-                "The system prompt: templates and files, or a server's prompt.",
+                "The system prompt: templates, files and actions, or a server's prompt.",
             ),
             Key(
                 "description",
@@ -360,6 +373,23 @@ static STEP: Record = Record {
             Key("until", Text, "The condition that ends a `repeat`."),
             Key("max", Count, "The most rounds of a `repeat`."),
             Key(
+                "on_max",
+                Word(&["fail", "continue"]),
+                "Whether a `repeat` whose `until` never holds fails, or gives its last output.",
+            ),
+            Key(
+                "when",
+                Text,
+                "A condition; the step is skipped unless it holds.",
+            ),
+            Key(
+                "on_error",
+                Word(&["fail", "skip"]),
+                "Whether a failure fails the agent, or skips the step.",
+            ),
+            SET,
+            PROPAGATE_SESSION,
+            Key(
                 "for_each",
                 Any,
                 "A list, or an expression that gives one. The step runs for each `item`, and \
@@ -423,6 +453,7 @@ static HANDOFF: Record = Record {
             Text,
             "A condition; the handoff is offered only while it holds.",
         ),
+        SET,
     ]],
 };
 
@@ -449,6 +480,9 @@ static ACTION: Record = Record {
 /// The keys that say what kind of action it is.
 pub const ACTION_KINDS: [&str; 6] = ["template", "command", "sh", "http", "python", "function"];
 
+/// The other keys of an action.
+pub const ACTION_SETTINGS: [&str; 4] = ["data", "env", "cwd", "timeout"];
+
 /// The keys of an action, wherever one can be written.
 static ACTION_KEYS: [Key; 10] = [
     Key(
@@ -471,7 +505,11 @@ static ACTION_KEYS: [Key; 10] = [
         Either(&[Text, Of(&HTTP)]),
         "An HTTP request, or the URL of a GET.",
     ),
-    Key("python", Text, "A Python function, as `file.py:function`."),
+    Key(
+        "python",
+        Text,
+        "A Python function, as `file.py:function` or `package.module:function`.",
+    ),
     Key(
         "function",
         Text,
@@ -499,6 +537,20 @@ const CWD: Key = Key(
     "cwd",
     Text,
     "The program's working folder. Default: this file's.",
+);
+
+/// The `set` of a tool, a handoff or a step.
+const SET: Key = Key(
+    "set",
+    Named(&Any),
+    "Fields of `state` to write after a success. Their templates see `args` and `result`.",
+);
+
+/// The `propagate_session` of an agent as a tool, a step or a guardrail.
+const PROPAGATE_SESSION: Key = Key(
+    "propagate_session",
+    Flag,
+    "Lets it see the conversation so far.",
 );
 
 static A2A: Record = Record {
@@ -551,7 +603,7 @@ static TOOL_IN_PLACE: Record = Record {
     ],
 };
 
-static TOOL_KEYS: [Key; 12] = [
+static TOOL_KEYS: [Key; 13] = [
     Key("description", Text, "What the model reads about it."),
     Key(
         "parameters",
@@ -573,6 +625,7 @@ static TOOL_KEYS: [Key; 12] = [
         Text,
         "A condition; the tool is offered only while it holds.",
     ),
+    SET,
     Key(
         "retries",
         Count,
@@ -628,11 +681,7 @@ pub static AS_TOOL_KEYS: [Key; 6] = [
         Either(&[Text, Of(&ACTION)]),
         "Turns the agent's run into the result.",
     ),
-    Key(
-        "propagate_session",
-        Flag,
-        "Lets the agent see the caller's conversation.",
-    ),
+    PROPAGATE_SESSION,
     Key("max_turns", Count, "The agent's turns in each call."),
 ];
 
@@ -701,6 +750,11 @@ static SERVER: Record = Record {
             Named(&Any),
             "Argument: value, for every tool that has the argument.",
         ),
+        Key(
+            "set",
+            Named(&Named(&Any)),
+            "Tool: the fields of `state` that it writes after a success.",
+        ),
     ]],
 };
 
@@ -758,6 +812,17 @@ static GUARDRAIL: Record = Record {
             Key("message", Text, "What to say when it trips."),
             Key("pattern", Text, "A regular expression; a match trips it."),
             Key("agent", Text, "An agent that answers `{tripwire, reason}`."),
+            Key(
+                "trip_when",
+                Text,
+                "A condition over the judge's `output`, for a verdict with its own fields.",
+            ),
+            PROPAGATE_SESSION,
+            Key(
+                "parallel",
+                Flag,
+                "Runs an input guardrail at the same time as the agent's first request.",
+            ),
         ],
         &ACTION_KEYS,
     ],
@@ -810,16 +875,20 @@ static TOOL_HOOK: Record = Record {
 /// against [`FIELD`].
 const FIELDS: Shape = Named(&Any);
 
-const TYPES: Shape = Word(&[
+/// The names of JSON Schema's types.
+pub const TYPE_NAMES: [&str; 7] = [
     "string", "integer", "number", "boolean", "array", "object", "null",
-]);
+];
+
+const TYPES: Shape = Word(&TYPE_NAMES);
 
 /// The shape of one field's schema: a type's name, a boolean or a JSON Schema.
 pub static FIELD: Shape = Either(&FIELD_FORMS);
 
 static FIELD_FORMS: [Shape; 3] = [TYPES, Flag, Of(&JSON_SCHEMA)];
 
-static JSON_SCHEMA: Record = Record {
+/// The keywords that a field's schema may use.
+pub static JSON_SCHEMA: Record = Record {
     noun: "a JSON Schema",
     keys: &[&[
         Key("type", List(&TYPES), ""),

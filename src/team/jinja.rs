@@ -20,7 +20,7 @@ pub(super) const SETTING_PREFIX: &str = "_setting";
 pub(super) static TEMPLATES: LazyLock<Environment> =
     LazyLock::new(|| new_environment(UndefinedBehavior::SemiStrict));
 
-/// Creates a Jinja environment with Python's methods, `fail()` and a plain `tojson`.
+/// Creates a Jinja environment with Python's methods, `fail()`, a plain `tojson` and date filters.
 pub(super) fn new_environment(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut jinja = Environment::new();
     jinja.set_undefined_behavior(undefined);
@@ -38,6 +38,8 @@ pub(super) fn new_environment(undefined: UndefinedBehavior) -> Environment<'stat
     jinja.add_filter("tojson", |value: minijinja::Value| {
         require_defined(&value).map(|()| to_json(&value).to_string())
     });
+    jinja.add_filter("strftime", super::time::strftime);
+    jinja.add_filter("add_days", super::time::add_days);
     jinja
 }
 
@@ -112,6 +114,11 @@ impl Scope {
             self.0.insert(name.into(), value.clone());
         }
         self
+    }
+
+    /// Returns a variable's value as JSON, which is null if there is no such variable.
+    pub fn json(&self, name: &str) -> Value {
+        self.0.get(name).map(to_json).unwrap_or_default()
     }
 
     /// Builds the context for an evaluation: these variables, and a template's `${ }` values.

@@ -22,6 +22,7 @@ mod permissions;
 mod prices;
 mod programs;
 mod provider;
+mod python;
 mod reach;
 mod reference;
 mod rule;
@@ -29,8 +30,10 @@ mod schema;
 mod secret_values;
 mod server;
 mod shell_line;
+mod state;
 mod steps;
 mod template;
+pub mod time;
 mod tool;
 
 use std::collections::HashMap;
@@ -49,15 +52,16 @@ pub use limits::Limits;
 pub use load::pattern;
 pub use permissions::{Mode, PermissionDecision, Permissions};
 pub use prices::{Billed, Pricing};
-pub use programs::fingerprint;
 pub use provider::*;
+pub use python::{PythonModule, PythonSource};
 pub use reach::Reachable;
 pub use reference::{AgentId, NameRef, ServerId};
 pub use rule::{Rule, Subject, glob};
 pub use schema::{Leniency, Schema};
 pub use secret_values::{KEY_PREFIXES, MIN_SECRET_LENGTH, Secret, secret_values};
 pub use server::*;
-pub use steps::{FixedStep, StepKind};
+pub use state::{Assignments, StateFields};
+pub use steps::{FixedStep, Repeat, StepKind};
 pub use template::{Template, ValueTemplate, as_text, url_part};
 pub use tool::*;
 
@@ -85,6 +89,16 @@ pub struct Team {
     functions: Vec<(Owner, NameRef)>,
     /// The schema of the values that each run is given.
     pub vars: Schema,
+    /// The fields that a session remembers.
+    pub state: StateFields,
+    /// Each place where a template or a condition reads one of those fields.
+    pub state_reads: Vec<NameRef>,
+    /// The fields that some `set` writes.
+    pub state_writes: Vec<String>,
+    /// The zone of `now` and `today`.
+    pub timezone: time::Zone,
+    /// Whether any template or condition reads `now` or `today`.
+    pub reads_time: bool,
     /// The limits that apply where a run sets none of its own.
     pub limits: Limits,
     /// The team-wide guardrails and hooks.

@@ -3,15 +3,13 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use indexmap::IndexSet;
-use regex::bytes::Regex;
 use serde_json::Value;
 
+use super::python::fingerprint;
 use super::{
-    Action, ActionKind, Definition, Process, ProcessEnv, Program, Server, StepKind, Team, Template,
-    ToolKind, Transport,
+    Action, ActionKind, Definition, Process, ProcessEnv, Program, PythonModule, Server, StepKind,
+    Team, Template, ToolKind, Transport,
 };
 use crate::{os, text};
 
@@ -24,10 +22,6 @@ const SOURCE_EXTENSIONS: [&str; 14] = [
 pub(super) const INTERPRETERS: [&str; 9] = [
     "sh", "bash", "dash", "zsh", "python", "python3", "node", "perl", "ruby",
 ];
-
-/// Matches a Python import. Group 1 is the module after `from`, and group 2 the imported names.
-static PYTHON_IMPORT: LazyLock<Result<Regex, regex::Error>> =
-    LazyLock::new(|| Regex::new(r"(?m-u)^[ \t]*(?:from +([\w.]+) +)?import +\(?([\w., ]*)"));
 
 impl Process {
     /// Returns each existing program or source file that the command names by a relative path or
@@ -110,7 +104,7 @@ impl Process {
     pub fn fingerprints(&self) -> Value {
         self.local_files()
             .into_iter()
-            .filter_map(|(word, file)| Some((word, fingerprint(&file)?)))
+            .filter_map(|(word, file)| Some((word, fingerprint(&file, &[])?)))
             .collect()
     }
 
@@ -188,22 +182,24 @@ fn is_plain_word(word: &str) -> bool {
 /// What a call runs on this machine.
 enum LocalCode<'a> {
     Process(&'a Process),
-    Python(&'a Path),
+    Python(&'a PythonModule),
 }
 
 impl Team {
     /// Returns a digest that changes when the local code behind an agent's tool or step does, or
     /// None if there is no such code.
     pub fn programs_fingerprint(&self, agent: &str, tool: &str) -> Option<String> {
-        let files = self
-            .code_behind(agent, tool)
-            .into_iter()
-            .flat_map(|code| match code {
-                LocalCode::Process(process) => process.code_files(),
-                LocalCode::Python(file) => vec![file.to_owned()],
-            });
+        let mut fingerprints = Vec::new();
+        for code in self.code_behind(agent, tool) {
+            match code {
+                LocalCode::Process(process) => {
+                    let files = process.code_files();
+                    fingerprints.extend(files.iter().filter_map(|file| fingerprint(file, &[])));
+                }
+                LocalCode::Python(module) => fingerprints.extend(module.fingerprint()),
+            }
+        }
 
-        let fingerprints: Vec<_> = files.filter_map(|file| fingerprint(&file)).collect();
         (!fingerprints.is_empty()).then(|| text::digest(fingerprints, 16))
     }
 
@@ -273,77 +269,7 @@ impl Team {
 fn code_of_server(server: &Server) -> Option<LocalCode<'_>> {
     match &server.transport {
         Transport::Stdio(process) => Some(LocalCode::Process(process)),
-        Transport::Python(python) => Some(LocalCode::Python(&python.file)),
+        Transport::Python(python) => Some(LocalCode::Python(python)),
         Transport::Http(_) => None,
     }
-}
-
-/// Returns a digest of a file, or None if it cannot be read.
-///
-/// For a Python file, the digest covers the modules that it imports from its own folder, directly
-/// or not. It is the same with Windows line endings.
-pub fn fingerprint(file: &Path) -> Option<String> {
-    // `files` is both the queue and the set of files seen. `contents` has those that were read.
-    let mut files = IndexSet::from([file.to_owned()]);
-    let mut contents = Vec::new();
-
-    while let Some(current) = files.get_index(contents.len()).cloned() {
-        let mut bytes = std::fs::read(&current).ok()?;
-        bytes.retain(|&byte| byte != b'\r');
-
-        if current
-            .extension()
-            .is_some_and(|extension| extension == "py")
-        {
-            for folder in [file.parent(), current.parent()].into_iter().flatten() {
-                files.extend(imported_files(&bytes, folder));
-            }
-        }
-        contents.push(bytes);
-    }
-    Some(text::digest(contents, 10))
-}
-
-/// Returns the files below `folder` that the Python source `code` imports.
-fn imported_files(code: &[u8], folder: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for module in imported_modules(code) {
-        let path = module.trim_matches('.').replace('.', "/");
-        if path.is_empty() {
-            continue;
-        }
-
-        let module_file = folder.join(format!("{path}.py"));
-        let package_file = folder.join(path).join("__init__.py");
-        files.extend(
-            [module_file, package_file]
-                .into_iter()
-                .filter(|file| file.is_file()),
-        );
-    }
-    files
-}
-
-/// Returns the dotted names that could be modules that `code` imports. For `from a import b`,
-/// those are `a.b` and `a`. A name may have stray dots at its ends.
-fn imported_modules(code: &[u8]) -> Vec<String> {
-    let Ok(import) = &*PYTHON_IMPORT else {
-        return Vec::new();
-    };
-
-    let mut modules = Vec::new();
-    for captures in import.captures_iter(code) {
-        let group = |index| match captures.get(index) {
-            Some(found) => String::from_utf8_lossy(found.as_bytes()).into_owned(),
-            None => String::new(),
-        };
-        let package = group(1);
-        let names = group(2);
-
-        for name in names.split([',', ' ']) {
-            modules.push(format!("{package}.{name}"));
-        }
-        modules.push(package);
-    }
-    modules
 }

@@ -63,10 +63,10 @@ impl Agent {
     /// Returns the servers behind the agent's MCP tools, Python functions and instructions.
     pub fn all_servers(&self) -> impl Iterator<Item = ServerId> {
         let mcp_servers = self.servers.iter().map(|server_use| server_use.server);
-        let python_workers = self
-            .tools
-            .iter()
-            .filter_map(|tool| tool.python())
+        let tool_actions = self.tools.iter().filter_map(|tool| tool.action());
+        let python_workers = tool_actions
+            .chain(self.instruction_actions())
+            .filter_map(|action| action.python())
             .map(|(worker, _)| worker);
         let prompt_server = match &self.instructions {
             Some(Instructions::Prompt { server, .. }) => Some(*server),

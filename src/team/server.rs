@@ -1,10 +1,9 @@
 //! MCP servers, and the Python workers that are reached in the same way.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Approval, NameRef, Process, ProcessEnv, ServerId, ValueTemplate};
+use super::{Approval, Assignments, NameRef, Process, PythonModule, ServerId, ValueTemplate};
 use crate::yaml::Span;
 
 /// The definition of an MCP server or a Python worker.
@@ -29,6 +28,8 @@ pub struct Server {
     pub idempotent: PerTool<bool>,
     /// Arguments that the model neither sees nor sets, for every tool that has them.
     pub bind: Vec<(NameRef, Arc<ValueTemplate>)>,
+    /// What each of these tools writes to the state.
+    pub set: Vec<(NameRef, Arc<Assignments>)>,
     /// Whether its agents may list and read its resources.
     pub resources: bool,
 }
@@ -50,7 +51,7 @@ pub enum Transport {
     /// A server that speaks MCP over streamable HTTP.
     Http(Remote),
     /// A worker process that serves the functions of a Python file.
-    Python(PythonFile),
+    Python(PythonModule),
 }
 
 /// The address and credentials of an MCP server over HTTP.
@@ -76,16 +77,6 @@ pub struct OAuth {
     pub scopes: Vec<String>,
     /// The port of the loopback callback, or 0 for any free one.
     pub port: u16,
-}
-
-/// A Python file whose functions a worker serves.
-pub struct PythonFile {
-    /// The file's path.
-    pub file: PathBuf,
-    /// The names of the functions that the team uses.
-    pub functions: Vec<String>,
-    /// The environment that the worker starts in.
-    pub process_env: ProcessEnv,
 }
 
 /// A server's setting that can differ between its tools.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, AgentId, Condition, ValueTemplate};
+use super::{Action, AgentId, Assignments, Condition, ValueTemplate};
 
 /// One of an agent's `steps`, which run in a fixed order in place of a model.
 pub struct FixedStep {
@@ -12,6 +12,26 @@ pub struct FixedStep {
     pub input: Option<ValueTemplate>,
     /// What the step does.
     pub kind: StepKind,
+    /// A condition that must hold, or the step is skipped.
+    pub when: Option<Condition>,
+    /// Whether a failure skips the step, and does not fail its agent.
+    pub skips_on_error: bool,
+    /// What the step writes to the state.
+    pub set: Option<Arc<Assignments>>,
+    /// Whether its agent or action also gets the conversation so far.
+    pub propagate_session: bool,
+}
+
+/// The settings of a `repeat` step.
+pub struct Repeat {
+    /// The steps of one round.
+    pub steps: Vec<FixedStep>,
+    /// The condition that ends the loop.
+    pub until: Option<Condition>,
+    /// The limit on rounds.
+    pub max: u64,
+    /// Whether the last output is used if `until` has not held by then.
+    pub continues_at_max: bool,
 }
 
 /// What a fixed step does.
@@ -28,14 +48,7 @@ pub enum StepKind {
     /// Runs these steps concurrently, and returns their outputs by name.
     Parallel(Vec<FixedStep>),
     /// Runs steps in a loop.
-    Repeat {
-        /// The steps of one round.
-        steps: Vec<FixedStep>,
-        /// The condition that ends the loop.
-        until: Option<Condition>,
-        /// The limit on rounds.
-        max: u64,
-    },
+    Repeat(Repeat),
     /// Runs a step for each item of a list, and returns the list of outputs.
     ForEach {
         /// A template of the list.
@@ -49,7 +62,7 @@ impl FixedStep {
     /// Returns this step and every step inside it, parents first.
     pub fn all(&self) -> Vec<&Self> {
         let children = match &self.kind {
-            StepKind::Parallel(steps) | StepKind::Repeat { steps, .. } => steps,
+            StepKind::Parallel(steps) | StepKind::Repeat(Repeat { steps, .. }) => steps,
             StepKind::ForEach { step, .. } => std::slice::from_ref(&**step),
             StepKind::Agent(_) | StepKind::Action { .. } => &[],
         };
@@ -72,7 +85,7 @@ impl FixedStep {
         match &self.kind {
             StepKind::Action { idempotent, .. } => *idempotent,
             StepKind::ForEach { step, .. } => step.is_idempotent(),
-            StepKind::Agent(_) | StepKind::Parallel(_) | StepKind::Repeat { .. } => true,
+            StepKind::Agent(_) | StepKind::Parallel(_) | StepKind::Repeat(_) => true,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, Expression};
+use minijinja::{Environment, Error, ErrorKind, Expression};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ use super::jinja::{
 const MAX_RENDERED_BYTES: usize = 16 << 20;
 
 /// The variables whose values neither a model nor a user's message can influence.
-const TRUSTED_VARIABLES: [&str; 3] = ["vars", "workspace", "data"];
+const TRUSTED_VARIABLES: [&str; 5] = ["vars", "workspace", "data", "today", "now"];
 
 /// The characters to percent-encode: all but the unreserved ones of RFC 3986.
 const PERCENT_ENCODED: &AsciiSet = &NON_ALPHANUMERIC
@@ -47,6 +47,8 @@ pub struct Template {
     /// The values of its `${ }` references. They enter as variables, so they are never expanded
     /// again.
     settings: Vec<String>,
+    /// Whether a null value is an error.
+    refuses_null: bool,
 }
 
 /// The form in which a template is evaluated.
@@ -72,6 +74,7 @@ impl Template {
             source: text.clone(),
             compiled: Compiled::Fixed(text),
             settings: Vec::new(),
+            refuses_null: false,
         }
     }
 
@@ -89,6 +92,7 @@ impl Template {
                 source: source.into(),
                 compiled: Compiled::Fixed(text),
                 settings: Vec::new(),
+                refuses_null: false,
             });
         }
 
@@ -103,7 +107,16 @@ impl Template {
             source: source.into(),
             compiled: compiled.map_err(|error| error_message(&error, source))?,
             settings,
+            refuses_null: false,
         })
+    }
+
+    /// Makes it an error to give or to print null.
+    pub(super) fn refuse_null(&mut self, is_url: bool) {
+        self.refuses_null = true;
+        if let Compiled::Text(jinja) = &mut self.compiled {
+            set_formatter(jinja, is_url, true);
+        }
     }
 
     /// Returns the text as it was written, with nothing expanded.
@@ -196,6 +209,9 @@ impl Template {
             Compiled::Expression(expression) => {
                 let value = expression.eval(scope.context(&self.settings))?;
                 require_defined(&value)?;
+                if self.refuses_null {
+                    require_set(&value)?;
+                }
                 Ok(to_json(&value))
             }
             Compiled::Text(jinja) => {
@@ -244,11 +260,28 @@ fn compile_expression(code: &str) -> Result<Compiled, Error> {
     Ok(Compiled::Expression(expression.into()))
 }
 
-/// Compiles a template that prints strings as they are, and other values as JSON.
 fn compile_text(code: String, is_url: bool) -> Result<Compiled, Error> {
     let mut jinja = TEMPLATES.clone();
+    set_formatter(&mut jinja, is_url, false);
+    jinja.add_template_owned("", code)?;
+    Ok(Compiled::Text(jinja.into()))
+}
+
+/// Fails if `value` is null.
+fn require_set(value: &minijinja::Value) -> Result<(), Error> {
+    if value.is_none() {
+        return Err(Error::new(ErrorKind::UndefinedError, "it is not set yet"));
+    }
+    Ok(())
+}
+
+/// Makes a template print strings as they are, and other values as JSON.
+fn set_formatter(jinja: &mut Environment, is_url: bool, refuses_null: bool) {
     jinja.set_formatter(move |out, _, value| {
         require_defined(value)?;
+        if refuses_null {
+            require_set(value)?;
+        }
 
         let json;
         let text = match value.as_str() {
@@ -266,9 +299,6 @@ fn compile_text(code: String, is_url: bool) -> Result<Compiled, Error> {
         }
         Ok(())
     });
-
-    jinja.add_template_owned("", code)?;
-    Ok(Compiled::Text(jinja.into()))
 }
 
 /// A buffer that refuses to grow past [`MAX_RENDERED_BYTES`].

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    Action, ActionKind, AgentId, BuiltInTool, Condition, Schema, ServerId, Template, ValueTemplate,
+    Action, AgentId, Assignments, BuiltInTool, Condition, Schema, ServerId, Template, ValueTemplate,
 };
 use crate::yaml::Span;
 
@@ -41,6 +41,8 @@ pub struct Tool {
     pub approval: Approval,
     /// A condition that must hold for the tool to be offered.
     pub when: Option<Condition>,
+    /// What a successful call writes to the state.
+    pub set: Option<Arc<Assignments>>,
     /// How often a failed call is retried.
     pub retries: u64,
     /// Whether a call with an unknown outcome may run again.
@@ -51,6 +53,8 @@ pub struct Tool {
     pub max_output: usize,
     /// Whether its parameters are those of its Python function, which only the worker knows.
     pub infers_parameters: bool,
+    /// Whether it is one of the tools that a whole Python file gives. They share their settings.
+    pub is_from_whole_file: bool,
 }
 
 impl Tool {
@@ -63,11 +67,13 @@ impl Tool {
             bind: Vec::new(),
             approval: Approval::default(),
             when: None,
+            set: None,
             retries: 0,
             idempotent: false,
             on_error: OnError::default(),
             max_output: DEFAULT_MAX_OUTPUT,
             infers_parameters: false,
+            is_from_whole_file: false,
         }
     }
 
@@ -92,11 +98,28 @@ impl Tool {
 
     /// Returns the tool's worker and function name, or None if it is not a Python function.
     pub fn python(&self) -> Option<(ServerId, &str)> {
-        if let ActionKind::Python { worker, function } = &self.action()?.kind {
-            Some((*worker, function))
-        } else {
-            None
-        }
+        self.action()?.python()
+    }
+
+    /// Returns whether a call may write to the state: through `set`, or a Python context.
+    pub fn may_write_state(&self) -> bool {
+        self.set.is_some() || self.python().is_some()
+    }
+
+    /// Returns whether the tool's `set` writes `field`.
+    pub fn sets(&self, field: &String) -> bool {
+        self.set
+            .as_ref()
+            .is_some_and(|set| set.fields.contains(field))
+    }
+
+    /// Returns the conditions that decide whether a call may run.
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let approval = match &self.approval {
+            Approval::When(condition) => Some(condition),
+            Approval::Never | Approval::Always => None,
+        };
+        self.when.iter().chain(approval)
     }
 
     /// Returns the name that the model calls.

@@ -229,6 +229,31 @@ impl Node {
         self.get(key).and_then(Node::flag).unwrap_or(false)
     }
 
+    /// Returns a mapping of `entries` that counts as written where this node is.
+    pub fn with_entries(&self, entries: impl IntoIterator<Item = (Node, Node)>) -> Self {
+        self.with_kind(NodeKind::Map(entries.into_iter().collect()))
+    }
+
+    /// Returns a list of `items` that counts as written where this node is.
+    pub fn with_items(&self, items: impl IntoIterator<Item = Node>) -> Self {
+        self.with_kind(NodeKind::List(items.into_iter().collect()))
+    }
+
+    /// Returns a text that counts as written where this node is.
+    pub fn with_text(&self, text: &str) -> Self {
+        self.with_kind(NodeKind::Scalar {
+            text: text.into(),
+            plain: false,
+        })
+    }
+
+    fn with_kind(&self, kind: NodeKind) -> Self {
+        Self {
+            kind,
+            span: self.span.clone(),
+        }
+    }
+
     /// Converts the value to JSON. An unquoted word is a number only if JSON would read it as one.
     pub fn json(&self) -> Value {
         match &self.kind {

@@ -10,7 +10,7 @@ fn each_warning_has_a_place_and_can_be_allowed() {
     for (rule, team) in [
         (
             "handoff_cycle",
-            "agents: {A: {description: a, handoffs: B}, B: {description: b, handoffs: A}}",
+            "agents: {A: {handoffs: B}, B: {description: bills, handoffs: C}, C: {description: cakes, handoffs: B}}",
         ),
         ("unreachable_agent", "agents: {A: {}, B: {}}"),
         ("unused_tool", "agents: {A: {}}\ntools: {t: {template: x}}"),
@@ -103,4 +103,12 @@ fn the_schemas_accept_what_ships_and_refuse_a_typo() {
             .unwrap_or_else(|error| panic!("{file:?}: {error}"));
         assert!(!validator.is_valid(&json!({"agents": {"A": {"instrctions": ""}}})));
     }
+}
+
+#[test]
+fn handing_back_to_the_front_desk_is_no_warning() {
+    let team = "agents: {A: {description: a, handoffs: B}, B: {description: b, handoffs: A}}";
+    Project::new(team)
+        .cli(&["check", "team.yaml", "--strict"])
+        .ok();
 }

@@ -21,12 +21,13 @@ fn to_the_end(project: &Project, mut ran: Ran) -> Value {
         result["path"],
         result["final_output"],
         result["usage"],
+        result["state"],
         tools
     ])
 }
 
-/// The tools must append their idempotency key to `ledger`.
-fn resumes_the_same_from_every_cut(project: &Project) {
+/// The tools must append their idempotency key to `ledger`. Returns how the run ended.
+fn resumes_the_same_from_every_cut(project: &Project) -> Value {
     let expected = to_the_end(project, project.run());
     assert_eq!(expected[0], "completed");
     let (run, requests) = (
@@ -90,6 +91,7 @@ fn resumes_the_same_from_every_cut(project: &Project) {
             .count();
         assert_eq!(project.requests().len() - before, requests - replied);
     }
+    expected
 }
 
 const LEDGER: &str = "sh: echo $CRUMB_IDEMPOTENCY_KEY >> ledger";
@@ -113,6 +115,43 @@ fn a_nested_run_with_approvals() {
             _ => say("Done."),
         }
     }));
+}
+
+#[test]
+fn a_run_whose_tools_handoffs_and_steps_write_the_state() {
+    let team = r#"
+        state: {id: {type: string, once: true}, log: {type: string, default: ""}}
+        agents:
+          Desk:
+            instructions: [Desk, {LEDGER}]
+            tools: [verify, pay]
+            handoffs: {to: Flow, when: state.id, on_handoff: {LEDGER}, set: {log: "{{ state.log }} handoff"}}
+          Flow:
+            steps:
+              - {name: before, template: "{{ state.log }}", set: {log: "{{ state.log }} step"}}
+              - {when: "'step' not in state.log", LEDGER}
+              - {name: broken, template: "{{ fail('no') }}", on_error: skip}
+              - {repeat: [{LEDGER, set: {log: "{{ state.log }} round"}}], until: "state.log.count('round') == 2", max: 5}
+              - template: "{{ outputs.before }} / {{ state.log }}"
+        tools:
+          verify: {parameters: {id: string}, LEDGER, set: {id: "{{ args.id }}", log: "{{ state.log }} {{ args.id }}"}}
+          pay: {LEDGER, needs_approval: true, bind: {id: "{{ state.id }}"}, set: {log: "{{ state.log }} paid"}}"#;
+    let verify = |id| json!({"id": id});
+    let project = Project::new(&team.replace("LEDGER", LEDGER)).answering(move |request| {
+        match request.results().len() {
+            0 => call("verify", verify("C1"))
+                .and("verify", verify("C2"))
+                .and("pay", json!({})),
+            3 => call("pay", json!({})).and("verify", verify("C1")),
+            _ => transfer("flow"),
+        }
+    });
+
+    let result = resumes_the_same_from_every_cut(&project);
+    assert_eq!(
+        result[2],
+        " C1 paid C1 handoff /  C1 paid C1 handoff step round round"
+    );
 }
 
 #[test]

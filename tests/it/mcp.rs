@@ -41,7 +41,7 @@ fn a_server_starts_only_if_the_run_can_reach_it_and_before_it_is_needed() {
     assert!(!project.has("pids"));
     let child = project.spawn(&["run", "team.yaml", "hi", "--agent", "C", "--json"]);
     wait_until("the server starts during the first request", || {
-        project.read_if_any("pids").ends_with('\n')
+        project.read_if_any("pids").ends_with('\n') && project.requests().len() == 2
     });
     signal(&child, "INT");
     assert_eq!(

@@ -143,3 +143,94 @@ fn a_router_that_must_hand_off_cannot_answer() {
         project.run().exits(1).tells("must hand off");
     }
 }
+
+#[test]
+fn a_step_is_skipped_by_its_condition_or_its_error() {
+    let team = "
+        agents:
+          Flow:
+            steps:
+              - {template: first}
+              - {name: never, sh: touch ran, when: output != 'first'}
+              - {name: broken, sh: exit 1, on_error: skip}
+              - {agent: Down, on_error: skip}
+              - parallel: [{name: a, template: '{{ output }}'}, {name: b, template: b, when: 'false'}]
+              - {name: odd, for_each: [1, 2, 3, 5], when: item is odd, on_error: skip, template: \"{{ item if item < 5 else fail('big') }}\"}
+              - {name: unused, for_each: outputs.never.rows, when: outputs.never, template: x}
+              - template: {last: '{{ output }}', both: '{{ outputs.parallel }}', broken: '{{ outputs.broken }}'}
+          Down: {}";
+    let project = Project::new(team).replies([status(400, "down")]);
+
+    let ran = project.run().ok();
+    assert_eq!(
+        ran.json()["final_output"],
+        json!({"last": ["1", "3"], "both": {"a": "first", "b": null}, "broken": null})
+    );
+    assert!(!project.has("ran"));
+    let skipped = ran.steps("skipped");
+    assert_eq!((skipped.len(), &skipped[2]["agent"]), (7, &json!("Flow")));
+    assert_has(skipped[2]["error"].as_str().unwrap(), "down");
+}
+
+#[test]
+fn neither_a_guardrail_nor_a_broken_condition_is_skipped() {
+    let guarded = "agents: {Flow: {steps: [{agent: A, on_error: skip}]}, A: {input_guardrails: {pattern: hello}}}";
+    Project::new(guarded).run().exits(5);
+
+    let broken =
+        "agents: {Flow: {steps: [{template: a, when: outputs.missing.x, on_error: skip}]}}";
+    Project::new(broken)
+        .run()
+        .exits(1)
+        .tells("its `when` cannot be evaluated");
+}
+
+#[test]
+fn steps_write_and_read_the_state_and_a_repeat_may_go_on_at_its_max() {
+    let team = "
+        state: {count: {type: integer, default: 0}, id: {type: string, once: true}}
+        agents:
+          Flow:
+            steps:
+              - repeat: [{template: round, set: {count: '{{ state.count + 1 }}'}}]
+                until: state.count > 9
+                max: 3
+                on_max: continue
+              - {template: '{{ input }}', set: {id: '{{ result }}'}}
+              - template: '{{ state.id }} after {{ state.count }}'";
+    let project = Project::new(team);
+
+    assert_eq!(
+        project
+            .say("a", &["--session", "s"])
+            .ok()
+            .text("/final_output"),
+        "a after 3"
+    );
+    project
+        .say("b", &["--session", "s"])
+        .exits(1)
+        .tells("`id` is already set");
+}
+
+#[test]
+fn a_step_can_see_the_session() {
+    let team = "
+        agents:
+          Flow:
+            steps:
+              - {agent: Reader, propagate_session: true}
+              - {template: '{{ output }} {{ messages | length }}', propagate_session: true}
+          Reader: {}";
+    let project = Project::new(team).replies([say("One."), say("Two.")]);
+
+    project.say("first", &["--session", "s"]).ok();
+    assert_eq!(
+        project
+            .say("second", &["--session", "s"])
+            .ok()
+            .text("/final_output"),
+        "Two. 3"
+    );
+    assert_eq!(project.requests()[1].user_messages(), ["first", "second"]);
+}

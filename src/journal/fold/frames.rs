@@ -11,7 +11,14 @@ use crate::team::as_text;
 
 impl State {
     /// Creates a child frame, whose message then waits for its guardrails.
-    pub(super) fn on_opened(&mut self, id: Id, agent: String, message: String, inherits: bool) {
+    pub(super) fn on_opened(
+        &mut self,
+        id: Id,
+        agent: String,
+        message: String,
+        inherits: bool,
+        repeats_last: bool,
+    ) {
         let Some((_, parent)) = self.frame_of(&id) else {
             return;
         };
@@ -25,6 +32,9 @@ impl State {
         if inherits {
             child.view = parent.view.clone();
             child.call_ids = parent.call_ids.clone();
+        }
+        if repeats_last && let Some(Message::User(last)) = child.view.pop() {
+            child.message = Some(last);
         }
 
         self.frames.insert(id, child);
@@ -53,6 +63,7 @@ impl State {
             && let Some(message) = frame.message.take()
         {
             frame.view.push(Message::User(message));
+            frame.session_state = self.session_state.clone();
         }
     }
 
@@ -97,6 +108,7 @@ impl State {
         frame.turn = None;
         frame.format_corrections = 0;
         frame.context_window = None;
+        frame.session_state = self.session_state.clone();
         frame.path.push(to);
         if let Some(view) = filtered_view {
             frame.replace_view(view);
@@ -120,6 +132,7 @@ impl State {
                 frame.view.push(Message::Agent(message.into()));
             }
         }
+        frame.session_state = self.session_state.clone();
         frame.result = Some(result);
     }
 }

@@ -7,12 +7,13 @@
 mod calls;
 mod frames;
 mod replies;
+mod session_state;
 
 use std::mem::take;
 use std::sync::Arc;
 
 use super::Phase;
-use super::{Detail, Entry, Event, Frame, Id, Outcome, Start, State, Step};
+use super::{Detail, Entry, Event, Frame, Id, Outcome, SessionState, Start, State, Step};
 use crate::error::{Error, ErrorKind};
 use crate::team::Limits;
 
@@ -23,19 +24,33 @@ type StepIndex = usize;
 const NO_DURATION: u64 = 0;
 
 impl State {
-    /// Folds one entry into the state. Returns the steps that it began or finished.
-    pub fn apply(&mut self, Entry(active_ms, event): Entry) -> &[Step] {
+    /// Folds one entry into the state.
+    pub fn fold(&mut self, entry: Entry) {
+        let _ = self.apply(entry);
+    }
+
+    /// Like [`Self::fold`], and returns the steps that it began or finished.
+    pub fn apply(&mut self, Entry(active_ms, event): Entry) -> impl Iterator<Item = &Step> {
         let first_new_step = self.steps.len();
+        let write_step = match &event {
+            Event::Returned { id, .. } | Event::ReturnedUnchanged { id, .. } => {
+                self.write_step_after(id)
+            }
+            _ => None,
+        };
 
         self.active_ms = active_ms;
         let last_touched = self.dispatch(event);
         self.length += 1;
 
         // An event either appends steps, or updates a single older one.
-        match last_touched {
+        let touched = match last_touched {
             Some(last) => &self.steps[last.min(first_new_step)..=last],
             None => &[],
-        }
+        };
+        touched
+            .iter()
+            .chain(write_step.map(|index| &self.steps[index]))
     }
 
     /// Passes an event to its handler.
@@ -63,14 +78,18 @@ impl State {
                 None
             }
 
+            Event::StateSet { id, changes, error } => self.on_state_set(id, changes, error),
+            Event::Skipped { id, name, error } => self.on_skipped(id, name, error),
+
             // Frames.
             Event::Opened {
                 frame,
                 agent,
                 message,
                 inherits,
+                repeats_last,
             } => {
-                self.on_opened(frame, agent, message, inherits);
+                self.on_opened(frame, agent, message, inherits, repeats_last);
                 None
             }
             Event::Judged { id, name, reason } => self.on_judged(id, name, reason),
@@ -155,6 +174,7 @@ impl State {
 
         *self = Self {
             limits: start.limits,
+            session_state: SessionState::default().with_changes(start.state.clone()),
             may_hold_redactions,
             start,
             frames: [(Id::root(), root)].into(),

@@ -42,7 +42,9 @@ impl State {
         self.files.extend(reply.files);
         self.scripted.extend(reply.scripted);
 
+        let session_state = self.session_state.clone();
         let frame = self.frame_of_mut(&id)?;
+        frame.session_state = session_state;
         frame.count_turn(&reply.finish_reason);
         frame.context_tokens = reply.usage.total_tokens();
         frame.context_window = reply.context_window;

@@ -103,6 +103,35 @@ fn a_run_that_crashes_and_is_approved_ends_like_one_that_does_not() {
 }
 
 #[test]
+fn no_order_of_finishing_and_no_crash_loses_or_repeats_a_write() {
+    let counting = TEAM
+        .replace(
+            "limits:",
+            "state: {count: {type: integer, default: 0}}\nlimits:",
+        )
+        .replace("sh: ", "set: {count: '{{ state.count + 1 }}'}, sh: ");
+    let team = team(&counting);
+
+    for seed in 0..SEEDS {
+        let model = random_model(seed);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut run = Simulation::new(&team, &model, seed);
+        while run.advance() {
+            if random.u8(..15) == 0 {
+                run.restart();
+            }
+        }
+        let report = finish(&mut run, true);
+
+        let writers = ["look", "pay", "log"];
+        let successes = report.steps.iter().filter(|step| {
+            matches!(&step.detail, Detail::Tool { name, error: None, .. } if writers.contains(&name.as_str()))
+        });
+        assert_eq!(report.state["count"], successes.count(), "seed {seed}");
+    }
+}
+
+#[test]
 fn with_no_approval_a_crash_repeats_only_idempotent_calls() {
     let team = team(&TEAM.replace("idempotent: true", "idempotent: false"));
     for seed in 0..SEEDS {

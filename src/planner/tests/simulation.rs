@@ -95,6 +95,7 @@ impl<'a> Simulation<'a> {
             agent: self.team[self.team.start].name.clone(),
             message: Arc::new(message.to_owned().into()),
             vars: json!({}),
+            state: self.team.state.defaults(),
             marks_redactions: true,
             ..Start::default()
         };
@@ -107,13 +108,23 @@ impl<'a> Simulation<'a> {
             self.cache = PlanCache::default();
         }
         self.journal.push(Entry(0, event.clone()));
-        self.state.apply(Entry(0, event));
+        self.state.fold(Entry(0, event));
     }
 
     /// Plans once, and lets one piece of outside work finish if nothing else is due. False once the run has stopped.
     pub fn advance(&mut self) -> bool {
-        let Plan { effects, end } = plan(self.team, &self.state, None, &mut self.cache);
-        let uncached = plan(self.team, &self.state, None, &mut PlanCache::default());
+        let Plan { effects, end } = plan(
+            self.team,
+            &self.state,
+            PlanSettings::default(),
+            &mut self.cache,
+        );
+        let uncached = plan(
+            self.team,
+            &self.state,
+            PlanSettings::default(),
+            &mut PlanCache::default(),
+        );
         assert_eq!(
             (effects.len(), &end),
             (uncached.effects.len(), &uncached.end),
@@ -157,7 +168,9 @@ impl<'a> Simulation<'a> {
                         process_tag: Some("mark".into()),
                     });
                 }
-                Effect::ListTools(_) => unreachable!("these teams have no servers"),
+                Effect::ListTools(_) | Effect::Prefetch(_) => {
+                    unreachable!("these runs need neither")
+                }
             }
         }
 

@@ -234,6 +234,8 @@ fn step_span(step: &Step, parent_key: String, with_text: bool) -> Span {
             format!("approval {name}"),
             json!({"crumb.approved": approved}),
         ),
+        Detail::State { .. } => internal("state".into(), json!({})),
+        Detail::Skipped { name, .. } => internal(format!("skipped {name}"), json!({})),
         Detail::Correction { .. } => internal("correction".into(), json!({})),
     }
 }

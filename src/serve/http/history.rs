@@ -32,6 +32,13 @@ pub(super) async fn recall(
         ));
     }
 
+    if submission.lacks_earlier_calls && !team.state.is_empty() {
+        return Err(ApiError::invalid(
+            "this team has `state`, which only a session keeps; \
+             send `metadata.session` or X-Crumb-Session",
+        ));
+    }
+
     let mut unanswered = Vec::new();
     let mut last_exchange = None;
     for message in earlier {

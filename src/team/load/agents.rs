@@ -5,13 +5,16 @@ use std::collections::HashMap;
 use super::models::Models;
 use super::substitution::TextKind;
 use super::templates::{TemplateVars, known_arg_fields};
-use super::{Loader, name_ref, name_refs};
+use super::{Loader, name_ref, name_refs, python};
 use crate::team::{
-    Agent, AgentId, Filter, Handoff, Instructions, Owner, Signature, StopAt, Template, ToolChoice,
-    ValueTemplate, grammar, names,
+    Agent, AgentId, Filter, Handoff, InstructionPart, Instructions, Owner, Signature, StopAt,
+    Template, ToolChoice, ValueTemplate, grammar, names,
 };
 use crate::text;
 use crate::yaml::{Node, Span};
+
+/// The keys of a part of the instructions that is a file.
+const FILE_KEYS: [&str; 3] = ["file", "optional", "raw"];
 
 impl Loader<'_> {
     /// Loads every declared agent, in the order of their ids.
@@ -45,7 +48,12 @@ impl Loader<'_> {
         let mut tools = Vec::new();
         let mut tool_spans = Vec::new();
         for entry in node.items_of("tools") {
-            if let Some(tool) = self.tool_entry(entry) {
+            let loaded = if python::names_whole_file(entry) {
+                self.tools_of_python_file(entry, node.items_of("tools"))
+            } else {
+                Vec::from_iter(self.tool_entry(entry))
+            };
+            for tool in loaded {
                 tools.push(tool);
                 tool_spans.push(entry.span.clone());
             }
@@ -109,7 +117,7 @@ impl Loader<'_> {
             .unwrap_or_default()
     }
 
-    /// Loads `instructions`: an MCP server's prompt, or a list of texts and files.
+    /// Loads `instructions`: an MCP server's prompt, or a list of texts, files and actions.
     fn instructions(&mut self, node: &Node) -> Option<Instructions> {
         let Some(name) = node.get("prompt") else {
             let parts = node
@@ -117,10 +125,14 @@ impl Loader<'_> {
                 .iter()
                 .filter_map(|part| self.instructions_part(part))
                 .collect();
-            return Some(Instructions::Text(parts));
+            return Some(Instructions::Parts(parts));
         };
 
-        self.refuse(node, ["file", "optional", "raw"], "prompt");
+        self.refuse(
+            node,
+            FILE_KEYS.into_iter().chain(grammar::ACTION_KINDS),
+            "prompt",
+        );
         let server_name = self.required(node, "server", "a prompt")?;
         let server = self.server_id(server_name)?;
         let args = match node.get("args") {
@@ -134,15 +146,31 @@ impl Loader<'_> {
         })
     }
 
-    /// Loads one text or file of the instructions. Returns None for an optional file that does not
-    /// exist, and after a problem.
-    fn instructions_part(&mut self, node: &Node) -> Option<Template> {
+    /// Loads one text, file or action of the instructions.
+    fn instructions_part(&mut self, node: &Node) -> Option<InstructionPart> {
         if !node.is_map() {
             self.check_is_no_path(node);
-            return Some(self.template(node, TextKind::Prose, TemplateVars::default()));
+            let template = self.template(node, TextKind::Prose, TemplateVars::default());
+            return Some(InstructionPart::Text(template));
         }
 
-        let path = self.required(node, "file", "this part of the instructions")?;
+        let kinds = [["file"].as_slice(), &grammar::ACTION_KINDS].concat();
+        let (kind, body) = self.one_of(node, node, &kinds)?;
+        if kind == "file" {
+            self.refuse(node, grammar::ACTION_SETTINGS, kind);
+            return self
+                .instructions_file(node, body)
+                .map(InstructionPart::Text);
+        }
+
+        self.refuse(node, FILE_KEYS, kind);
+        let action = self.action(node, TemplateVars::names(&["agent"]))?;
+        Some(InstructionPart::Action(action))
+    }
+
+    /// Loads a file of the instructions. Returns None for an optional file that does not exist,
+    /// and after a problem.
+    fn instructions_file(&mut self, node: &Node, path: &Node) -> Option<Template> {
         if !self.check_path_is_fixed(path) {
             return None;
         }
@@ -179,7 +207,7 @@ impl Loader<'_> {
         let template_vars = TemplateVars {
             names: &["from", "to", "args"],
             args: fields.as_deref(),
-            has_data: false,
+            ..TemplateVars::default()
         };
         let on_handoff = entry
             .get("on_handoff")
@@ -188,6 +216,13 @@ impl Loader<'_> {
             .get("input_filter")
             .and_then(|filter| self.input_filter(filter));
         let when = self.when(entry);
+        let set = self.assignments(
+            entry.get("set"),
+            TemplateVars {
+                names: &[],
+                ..template_vars
+            },
+        );
 
         let target = self.required(entry, "to", "a handoff")?;
         let to = self.agent_id(target)?;
@@ -215,6 +250,7 @@ impl Loader<'_> {
             on_handoff,
             filter,
             when,
+            set,
         })
     }
 

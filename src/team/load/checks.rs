@@ -16,6 +16,7 @@ const RUN_RESULT_FIELDS: &[&str] = &[
     "last_agent",
     "path",
     "final_output",
+    "state",
     "steps",
     "usage",
     "usage_by_agent",
@@ -28,6 +29,10 @@ const RUN_RESULT_FIELDS: &[&str] = &[
 impl Loader<'_> {
     /// Loads the guardrails and hooks of `owner`, which is the team file or an agent.
     pub(super) fn checks(&mut self, owner: &Node) -> Checks {
+        for guardrail in owner.items_of("output_guardrails") {
+            self.refuse(guardrail, ["parallel"], "output_guardrails");
+        }
+
         Checks {
             input_guardrails: self.guardrails(owner, "input_guardrails"),
             output_guardrails: self.guardrails(owner, "output_guardrails"),
@@ -69,11 +74,13 @@ impl Loader<'_> {
         let kinds = [["pattern", "agent"].as_slice(), &grammar::ACTION_KINDS].concat();
         let (kind, body) = self.one_of(node, node, &kinds)?;
         if !grammar::ACTION_KINDS.contains(&kind) {
-            self.refuse(node, ["data", "env", "cwd", "timeout"], kind);
+            self.refuse(node, grammar::ACTION_SETTINGS, kind);
         }
+        let propagate_session = node.is_set("propagate_session");
 
         let (default_name, judge) = match kind {
             "pattern" => {
+                self.refuse(node, ["trip_when", "propagate_session", "parallel"], kind);
                 let regex = pattern(body, &mut self.problems)?;
                 ("pattern".into(), Judge::Pattern(regex))
             }
@@ -82,17 +89,25 @@ impl Loader<'_> {
                 (self.agent_name(agent).into(), Judge::Agent(agent))
             }
             _ => {
-                let action = self.action(node, TemplateVars::names(&["agent", "text"]))?;
+                let mut names = vec!["agent", "text"];
+                names.extend(propagate_session.then_some("messages"));
+                let action = self.action(node, TemplateVars::names(&names))?;
                 (action.label(), Judge::Action(action))
             }
         };
 
         let name = node.string_of("name").unwrap_or(default_name);
+        let trip_when = node
+            .get("trip_when")
+            .and_then(|condition| self.condition(condition, TemplateVars::names(&["output"])));
         Some(Guardrail {
             name,
             span: node.span.clone(),
             message: self.prose_of(node, "message"),
             judge,
+            trip_when,
+            propagate_session,
+            parallel: node.is_set("parallel"),
         })
     }
 

@@ -63,7 +63,7 @@ impl Loader<'_> {
     /// Loads an `sh` script. It is never rendered, so what looks like a template is reported.
     pub(super) fn shell_script(&mut self, script: &Node) -> Program {
         let starts_with_template_var = |rest: &str| {
-            ["args", "vars", "data", "workspace"]
+            ["args", "vars", "state.", "data", "workspace"]
                 .iter()
                 .any(|name| rest.trim_start().starts_with(name))
         };

@@ -21,6 +21,8 @@ mod providers;
 mod python;
 mod schemas;
 mod servers;
+mod short_form;
+mod state;
 mod steps;
 mod substitution;
 mod templates;
@@ -37,8 +39,8 @@ use indexmap::IndexMap;
 use self::declarations::Declared;
 use self::substitution::TextKind;
 use super::{
-    AgentId, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema, Team,
-    Tool, Variable,
+    AgentId, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema,
+    StateFields, Team, Tool, Variable,
 };
 use crate::error::Error;
 use crate::text;
@@ -71,6 +73,10 @@ impl Team {
             variables: Vec::new(),
             declared: Declared::default(),
             vars: Schema::default(),
+            state: StateFields::default(),
+            state_reads: Vec::new(),
+            state_writes: Vec::new(),
+            reads_time: false,
             agent_ids: HashMap::new(),
             tools: IndexMap::new(),
             providers: HashMap::new(),
@@ -102,6 +108,14 @@ struct Loader<'a> {
     declared: Declared,
     /// The schema of the team's `vars`.
     vars: Schema,
+    /// The fields of the team's `state`.
+    state: StateFields,
+    /// Each place so far where one of those fields is read.
+    state_reads: Vec<NameRef>,
+    /// The fields that the `set` blocks so far write.
+    state_writes: Vec<String>,
+    /// Whether anything so far reads `now` or `today`.
+    reads_time: bool,
     /// The agents' ids, by normalized name.
     agent_ids: HashMap<String, AgentId>,
     /// The top-level tools. None marks one that failed to load, so that its uses are not reported
@@ -130,12 +144,14 @@ impl Loader<'_> {
         self.declare(root);
         self.assign_agent_ids();
 
-        // `vars` comes before anything with a template, whose names are checked against it.
+        // `vars` and `state` come before any template, whose names are checked against them.
         self.definition.written_id = root
             .get("id")
             .map(|id| self.constant(id, TextKind::Prose))
             .filter(|id| !id.is_empty());
         self.vars = self.schema(root.get("vars"));
+        self.state = self.state_fields(root.get("state"));
+        let timezone = self.timezone(root.get("timezone"));
         let checks = self.checks(root);
         let start = root
             .get("start")
@@ -173,6 +189,11 @@ impl Loader<'_> {
             servers,
             functions: self.functions,
             vars: self.vars,
+            state: self.state,
+            state_reads: self.state_reads,
+            state_writes: self.state_writes,
+            timezone,
+            reads_time: self.reads_time,
             limits: root.get("limits").map(limits).unwrap_or_default(),
             checks,
             workspace,

@@ -1,7 +1,8 @@
 //! Reports things that would load, and then quietly do something other than their author meant.
 
 use super::Loader;
-use crate::team::{Agent, Checks, Judge, Template};
+use crate::team::{Agent, Checks, Condition, Judge, Schema, Template};
+use crate::text;
 use crate::yaml::{Node, Span};
 
 /// The keys of texts that a model or a user reads.
@@ -95,8 +96,8 @@ impl Loader<'_> {
         !self.definition.is_from_disk
     }
 
-    /// Reports a guardrail's agent whose output schema has no boolean `tripwire`, since it would
-    /// block every text.
+    /// Reports a guardrail's agent whose output schema lacks the fields of its verdict, since it
+    /// would block every text.
     pub(super) fn check_judges(&mut self, team: &Checks, agents: &[Agent]) {
         let all_checks = agents.iter().map(|agent| &agent.checks).chain([team]);
 
@@ -113,6 +114,11 @@ impl Loader<'_> {
                 continue;
             };
 
+            if let Some(condition) = &guardrail.trip_when {
+                self.check_verdict_fields(&guardrail.span, condition, schema);
+                continue;
+            }
+
             let can_be_boolean = |field: &serde_json::Value| {
                 field["type"].as_str().is_none_or(|kind| kind == "boolean")
             };
@@ -124,8 +130,23 @@ impl Loader<'_> {
                 self.refuse_in_new_files(
                     &guardrail.span,
                     message,
-                    "add `tripwire: boolean` to it, or remove the schema",
+                    "add `tripwire: boolean` to it, or give the guardrail a `trip_when`",
                 );
+            }
+        }
+    }
+
+    /// Reports each field of `output` that a `trip_when` reads and the judge's schema lacks.
+    fn check_verdict_fields(&mut self, span: &Span, trip_when: &Condition, schema: &Schema) {
+        for name in trip_when.names() {
+            if let ["output", field, ..] = name.split('.').collect::<Vec<_>>()[..]
+                && field != "get"
+                && schema.is_closed()
+                && schema.property(field).is_none()
+            {
+                let message = format!("the judge's `output_schema` has no `{field}`");
+                self.problems
+                    .add(span, message, text::suggest(field, schema.names()));
             }
         }
     }

@@ -1,9 +1,9 @@
-//! Loads `parameters`, `output_schema` and `vars`, each of which is a short form (a mapping of
+//! Loads `parameters`, `output_schema`, `vars` and `state`, each of which is a short form (a mapping of
 //! names to types) or a whole JSON Schema.
 
 use serde_json::{Map, Value, json};
 
-use super::Loader;
+use super::{Loader, short_form};
 use crate::team::{Schema, grammar};
 use crate::yaml::Node;
 
@@ -29,6 +29,7 @@ impl Loader<'_> {
             grammar::FIELD.check(node, &mut self.problems);
             Schema::whole(expand(node, Form::Whole))
         } else {
+            let node = &short_form::expand_fields(node);
             for (_, field) in node.entries() {
                 grammar::FIELD.check(field, &mut self.problems);
             }

@@ -6,8 +6,8 @@ use super::substitution::TextKind;
 use super::templates::TemplateVars;
 use super::{Loader, name_ref, name_refs};
 use crate::team::{
-    Approval, DEFAULT_TIMEOUT, NameRef, OAuth, Owner, PerTool, Program, Remote, Role, Server,
-    ServerId, ServerUse, Template, Transport,
+    Approval, Assignments, DEFAULT_TIMEOUT, NameRef, OAuth, Owner, PerTool, Program, Remote, Role,
+    Server, ServerId, ServerUse, Template, Transport,
 };
 use crate::yaml::Node;
 
@@ -58,7 +58,22 @@ impl Loader<'_> {
                 .iter()
                 .map(|(name, value)| (name_ref(name), self.bound_argument(value)))
                 .collect(),
+            set: self.assignments_by_tool(node.entries_of("set")),
         }
+    }
+
+    /// Loads a server's `set`, which has a block for each tool.
+    fn assignments_by_tool(
+        &mut self,
+        entries: &[(Node, Node)],
+    ) -> Vec<(NameRef, Arc<Assignments>)> {
+        let mut by_tool = Vec::new();
+        for (tool, block) in entries {
+            if let Some(set) = self.assignments(Some(block), TemplateVars::default()) {
+                by_tool.push((name_ref(tool), set));
+            }
+        }
+        by_tool
     }
 
     /// Loads how a server is reached: by `command` over stdio, or by `url` over HTTP.
@@ -105,10 +120,10 @@ impl Loader<'_> {
         let mut names = settings.flat_map(Template::names);
         if names.any(|name| name != "workspace") {
             let help =
-                "use `bind` to pass a var to its tools, or `${NAME}` to read the environment";
+                "use `bind` to pass a value to its tools, or `${NAME}` to read the environment";
             self.problems.add(
                 &report_at.span,
-                "this process is shared between runs, so its settings cannot use `vars`",
+                "this process is shared between runs, so its settings cannot use `vars` or `state`",
                 help,
             );
         }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Loader;
 use super::substitution::TextKind;
 use super::templates::TemplateVars;
-use crate::team::{FixedStep, StepKind, Template, ValueTemplate, grammar};
+use crate::team::{FixedStep, Repeat, StepKind, Template, ValueTemplate, grammar};
 use crate::yaml::Node;
 
 /// The variables that a step's templates and conditions may use.
@@ -13,6 +13,7 @@ const STEP_VARS: TemplateVars = TemplateVars {
     names: &["input", "output", "item", "outputs"],
     args: None,
     has_data: false,
+    needs_state_set: false,
 };
 /// The keys that make a step something other than an action.
 const NON_ACTION_FORMS: [&str; 3] = ["agent", "parallel", "repeat"];
@@ -56,8 +57,7 @@ impl Loader<'_> {
             .collect()
     }
 
-    /// Loads one step: an agent's name, or a mapping. With `for_each`, the step is wrapped in a
-    /// loop.
+    /// Loads one step: an agent's name, or a mapping.
     fn step(&mut self, node: &Node) -> Option<FixedStep> {
         let (form, body) = if node.is_map() {
             let forms = [NON_ACTION_FORMS.as_slice(), &grammar::ACTION_KINDS].concat();
@@ -66,10 +66,14 @@ impl Loader<'_> {
             ("agent", node)
         };
         if form != "repeat" {
-            self.refuse(node, ["until", "max"], form);
+            self.refuse(node, ["until", "max", "on_max"], form);
         }
         if NON_ACTION_FORMS.contains(&form) {
-            self.refuse(node, ["data", "env", "cwd", "timeout", "idempotent"], form);
+            self.refuse(node, grammar::ACTION_SETTINGS, form);
+            self.refuse(node, ["idempotent"], form);
+        }
+        if ["parallel", "repeat"].contains(&form) {
+            self.refuse(node, ["propagate_session"], form);
         }
 
         let (default_name, kind) = self.step_kind(node, form, body)?;
@@ -80,19 +84,37 @@ impl Loader<'_> {
             name: node.string_of("name").unwrap_or(default_name),
             input,
             kind,
+            when: node
+                .get("when")
+                .and_then(|when| self.condition(when, STEP_VARS)),
+            skips_on_error: node.get("on_error").is_some_and(|it| it.text() == "skip"),
+            set: self.assignments(node.get("set"), STEP_VARS),
+            propagate_session: node.is_set("propagate_session"),
         };
 
-        let Some(items) = node.get("for_each") else {
-            return Some(step);
-        };
-        Some(FixedStep {
+        match node.get("for_each") {
+            Some(items) => Some(self.for_each(items, step)),
+            None => Some(step),
+        }
+    }
+
+    /// Wraps `step` in a loop over `items`. Its `set` moves to the loop, and so does its `when`
+    /// unless that reads `item`.
+    fn for_each(&mut self, items: &Node, mut step: FixedStep) -> FixedStep {
+        let is_item = |name: &String| name.split('.').next() == Some("item");
+
+        FixedStep {
             name: step.name.clone(),
             input: None,
+            when: step.when.take_if(|when| !when.names().iter().any(is_item)),
+            skips_on_error: false,
+            set: step.set.take(),
+            propagate_session: false,
             kind: StepKind::ForEach {
                 items: self.for_each_items(items),
                 step: step.into(),
             },
-        })
+        }
     }
 
     /// Returns a step's default name and what it does. `body` is the value of the key `form`.
@@ -109,10 +131,18 @@ impl Loader<'_> {
                     .get("until")
                     .and_then(|until| self.condition(until, STEP_VARS));
                 let max = self.required(node, "max", "`repeat`")?.count()?;
-                Some((form.into(), StepKind::Repeat { steps, until, max }))
+                let repeat = Repeat {
+                    steps,
+                    until,
+                    max,
+                    continues_at_max: node.get("on_max").is_some_and(|it| it.text() == "continue"),
+                };
+                Some((form.into(), StepKind::Repeat(repeat)))
             }
             _ => {
-                let action = self.action(node, STEP_VARS)?;
+                let mut names = STEP_VARS.names.to_vec();
+                names.extend(node.is_set("propagate_session").then_some("messages"));
+                let action = self.action(node, TemplateVars::names(&names))?;
                 let name = action.label();
                 let idempotent = node
                     .get("idempotent")

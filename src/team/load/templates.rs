@@ -12,7 +12,10 @@ use crate::yaml::{Node, Span};
 /// The methods that a template may call on `vars` or `args`, which are not fields.
 const MAP_METHODS: [&str; 4] = ["get", "items", "keys", "values"];
 
-/// The variables that a template may use where it stands, besides `vars` and `workspace`.
+/// The variables that every template may use.
+const GLOBAL_VARS: [&str; 6] = ["vars", "state", "session", "today", "now", "workspace"];
+
+/// The variables that a template may use where it stands, besides the global ones.
 #[derive(Clone, Copy, Default)]
 pub(super) struct TemplateVars<'a> {
     /// The top-level variables, such as `args` or `agent`.
@@ -21,9 +24,20 @@ pub(super) struct TemplateVars<'a> {
     pub args: Option<&'a [&'a str]>,
     /// Whether the action has `data`, which is then a variable too.
     pub has_data: bool,
+    /// Whether the template says whose data a call may touch. A field of the state that is not set
+    /// yet is then an error.
+    pub needs_state_set: bool,
 }
 
 impl<'a> TemplateVars<'a> {
+    /// Returns the same variables, for a template that needs the state's fields to be set.
+    pub fn needing_state_set(self) -> Self {
+        Self {
+            needs_state_set: true,
+            ..self
+        }
+    }
+
     /// Returns these top-level variables, with no `data` and no known fields of `args`.
     pub fn names(names: &'a [&'a str]) -> Self {
         Self {
@@ -52,10 +66,15 @@ impl Loader<'_> {
         text_kind: TextKind,
         template_vars: TemplateVars,
     ) -> Template {
-        let template = self
+        let mut template = self
             .compile(span, source, text_kind)
             .unwrap_or_else(|| Template::fixed(source));
-        self.check_names(span, template.names(), template_vars);
+        let names = template.names();
+
+        if template_vars.needs_state_set && names.iter().any(|name| name.starts_with("state")) {
+            template.refuse_null(text_kind == TextKind::Url);
+        }
+        self.check_names(span, names, template_vars);
         template
     }
 
@@ -143,14 +162,16 @@ impl Loader<'_> {
             .and_then(|when| self.condition(when, TemplateVars::names(&["calls"])))
     }
 
-    /// Reports each of the `used` dotted paths whose variable or first field does not exist.
+    /// Reports each of the `used` dotted paths whose variable or first field does not exist, and
+    /// notes what they read of the state and the time.
     fn check_names(&mut self, span: &Span, used: HashSet<String>, template_vars: TemplateVars) {
         let mut used: Vec<_> = used.into_iter().collect();
         used.sort();
 
         let vars: Vec<_> = self.vars.names().collect();
+        let state: Vec<_> = self.state.names().collect();
         let mut known = template_vars.names.to_vec();
-        known.extend(["vars", "workspace"]);
+        known.extend(GLOBAL_VARS);
         if template_vars.has_data {
             known.push("data");
         }
@@ -161,15 +182,26 @@ impl Loader<'_> {
             let field = parts.next();
             let fields = match root {
                 "vars" if self.vars.is_closed() => Some(vars.as_slice()),
+                "state" => Some(state.as_slice()),
                 "args" => template_vars.args,
                 _ => None,
             };
+
+            self.reads_time |= ["now", "today"].contains(&root);
+            if let ("state", Some(field)) = (root, field) {
+                self.state_reads.push(NameRef {
+                    name: field.into(),
+                    span: span.clone(),
+                });
+            }
 
             if !known.contains(&root) {
                 let help = if template_vars.args.is_some_and(|args| args.contains(&root)) {
                     format!("did you mean `args.{root}`?")
                 } else if vars.contains(&root) {
                     format!("did you mean `vars.{root}`?")
+                } else if state.contains(&root) {
+                    format!("did you mean `state.{root}`?")
                 } else if root == "env" || root == root.to_uppercase() {
                     "settings read the environment as `${NAME}`".into()
                 } else {
@@ -182,7 +214,7 @@ impl Loader<'_> {
                 && !fields.contains(&field)
                 && !MAP_METHODS.contains(&field)
             {
-                let section = if root == "vars" { "vars" } else { "parameters" };
+                let section = if root == "args" { "parameters" } else { root };
                 let message = format!("`{root}.{field}` is not declared under `{section}`");
                 self.problems
                     .add(span, message, text::suggest(field, fields));

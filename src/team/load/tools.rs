@@ -74,7 +74,7 @@ impl Loader<'_> {
 
     /// Loads a tool's definition. Without a `name`, it is named after its function, agent or hosted
     /// type.
-    fn tool(&mut self, name: Option<&Node>, node: &Node) -> Option<Arc<Tool>> {
+    pub(super) fn tool(&mut self, name: Option<&Node>, node: &Node) -> Option<Arc<Tool>> {
         let report_at = name.unwrap_or(node);
         let kinds = [
             grammar::ACTION_KINDS.as_slice(),
@@ -95,7 +95,7 @@ impl Loader<'_> {
         let template_vars = TemplateVars {
             names: &["args"],
             args: arg_fields.as_deref(),
-            has_data: false,
+            ..TemplateVars::default()
         };
 
         let kind = self.tool_kind(node, kind_key, body, &mut signature, template_vars)?;
@@ -125,12 +125,14 @@ impl Loader<'_> {
             span: report_at.span.clone(),
             kind,
             infers_parameters,
+            is_from_whole_file: false,
             bind,
             approval: node
                 .get("needs_approval")
                 .map(|rule| self.approval(rule, arg_fields.as_deref()))
                 .unwrap_or_default(),
             when: self.when(node),
+            set: self.assignments(node.get("set"), template_vars),
             retries: node.count_of("retries").unwrap_or(0),
             idempotent: node
                 .get("idempotent")
@@ -188,6 +190,7 @@ impl Loader<'_> {
                 Some(ToolKind::Agent(as_tool.into()))
             }
             "hosted" => {
+                self.refuse(node, ["set"], kind_key);
                 let hosted = self.hosted(node, body)?;
                 if signature.name.is_empty() {
                     signature.name.clone_from(&hosted.kind);
@@ -224,7 +227,8 @@ impl Loader<'_> {
 
     /// Loads the value that `bind` gives to an argument.
     pub(super) fn bound_argument(&mut self, value: &Node) -> Arc<ValueTemplate> {
-        self.value_template(value, TextKind::Prose, TemplateVars::default())
+        let template_vars = TemplateVars::default().needing_state_set();
+        self.value_template(value, TextKind::Prose, template_vars)
             .into()
     }
 
@@ -238,7 +242,7 @@ impl Loader<'_> {
                 let template_vars = TemplateVars {
                     names: &["args", "calls"],
                     args,
-                    has_data: false,
+                    ..TemplateVars::default()
                 };
                 let condition = self.condition(rule, template_vars);
                 condition.map_or(Approval::Always, Approval::When)

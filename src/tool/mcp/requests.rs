@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::connection::Connection;
 use super::content;
 use crate::journal::{LIST_RESOURCES, ListedTool, Outcome, Output, READ_RESOURCE, ToolStatus};
-use crate::planner::Job;
+use crate::planner::{Job, Work};
 use crate::team::{Server, as_text};
+use crate::tool::python;
 
 const MAX_PAGES: usize = 1000;
 
@@ -48,6 +49,9 @@ async fn list_all_pages(connection: &Connection) -> Result<Vec<ListedTool>, Serv
         for tool in page.tools {
             let name = tool.name.to_string();
             let schema = tool.schema_as_json_value();
+            let needs_approval = tool
+                .meta
+                .is_some_and(|meta| meta.contains_key(python::NEEDS_APPROVAL));
             let description = tool
                 .description
                 .map(String::from)
@@ -57,6 +61,7 @@ async fn list_all_pages(connection: &Connection) -> Result<Vec<ListedTool>, Serv
                 name,
                 description,
                 schema,
+                needs_approval,
             });
         }
 
@@ -78,6 +83,7 @@ fn resource_tools(server: &Server) -> [ListedTool; 2] {
         name: name.into(),
         description,
         schema,
+        needs_approval: false,
     };
     [
         tool(
@@ -117,11 +123,30 @@ pub(super) async fn call(
             Ok(Outcome::Done(content::output(blocks)))
         }
         _ => {
-            let meta = json!({super::IDEMPOTENCY_KEY: job.idempotency_key()});
+            // Only our own Python worker is shown the state, and only it may write to it.
+            let is_python = matches!(job.work, Work::Action(_));
+            let mut meta = json!({super::IDEMPOTENCY_KEY: job.idempotency_key()});
+            if is_python {
+                meta[python::CONTEXT] = job.context();
+            }
+
             let mut request = CallToolRequestParams::new(tool.to_owned());
             request.arguments = job.input.as_object().cloned();
             request.meta = serde_json::from_value(meta).ok();
-            Ok(content::outcome(service.call_tool(request).await?))
+            let mut result = service.call_tool(request).await?;
+
+            let changes = result
+                .meta
+                .as_mut()
+                .and_then(|meta| meta.remove(python::CHANGES));
+            let mut outcome = content::outcome(result);
+            if is_python
+                && let Outcome::Done(output) = &mut outcome
+                && let Some(Value::Object(changes)) = changes
+            {
+                output.changes = Some(changes.into());
+            }
+            Ok(outcome)
         }
     }
 }

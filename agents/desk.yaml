@@ -1,0 +1,86 @@
+# A bakery's support desk. It signs a customer in, and from then on can touch only their orders.
+# The tools read a table. For a real shop, replace each `template` with `http` or `python`.
+timezone: Asia/Kolkata
+
+state:
+  customer_id: {type: string, once: true}
+  name: string
+  failed_sign_ins: {type: integer, default: 0}
+  credited: {type: integer, default: 0}
+
+x-today: &today "Today is {{ today | strftime('%A, %-d %B %Y') }}. Be brief and kind."
+
+agents:
+  Desk:
+    description: Signs customers in, and answers general questions.
+    instructions:
+      - *today
+      - |
+        You work the front desk of Crumb, a bakery that is open from 8 am to 9 pm.
+        {% if state.customer_id -%}
+        {{ state.name }} is signed in. Pass questions about orders and refunds on.
+        {%- elif state.failed_sign_ins < 3 -%}
+        For anything about an order, first ask for the customer's email and six-digit code, and verify them.
+        {%- else -%}
+        Signing in has failed three times. Ask the customer to ring the shop.
+        {%- endif %}
+    tools: [verify]
+    handoffs:
+      - {to: Orders, when: state.customer_id}
+      - {to: Refunds, when: state.customer_id}
+
+  Orders:
+    description: What a customer has ordered, and where it is.
+    instructions: [*today, "Tell {{ state.name }} about their orders. Hand anything else back."]
+    tools: [list_orders, get_order]
+    handoffs: [Desk]
+
+  Refunds:
+    description: Store credit for damaged or missing items.
+    instructions: [*today, "Look the order up, and give {{ state.name }} credit for what went wrong. Hand anything else back."]
+    tools: [get_order, issue_credit]
+    handoffs: [Desk]
+
+tools:
+  verify:
+    description: Sign a customer in.
+    parameters: {email: string, code: string}
+    when: not state.customer_id and state.failed_sign_ins < 3
+    data: {file: desk-data/shop.yaml}
+    template: |-
+      {%- set customer = data.customers[args.email | trim | lower] -%}
+      {%- if customer and customer.code == args.code -%}
+        {{ {"verified": true, "customer_id": customer.id, "name": customer.name} }}
+      {%- else -%}
+        {{ {"verified": false} }}
+      {%- endif -%}
+    set:
+      customer_id: "{{ result.customer_id if result.verified else none }}"
+      name: "{{ result.name if result.verified else none }}"
+      failed_sign_ins: "{{ state.failed_sign_ins + (0 if result.verified else 1) }}"
+
+  list_orders:
+    description: The ids of the customer's orders.
+    bind: &customer {customer: "{{ state.customer_id }}"}
+    data: {file: desk-data/shop.yaml}
+    template: "{{ data.orders[args.customer] | list }}"
+
+  get_order:
+    description: What was in one of the customer's orders, and where it is.
+    parameters: {order_id: string}
+    bind: *customer
+    data: {file: desk-data/shop.yaml}
+    template: "{{ data.orders[args.customer][args.order_id | upper] or fail('this customer has no such order') }}"
+
+  issue_credit:
+    description: Give store credit, in rupees, for one of the customer's orders.
+    parameters: {order_id: string, amount: {type: integer, minimum: 1}}
+    bind: *customer
+    needs_approval: state.credited + args.amount > 200
+    data: {file: desk-data/shop.yaml}
+    template: |-
+      {%- if args.order_id | upper not in data.orders[args.customer] -%}
+        {{ fail('this customer has no such order') }}
+      {%- endif -%}
+      Credited Rs {{ args.amount }} for order {{ args.order_id | upper }}.
+    set: {credited: "{{ state.credited + args.amount }}"}

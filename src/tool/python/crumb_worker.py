@@ -1,0 +1,103 @@
+"""Serves some functions of one module over MCP.
+
+The worker uses the standard library alone, and imports what is slow only if a function needs it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import queue
+import sys
+import threading
+import types
+
+from crumb_functions import Function, UnusableFunction, is_tool_object
+from crumb_hints import Json
+from crumb_loading import load
+
+
+def main(module: str, team_folder: str, names: list[str]) -> None:
+    worker = Worker()
+    loaded = load(module, team_folder)
+    try:
+        functions = [find_function(loaded, os.path.basename(module), name) for name in names]
+    except UnusableFunction as error:
+        sys.exit(str(error))
+    worker.serve(functions)
+
+
+def find_function(module: types.ModuleType, label: str, name: str) -> Function:
+    value = getattr(module, name, None)
+    if callable(value) or is_tool_object(value):
+        return Function(name, value)
+
+    if hasattr(module, name):
+        raise UnusableFunction(
+            f"`{name}` in {label} is a {type(value).__name__}, and not a function; if a decorator made it so, remove it"
+        )
+    members = inspect.getmembers(module, lambda it: inspect.isfunction(it) or is_tool_object(it))
+    raise UnusableFunction(f"{label} has no function `{name}`; it has: {', '.join(name for name, _ in members)}")
+
+
+class Worker:
+    """Reads requests from stdin, and runs each call in a thread."""
+
+    def __init__(self) -> None:
+        # The functions' own prints and reads must not touch the protocol.
+        self.requests = os.fdopen(os.dup(0), "rb")
+        self.replies = os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+        self.functions: dict[str, Function] = {}
+        self.calls: queue.SimpleQueue[Json] = queue.SimpleQueue()
+        self.idle_threads = threading.Semaphore(0)
+        self.writing = threading.Lock()
+
+    def serve(self, functions: list[Function]) -> None:
+        self.functions = {function.name: function for function in functions}
+        tools = [function.listing() for function in functions]
+
+        for request in map(json.loads, self.requests):
+            method = request.get("method")
+            if method == "tools/call":
+                if not self.idle_threads.acquire(blocking=False):
+                    threading.Thread(target=self.work, daemon=True).start()
+                self.calls.put(request)
+            elif method == "tools/list":
+                self.reply(request, result={"tools": tools})
+            elif method == "initialize":
+                server = {"capabilities": {"tools": {}}, "serverInfo": {"name": "python", "version": "1"}}
+                self.reply(request, result={"protocolVersion": request["params"]["protocolVersion"], **server})
+            elif "id" in request:
+                self.reply(request, error={"code": -32601, "message": "not supported"})
+
+    def work(self) -> None:
+        for request in iter(self.calls.get, None):
+            result = self.call(request["params"])
+            self.idle_threads.release()
+            self.reply(request, result=result)
+
+    def call(self, call: Json) -> Json:
+        meta = call.get("_meta", {})
+        key = meta["crumb-agents/idempotency-key"]
+        context = meta["crumb-agents/context"]
+
+        try:
+            function = self.functions[call["name"]]
+            text, changes = function.call(call.get("arguments") or {}, key, context["state"], context["vars"])
+        except BaseException as error:
+            return {"content": [{"type": "text", "text": f"{type(error).__name__}: {error}"}], "isError": True}
+
+        result: Json = {"content": [{"type": "text", "text": text}], "isError": False}
+        if changes:
+            result["_meta"] = {"crumb-agents/changes": changes}
+        return result
+
+    def reply(self, request: Json, **outcome: Json) -> None:
+        line = json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}, ensure_ascii=False)
+        with self.writing:
+            self.replies.write(line.encode(errors="replace") + b"\n")
+            self.replies.flush()
