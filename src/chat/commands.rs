@@ -144,7 +144,7 @@ impl Chat {
     fn state_table(&self) -> String {
         let mut values = self.engine.team.state.defaults();
         if let Some(state) = &self.state {
-            values.extend(state.session_state.values.clone());
+            values.extend(state.written_state());
         }
         if values.is_empty() {
             return "This team declares no `state`.".into();

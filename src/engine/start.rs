@@ -116,7 +116,7 @@ impl Engine {
         // A field that the file no longer declares is kept, so that an edit cannot undo a `once`.
         let mut state = self.team.state.defaults();
         state.extend(request.state);
-        state.extend(run.state.session_state.values.clone());
+        state.extend(run.state.written_state());
 
         let start = Start {
             time: now(),

@@ -5,6 +5,9 @@
 
 use super::Id;
 
+/// The name of the segment that [`Segment::instructions`] makes.
+const INSTRUCTIONS: &str = "prompt-";
+
 /// One level of an [`Id`]. Each constructor names one kind of thing that a run can contain.
 pub struct Segment {
     name: &'static str,
@@ -164,7 +167,7 @@ impl Segment {
     /// The work that makes an agent's instructions: a server's prompt, or actions.
     pub fn instructions(agent_key: String) -> Self {
         Self {
-            name: "prompt-",
+            name: INSTRUCTIONS,
             suffix: Suffix::Key(agent_key),
         }
     }
@@ -228,6 +231,13 @@ impl Id {
             Segment::question_guardrails(),
             Segment::question(),
         ])
+    }
+
+    /// Returns whether this id lies in the work that makes an agent's instructions.
+    pub(crate) fn is_in_instructions(&self) -> bool {
+        self.as_str()
+            .split('/')
+            .any(|level| level.starts_with(INSTRUCTIONS))
     }
 
     /// Returns whether any level of this id is one of `segments`, which must have no suffix.

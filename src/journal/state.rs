@@ -46,6 +46,8 @@ pub struct State {
     pub phase: Phase,
     /// The present values of the team's `state` fields.
     pub session_state: Arc<SessionState>,
+    /// The fields that the session has written, as opposed to those that have their defaults.
+    pub(crate) written_fields: HashSet<String>,
     /// How each write to those fields ended, by the id of its call, handoff or step.
     pub(crate) writes: HashMap<Id, Write>,
     /// The fixed steps that were skipped, each with the session's state at that point.
@@ -185,6 +187,8 @@ pub(crate) struct CallRecord {
     pub approval_reason: Option<String>,
     /// Whether an attempt began, so that the call may have taken effect.
     pub began: bool,
+    /// Whether it succeeded, and what it wrote to the state was refused.
+    pub write_was_refused: bool,
     /// How the call ended, or None while it is open.
     pub status: Option<ToolStatus>,
     /// The position of its step in [`State::steps`], once it has one.
@@ -264,6 +268,12 @@ impl State {
         self.attempts
             .get(attempt)
             .is_some_and(|attempt| attempt.outcome.is_none())
+    }
+
+    /// Returns the fields of the session's state that it has written, with their values.
+    pub fn written_state(&self) -> impl Iterator<Item = (String, Value)> {
+        let values = self.session_state.values.clone().into_iter();
+        values.filter(|(field, _)| self.written_fields.contains(field))
     }
 
     /// Makes the session's next run take no account of what a provider has refused so far.

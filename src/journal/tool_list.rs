@@ -40,6 +40,9 @@ pub struct ListedTool {
     /// Whether a Python function's decorator says that its calls need approval.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub needs_approval: bool,
+    /// Whether a Python function has a context parameter.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub takes_context: bool,
 }
 
 impl std::fmt::Debug for ToolList {
@@ -128,6 +131,7 @@ impl ToolList {
         let function = self.function_of(declared)?;
 
         let mut tool = declared.clone();
+        tool.takes_context = function.takes_context;
         if tool.signature.description.is_empty() {
             tool.signature.description.clone_from(&function.description);
         }

@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
     ) -> Planned<Admission> {
         if let Some(field) = self.contended_field(call, turn, tool_specs) {
             return Ok(Admission::Denied(format!(
-                "an earlier call of this reply may change `{field}`, on which it depends. \
+                "another call may change `{field}`, on which it depends. \
                  If it is still needed, make it again on its own."
             )));
         }
@@ -141,6 +141,10 @@ impl<'a> Planner<'a> {
             return Some(reason.into());
         }
 
+        if let Some(reason) = self.missed_write(call, condition) {
+            return Some(reason);
+        }
+
         let mut scope = self.scope().with("args", args);
         if condition.reads_calls {
             let siblings = self.unrecorded_siblings(call, turn, tool_specs);
@@ -168,7 +172,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Returns the calls that this pass has admitted, which are not in the state yet.
-    fn recorded_in_this_pass(&self) -> impl Iterator<Item = (&Id, ConditionCall<'_>)> {
+    pub(super) fn recorded_in_this_pass(&self) -> impl Iterator<Item = (&Id, ConditionCall<'_>)> {
         self.effects.iter().filter_map(|effect| match effect {
             Effect::Record(Event::Called { id, tool, args, .. }) => {
                 Some((id, ConditionCall::new(tool, args)))

@@ -59,7 +59,8 @@ pub(super) struct ToolCall<'a> {
 /// A call as a condition sees it in its `calls` variable.
 #[derive(Serialize)]
 pub(super) struct ConditionCall<'a> {
-    tool: &'a str,
+    /// The tool's name.
+    pub tool: &'a str,
     args: &'a Value,
 }
 

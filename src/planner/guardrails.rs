@@ -48,20 +48,23 @@ impl<'a> Planner<'a> {
             .iter()
             .filter(|guardrail| !guardrail.parallel)
             .count();
-        let has_parallel = blocking < guardrails.len();
+        let count = guardrails.len();
 
         let id = Segment::input_guardrails().under(context.id);
         let content = Value::from(message.text.as_str());
         let verdict = self.guard(context, &id, guardrails, &content, ContentKind::Message);
 
         // The first request need not wait for the parallel guardrails, which are numbered last.
-        let has_passed = |index| {
-            self.state
-                .verdicts
-                .get(&Segment::guardrail(index).under(&id))
-                == Some(&None)
+        let allows_request = |index| match self
+            .state
+            .verdicts
+            .get(&Segment::guardrail(index).under(&id))
+        {
+            Some(reason) => reason.is_none(),
+            None => index >= blocking,
         };
-        if has_parallel && matches!(verdict, Err(Halt::Wait)) && (0..blocking).all(has_passed) {
+        if blocking < count && matches!(verdict, Err(Halt::Wait)) && (0..count).all(allows_request)
+        {
             self.prefetch(context, message);
         }
         verdict

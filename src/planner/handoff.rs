@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
     fn handoff_refusal(&self, call: &Call, handoff: &Handoff, args: &Value) -> Option<String> {
         // The reply's tools may have changed the state since the handoff was offered.
         if let Some(when) = &handoff.when
-            && !when.state_fields.is_empty()
+            && when.reads_state
             && !self.when_holds(when)
         {
             return Some(format!("the handoff `{}` is not available now.", call.name));

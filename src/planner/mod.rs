@@ -26,6 +26,7 @@ mod prompt;
 mod repeats;
 mod request;
 mod session_state;
+mod state_guards;
 mod step_cache;
 mod step_loops;
 mod steps;

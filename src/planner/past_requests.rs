@@ -89,7 +89,8 @@ fn has_passed_guardrails(team: &Team, request: &ModelRequest, final_state: &Stat
     let is_guarded = !request.prompt.agent.checks.output_guardrails.is_empty()
         || (request.frame.is_root() && !team.checks.output_guardrails.is_empty());
     let has_answered = final_state
-        .frame_of(&request.id)
-        .is_some_and(|(_, frame)| matches!(frame.result, Some(Ok(_))));
+        .frames
+        .get(&request.frame)
+        .is_some_and(|frame| matches!(frame.result, Some(Ok(_))));
     !is_guarded || has_answered
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::attempts::JobResult;
 use super::context::{ConditionCall, FrameContext};
 use super::tool_specs::{ToolSpec, find_callable};
-use super::{Halt, Planned, Planner, Work, repeats};
+use super::{Effect, Halt, Job, Planned, Planner, Work, repeats};
 use crate::error::Error;
 use crate::journal::{Id, Segment, ToolStatus};
 use crate::team::{
@@ -148,7 +148,7 @@ impl<'a> Planner<'a> {
                 let args = args.value(&self.scope()).map_err(abort)?;
                 let job = self.job(&id, work, self.scope(), args.into(), usize::MAX);
 
-                match self.perform_idempotent(job)? {
+                match self.perform_shared(job)? {
                     JobResult::Succeeded(text) => Ok(text.to_string().into()),
                     JobResult::Failed(reason) => Err(abort(reason)),
                 }
@@ -180,13 +180,23 @@ impl<'a> Planner<'a> {
         let mut job = self.job_with_fields(&id, action, input);
         job.scope = job.scope.with("agent", &agent.name);
 
-        match self.perform_idempotent(job)? {
+        match self.perform_shared(job)? {
             JobResult::Succeeded(text) => Ok(text.to_string()),
             JobResult::Failed(reason) => Err(Halt::Abort(Error::tool(format!(
                 "the action at {} in the instructions of {} failed: {reason}",
                 action.span, agent.name
             )))),
         }
+    }
+
+    /// Performs a job of the instructions, which several frames may need in the same pass.
+    fn perform_shared(&mut self, job: Job) -> Planned<JobResult> {
+        let is_same =
+            |effect: &Effect| matches!(effect, Effect::Perform(due) if due.call_id == job.call_id);
+        if self.effects.iter().any(is_same) {
+            return Err(Halt::Wait);
+        }
+        self.perform_idempotent(job)
     }
 
     /// Evaluates the `when` of a tool or handoff.

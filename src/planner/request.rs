@@ -23,7 +23,11 @@ impl<'a> Planner<'a> {
     pub(super) fn prefetch(&mut self, context: FrameContext<'a>, message: &Arc<UserMessage>) {
         let agent = context.agent;
         let is_hosted = |tool: &Arc<Tool>| matches!(tool.kind, ToolKind::Hosted(_));
-        let runs_tools = !agent.steps.is_empty() || agent.tools.iter().any(is_hosted);
+        let runs_tools = !agent.steps.is_empty()
+            || agent.tools.iter().any(is_hosted)
+            || agent
+                .instruction_actions()
+                .any(|action| action.may_have_side_effects());
         if !self.settings.prefetches || runs_tools || self.is_summary_due(context) {
             return;
         }

@@ -8,10 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::context::ToolCall;
-use super::tool_specs::{Callable, ToolSpec, find_callable};
 use super::{Effect, Planner};
-use crate::journal::state::Turn;
 use crate::journal::{Event, Id, Output, SessionState, WriteResult};
 use crate::team::{Assignments, Scope};
 
@@ -110,27 +107,5 @@ impl Planner<'_> {
             return Err("a value held a secret, which cannot be stored".into());
         }
         self.team.state.changes(&self.latest_state.values, values)
-    }
-
-    /// Returns a field that guards `call`, and that both it and an earlier call of its reply set.
-    ///
-    /// Such a field is a running total or a flag for "done already". All calls of a reply see its
-    /// old value, so each of them would pass the guard.
-    pub(super) fn contended_field<'t>(
-        &self,
-        call: &ToolCall<'t>,
-        turn: &Turn,
-        tool_specs: &[ToolSpec],
-    ) -> Option<&'t String> {
-        let conditions = call.tool.conditions();
-        let guarding = conditions.flat_map(|condition| &condition.state_fields);
-
-        guarding.filter(|field| call.tool.sets(field)).find(|field| {
-            let calls = turn.message.calls.iter();
-            let mut earlier = calls.take_while(|other| !std::ptr::eq(*other, call.written));
-            earlier.any(|other| {
-                matches!(find_callable(tool_specs, &other.name), Some(Callable::Tool(tool)) if tool.sets(field))
-            })
-        })
     }
 }

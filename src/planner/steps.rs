@@ -13,7 +13,7 @@ use super::nested::{NestedResult, Opening};
 use super::session_state::Writes;
 use super::step_cache::{StepValue, StepValues};
 use super::{Halt, Planned, Planner, Work};
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::journal::{Event, Id, Output, Segment, ToolStatus};
 use crate::team::{Action, AgentId, FixedStep, Leniency, Scope, StepKind, ValueTemplate, as_text};
 
@@ -121,11 +121,27 @@ impl<'a> Planner<'a> {
         }
 
         match self.perform_step(context, id, step, values) {
-            Err(Halt::Fail(error)) if step.skips_on_error && error.kind != ErrorKind::Guardrail => {
+            Err(Halt::Fail(error)) if step.skips_on_error && self.may_skip(id) => {
                 self.record(skipped(Some(error.message)))
             }
             result => result,
         }
+    }
+
+    /// Returns whether the failed step `id` may be skipped. It may not if a guardrail inside it has
+    /// tripped, or if a call may have taken effect, which a later step might then repeat.
+    fn may_skip(&self, id: &Id) -> bool {
+        let state = self.state;
+        let mut verdicts = state.verdicts.iter();
+        let has_tripped = verdicts.any(|(check, reason)| reason.is_some() && check.is_inside(id));
+
+        let unknown = &state.unknown_outcome_calls;
+        let mut calls = state.call_index.iter();
+        let has_unknown_outcome = !unknown.is_empty()
+            && calls
+                .any(|(call, index)| unknown.contains(index) && (call == id || call.is_inside(id)));
+
+        !has_tripped && !has_unknown_outcome
     }
 
     /// Runs a step that is not skipped, and applies its writes to the state.
@@ -144,7 +160,7 @@ impl<'a> Planner<'a> {
         }
         let input = values.output.clone();
 
-        let mut changes = None;
+        let mut action_output = None;
         values.output = match &step.kind {
             StepKind::Agent(agent) => {
                 StepValue::new(self.run_agent_step(context, id, step, *agent, values)?)
@@ -152,8 +168,7 @@ impl<'a> Planner<'a> {
             StepKind::Action { action, idempotent } => {
                 let output =
                     self.run_action_step(context, id, step, action, *idempotent, values)?;
-                changes.clone_from(&output.changes);
-                StepValue::new(parse_action_output(&output))
+                StepValue::new(parse_action_output(action_output.insert(output)))
             }
             StepKind::Parallel(branches) => {
                 StepValue::new(self.run_parallel(context, id, branches, values)?)
@@ -171,7 +186,7 @@ impl<'a> Planner<'a> {
             .insert(step.name.clone(), values.output.clone());
 
         let writes = Writes {
-            by_function: changes.as_deref(),
+            by_function: action_output.as_ref().and_then(|it| it.changes.as_deref()),
             set: step.set.as_deref(),
         };
         if writes.is_empty() {
@@ -180,10 +195,14 @@ impl<'a> Planner<'a> {
 
         // The step goes on only from a write that is in the journal.
         let Some(write) = self.state.writes.get(id) else {
+            // An action's `result` is parsed as a tool's is, so that `false` is not a true string.
+            let result = action_output
+                .as_ref()
+                .map_or_else(|| values.output.json.clone(), Output::parsed);
             let scope = self
                 .step_scope(values)
                 .with("args", &as_args(&input.json))
-                .with("result", &values.output.json);
+                .with("result", &result);
             let _ = self.write_state(id, writes, scope);
             return Err(Halt::Wait);
         };

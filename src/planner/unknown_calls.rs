@@ -92,7 +92,7 @@ fn depends_on_state(agent: &Agent, call_name: &str) -> bool {
     handoffs
         .filter(|handoff| handoff.signature.name == call_name)
         .filter_map(|handoff| handoff.when.as_ref())
-        .any(|when| !when.state_fields.is_empty())
+        .any(|when| when.reads_state)
 }
 
 /// Returns what to tell a model that called a name which it was not offered.

@@ -41,8 +41,8 @@ pub struct Condition {
     pub source: String,
     /// Whether the expression reads `calls`, the earlier tool calls.
     pub reads_calls: bool,
-    /// The fields of `state` that it reads.
-    pub state_fields: Vec<String>,
+    /// Whether it reads `state`.
+    pub reads_state: bool,
     expression: Arc<Expression<'static, 'static>>,
     /// The names and literals beside `<` or `>`. They are checked on their own, because Jinja
     /// orders any string after any number instead of failing.
@@ -66,13 +66,12 @@ impl Condition {
             .filter_map(|operand| compile(operand).ok())
             .collect();
 
-        let names = expression.undeclared_variables(true);
-        let state_fields = names.iter().filter_map(|name| state_field(name));
+        let variables = expression.undeclared_variables(false);
 
         Ok(Self {
             source: code.into(),
-            state_fields: state_fields.map(String::from).collect(),
-            reads_calls: expression.undeclared_variables(false).contains("calls"),
+            reads_state: variables.contains("state"),
+            reads_calls: variables.contains("calls"),
             expression: expression.into(),
             ordering_operands,
         })
@@ -85,6 +84,21 @@ impl Condition {
             .into_iter()
             .filter(|name| !is_function(name))
             .collect()
+    }
+
+    /// Returns whether it may read this field of the state. It goes by the word, as the field can
+    /// also be written `state['name']` or `state.get('name')`.
+    pub fn reads_field(&self, field: &str) -> bool {
+        let is_word_part = |c: char| c.is_alphanumeric() || c == '_';
+        let mut mentions = self.source.match_indices(field);
+
+        self.reads_state
+            && mentions.any(|(index, _)| {
+                let before = &self.source[..index];
+                let after = &self.source[index + field.len()..];
+                let is_word = !before.ends_with(is_word_part) && !after.starts_with(is_word_part);
+                is_word && !before.ends_with("args.") && !before.ends_with("vars.")
+            })
     }
 
     /// Returns the attributes of `calls` that it names in quotes, each with the string that it
@@ -131,11 +145,6 @@ impl Condition {
         require_defined(&value).map_err(describe)?;
         Ok(value.is_true())
     }
-}
-
-/// Returns `field` for a dotted name that begins with `state.field`.
-fn state_field(name: &str) -> Option<&str> {
-    name.strip_prefix("state.")?.split('.').next()
 }
 
 /// Returns whether a string literal right after `code` is the name of an attribute.

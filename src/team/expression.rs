@@ -11,9 +11,10 @@ const MAX_CODE_LENGTH: usize = 2000;
 
 /// Filters that are known to exist, and that are suggested for a misspelled one.
 #[rustfmt::skip]
-const COMMON_FILTERS: [&str; 20] = [
+const COMMON_FILTERS: [&str; 22] = [
     "upper", "lower", "title", "trim", "replace", "join", "length", "default", "first", "last",
     "map", "selectattr", "sum", "round", "int", "float", "string", "list", "sort", "tojson",
+    "strftime", "add_days",
 ];
 
 /// Checks each `{{ }}` and `{% %}` of a template, skipping comments and raw blocks.

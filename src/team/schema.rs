@@ -140,6 +140,7 @@ impl Schema {
         let normalizer = Normalizer {
             root: self.json(),
             leniency,
+            drops_undeclared: self.is_closed(),
         };
         normalizer.normalize(&mut value, self.json());
 
@@ -173,6 +174,8 @@ struct Normalizer<'a> {
     /// The whole schema, which a `$ref` points into.
     root: &'a Value,
     leniency: Leniency,
+    /// Whether a nested object that allows no other fields loses them, as the top level does.
+    drops_undeclared: bool,
 }
 
 impl Normalizer<'_> {
@@ -210,6 +213,13 @@ impl Normalizer<'_> {
         let Some(properties) = schema["properties"].as_object() else {
             return;
         };
+
+        if self.drops_undeclared
+            && schema["additionalProperties"] == false
+            && schema.get("patternProperties").is_none()
+        {
+            fields.retain(|name, _| properties.contains_key(name));
+        }
 
         for (name, property) in properties {
             // A strict schema makes the model send null for a field that it leaves out.

@@ -24,6 +24,12 @@ impl StateFields {
         self.schema.names()
     }
 
+    /// Returns the names of the fields that are not `once`.
+    pub fn changeable(&self) -> impl Iterator<Item = &str> {
+        self.names()
+            .filter(|name| !self.once.iter().any(|once| once == name))
+    }
+
     /// Returns the state of a new session: each field's default, or null.
     pub fn defaults(&self) -> Map<String, Value> {
         let mut values = Map::new();
@@ -83,12 +89,17 @@ impl StateFields {
 /// A `set` block: the fields to write after a success, each with a template of its value.
 pub struct Assignments {
     /// The names of the fields.
-    pub fields: Vec<String>,
+    pub(super) fields: Vec<String>,
     /// A mapping from each of those names to its template.
     pub(super) template: ValueTemplate,
 }
 
 impl Assignments {
+    /// Returns whether it writes `field`.
+    pub fn writes(&self, field: &str) -> bool {
+        self.fields.iter().any(|name| name == field)
+    }
+
     /// Evaluates every template. A field that only passes on an omitted argument is left out.
     pub fn evaluate(&self, scope: &Scope) -> Result<Map<String, Value>, String> {
         match self.template.value(scope)? {

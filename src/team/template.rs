@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, Expression};
+use minijinja::{Environment, Error, Expression};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -47,8 +47,8 @@ pub struct Template {
     /// The values of its `${ }` references. They enter as variables, so they are never expanded
     /// again.
     settings: Vec<String>,
-    /// Whether a null value is an error.
-    refuses_null: bool,
+    /// Whether a field of the state that is null counts as undefined, so that its use is an error.
+    pub(super) needs_state_set: bool,
 }
 
 /// The form in which a template is evaluated.
@@ -74,7 +74,7 @@ impl Template {
             source: text.clone(),
             compiled: Compiled::Fixed(text),
             settings: Vec::new(),
-            refuses_null: false,
+            needs_state_set: false,
         }
     }
 
@@ -92,7 +92,7 @@ impl Template {
                 source: source.into(),
                 compiled: Compiled::Fixed(text),
                 settings: Vec::new(),
-                refuses_null: false,
+                needs_state_set: false,
             });
         }
 
@@ -107,16 +107,8 @@ impl Template {
             source: source.into(),
             compiled: compiled.map_err(|error| error_message(&error, source))?,
             settings,
-            refuses_null: false,
+            needs_state_set: false,
         })
-    }
-
-    /// Makes it an error to give or to print null.
-    pub(super) fn refuse_null(&mut self, is_url: bool) {
-        self.refuses_null = true;
-        if let Compiled::Text(jinja) = &mut self.compiled {
-            set_formatter(jinja, is_url, true);
-        }
     }
 
     /// Returns the text as it was written, with nothing expanded.
@@ -199,8 +191,32 @@ impl Template {
 
     /// Evaluates the template. The value is a string, unless the template is a single `{{ }}`.
     pub fn value(&self, scope: &Scope) -> Result<Value, String> {
-        self.evaluate(scope)
-            .map_err(|error| error_message(&error, &self.source))
+        let describe = |error| error_message(&error, &self.source);
+        if !self.needs_state_set {
+            return self.evaluate(scope).map_err(describe);
+        }
+
+        let mut state = scope.json("state");
+        let mut unset = Vec::new();
+        if let Some(fields) = state.as_object_mut() {
+            unset.extend(
+                fields
+                    .iter()
+                    .filter(|(_, value)| value.is_null())
+                    .map(|(name, _)| name.clone()),
+            );
+            fields.retain(|_, value| !value.is_null());
+        }
+
+        let evaluated = self.evaluate(&scope.clone().with("state", &state));
+        evaluated.map_err(
+            |error| match unset.iter().find(|name| self.source.contains(*name)) {
+                Some(name) if error.kind() == minijinja::ErrorKind::UndefinedError => {
+                    format!("`state.{name}` is not set yet")
+                }
+                _ => describe(error),
+            },
+        )
     }
 
     fn evaluate(&self, scope: &Scope) -> Result<Value, Error> {
@@ -209,9 +225,6 @@ impl Template {
             Compiled::Expression(expression) => {
                 let value = expression.eval(scope.context(&self.settings))?;
                 require_defined(&value)?;
-                if self.refuses_null {
-                    require_set(&value)?;
-                }
                 Ok(to_json(&value))
             }
             Compiled::Text(jinja) => {
@@ -260,28 +273,11 @@ fn compile_expression(code: &str) -> Result<Compiled, Error> {
     Ok(Compiled::Expression(expression.into()))
 }
 
+/// Compiles a template that prints strings as they are, and other values as JSON.
 fn compile_text(code: String, is_url: bool) -> Result<Compiled, Error> {
     let mut jinja = TEMPLATES.clone();
-    set_formatter(&mut jinja, is_url, false);
-    jinja.add_template_owned("", code)?;
-    Ok(Compiled::Text(jinja.into()))
-}
-
-/// Fails if `value` is null.
-fn require_set(value: &minijinja::Value) -> Result<(), Error> {
-    if value.is_none() {
-        return Err(Error::new(ErrorKind::UndefinedError, "it is not set yet"));
-    }
-    Ok(())
-}
-
-/// Makes a template print strings as they are, and other values as JSON.
-fn set_formatter(jinja: &mut Environment, is_url: bool, refuses_null: bool) {
     jinja.set_formatter(move |out, _, value| {
         require_defined(value)?;
-        if refuses_null {
-            require_set(value)?;
-        }
 
         let json;
         let text = match value.as_str() {
@@ -299,6 +295,9 @@ fn set_formatter(jinja: &mut Environment, is_url: bool, refuses_null: bool) {
         }
         Ok(())
     });
+
+    jinja.add_template_owned("", code)?;
+    Ok(Compiled::Text(jinja.into()))
 }
 
 /// A buffer that refuses to grow past [`MAX_RENDERED_BYTES`].

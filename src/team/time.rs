@@ -24,21 +24,19 @@ impl Zone {
 
     /// Returns the present time in this zone.
     pub fn now(&self) -> String {
-        let now = Timestamp::now().to_zoned_datetime(self.or_system());
+        let zone = self.0.clone().unwrap_or_else(TimeZone::system);
+        let now = Timestamp::now().to_zoned_datetime(zone);
         now.strftime(FORMAT).to_string()
     }
 
-    /// Returns what `now` is at a time that a file gives. A time with no offset is in this zone.
+    /// Returns what `now` is at a time that a file gives. A time with no offset is in the team's
+    /// zone or else in UTC, so that it is the same on every machine.
     pub fn now_at(&self, time: &str) -> Result<String, jiff::Error> {
-        let mut zoned = parse(time, self.or_system())?;
+        let mut zoned = parse(time, self.0.clone().unwrap_or(TimeZone::UTC))?;
         if let Some(zone) = &self.0 {
             zoned = zoned.with_time_zone(zone.clone());
         }
         Ok(zoned.strftime(FORMAT).to_string())
-    }
-
-    fn or_system(&self) -> TimeZone {
-        self.0.clone().unwrap_or_else(TimeZone::system)
     }
 }
 

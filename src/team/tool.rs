@@ -55,6 +55,8 @@ pub struct Tool {
     pub infers_parameters: bool,
     /// Whether it is one of the tools that a whole Python file gives. They share their settings.
     pub is_from_whole_file: bool,
+    /// Whether its Python function has a context parameter, which only the worker knows.
+    pub takes_context: bool,
 }
 
 impl Tool {
@@ -74,6 +76,7 @@ impl Tool {
             max_output: DEFAULT_MAX_OUTPUT,
             infers_parameters: false,
             is_from_whole_file: false,
+            takes_context: false,
         }
     }
 
@@ -103,23 +106,12 @@ impl Tool {
 
     /// Returns whether a call may write to the state: through `set`, or a Python context.
     pub fn may_write_state(&self) -> bool {
-        self.set.is_some() || self.python().is_some()
+        self.set.is_some() || self.takes_context
     }
 
     /// Returns whether the tool's `set` writes `field`.
-    pub fn sets(&self, field: &String) -> bool {
-        self.set
-            .as_ref()
-            .is_some_and(|set| set.fields.contains(field))
-    }
-
-    /// Returns the conditions that decide whether a call may run.
-    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
-        let approval = match &self.approval {
-            Approval::When(condition) => Some(condition),
-            Approval::Never | Approval::Always => None,
-        };
-        self.when.iter().chain(approval)
+    pub fn sets(&self, field: &str) -> bool {
+        self.set.as_ref().is_some_and(|set| set.writes(field))
     }
 
     /// Returns the name that the model calls.

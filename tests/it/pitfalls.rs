@@ -24,6 +24,14 @@ fn what_is_always_a_mistake_does_not_load() {
             "start of a comment",
         ),
         (
+            "agents:\n  A:\n    instructions: #1 rule: never refund",
+            "as a comment",
+        ),
+        (
+            "agents:\n  A:\n    steps:\n      - template: a\n        input: Order #{{ input }} only",
+            "start of a comment",
+        ),
+        (
             "agents: {A: {instructions: prompts/desk.md}}",
             "{file: prompts/desk.md}",
         ),

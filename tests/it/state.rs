@@ -155,6 +155,85 @@ fn two_calls_of_one_reply_cannot_both_pass_a_cap_on_a_running_total() {
 }
 
 #[test]
+fn a_running_total_holds_across_nested_agents_however_it_is_read() {
+    for total in ["state.total", "state['total']", "state.get('total')"] {
+        let team = SHOP
+            .replace(
+                "needs_approval: state.total",
+                &format!("needs_approval: {total}"),
+            )
+            .replace(
+                "tools: [verify, orders, pay, add]",
+                "tools: [{as_tool: Refunds}]",
+            )
+            .replace(
+                "Refunds: {instructions",
+                "Refunds: {tools: [pay], instructions",
+            )
+            .replace("handoffs: [{to: Refunds,", "x-unused: [{to: Refunds,");
+        let project = Project::new(&team).answering(|request| {
+            let input = || json!({"input": "Pay."});
+            match (request.tool_names()[0].as_str(), request.results().len()) {
+                ("refunds", 0) => call("refunds", input()).and("refunds", input()),
+                ("pay", 0) => call("pay", json!({"amount": 150})),
+                _ => say("Done."),
+            }
+        });
+
+        assert_eq!(project.run().ok().json()["state"]["total"], 150, "{total}");
+    }
+}
+
+#[test]
+fn a_payment_that_the_total_missed_makes_the_next_one_wait_for_a_person() {
+    for (first, setting) in [
+        (150.5, "template: paid"),
+        (150.0, "sh: sleep 9, timeout: 50ms"),
+    ] {
+        let team = format!(
+            "
+            state: {{total: {{type: integer, default: 0}}}}
+            agents: {{A: {{tools: [pay]}}}}
+            tools:
+              pay: {{parameters: {{amount: number}}, needs_approval: state.total + args.amount > 200, {setting},
+                set: {{total: '{{{{ state.total + args.amount }}}}'}}}}"
+        );
+        let pay = |amount: f64| call("pay", json!({"amount": amount}));
+        let project = Project::new(&team).replies([pay(first), say("Paid."), pay(100.0)]);
+
+        project.run_with(&["--session", "s"]).ok();
+        let paused = project.run_with(&["--session", "s"]).exits(4);
+        assert_has(&paused.text("/pending/0/reason"), "may be out of date");
+    }
+}
+
+#[test]
+fn a_default_that_is_added_later_reaches_a_session_that_never_wrote_the_field() {
+    let project = Project::new("{state: {n: integer}, agents: {A: {}}}").answering(|_| say("Hi."));
+    project.run_with(&["--session", "s"]).ok();
+
+    project.set_team("{state: {n: {type: integer, default: 3}}, agents: {A: {}}}");
+    assert_eq!(
+        project.run_with(&["--session", "s"]).ok().json()["state"]["n"],
+        3
+    );
+}
+
+#[test]
+fn frames_share_an_action_of_the_instructions_and_resume_tries_a_failed_one_again() {
+    let team = "
+        agents:
+          Flow: {steps: [{for_each: [a, b, c], agent: A}]}
+          A: {instructions: {sh: echo >> runs; cat profile}}";
+    let project = Project::new(team).answering(|_| say("Hi."));
+    let run = project.run().exits(1).text("/run");
+
+    project.write("profile", "Gold.");
+    project.cli(&["resume", &run]).ok();
+    assert_eq!(project.read("runs").lines().count(), 2);
+}
+
+#[test]
 fn a_value_is_converted_to_its_field_or_the_model_is_told() {
     for (field, result, stored) in [
         ("string", "42", json!("42")),
@@ -188,6 +267,8 @@ fn a_field_that_is_not_set_reaches_no_url_and_no_bound_text() {
         "http: '${MODEL_URL}/customers/{{ state.id }}'",
         "http: {url: '${MODEL_URL}/orders', query: {customer: '{{ state.id }}'}}",
         "template: ran, bind: {path: 'customers/{{ state.id }}'}",
+        "template: ran, bind: {key: \"{{ 'customer:' ~ state.id }}\"}",
+        "template: ran, bind: {key: '{{ state.id | upper }}'}",
         "template: ran, bind: {filter: {customer: '{{ state.id }}'}}",
     ] {
         let team =
@@ -195,7 +276,7 @@ fn a_field_that_is_not_set_reaches_no_url_and_no_bound_text() {
         let project = Project::new(&team).replies([call("t", json!({})), say("Done.")]);
 
         project.run().ok();
-        assert_has(&project.results()[0], "it is not set yet");
+        assert_has(&project.results()[0], "`state.id` is not set yet");
     }
 }
 
@@ -359,9 +440,10 @@ fn the_short_form_of_fields_works_at_any_depth() {
             template: ok
             parameters:
               lines: {type: array, items: {sku: string, count: {type: integer, default: 1}}}
-              address: {city: string, geo: {lat: number}, optional: true}
+              address: {city: string, geo: {lat: number}, optional: true, description: Where to}
               ticket: {title: string, description: string}";
-    let valid = json!({"lines": [{"sku": "a"}], "ticket": {"title": "t", "description": "d"}});
+    let valid =
+        json!({"lines": [{"sku": "a", "stray": 1}], "ticket": {"title": "t", "description": "d"}});
     let invalid =
         json!({"lines": [{}], "address": {"city": "Pune", "geo": {"lat": "north"}}, "ticket": {}});
     let project = Project::new(team).replies([call("t", valid).and("t", invalid), say("Done.")]);
@@ -373,8 +455,8 @@ fn the_short_form_of_fields_works_at_any_depth() {
             .steps("tool")
             .iter()
             .find(|step| step["result"] == "ok")
-            .unwrap()["args"]["lines"][0]["count"],
-        1
+            .unwrap()["args"]["lines"],
+        json!([{"sku": "a", "count": 1}])
     );
     for cause in [
         "\"sku\" is a required",

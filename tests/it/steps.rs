@@ -173,7 +173,16 @@ fn a_step_is_skipped_by_its_condition_or_its_error() {
 }
 
 #[test]
-fn neither_a_guardrail_nor_a_broken_condition_is_skipped() {
+fn no_guardrail_unknown_outcome_or_broken_condition_is_skipped() {
+    let behind_another_failure = "agents: {Flow: {steps: [{parallel: [{sh: exit 1}, A], on_error: skip}]}, A: {input_guardrails: {pattern: hello}}}";
+    Project::new(behind_another_failure).run().exits(1);
+
+    let unknown = "agents: {Flow: {steps: [{sh: sleep 9, timeout: 50ms, on_error: skip}]}}";
+    Project::new(unknown)
+        .run()
+        .exits(1)
+        .tells("may or may not have taken effect");
+
     let guarded = "agents: {Flow: {steps: [{agent: A, on_error: skip}]}, A: {input_guardrails: {pattern: hello}}}";
     Project::new(guarded).run().exits(5);
 

@@ -34,6 +34,7 @@ impl State {
             args,
             approval_reason,
             began: false,
+            write_was_refused: false,
             status: None,
             step: None,
         });
@@ -201,6 +202,7 @@ impl State {
                 args: args.clone(),
                 approval_reason: None,
                 began: true,
+                write_was_refused: false,
                 status: None,
                 step: None,
             });

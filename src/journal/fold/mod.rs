@@ -178,6 +178,7 @@ impl State {
             may_hold_redactions,
             start,
             frames: [(Id::root(), root)].into(),
+            written_fields: take(&mut self.written_fields),
             scripted: take(&mut self.scripted),
             calls: take(&mut self.calls),
             unknown_outcome_calls: take(&mut self.unknown_outcome_calls),
@@ -203,7 +204,11 @@ impl State {
             frame.overflows = 0;
             frame.smaller_views_tried = 0;
         }
-        for attempt in self.attempts.values_mut() {
+        for (id, attempt) in &mut self.attempts {
+            // Instructions that could not be made ended the run, and get another try.
+            if id.is_in_instructions() && !matches!(attempt.outcome, Some(Outcome::Done(_))) {
+                attempt.outcome = None;
+            }
             attempt.outcome.get_or_insert(Outcome::Interrupted);
         }
     }

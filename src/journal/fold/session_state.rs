@@ -15,12 +15,17 @@ impl State {
         error: Option<String>,
     ) -> Option<StepIndex> {
         if !changes.is_empty() {
+            self.written_fields.extend(changes.keys().cloned());
             self.session_state = self.session_state.with_changes(changes.clone());
         }
         let result = match &error {
             Some(reason) => Err(reason.clone()),
             None => Ok(self.session_state.clone()),
         };
+
+        if let Some(&call) = self.call_index.get(&id) {
+            self.calls[call].write_was_refused = error.is_some();
+        }
 
         let mut step = None;
         if !changes.is_empty() || error.is_some() {

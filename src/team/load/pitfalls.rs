@@ -37,7 +37,14 @@ impl Loader<'_> {
     /// `Orders look like #W123. Never refund.`, YAML drops all from the `#`.
     pub(super) fn check_not_cut_by_comments(&mut self, node: &Node, is_prose: bool) {
         for (key, value) in node.entries() {
-            self.check_not_cut_by_comments(value, PROSE_KEYS.contains(&key.text()));
+            let is_prose = PROSE_KEYS.contains(&key.text());
+            self.check_not_cut_by_comments(value, is_prose);
+
+            let after_key = &key.span.source.text[key.span.range.end..];
+            if is_prose && value.is_null() && after_key.starts_with(": #") {
+                let message = "YAML reads all of this text as a comment";
+                self.refuse_in_new_files(&key.span, message, "quote it, or remove the key");
+            }
         }
         if node.is_list() {
             for item in node.items() {
@@ -45,15 +52,16 @@ impl Loader<'_> {
             }
         }
 
-        if !is_prose {
-            return;
-        }
         let Some(comment) = node.comment_after() else {
             return;
         };
 
-        let ends_sentence = node.text().ends_with(['.', '!', '?']);
-        let is_plainly_a_comment = ends_sentence && comment.starts_with(char::is_whitespace);
+        // A setting often has a comment, so there only the start of a template or a pattern counts.
+        let is_plainly_a_comment = if is_prose {
+            node.text().ends_with(['.', '!', '?']) && comment.starts_with(char::is_whitespace)
+        } else {
+            !comment.starts_with("{{") && !comment.starts_with('\\')
+        };
         if !is_plainly_a_comment {
             self.refuse_in_new_files(
                 &node.span,

@@ -4,8 +4,8 @@
 use crate::team::grammar::{JSON_SCHEMA, TYPE_NAMES};
 use crate::yaml::Node;
 
-/// The keywords that hold free text, and that are also common names of fields.
-const TEXT_KEYWORDS: [&str; 4] = ["title", "description", "format", "pattern"];
+/// The keywords that are also common names of fields.
+const COMMON_NAMES: [&str; 5] = ["type", "title", "description", "format", "pattern"];
 
 /// Returns a mapping of names to fields, with every short form inside it written out.
 pub(super) fn expand_fields(fields: &Node) -> Node {
@@ -48,24 +48,44 @@ fn is_short_object(node: &Node) -> bool {
         return false;
     }
 
-    node.entries().iter().any(|(key, value)| {
-        let name = key.text();
-        let is_keyword = name.starts_with("x-") || JSON_SCHEMA.keys().any(|it| it.0 == name);
-        let may_be_field = !is_keyword || name == "type" || TEXT_KEYWORDS.contains(&name);
-        may_be_field && (value.is_map() || TYPE_NAMES.contains(&value.text()))
-    })
-}
-
-/// Moves a short form's fields under `properties`. An `optional` flag stays with the object.
-fn as_object_schema(node: &Node) -> Node {
-    let (mut entries, fields): (Vec<_>, Vec<_>) = node
+    let is_keyword =
+        |name: &str| name.starts_with("x-") || JSON_SCHEMA.keys().any(|it| it.0 == name);
+    let is_field = |value: &Node| value.is_map() || TYPE_NAMES.contains(&value.text());
+    let fields: Vec<_> = node
         .entries()
         .iter()
-        .cloned()
-        .partition(|(key, value)| key.text() == "optional" && value.flag().is_some());
+        .filter(|entry| !is_setting(entry))
+        .collect();
+
+    let has_own_name = fields
+        .iter()
+        .any(|(key, value)| !is_keyword(key.text()) && is_field(value));
+    let has_only_common_names = fields
+        .iter()
+        .all(|(key, value)| COMMON_NAMES.contains(&key.text()) && is_field(value));
+    has_own_name || (has_only_common_names && !fields.is_empty())
+}
+
+/// Returns whether an entry of a short form is about the object itself, and is not a field.
+fn is_setting((key, value): &(Node, Node)) -> bool {
+    match key.text() {
+        "optional" => value.flag().is_some(),
+        "description" => value.is_scalar() && !TYPE_NAMES.contains(&value.text()),
+        _ => false,
+    }
+}
+
+/// Moves a short form's fields under `properties`.
+fn as_object_schema(node: &Node) -> Node {
+    let (mut entries, fields): (Vec<_>, Vec<_>) =
+        node.entries().iter().cloned().partition(is_setting);
 
     let properties = expand_fields(&node.with_entries(fields));
     entries.push((node.with_text("type"), node.with_text("object")));
     entries.push((node.with_text("properties"), properties));
+    entries.push((
+        node.with_text("additionalProperties"),
+        node.with_text("false"),
+    ));
     node.with_entries(entries)
 }

@@ -103,6 +103,21 @@ impl Loader<'_> {
     fn for_each(&mut self, items: &Node, mut step: FixedStep) -> FixedStep {
         let is_item = |name: &String| name.split('.').next() == Some("item");
 
+        let is_cap = |field: &&str| {
+            let is_read = step
+                .when
+                .as_ref()
+                .is_some_and(|when| when.names().iter().any(is_item) && when.reads_field(field));
+            is_read && step.set.as_ref().is_some_and(|set| set.writes(field))
+        };
+        if let Some(field) = self.state.names().find(is_cap) {
+            let message = format!(
+                "every item would see the same `state.{field}`, as `set` comes after them all"
+            );
+            let help = "check the whole list in an earlier step, or use `repeat`";
+            self.problems.add(&items.span, message, help);
+        }
+
         FixedStep {
             name: step.name.clone(),
             input: None,

@@ -71,9 +71,8 @@ impl Loader<'_> {
             .unwrap_or_else(|| Template::fixed(source));
         let names = template.names();
 
-        if template_vars.needs_state_set && names.iter().any(|name| name.starts_with("state")) {
-            template.refuse_null(text_kind == TextKind::Url);
-        }
+        let reads_state = names.iter().any(|name| name.starts_with("state"));
+        template.needs_state_set = template_vars.needs_state_set && reads_state;
         self.check_names(span, names, template_vars);
         template
     }

@@ -126,6 +126,7 @@ impl Loader<'_> {
             kind,
             infers_parameters,
             is_from_whole_file: false,
+            takes_context: false,
             bind,
             approval: node
                 .get("needs_approval")

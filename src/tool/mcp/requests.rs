@@ -49,9 +49,7 @@ async fn list_all_pages(connection: &Connection) -> Result<Vec<ListedTool>, Serv
         for tool in page.tools {
             let name = tool.name.to_string();
             let schema = tool.schema_as_json_value();
-            let needs_approval = tool
-                .meta
-                .is_some_and(|meta| meta.contains_key(python::NEEDS_APPROVAL));
+            let meta = tool.meta.unwrap_or_default();
             let description = tool
                 .description
                 .map(String::from)
@@ -61,7 +59,8 @@ async fn list_all_pages(connection: &Connection) -> Result<Vec<ListedTool>, Serv
                 name,
                 description,
                 schema,
-                needs_approval,
+                needs_approval: meta.contains_key(python::NEEDS_APPROVAL),
+                takes_context: meta.contains_key(python::CONTEXT),
             });
         }
 
@@ -84,6 +83,7 @@ fn resource_tools(server: &Server) -> [ListedTool; 2] {
         description,
         schema,
         needs_approval: false,
+        takes_context: false,
     };
     [
         tool(

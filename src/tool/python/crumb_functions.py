@@ -148,10 +148,13 @@ class Function:
         if builder.definitions:
             schema["$defs"] = builder.definitions
         schema["additionalProperties"] = self.takes_any
-        listing: Json = {"name": self.name, "description": summary.strip(), "inputSchema": schema}
+
+        meta = {}
+        if self.context_names:
+            meta["crumb-agents/context"] = True
         if any(getattr(self.tool, name, None) for name in APPROVAL_ATTRIBUTES):
-            listing["_meta"] = {"crumb-agents/needs-approval": True}
-        return listing
+            meta["crumb-agents/needs-approval"] = True
+        return {"name": self.name, "description": summary.strip(), "inputSchema": schema, "_meta": meta}
 
     def call(self, arguments: Json, key: str, state: Json, variables: Json) -> tuple[str, Json]:
         """Returns the function's result as text, and the fields of the state that it changed."""

@@ -8,7 +8,8 @@ use tokio::process::Command;
 use super::process;
 use crate::team::{Definition, PythonModule, PythonSource, Scope};
 
-/// The key in a call's `_meta` of the state and the vars.
+/// The key in a call's `_meta` of the state and the vars. In a listed function's, it says that the
+/// function takes them.
 pub(super) const CONTEXT: &str = "crumb-agents/context";
 /// The key in a result's `_meta` of the fields that the function wrote.
 pub(super) const CHANGES: &str = "crumb-agents/changes";
