@@ -146,7 +146,7 @@ fn check_tools_in_instructions(
         }
 
         let names_a_tool = all_tool_names.contains(word)
-            || word.starts_with(names::TRANSFER)
+            || (word.starts_with(names::TRANSFER) && word != names::TRANSFER)
             || is_renamed(word, equipped);
         if names_a_tool {
             let message = format!(

@@ -43,6 +43,9 @@ pub struct ListedTool {
     /// Whether a Python function has a context parameter.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub takes_context: bool,
+    /// The parameters of a Python function that are marked as not for the model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub injected: Vec<String>,
 }
 
 impl std::fmt::Debug for ToolList {
@@ -138,16 +141,28 @@ impl ToolList {
         if function.needs_approval && matches!(tool.approval, Approval::Never) {
             tool.approval = Approval::Always;
         }
+        self.check_bound_parameters(declared, team, problems);
         if !tool.infers_parameters {
             return Some(tool);
         }
 
-        self.check_bound_parameters(declared, team, problems);
         tool.bind.retain(|(name, _)| function.takes(name));
 
         let is_closed = function.schema["additionalProperties"] == false;
-        let bound: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
-        tool.signature.parameters = Schema::new(function.schema.clone(), is_closed).without(&bound);
+        let mut hidden: Vec<_> = tool.bind.iter().map(|(name, _)| name.as_str()).collect();
+        for name in &function.injected {
+            if function.requires(name) && !hidden.contains(&name.as_str()) {
+                let message = format!(
+                    "`{}` marks `{name}` as not for the model, and nothing sets it",
+                    function.name
+                );
+                problems.add(&tool.span, message, "give it a value under `bind`");
+            }
+            hidden.push(name);
+        }
+
+        tool.signature.parameters =
+            Schema::new(function.schema.clone(), is_closed).without(&hidden);
         Some(tool)
     }
 
@@ -175,7 +190,9 @@ impl ToolList {
             }
 
             let message = match functions.as_slice() {
-                [only] => format!("`bind` names `{name}`, which `{}` does not take", only.name),
+                [only, ..] if !tool.is_from_whole_file => {
+                    format!("`bind` names `{name}`, which `{}` does not take", only.name)
+                }
                 _ => format!("`bind` names `{name}`, which no function of the file takes"),
             };
             let parameters = functions.iter().flat_map(|function| function.parameters());
@@ -219,6 +236,12 @@ impl ListedTool {
     /// Returns whether a Python function accepts an argument of this name.
     fn takes(&self, name: &str) -> bool {
         self.schema["additionalProperties"] != false || self.parameters().any(|own| own == name)
+    }
+
+    /// Returns whether the argument `name` must be given.
+    fn requires(&self, name: &str) -> bool {
+        let required = self.schema["required"].as_array();
+        required.is_some_and(|names| names.iter().any(|own| own == name))
     }
 
     /// Builds the tool that agents see. Arguments that the server binds are hidden from them.

@@ -12,7 +12,7 @@ use super::{Effect, Planned, Planner};
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id, Segment, ToolStatus};
 use crate::team::{
-    Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind, ValueTemplate,
+    Approval, BuiltInTool, Leniency, PermissionDecision, Tool, ToolKind, ValueTemplate, as_text,
 };
 
 /// The decision on whether a call may run.
@@ -50,6 +50,12 @@ impl<'a> Planner<'a> {
             Ok(args) => args,
             Err(reason) => return Ok(Admission::BadArguments(reason)),
         };
+
+        if let Some(name) = overruled_argument(call, &args) {
+            return Ok(Admission::Denied(format!(
+                "`{name}` is fixed for this conversation, and is not the value that you gave."
+            )));
+        }
 
         let (args, hook_reason) = match self.before_tool(call, args)? {
             BeforeToolVerdict::Allowed {
@@ -207,6 +213,22 @@ impl<'a> Planner<'a> {
         }
         siblings
     }
+}
+
+/// Returns an argument that is bound to the state, and to which the model gave another value. If
+/// the tool is not idempotent, it would change the record of one customer in place of another's.
+fn overruled_argument<'t>(call: &ToolCall<'t>, args: &Value) -> Option<&'t str> {
+    if call.tool.idempotent || call.tool.bind.is_empty() {
+        return None;
+    }
+
+    let written = call.written.args().ok()?;
+    let (name, _) = call.tool.bind.iter().find(|(name, template)| {
+        let given = &written[name];
+        let differs = !given.is_null() && as_text(given.clone()) != as_text(args[name].clone());
+        differs && template.reads_state()
+    })?;
+    Some(name)
 }
 
 /// Compares arguments loosely, because a model that repeats a call may write a number in another

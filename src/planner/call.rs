@@ -118,6 +118,12 @@ impl<'a> Planner<'a> {
             record.approval_reason.is_some() || !matches!(call.tool.approval, Approval::Never);
         let mut output = match self.intercept(&call.written.name, may_need_approval)? {
             Some(output) => output,
+            // A Python context reads and then writes, so it must start from the earlier writes.
+            None if call.tool.takes_context && earlier_write_is_due => return Err(Halt::Wait),
+            None if call.tool.takes_context => self
+                .seeing(self.latest_state.clone(), |planner| {
+                    planner.execute(call, subject)
+                })?,
             None => self.execute(call, subject)?,
         };
         if output.status.is_error() {

@@ -382,10 +382,12 @@ fn objection_in(output: &str) -> Option<String> {
 
     // Python prints `False`, and a shell script may well quote `"true"`.
     let says_no = output.trim().eq_ignore_ascii_case("false");
-    let sets_tripwire = as_text(json["tripwire"].clone()).eq_ignore_ascii_case("true");
+    let is_set = |key: &str| as_text(json[key].clone()).eq_ignore_ascii_case("true");
+    let sets_tripwire = is_set("tripwire") || is_set("tripwire_triggered");
     if !says_no && !sets_tripwire {
         return None;
     }
 
-    Some(json["reason"].as_str().unwrap_or("it did not pass").into())
+    let reason = json["reason"].as_str().or(json["output_info"].as_str());
+    Some(reason.unwrap_or("it did not pass").into())
 }

@@ -14,10 +14,10 @@ use crate::text;
 static PYTHON_IMPORT: LazyLock<Result<Regex, regex::Error>> =
     LazyLock::new(|| Regex::new(r"(?m-u)^[ \t]*(?:from +([\w.]+) +)?import +\(?([\w., ]*)"));
 
-/// Matches a text in triple quotes, which is skipped, or a top-level function, whose name is
-/// group 1.
+/// Matches a text in triple quotes, which is skipped; a top-level function, whose name is group 1;
+/// or a tool decorator, which is group 2.
 static PYTHON_FUNCTION: LazyLock<Result<regex::Regex, regex::Error>> = LazyLock::new(|| {
-    regex::Regex::new(r#"(?ms)""".*?"""|\x27{3}.*?\x27{3}|^(?:async +)?def +(\w+)"#)
+    regex::Regex::new(r#"(?ms)""".*?"""|\x27{3}.*?\x27{3}|^(?:async +)?def +(\w+)|^(@[\w.]*tool)"#)
 });
 
 /// A Python module whose functions a worker serves.
@@ -63,7 +63,9 @@ impl PythonModule {
     /// that holds its package, and that of the team file.
     fn import_roots(&self) -> Vec<&Path> {
         let folders = self.file().into_iter().flat_map(Path::ancestors).skip(1);
-        let mut outside_packages = folders.filter(|folder| !folder.join("__init__.py").is_file());
+        let has_init = |folder: &Path| folder.join("__init__.py").is_file();
+        let mut outside_packages =
+            folders.filter(|folder| !folder.ancestors().take(2).any(has_init));
 
         let mut roots = Vec::from_iter(outside_packages.next());
         roots.push(&self.process_env.folder);
@@ -71,8 +73,9 @@ impl PythonModule {
     }
 }
 
-/// Returns the top-level functions in `code` whose names do not begin with `_`. If the module has
-/// an `__all__`, only those that it lists are public.
+/// Returns the top-level functions in `code` that are meant as tools: those that its `__all__`
+/// lists, or else all but `main` and those that begin with `_`. If any has a tool decorator, those
+/// with none are left out.
 pub(super) fn public_functions(code: &str) -> IndexSet<&str> {
     let Ok(function) = &*PYTHON_FUNCTION else {
         return IndexSet::new();
@@ -83,13 +86,24 @@ pub(super) fn public_functions(code: &str) -> IndexSet<&str> {
     let exported = exported.and_then(|rest| rest.split_once('=')?.1.split([']', ')']).next());
     let is_public = |name: &&str| match exported {
         Some(list) => list.split(['"', '\'']).any(|listed| listed == *name),
-        None => !name.starts_with('_'),
+        None => !name.starts_with('_') && *name != "main",
     };
 
-    let names = function
-        .captures_iter(code)
-        .filter_map(|found| found.get(1));
-    names.map(|name| name.as_str()).filter(is_public).collect()
+    let mut all = Vec::new();
+    let mut decorated = Vec::new();
+    let mut follows_decorator = false;
+    for found in function.captures_iter(code) {
+        if let Some(name) = found.get(1) {
+            all.push(name.as_str());
+            if std::mem::take(&mut follows_decorator) {
+                decorated.push(name.as_str());
+            }
+        }
+        follows_decorator |= found.get(2).is_some();
+    }
+
+    let names = if decorated.is_empty() { all } else { decorated };
+    names.into_iter().filter(is_public).collect()
 }
 
 /// Returns a digest of a file, or None if it cannot be read. It is the same with Windows line

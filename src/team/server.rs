@@ -38,7 +38,11 @@ impl Server {
     /// Returns the phrase that names the server in a message.
     pub fn noun(&self) -> String {
         match self.transport {
-            Transport::Python(_) => format!("the Python worker for {}", self.name),
+            Transport::Python(_) => {
+                // What follows `#` only tells apart workers with different settings.
+                let module = self.name.split('#').next().unwrap_or_default();
+                format!("the Python worker for {module}")
+            }
             _ => format!("the MCP server `{}`", self.name),
         }
     }

@@ -332,6 +332,21 @@ pub enum ValueTemplate {
 }
 
 impl ValueTemplate {
+    /// Returns whether any template in it reads the state.
+    pub fn reads_state(&self) -> bool {
+        match self {
+            Self::Fixed(_) => false,
+            Self::Text(template) => {
+                let names = template.names();
+                names
+                    .iter()
+                    .any(|name| name.split('.').next() == Some("state"))
+            }
+            Self::List(items) => items.iter().any(Self::reads_state),
+            Self::Map(fields) => fields.iter().any(|(_, value)| value.reads_state()),
+        }
+    }
+
     /// Evaluates every template in the value. An object leaves out a field that only passes on an
     /// omitted argument.
     pub fn value(&self, scope: &Scope) -> Result<Value, String> {

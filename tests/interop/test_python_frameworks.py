@@ -9,7 +9,7 @@ STATE = {"seat": "string", "meals": {"type": "array", "items": "string"}, "id": 
 
 
 def with_source(project, source, *tools, **team):
-    """The team's `.venv` has the Agents SDK, LangChain and pydantic."""
+    """The team's `.venv` has the Agents SDK, LangChain and Pydantic AI."""
     (project.folder / ".venv").symlink_to(INTEROP / "python")
     project.write("shop.py", source)
     project.team(agents={"A": {"tools": list(tools or [{"python": "shop.py"}])}}, **team)
@@ -20,7 +20,7 @@ def latest_state(project):
 
 
 @pytest.mark.parametrize("target", ["shop/sub/tools.py:count", "shop.sub.tools:count"])
-@pytest.mark.parametrize("init", [["shop/__init__.py", "shop/sub/__init__.py"], []])
+@pytest.mark.parametrize("init", [["shop/__init__.py", "shop/sub/__init__.py"], ["shop/__init__.py"], []])
 def test_a_module_in_a_package_imports_in_every_way(project, target, init):
     for name in init:
         project.write(name, "")
@@ -72,6 +72,7 @@ async def hours():
     return "8 to 9"
 def refund(): ...
 def _helper(): ...
+def main(): ...
 EXAMPLE = \"\"\"
 def quoted(): ...
 \"\"\"
@@ -116,6 +117,15 @@ def pay(): ...
 @function_tool(is_enabled=False)
 def hidden(): ...
 
+import pydantic_ai
+
+agent = pydantic_ai.Agent()
+
+@agent.tool_plain(prepare=lambda context, tool: None)
+def prepared(): ...
+
+class Tool: ...
+
 @(lambda function: object())
 def lost(): ...
 """
@@ -133,10 +143,91 @@ def test_a_decorated_function_runs_with_its_decorators_settings(project):
     project.cli("run", "team.yaml", "go", "--script", "script.yaml", code=4)
 
 
-@pytest.mark.parametrize("name, cause", [("hidden", "write `when` in the team file"), ("lost", "decorator")])
+@pytest.mark.parametrize(
+    "name, cause",
+    [
+        ("hidden", "write `when` in the team file"),
+        ("prepared", "sets `prepare`"),
+        ("lost", "decorator"),
+        ("Tool", "is a class"),
+    ],
+)
 def test_a_decorator_that_cannot_be_honoured_is_an_error(project, name, cause):
     with_source(project, DECORATED, {"python": f"shop.py:{name}"})
     assert cause in project.cli("run", "team.yaml", "go", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from agents import function_tool\ndef pay(): ...\nguarded = function_tool(pay, needs_approval=True)",
+        "from agents import *\ndef pay(): ...\ndesk = Agent('Desk', tools=[function_tool(pay, needs_approval=True)])",
+        "from pydantic_ai import Agent\ndesk = Agent()\n@desk.tool_plain(requires_approval=True)\ndef pay(): ...",
+    ],
+)
+def test_an_approval_holds_wherever_the_module_asks_for_it(project, source):
+    with_source(project, source)
+    project.write("script.yaml", "A: [{call: pay}]")
+    project.cli("run", "team.yaml", "go", "--script", "script.yaml", code=4)
+
+
+def test_what_langchain_keeps_from_the_model_stays_hidden(project):
+    source = """
+from typing import Annotated
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import InjectedToolArg, InjectedToolCallId, tool
+
+@tool(response_format="content_and_artifact")
+def orders(user: Annotated[str, InjectedToolArg], call: Annotated[str, InjectedToolCallId], config: RunnableConfig):
+    "Lists orders."
+    return [user, bool(call), config["configurable"].get("seat")], "not for the model"
+
+def helper(): ...
+"""
+    with_source(project, source)
+    assert "`orders` marks `user` as not for the model" in project.cli("run", "team.yaml", "go", code=2).stderr
+
+    tools = [{"python": "shop.py", "bind": {"user": "C7"}}]
+    project.team(agents={"A": {"tools": tools}}, state={"seat": {"type": "string", "default": "4A"}})
+    assert project.call(("orders", {"user": "C1"})) == ['["C7", true, "4A"]']
+    assert {name: tool["parameters"]["properties"] for name, tool in project.model.tools().items()} == {"orders": {}}
+
+
+def test_the_sdks_guardrails_and_instructions_run_as_they_are(project):
+    source = """
+from agents import Agent, GuardrailFunctionOutput, input_guardrail
+
+@input_guardrail
+async def on_topic(ctx, agent: Agent, input):
+    return GuardrailFunctionOutput(f"{agent.name} does no maths", tripwire_triggered="2+2" in input)
+
+def prompt(agent: Agent):
+    return f"You are {agent.name}."
+"""
+    with_source(project, source)
+    agent = {"instructions": {"python": "shop.py:prompt"}, "input_guardrails": [{"python": "shop.py:on_topic"}]}
+    project.team(agents={"A": agent})
+    assert "A does no maths" in project.cli("run", "team.yaml", "2+2?", code=5).stderr
+
+    project.write("script.yaml", "A: [{say: Hello.}]")
+    assert project.cli("run", "team.yaml", "Hi", "--script", "script.yaml").stdout == "Hello.\n"
+
+
+def test_a_static_method_is_a_tool_and_its_bind_is_checked(project):
+    source = "class Move:\n    @staticmethod\n    def invoke(user, city):\n        return f'{user} in {city}'"
+    tool = {"name": "move", "python": "shop.py:Move.invoke", "parameters": {"user": "string", "city": "string"}}
+    with_source(project, source, tool | {"bind": {"user": "C7"}})
+    assert project.call(("move", {"city": "Pune"})) == ["C7 in Pune"]
+
+    project.team(agents={"A": {"tools": [tool | {"bind": {"customer": "C7"}}]}})
+    assert "`bind` names `customer`" in project.cli("run", "team.yaml", "go", code=2).stderr
+
+
+def test_context_functions_of_one_reply_lose_no_write(project):
+    source = "import time\ndef add(wait: float, tool_context):\n    time.sleep(wait)\n    tool_context.state['n'] += 1"
+    with_source(project, source, state={"n": {"type": "integer", "default": 0}})
+    project.call([("add", {"wait": wait}) for wait in (0.2, 0, 0.1)])
+    assert latest_state(project) == {"n": 3}
 
 
 CONTEXTS = {

@@ -180,7 +180,8 @@ fn a_running_total_holds_across_nested_agents_however_it_is_read() {
             }
         });
 
-        assert_eq!(project.run().ok().json()["state"]["total"], 150, "{total}");
+        // The second payment is refused if the first is under way, and otherwise needs approval.
+assert_eq!(project.run().json()["state"]["total"], 150, "{total}");
     }
 }
 
@@ -468,4 +469,21 @@ fn the_short_form_of_fields_works_at_any_depth() {
 
     project.set_team(&team.replace("array, items", "array, itmes"));
     project.run().exits(2).tells("did you mean `items`?");
+}
+
+#[test]
+fn a_call_with_side_effects_for_another_customer_is_refused() {
+    let project = Project::new(
+        r#"
+        state: {id: {type: string, default: "7"}}
+        agents: {A: {tools: {name: move, command: cat, bind: {id: "{{ state.id }}"}}}}"#,
+    );
+    let project = project.replies([
+        call("move", json!({"id": "8"})).and("move", json!({"id": 7})),
+        say("Done."),
+    ]);
+
+    project.run().ok();
+    assert_has(&project.results()[0], "`id` is fixed");
+    assert_eq!(project.results()[1], r#"{"id":"7"}"#);
 }

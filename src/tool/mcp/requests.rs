@@ -7,6 +7,7 @@ use rmcp::model::{
     CallToolRequestParams, GetPromptRequestParams, PaginatedRequestParams,
     ReadResourceRequestParams,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
@@ -61,6 +62,10 @@ async fn list_all_pages(connection: &Connection) -> Result<Vec<ListedTool>, Serv
                 schema,
                 needs_approval: meta.contains_key(python::NEEDS_APPROVAL),
                 takes_context: meta.contains_key(python::CONTEXT),
+                injected: meta
+                    .get(python::INJECTED)
+                    .and_then(|names| Vec::deserialize(names).ok())
+                    .unwrap_or_default(),
             });
         }
 
@@ -84,6 +89,7 @@ fn resource_tools(server: &Server) -> [ListedTool; 2] {
         schema,
         needs_approval: false,
         takes_context: false,
+        injected: Vec::new(),
     };
     [
         tool(

@@ -15,7 +15,9 @@ from crumb_values import dumps, from_json
 # The frameworks' context classes, by top-level package. A subclass of one counts too.
 CONTEXT_CLASSES = {
     "agents": ["RunContextWrapper"],
+    "agno": ["RunContext"],
     "google": ["ReadonlyContext"],
+    "langchain_core": ["RunnableConfig"],
     "langgraph": ["ToolRuntime"],
     "pydantic_ai": ["RunContext"],
 }
@@ -25,7 +27,7 @@ CONTEXT_HINT = re.compile(r"\b(RunContextWrapper|RunContext|ToolContext|ToolRunt
 
 def is_context(name: str, hint: Any) -> bool:
     """Returns whether a parameter with this name and hint takes the context."""
-    if name == "tool_context":
+    if name in ("tool_context", "session_state"):
         return True
     if isinstance(hint, str):
         return bool(CONTEXT_HINT.search(hint))
@@ -33,10 +35,16 @@ def is_context(name: str, hint: Any) -> bool:
     origin, parts = hints.split(hint)
     if origin in hints.UNIONS:
         return any(is_context(name, part) for part in parts)
-    for base in getattr(origin, "__mro__", ()):
-        if base.__name__ in CONTEXT_CLASSES.get(base.__module__.split(".")[0], ()):
-            return True
-    return False
+    return any(base in CONTEXT_CLASSES.get(package, ()) for package, base in hints.base_classes(hint))
+
+
+def injection_of(hint: Any) -> str | None:
+    """Returns the name of LangChain's marker in a hint, which says that the model may not set the parameter."""
+    for note in getattr(hint, "__metadata__", ()):
+        bases = hints.base_classes(note if isinstance(note, type) else type(note))
+        if ("langchain_core", "InjectedToolArg") in bases:
+            return bases[0][1]
+    return None
 
 
 class Fields(dict[str, Any]):
@@ -68,13 +76,13 @@ class Fields(dict[str, Any]):
 class Context:
     """What a function gets in place of its framework's context.
 
-    `state` is ADK's name for the fields. `context` and `deps` are those of the Agents SDK and Pydantic AI, and
-    are of the class that the hint names, as in `RunContextWrapper[Customer]`.
+    `state` is ADK's name for the fields, and `session_state` Agno's. `context` and `deps` are those of the Agents
+    SDK and Pydantic AI, and are of the class that the hint names, as in `RunContextWrapper[Customer]`.
     """
 
     def __init__(self, hint: Any, state: Json, variables: Json) -> None:
         values = {**variables, **state}
-        self.state = Fields(copy.deepcopy(values))
+        self.state = self.session_state = Fields(copy.deepcopy(values))
 
         _, parts = hints.split(hint)
         has_class = bool(parts) and is_record_class(parts[0])
@@ -85,6 +93,14 @@ class Context:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the context has no `{name}` here; it gives the state as `state`, `context` and `deps`")
+
+    def as_parameter(self, name: str, hint: Any) -> Any:
+        """Returns the context in the form that a parameter expects."""
+        if name == "session_state":
+            return self.state
+        if "RunnableConfig" in str(hint):
+            return {"configurable": self.state}
+        return self
 
     def changes(self) -> Json:
         """Returns the fields that the function has changed. The runner refuses any that is not declared."""

@@ -6,76 +6,19 @@ import functools
 import inspect
 import re
 import threading
+import types
 import typing
-from typing import Any, Callable
+from typing import Any
 
+import crumb_frameworks as frameworks
 import crumb_hints as hints
-from crumb_context import Context, is_context
+from crumb_context import Context, injection_of, is_context
 from crumb_hints import Json
 from crumb_schemas import SchemaBuilder
 from crumb_values import dumps, from_json
 
 KEY_PARAMETER = "idempotency_key"
 DOCSTRING_SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Examples?)(?::$|\n-+$)|:param)", re.M)
-
-# The attributes in which the frameworks' tool objects keep what the user wrote.
-FUNCTION_ATTRIBUTES = ["__wrapped__", "func", "coroutine", "real_fn", "fn", "function", "entrypoint", "forward"]
-APPROVAL_ATTRIBUTES = ["needs_approval", "requires_approval", "requires_confirmation", "_require_confirmation"]
-# Safeguards of a decorator that cannot be run here, each with the key of the team file that replaces it.
-SAFEGUARDS = {"is_enabled": "when", "tool_input_guardrails": "before_tool", "tool_output_guardrails": "after_tool"}
-
-
-class UnusableFunction(Exception):
-    """The reason why a function cannot be served."""
-
-
-def is_tool_object(value: Any) -> bool:
-    """Returns whether this is what a tool decorator makes. A function that is merely wrapped is not."""
-    if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
-        return False
-    return any(hasattr(value, name) for name in ("description", "tool_name", "metadata"))
-
-
-def unwrap(name: str, tool: Any) -> Callable[..., Any]:
-    """Returns the function inside a tool object."""
-    for setting, replacement in SAFEGUARDS.items():
-        value = getattr(tool, setting, None)
-        if value not in (None, True, []):
-            raise UnusableFunction(
-                f"the decorator of `{name}` sets `{setting}`, which would be ignored here; "
-                f"remove it, and write `{replacement}` in the team file"
-            )
-
-    for attribute in FUNCTION_ATTRIBUTES:
-        inner = getattr(tool, attribute, None)
-        if callable(inner):
-            # smolagents adds a `self` to the signature of its `forward`.
-            function: Callable[..., Any] = getattr(inner, "__wrapped__", inner) if attribute == "forward" else inner
-            return function
-
-    enclosed = enclosed_function(getattr(tool, "on_invoke_tool", None), name, depth=4)
-    if enclosed:
-        return enclosed
-    if callable(tool):
-        return typing.cast(Callable[..., Any], tool)
-    raise UnusableFunction(
-        f"the decorator of `{name}` made it a {type(tool).__name__}, in which no function was found; "
-        "remove the decorator, or name a plain function"
-    )
-
-
-def enclosed_function(value: Any, name: str, depth: int) -> Callable[..., Any] | None:
-    """Searches closures for the function `name`, which is where older versions of the Agents SDK keep it."""
-    if inspect.isfunction(value) and value.__name__ == name:
-        return value
-    if depth == 0 or not callable(value):
-        return None
-
-    inner_values = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-    for inner in [*inner_values, *getattr(value, "__dict__", {}).values()]:
-        if found := enclosed_function(inner, name, depth - 1):
-            return found
-    return None
 
 
 def describe_argument(sections: str, name: str) -> str:
@@ -89,16 +32,24 @@ def describe_argument(sections: str, name: str) -> str:
 class Function:
     """A function, with what its signature says about each parameter."""
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, function: Any, tool: Any) -> None:
+        """`tool` is the framework's object around the function, or None."""
         self.name = name
-        self.tool = value if is_tool_object(value) else None
-        self.function = value if self.tool is None else unwrap(name, value)
+        self.tool = tool
+        self.function = function
         self.hints = hints.hints_of(self.function)
 
         every = inspect.signature(self.function).parameters.values()
         self.takes_any = any(it.kind is it.VAR_KEYWORD for it in every)
         self.parameters = [it for it in every if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
         self.context_names = [it.name for it in self.parameters if is_context(it.name, self.hints.get(it.name))]
+
+        if frameworks.is_guardrail(tool):
+            self.context_names = [self.parameters[0].name]
+
+        markers = {it.name: injection_of(self.hints.get(it.name)) for it in self.parameters}
+        self.key_names = [name for name in markers if name == KEY_PARAMETER or markers[name] == "InjectedToolCallId"]
+        self.injected_names = [name for name in markers if markers[name] and name not in self.key_names]
 
         self.fields = self.pydantic_fields()
         for field_name, field in self.fields.items():
@@ -129,7 +80,7 @@ class Function:
 
     def listing(self) -> Json:
         """Describes the function as an MCP tool."""
-        offered = [it for it in self.parameters if it.name not in (KEY_PARAMETER, *self.context_names)]
+        offered = [it for it in self.parameters if it.name not in (*self.key_names, *self.context_names)]
         builder = SchemaBuilder()
         with_defaults = [it.replace(default=self.default_of(it)) for it in offered]
         schema = builder.object_schema(with_defaults, self.hints)
@@ -149,25 +100,28 @@ class Function:
             schema["$defs"] = builder.definitions
         schema["additionalProperties"] = self.takes_any
 
-        meta = {}
+        meta: Json = {"crumb-agents/injected": self.injected_names}
         if self.context_names:
             meta["crumb-agents/context"] = True
-        if any(getattr(self.tool, name, None) for name in APPROVAL_ATTRIBUTES):
+        if frameworks.needs_approval(self.tool):
             meta["crumb-agents/needs-approval"] = True
         return {"name": self.name, "description": summary.strip(), "inputSchema": schema, "_meta": meta}
 
     def call(self, arguments: Json, key: str, state: Json, variables: Json) -> tuple[str, Json]:
         """Returns the function's result as text, and the fields of the state that it changed."""
+        if frameworks.is_guardrail(self.tool):
+            arguments = dict(zip([it.name for it in self.parameters[1:]], [arguments["agent"], arguments["text"]]))
+
         # A hook's function may name only those fields of its input that it needs.
         names = {it.name for it in self.parameters}
         wanted = {name: value for name, value in arguments.items() if self.takes_any or name in names}
-        values = {name: from_json(value, self.hints.get(name)) for name, value in wanted.items()}
+        values = {name: self.convert(name, value) for name, value in wanted.items()}
 
         context = None
         for name in self.context_names:
-            context = values[name] = context or Context(self.hints.get(name), state, variables)
-        if KEY_PARAMETER in names:
-            values[KEY_PARAMETER] = key
+            context = context or Context(self.hints.get(name), state, variables)
+            values[name] = context.as_parameter(name, self.hints.get(name))
+        values.update(dict.fromkeys(self.key_names, key))
 
         positional = []
         for parameter in self.parameters:
@@ -179,12 +133,20 @@ class Function:
             if is_positional:
                 positional.append(values.pop(parameter.name))
 
-        text = result_text(self.function(*positional, **values))
+        result = frameworks.part_for_model(self.tool, finished(self.function(*positional, **values)))
+        text = (result or "") if result is None or isinstance(result, str) else dumps(result)
         return text, context.changes() if context else {}
 
+    def convert(self, name: str, value: Any) -> Any:
+        """Returns an argument as the type that its hint names. Of a framework's agent there is only the name."""
+        hint = self.hints.get(name)
+        if isinstance(value, str) and name == "agent" and frameworks.is_from_framework(hint):
+            return types.SimpleNamespace(name=value)
+        return from_json(value, hint)
 
-def result_text(result: Any) -> str:
-    """Waits for a coroutine, runs a generator to its end, and gives anything but a string as JSON."""
+
+def finished(result: Any) -> Any:
+    """Waits for a coroutine, and runs an asynchronous generator to its end."""
     if inspect.isasyncgen(result):
         result = collect(result)
     if inspect.iscoroutine(result):
@@ -193,10 +155,7 @@ def result_text(result: Any) -> str:
         with loop_lock:
             loop = event_loop()
         result = asyncio.run_coroutine_threadsafe(result, loop).result()
-
-    if result is None or isinstance(result, str):
-        return result or ""
-    return dumps(result)
+    return result
 
 
 async def collect(generator: Any) -> list[Any]:

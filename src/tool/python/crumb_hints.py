@@ -100,6 +100,13 @@ def is_subclass(hint: Any, module: str, name: str) -> bool:
     return isinstance(base, type) and is_class(hint) and issubclass(hint, base)
 
 
+def base_classes(hint: Any) -> list[tuple[str, str]]:
+    """Returns the top-level package and the name of a class, and of each of its bases."""
+    origin, _ = split(hint)
+    bases = origin.__mro__ if isinstance(origin, type) else ()
+    return [(base.__module__.split(".")[0], base.__name__) for base in bases]
+
+
 def is_class(hint: Any) -> bool:
     # Before Python 3.11, `list[int]` passes for a class too.
     return isinstance(hint, type) and typing.get_origin(hint) is None

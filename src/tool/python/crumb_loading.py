@@ -47,7 +47,8 @@ def find_package(file: str, team_folder: str) -> tuple[str, list[str]]:
     inner_names: list[str] = []
     while True:
         folder = os.path.dirname(top)
-        has_init = os.path.isfile(os.path.join(folder, "__init__.py"))
+        # A package's subfolder needs no `__init__.py` of its own.
+        has_init = any(os.path.isfile(os.path.join(it, "__init__.py")) for it in (folder, os.path.dirname(folder)))
         is_package = has_init and os.path.basename(folder).isidentifier()
         # A relative import needs a package, even where no `__init__.py` marks one.
         is_needed = imports_relatively and (top == file or folder.startswith(team_folder + os.sep))

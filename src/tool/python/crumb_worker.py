@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import inspect
 import json
+import operator
 import os
 import queue
 import sys
 import threading
 import types
+from typing import Any
 
-from crumb_functions import Function, UnusableFunction, is_tool_object
+from crumb_frameworks import UnusableFunction, is_tool_object, tool_around, tool_objects_in, unwrap
+from crumb_functions import Function
 from crumb_hints import Json
 from crumb_loading import load
 
@@ -21,24 +24,34 @@ from crumb_loading import load
 def main(module: str, team_folder: str, names: list[str]) -> None:
     worker = Worker()
     loaded = load(module, team_folder)
+    tools = tool_objects_in(loaded)
     try:
-        functions = [find_function(loaded, os.path.basename(module), name) for name in names]
+        functions = [find_function(loaded, os.path.basename(module), name, tools) for name in names]
     except UnusableFunction as error:
         sys.exit(str(error))
     worker.serve(functions)
 
 
-def find_function(module: types.ModuleType, label: str, name: str) -> Function:
-    value = getattr(module, name, None)
-    if callable(value) or is_tool_object(value):
-        return Function(name, value)
+def find_function(module: types.ModuleType, label: str, name: str, tools: list[Any]) -> Function:
+    """Finds `name`, which may be dotted. A plain function gets the settings of the one of `tools` that holds it."""
+    try:
+        value = operator.attrgetter(name)(module)
+    except AttributeError:
+        members = inspect.getmembers(module, lambda it: inspect.isfunction(it) or is_tool_object(it))
+        others = ", ".join(other for other, _ in members) or "none"
+        raise UnusableFunction(f"{label} has no function `{name}`; it has: {others}") from None
 
-    if hasattr(module, name):
+    if inspect.isclass(value):
+        raise UnusableFunction(
+            f"`{name}` in {label} is a class; name a function, or a static method as `{name}.METHOD`"
+        )
+    if not callable(value) and not is_tool_object(value):
         raise UnusableFunction(
             f"`{name}` in {label} is a {type(value).__name__}, and not a function; if a decorator made it so, remove it"
         )
-    members = inspect.getmembers(module, lambda it: inspect.isfunction(it) or is_tool_object(it))
-    raise UnusableFunction(f"{label} has no function `{name}`; it has: {', '.join(name for name, _ in members)}")
+
+    tool = value if is_tool_object(value) else tool_around(value, tools)
+    return Function(name, value if tool is None else unwrap(name, tool), tool)
 
 
 class Worker:

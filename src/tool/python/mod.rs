@@ -16,16 +16,20 @@ pub(super) const CHANGES: &str = "crumb-agents/changes";
 /// The key in a listed function's `_meta` which says that its decorator asks for approval.
 pub(super) const NEEDS_APPROVAL: &str = "crumb-agents/needs-approval";
 
+/// The key in a listed function's `_meta` of the parameters that the model may not set.
+pub(super) const INJECTED: &str = "crumb-agents/injected";
+
 /// The program that makes modules of [`MODULES`], and starts the last one.
 const BOOTSTRAP: &str = include_str!("bootstrap.py");
 
 /// The worker's modules by name. Each imports only those before it.
-const MODULES: [(&str, &str); 7] = [
+const MODULES: [(&str, &str); 8] = [
     ("crumb_hints", include_str!("crumb_hints.py")),
     ("crumb_schemas", include_str!("crumb_schemas.py")),
     ("crumb_values", include_str!("crumb_values.py")),
     ("crumb_context", include_str!("crumb_context.py")),
     ("crumb_loading", include_str!("crumb_loading.py")),
+    ("crumb_frameworks", include_str!("crumb_frameworks.py")),
     ("crumb_functions", include_str!("crumb_functions.py")),
     ("crumb_worker", include_str!("crumb_worker.py")),
 ];
