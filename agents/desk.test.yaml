@@ -22,6 +22,12 @@ cases:
     mock: {issue_credit: Credited.}
     expect: {last_agent: Refunds, state: {credited: 150}}
 
+  - name: the router passes a signed-in customer on, with no request of its own
+    state: {customer_id: C1, name: Asha}
+    user: The jar arrived cracked, I want my money back.
+    script: {Refunds: [{say: I am sorry. Which order was it?}]}
+    expect: {path: [Desk, Refunds]}
+
   - name: a wrong code opens nothing
     user: I am asha@example.com, code 000000. Where is order A1002?
     script:

@@ -25,6 +25,7 @@ agents:
         Signing in has failed three times. Ask the customer to ring the shop.
         {%- endif %}
     tools: [verify]
+    router: true  # Once a customer has signed in, a clear request needs no model to be passed on.
     handoffs:
       - {to: Orders, when: state.customer_id}
       - {to: Refunds, when: state.customer_id}
@@ -33,12 +34,44 @@ agents:
     description: What a customer has ordered, and where it is.
     instructions: [*today, "Tell {{ state.name }} about their orders. Hand anything else back."]
     tools: [list_orders, get_order]
+    examples:
+      - Where is my order?
+      - My cake has not arrived yet
+      - When will my parcel get here?
+      - Can I track my delivery?
+      - The driver is late
+      - It says delivered but nothing came
+      - Has my order been shipped?
+      - order A1002 status please
+      - still waiting for my bread
+      - My package is stuck in transit
+      - It was supposed to come yesterday
+      - My hamper never showed up
+      - Any update on my order? It has been five days
+      - What did I order last time?
+      - Show me my orders
     handoffs: [Desk]
 
   Refunds:
     description: Store credit for damaged or missing items.
     instructions: [*today, "Look the order up, and give {{ state.name }} credit for what went wrong. Hand anything else back."]
     tools: [get_order, issue_credit]
+    examples:
+      - I want my money back
+      - My jar arrived cracked
+      - The cake was squashed when I opened the box
+      - The bread is stale
+      - You sent the wrong item
+      - Two brownies are missing from my box
+      - Can I get a refund?
+      - There is mould on the buns
+      - I would like a replacement
+      - The pickle leaked all over the hamper
+      - This is not what I ordered
+      - The cookies were all broken
+      - The cream had gone sour
+      - The packaging was torn and the loaf was damaged
+      - One item was left out
     handoffs: [Desk]
 
 tools:

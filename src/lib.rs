@@ -32,8 +32,8 @@
 //!
 //! Everything needs a Tokio runtime with I/O and time enabled. Runs are logged through `tracing`.
 //!
-//! The Cargo features `cli`, `server` and `postgres` are on by default. This API needs none of
-//! them, except `postgres` for a store in PostgreSQL.
+//! The Cargo features `cli`, `server`, `postgres` and `encoder` are on by default. This API needs
+//! `postgres` for a store in PostgreSQL, and `encoder` for a router with a local model.
 
 #![deny(missing_docs)]
 // The front ends are the only callers of some code in the lower layers.
@@ -70,6 +70,10 @@ mod direct;
 // The only loop.
 mod engine;
 
+// Routing by example, and the vectors that it compares.
+mod encoder;
+mod router;
+
 // The outside world.
 mod model;
 mod store;
@@ -84,9 +88,11 @@ mod team;
 mod yaml;
 
 // Plumbing.
+mod cache;
 mod error;
 mod net;
 mod os;
+mod records;
 mod sync;
 mod text;
 
@@ -95,7 +101,7 @@ mod text;
 pub use cli::main as cli_main;
 pub use error::{Error, ErrorKind};
 pub use journal::{
-    Citation, Detail, Id, PendingCall, Report, RunId, Status, Step, ToolStatus, Usage,
+    Citation, Detail, Doubt, Id, PendingCall, Report, RunId, Status, Step, ToolStatus, Usage,
 };
 pub use library::{Decision, Event, Message, RunStream, Team, TeamBuilder};
 pub use tool::{CallInfo, FunctionError, OutcomeUnknown};

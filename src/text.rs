@@ -231,3 +231,25 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
     }
     text
 }
+
+/// Returns the lookup key for a name, which ignores case, spaces and punctuation.
+pub fn name_key(name: &str) -> String {
+    name.chars()
+        .filter(|&c| is_significant(c))
+        .flat_map(char::to_lowercase)
+        .collect()
+}
+
+/// Returns whether a character is part of a name's key.
+fn is_significant(c: char) -> bool {
+    if c.is_ascii() {
+        c.is_ascii_alphanumeric()
+    } else {
+        !is_separator(c)
+    }
+}
+
+/// Returns whether `c` is whitespace or common non-ASCII punctuation, such as a dash or a quote.
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{2010}'..='\u{2027}' | '\u{3001}'..='\u{3003}' | '·')
+}

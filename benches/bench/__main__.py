@@ -5,13 +5,15 @@ import sys
 import time
 from collections.abc import Callable
 
-from . import features, peers, scaling, serve
+from . import features, peers, routing, scaling, serve
 from .lab import Lab, WrongAnswer, hardware, open_lab
 
 # The store comes last, as the disk is busy for a while after its million runs.
 SECTIONS: dict[str, Callable[[Lab], None]] = {
     "peers": peers.compare,
     "features": features.measure,
+    "routing": routing.measure,
+    "wait": routing.wait,
     "serve": serve.measure,
     "overlap": scaling.overlap,
     "scaling": scaling.sizes,

@@ -34,12 +34,21 @@ WORKLOADS = [
 ]
 
 
+def python_with(name: str, *packages: str) -> str:
+    """Installs a virtual environment once, and gives its interpreter."""
+    if not (CACHE / name / "installed").exists():
+        setup(sys.executable, "-m", "venv", CACHE / name)
+        setup(CACHE / name / "bin" / "pip", "install", "-q", *packages)
+        (CACHE / name / "installed").touch()
+    return str(CACHE / name / "bin" / "python")
+
+
+def python_sdk() -> str:
+    return python_with("python", "openai-agents==0.30.0")
+
+
 def install() -> None:
     build(BENCHES / "peers" / "rig")
-    if not (CACHE / "python" / "bin" / "openai-agents.done").exists():
-        setup(sys.executable, "-m", "venv", CACHE / "python")
-        setup(CACHE / "python" / "bin" / "pip", "install", "-q", "openai-agents==0.30.0")
-        (CACHE / "python" / "bin" / "openai-agents.done").touch()
     if not (CACHE / "js" / "node_modules").exists():
         setup("npm", "install", "--silent", "--prefix", CACHE / "js", "@openai/agents@0.20", "zod@4")
     shutil.copy(BENCHES / "peers" / "js_sdk.mjs", CACHE / "js")
@@ -52,7 +61,7 @@ def peer_commands(lab: Lab, work: Work) -> dict[str, list[str] | None]:
     client = {"type": "openai-compatible", "name": "local", "api_base": lab.url, "models": [{"name": "m"}]}
     lab.write("home/.config/aichat/config.yaml", json.dumps({"model": "local:m", "clients": [client]}))
     return {
-        "Python SDK": [str(CACHE / "python/bin/python"), str(BENCHES / "peers/python_sdk.py"), *arguments],
+        "Python SDK": [python_sdk(), str(BENCHES / "peers/python_sdk.py"), *arguments],
         "JS SDK": ["node", str(CACHE / "js/js_sdk.mjs"), *arguments],
         "Rig": [str(CACHE / "release/rig-peer"), *arguments] if "turns=" in work.message else None,
         "aichat": [str(CACHE / "aichat/bin/aichat"), work.message] if "turns=0" in work.message else None,

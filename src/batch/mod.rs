@@ -2,10 +2,7 @@
 //!
 //! The id of a row's run begins with the batch's id, so the store itself says which rows are done.
 
-mod csv_records;
-mod json_records;
 mod progress;
-mod records;
 mod resume;
 mod rows;
 mod scan;

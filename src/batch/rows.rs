@@ -1,12 +1,11 @@
 //! Reads a batch's input as a stream of rows, from JSON Lines or from CSV.
 
-use std::io::{self, BufRead};
+use std::io;
 use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::records::{self, Record, Records};
-use super::{csv_records, json_records};
+use crate::records::{self, Record};
 use crate::team::{Schema, as_text, names};
 
 /// One row of the input.
@@ -29,38 +28,18 @@ pub(super) fn read(
     path: &Path,
     vars: &Schema,
 ) -> io::Result<impl Iterator<Item = io::Result<Row>> + use<>> {
-    let records = read_records(path, vars)?;
+    let records = records::read(path, &|| records::open(path), &numeric_vars(vars))?;
     let vars = vars.clone();
     Ok(records.map(move |record| Ok(to_row(record?, &vars))))
 }
 
-/// Chooses the format by the file's extension and its first bytes.
-fn read_records(path: &Path, vars: &Schema) -> io::Result<Records> {
-    let mut input = records::open(path)?;
-
-    let is_array_of_objects = input
-        .fill_buf()?
-        .trim_ascii_start()
-        .strip_prefix(b"[")
-        .is_some_and(starts_with_object);
-    if is_array_of_objects {
-        return Err(io::Error::other(
-            "it is one JSON array; write one object a line, as `jq -c '.[]'` does",
-        ));
-    }
-
-    let has_json_extension = path
-        .extension()
-        .is_some_and(|extension| extension == "jsonl" || extension == "ndjson");
-    if has_json_extension || starts_with_object(input.fill_buf()?) {
-        Ok(json_records::read(input))
-    } else {
-        csv_records::read(path, vars)
-    }
-}
-
-fn starts_with_object(bytes: &[u8]) -> bool {
-    bytes.trim_ascii_start().starts_with(b"{")
+/// Returns the names of the vars that are declared as numbers or integers.
+fn numeric_vars(vars: &Schema) -> Vec<&str> {
+    let is_numeric = |name: &&str| {
+        let schema = vars.property(name);
+        schema.is_some_and(|schema| schema["type"] == "number" || schema["type"] == "integer")
+    };
+    vars.names().map(AsRef::as_ref).filter(is_numeric).collect()
 }
 
 fn to_row(record: Record, declared_vars: &Schema) -> Row {

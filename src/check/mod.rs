@@ -3,6 +3,7 @@
 
 mod keys;
 mod pitfalls;
+mod routers;
 mod routing;
 mod state;
 mod tools;
@@ -12,10 +13,11 @@ use crate::team::{Agent, Team};
 use crate::text;
 use crate::yaml::{Problem, Problems, Span};
 
+pub use routers::RouterEstimate;
 pub use tools::estimated_tokens;
 
 /// The names by which `check.allow` knows the warnings.
-pub const RULES: [&str; 13] = [
+pub const RULES: [&str; 17] = [
     "handoff_cycle",
     "unreachable_agent",
     "unused_tool",
@@ -29,6 +31,10 @@ pub const RULES: [&str; 13] = [
     "state_never_set",
     "missing_program",
     "model_without_provider",
+    "few_examples",
+    "unused_examples",
+    "confused_agents",
+    "mislabelled_example",
 ];
 
 /// An agent, with all the tools and handoffs that it is known to be offered.
@@ -56,7 +62,11 @@ impl Warnings<'_> {
 
 /// Runs every lint, and returns the warnings that the team does not allow. Fails if the team allows
 /// a warning that does not exist.
-pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate::error::Error> {
+pub fn warnings(
+    team: &Team,
+    agents: &[Equipped],
+    routers: &[RouterEstimate],
+) -> Result<Vec<Problem>, crate::error::Error> {
     let mut problems = Problems::default();
     for allowed in &team.allowed_warnings {
         let rule = allowed.name.split('(').next().unwrap_or_default();
@@ -74,6 +84,7 @@ pub fn warnings(team: &Team, agents: &[Equipped]) -> Result<Vec<Problem>, crate:
         found: Vec::new(),
     };
     routing::check(&mut warnings);
+    routers::check(&mut warnings, routers);
     tools::check(&mut warnings, agents);
     state::check(&mut warnings);
     keys::check(&mut warnings);

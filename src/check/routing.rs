@@ -38,7 +38,9 @@ pub(super) fn check(warnings: &mut Warnings) {
 
         let starts_frame = agent.id == team.start || nested.contains(&agent.id);
         check_guardrails(warnings, agent, starts_frame);
-        check_descriptions(warnings, agent);
+        if agent.asks_model() {
+            check_descriptions(warnings, agent);
+        }
     }
 }
 

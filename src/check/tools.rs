@@ -118,7 +118,7 @@ fn check_bind_typos(warnings: &mut Warnings) {
 /// Warns of an agent that has more than [`MANY_TOOLS`].
 fn check_tool_count(warnings: &mut Warnings, equipped: &Equipped) {
     let (agent, tool_specs) = equipped;
-    if tool_specs.len() <= MANY_TOOLS {
+    if tool_specs.len() <= MANY_TOOLS || !agent.asks_model() {
         return;
     }
 

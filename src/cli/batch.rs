@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
 use tempfile::NamedTempFile;
@@ -12,6 +13,7 @@ use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions};
 use crate::batch::{self, IfUnfinished, Settings};
 use crate::error::Error;
+use crate::render::LoadingBar;
 use crate::{os, text};
 
 /// Run many messages from JSON Lines or CSV, and print a result object for each
@@ -78,6 +80,7 @@ impl Batch {
             limits: self.limits.limits(),
         };
 
+        engine.load_routers(Arc::new(LoadingBar::default())).await?;
         let status = batch::run(engine.clone(), settings).await;
         engine.shut_down().await;
         Ok(status?.into())

@@ -7,13 +7,13 @@ use clap::{Args, ValueEnum};
 use serde_json::{Map, Value, json};
 
 use super::exit::Exit;
-use crate::check::{self, Equipped};
+use crate::check::{self, Equipped, RouterEstimate};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::journal::{Entry, Event, State};
 use crate::planner::{self, Callable};
-use crate::render::{output, table};
-use crate::team::{Limits, Options, ToolKind, Transport};
+use crate::render::{LoadingBar, output, table};
+use crate::team::{Embeddings, Limits, Options, ToolKind, Transport};
 use crate::{eval, model, team, text};
 
 /// Find mistakes in a team, with no model and no key
@@ -59,7 +59,8 @@ impl Check {
         for agent in &team.agents {
             agents.push((agent, planner::offered(team, &state, agent)?));
         }
-        let warnings = check::warnings(team, &agents)?;
+        let routers = self.estimate_routers(&engine).await?;
+        let warnings = check::warnings(team, &agents, &routers)?;
 
         for warning in &warnings {
             output::note(&text::printable(&(warning.as_warning() + "\n")));
@@ -68,6 +69,9 @@ impl Check {
             output::data(&format!("{:#}\n", tool_schemas(&agents)));
         } else if !agents.is_empty() {
             output::line(&size_table(&agents));
+            for router in &routers {
+                output::line(&format!("\n{}", router.report()));
+            }
         }
         if self.connect {
             print_unbound_tools(&engine, &agents);
@@ -81,6 +85,32 @@ impl Check {
         } else {
             Ok(Exit::Completed)
         }
+    }
+
+    /// Loads the team's routers and judges them. A provider's model is asked only with `--connect`.
+    async fn estimate_routers<'a>(
+        &self,
+        engine: &'a Engine,
+    ) -> Result<Vec<RouterEstimate<'a>>, Error> {
+        let team = &engine.team;
+        if matches!(team.embeddings, Embeddings::Provider(_)) && !self.connect {
+            output::note("To judge the routers with the provider's embeddings, add --connect.");
+            return Ok(Vec::new());
+        }
+        engine.load_routers(Arc::new(LoadingBar::default())).await?;
+
+        let ignore_progress: model::Sink = Arc::new(|_| {});
+        let mut estimates = Vec::new();
+        for agent in team.agents.iter().filter(|agent| agent.router.is_some()) {
+            let matches = engine
+                .routers
+                .held_out_matches(agent.id, &ignore_progress)
+                .await;
+            let matches = matches
+                .map_err(|error| Error::new(error.kind, engine.secrets.redact(&error.message)))?;
+            estimates.push(RouterEstimate::new(team, agent, matches));
+        }
+        Ok(estimates)
     }
 
     /// Starts the servers that the flags allow, and returns a state that holds their tool lists.

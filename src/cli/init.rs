@@ -19,7 +19,8 @@ struct Template {
     /// A message that its script answers. Empty if only its tests can supply what it works on.
     message: &'static str,
     team: TemplateFile,
-    script: TemplateFile,
+    /// None for a team that needs no model.
+    script: Option<TemplateFile>,
     tests: TemplateFile,
     /// Any other files that the team needs.
     extra_files: &'static [TemplateFile],
@@ -48,7 +49,7 @@ macro_rules! template {
             name: $name,
             message: $message,
             team: template_file!(concat!($name, ".yaml")),
-            script: template_file!(concat!($name, ".script.yaml")),
+            script: Some(template_file!(concat!($name, ".script.yaml"))),
             tests: template_file!(concat!($name, ".test.yaml")),
             extra_files: &[$(template_file!($extra)),*],
         }
@@ -67,6 +68,14 @@ const TEMPLATES: &[Template] = &[
         "I am asha@example.com, code 246810. Where is order A1002?",
         "desk-data/shop.yaml"
     ),
+    Template {
+        name: "switchboard",
+        message: "The courier still has not come.",
+        team: template_file!("switchboard.yaml"),
+        script: None,
+        tests: template_file!("switchboard.test.yaml"),
+        extra_files: &[template_file!("switchboard.csv")],
+    },
     template!("shop", "What do the wireless headphones cost with 20% off?"),
     template!("summon", "The Mist Heron, rank A, blocks the pass."),
     template!("escalation", "Order 1042 never came."),
@@ -105,7 +114,8 @@ impl Init {
             .find(|template| template.name == self.template)
             .unwrap_or(&TEMPLATES[0]);
 
-        let mut companions = vec![template.script, template.tests];
+        let mut companions = Vec::from_iter(template.script);
+        companions.push(template.tests);
         companions.extend(template.extra_files);
         for file in std::iter::once(&template.team).chain(&companions) {
             if self.dir.join(file.name).exists() {
@@ -140,20 +150,27 @@ impl Init {
 
     fn print_next_steps(&self, template: &Template) {
         let team = shell_quote(&self.display_path(template.team.name));
-        let script = shell_quote(&self.display_path(template.script.name));
+
         let tests = shell_quote(&self.display_path(template.tests.name));
         let message = template.message;
+
+        let mut script_flag = String::new();
+        let mut then = "Then talk to it".to_owned();
+        if let Some(script) = template.script {
+            script_flag = format!(" --script {}", shell_quote(&self.display_path(script.name)));
+            then = format!(
+                "Then put a key in {} (see .env.example), and talk to it",
+                self.display_path(".env")
+            );
+        }
         let run = if message.is_empty() {
             String::new()
         } else {
-            format!("  crumb-agents run {team} \"{message}\" --script {script}\n")
+            format!("  crumb-agents run {team} \"{message}\"{script_flag}\n")
         };
 
         output::data(&format!(
-            "\nTry it now, with no key:\n{run}  crumb-agents test {tests}\n\n\
-             Then put a key in {} (see .env.example), and talk to it:\
-             \n  crumb-agents chat {team}\n",
-            self.display_path(".env")
+            "\nTry it now, with no key:\n{run}  crumb-agents test {tests}\n\n{then}:\n  crumb-agents chat {team}\n"
         ));
     }
 

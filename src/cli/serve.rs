@@ -1,6 +1,7 @@
 //! The `serve` command, which serves a team over HTTP.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
@@ -13,7 +14,7 @@ use super::exit::Exit;
 use super::options::{StoreOptions, TeamOptions};
 use crate::error::Error;
 use crate::os;
-use crate::render::output;
+use crate::render::{LoadingBar, output};
 use crate::serve::Service;
 use crate::serve::http::{self, Access, Token};
 use crate::team::Environment;
@@ -105,6 +106,7 @@ impl Serve {
         let stop_signal = os::stop_signal(true)?;
         engine.check(None)?;
         engine.check_identity(&*store).await?;
+        engine.load_routers(Arc::new(LoadingBar::default())).await?;
 
         let (caller, staff) = load_tokens(&Environment::of(&engine.team.definition)?)?;
         let (address, listener) = listen(self.listen).map_err(|error| {

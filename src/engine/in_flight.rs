@@ -16,9 +16,8 @@ use super::redacting_sink::RedactingSink;
 use super::{Engine, Host, Update, World};
 use crate::error::Error;
 use crate::journal::{Event, Id, Segment, State};
-use crate::model::Sink;
 use crate::planner::{Effect, Job, ModelRequest};
-use crate::team::ServerId;
+use crate::team::{AgentId, ServerId};
 
 /// A tool call that resolves to its `AttemptFinished` event.
 type ToolFuture = BoxFuture<'static, Event>;
@@ -35,7 +34,7 @@ pub(super) struct InFlight {
     non_idempotent_tools: FuturesUnordered<ToolFuture>,
     /// Running tools that can be cancelled, because it is safe to run them again.
     idempotent_tools: FuturesUnordered<ToolFuture>,
-    /// Model requests and tool list requests, which can be cancelled with no harm done.
+    /// Requests to models, routers and servers, which can be cancelled with no harm done.
     requests: FuturesUnordered<RequestFuture>,
     /// The ids of `requests`. Every plan repeats a request until its answer is recorded.
     request_ids: HashSet<Id>,
@@ -50,6 +49,7 @@ struct Prefetch {
     /// The muted sink of its text.
     sink: Arc<RedactingSink>,
     /// The parts of its prompt that could change meanwhile.
+    agent: AgentId,
     instructions: String,
     hidden_tools: Vec<String>,
 }
@@ -76,6 +76,17 @@ impl InFlight {
             Effect::Perform(job) => Some(self.prepare_tool(job, engine, world, host)),
             Effect::ListTools(server) => {
                 self.request_tool_list(server, engine, world);
+                None
+            }
+            Effect::Classify {
+                id,
+                router,
+                message,
+            } => {
+                if self.request_ids.insert(id.clone()) {
+                    self.requests
+                        .push(classify(id, router, message, engine, host));
+                }
                 None
             }
             Effect::ModelRequest(request) => {
@@ -156,7 +167,7 @@ impl InFlight {
         !self.non_idempotent_tools.is_empty() || !self.idempotent_tools.is_empty()
     }
 
-    /// Cancels all model requests and tool list requests.
+    /// Cancels all requests, the prefetched ones too.
     pub fn cancel_requests(&mut self) {
         self.requests.clear();
         self.prefetches.clear();
@@ -231,6 +242,7 @@ impl InFlight {
 
         let id = request.id.clone();
         let prefetch = Prefetch {
+            agent: request.prompt.agent.id,
             instructions: request.prompt.instructions.to_string(),
             hidden_tools: request.prompt.hidden_tools.clone(),
             future: maybe_done(request_reply(request, sink.clone(), world, state, host)),
@@ -243,7 +255,8 @@ impl InFlight {
     /// what the request is.
     fn take_prefetched(&mut self, request: &ModelRequest) -> Option<RequestFuture> {
         let prefetch = self.prefetches.remove(&request.id)?;
-        if prefetch.instructions != request.prompt.instructions
+        if prefetch.agent != request.prompt.agent.id
+            || prefetch.instructions != request.prompt.instructions
             || prefetch.hidden_tools != request.prompt.hidden_tools
         {
             return None;
@@ -270,11 +283,7 @@ fn request_reply(
     host.update(Update::ModelRequestStarted { agent });
     request.streams &= host.shows_text();
 
-    let sink: Sink = {
-        let redacting_sink = redacting_sink.clone();
-        Arc::new(move |progress| redacting_sink.forward(progress))
-    };
-    let completion = world.complete(&request, state, sink);
+    let completion = world.complete(&request, state, redacting_sink.callback());
 
     // The request borrows the team and the state, so the future takes only what it needs.
     let id = request.id;
@@ -311,6 +320,30 @@ fn request_reply(
             },
         };
         (id, Ok(event))
+    })
+}
+
+/// Returns a future that has a router compare a message with its examples. This does not go through
+/// the [`World`], so that a test runs the real router even where a recording stands in for the rest.
+fn classify(
+    id: Id,
+    router: AgentId,
+    message: String,
+    engine: &Engine,
+    host: &Arc<dyn Host>,
+) -> RequestFuture {
+    let routers = engine.routers.clone();
+    let sink = RedactingSink::new("", host, &engine.secrets).callback();
+
+    Box::pin(async move {
+        let started = Instant::now();
+        let result = routers.classify(router, &message, &sink).await;
+        let event = result.map(|found| Event::Matched {
+            id: id.clone(),
+            found,
+            ms: started.elapsed().as_millis() as u64,
+        });
+        (id, event)
     })
 }
 

@@ -86,6 +86,7 @@ fn log_step(run: &str, step: &Step) {
             Some(error) => tracing::warn!(run, agent, step = name, error, "failed step skipped"),
             None => tracing::debug!(run, agent, step = name, "step skipped"),
         },
+        Detail::NotRouted { reason, .. } => tracing::debug!(run, agent, %reason, "not routed"),
         Detail::Correction { .. } => tracing::debug!(run, agent, "model corrected"),
     }
 }

@@ -39,6 +39,7 @@ use crate::error::Error;
 use crate::journal::{Decision, State};
 use crate::model::{Models, Script};
 use crate::net::Net;
+use crate::router::Routers;
 use crate::store::Store;
 use crate::team::{Definition, Environment, Options, Team, secret_values};
 use crate::text;
@@ -54,7 +55,9 @@ pub struct Engine {
     pub secrets: Secrets,
     /// Runs the team's tools, and owns its servers.
     pub tools: Tools,
-    models: Models,
+    /// The routers of the team's agents.
+    pub routers: Arc<Routers>,
+    models: Arc<Models>,
     /// The scripted replies that stand in for the models, if any.
     script: Option<Arc<Script>>,
     /// The serialized definition, computed on first use.
@@ -122,12 +125,14 @@ impl Engine {
         };
 
         let net = Arc::new(Net::default());
+        let models = Arc::new(Models::new(net.clone()));
         let store_file = store.as_ref().and_then(|store| store.file());
         Ok(Arc::new(Self {
             script,
             secrets: Secrets::new(&secret_values(&team.variables, &environment)),
-            tools: Tools::new(team.clone(), net.clone(), store_file, functions),
-            models: Models::new(net),
+            tools: Tools::new(team.clone(), net, store_file, functions),
+            routers: Arc::new(Routers::new(team.clone(), models.clone())),
+            models,
             stored_definition: OnceLock::new(),
             team,
             store,
@@ -138,6 +143,15 @@ impl Engine {
     /// waiting on.
     pub fn wait_out_rate_limits(&self) {
         self.models.wait_out_rate_limits();
+    }
+
+    /// Loads the team's routers ahead of any run, and shows `host` how far that has got.
+    pub async fn load_routers(&self, host: Arc<dyn Host>) -> Result<(), Error> {
+        self.check_embeddings()?;
+
+        let sink = redacting_sink::RedactingSink::new("", &host, &self.secrets);
+        let loaded = self.routers.load_all(&sink.callback()).await;
+        loaded.map_err(|error| Error::new(error.kind, self.secrets.redact(&error.message)))
     }
 
     /// Stops the team's servers. The store stays open, as others may share it.

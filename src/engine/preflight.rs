@@ -1,6 +1,7 @@
 //! The checks before a run's first request: environment variables, API keys, attachments and vars.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
@@ -8,7 +9,9 @@ use super::Engine;
 use crate::error::{Cause, Error};
 use crate::journal::{RunId, Start, UserMessage};
 use crate::model::Models;
-use crate::team::{Agent, Leniency, NameRef, Owner, Reachable, ServerId, Team, Variable};
+use crate::team::{
+    Agent, Embeddings, Leniency, Model, NameRef, Owner, Reachable, ServerId, Team, Variable,
+};
 use crate::text;
 use crate::tool::Functions;
 use crate::yaml::Problems;
@@ -19,7 +22,7 @@ pub(super) fn check(engine: &Engine, reachable: &Reachable) -> Result<(), Error>
     check_variables_are_set(reachable.variables())?;
     check_functions_are_registered(&engine.tools.functions, reachable)?;
     check_provider_prefixes(reachable)?;
-    check_providers(&engine.models, reachable)
+    check_providers(&engine.models, reachable.models())
 }
 
 /// Fails if a new run can reach a program that does not exist. The model would otherwise get the
@@ -102,10 +105,13 @@ fn check_provider_prefixes(reachable: &Reachable) -> Result<(), Error> {
 }
 
 /// Fails on the first provider that lacks its key or is otherwise unusable.
-fn check_providers(models: &Models, reachable: &Reachable) -> Result<(), Error> {
+fn check_providers<'a>(
+    models: &Models,
+    needed: impl Iterator<Item = &'a Arc<Model>>,
+) -> Result<(), Error> {
     let mut checked = HashSet::new();
 
-    for model in reachable.models() {
+    for model in needed {
         let name = &model.provider.name;
         if !checked.insert(name) {
             continue;
@@ -190,6 +196,21 @@ impl Engine {
         check_variables_are_set(
             variables.filter(|variable| variable.owner == Owner::Server(server)),
         )
+    }
+
+    /// Fails if the embeddings model lacks a variable or a key, or is otherwise unusable.
+    pub(super) fn check_embeddings(&self) -> Result<(), Error> {
+        let model = match &self.team.embeddings {
+            Embeddings::Provider(model) => Some(model),
+            _ => None,
+        };
+        let is_needed = |variable: &&Variable| match &variable.owner {
+            Owner::Provider(name) => model.is_some_and(|model| model.provider.name == *name),
+            owner => *owner == Owner::Embeddings,
+        };
+
+        check_variables_are_set(self.team.variables.iter().filter(is_needed))?;
+        check_providers(&self.models, model.into_iter())
     }
 
     /// Merges the vars `given` with a request into those that its session already has, and

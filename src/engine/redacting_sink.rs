@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 
 use super::{Host, Secrets, Update};
-use crate::model::Progress;
+use crate::model::{Progress, Sink};
 use crate::sync::lock;
 use crate::team::Secret;
 use crate::tool::ToolContext;
@@ -34,14 +34,21 @@ impl RedactingSink {
         })
     }
 
+    /// Returns a callback that forwards to this sink.
+    pub fn callback(self: &Arc<Self>) -> Sink {
+        let sink = self.clone();
+        Arc::new(move |progress| sink.forward(progress))
+    }
+
     /// Handles one piece of a model request's progress.
-    pub fn forward(&self, progress: Progress) {
+    fn forward(&self, progress: Progress) {
         match progress {
             Progress::Text(chunk) => {
                 let mut held_back = lock(&self.held_back);
                 let text = self.secrets.redact_chunk(&mut held_back, chunk);
                 self.show(&text);
             }
+            Progress::Note(note) => self.progress(note),
             Progress::Warning(message) => self.warn(message),
             Progress::Key(key) => self.secrets.add(&[Secret::anywhere(key)]),
             Progress::Retry { reason, wait } => {

@@ -110,6 +110,10 @@ impl Engine {
             preflight::check(self, &reachable)?;
             preflight::check_programs_exist(&self.team, &reachable)?;
         }
+        // Routers are real even in a replay.
+        if reachable.agents.iter().any(|agent| agent.router.is_some()) {
+            self.check_embeddings()?;
+        }
         reachable.check_prices(request.limits)?;
         preflight::check_attachments(&message, &self.team[agent])?;
 
@@ -214,10 +218,19 @@ impl Engine {
             return self.team.find(name);
         }
 
-        let last_agent = earlier
-            .root()
-            .and_then(|root| self.team.find(root.agent()).ok());
-        Ok(last_agent.unwrap_or(self.team.start))
+        let path = earlier.root().map_or([].as_slice(), |root| &root.path);
+        let Some(last) = path.last().and_then(|name| self.team.find(name).ok()) else {
+            return Ok(self.team.start);
+        };
+
+        // Fixed steps cannot hand back, so after them the next message is routed again.
+        if self.team[last].steps.is_empty() {
+            return Ok(last);
+        }
+        let mut agents = path.iter().filter_map(|name| self.team.find(name).ok());
+        Ok(agents
+            .find(|&id| self.team[id].router.is_some())
+            .unwrap_or(last))
     }
 }
 

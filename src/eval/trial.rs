@@ -273,8 +273,19 @@ impl Trial<'_> {
         match self.mode {
             Mode::Live => Ok(Backend::PassThrough(live_world(engine))),
             Mode::Record | Mode::Import(_) => Ok(Backend::Record(live_world(engine))),
+            Mode::Offline if self.needs_no_recording() => {
+                Ok(Backend::PassThrough(live_world(engine)))
+            }
             Mode::Offline => self.replay_backend(),
         }
+    }
+
+    /// Returns whether the case has no recording, and its team routes with no model at all.
+    fn needs_no_recording(&self) -> bool {
+        let agents = &self.case.engine.team.agents;
+        !self.recording.cases.contains_key(&self.case.name)
+            && agents.iter().any(|agent| agent.router.is_some())
+            && !agents.iter().any(|agent| agent.asks_model())
     }
 
     fn replay_backend(&self) -> Result<Backend, Error> {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Id, Message, ModelError, Output, Reply, RunId, ToolList, UserMessage, is_default};
+use super::{
+    Doubt, Id, Match, Message, ModelError, Output, Reply, RunId, ToolList, UserMessage, is_default,
+};
 use crate::error::Error;
 use crate::team::Limits;
 use crate::text;
@@ -65,6 +67,24 @@ pub enum Event {
     InputAccepted {
         /// The frame.
         frame: Id,
+    },
+    /// A router compared a message with its examples.
+    Matched {
+        /// The router's turn.
+        id: Id,
+        /// The best match.
+        found: Match,
+        /// How long it took, in milliseconds.
+        ms: u64,
+    },
+    /// A router decided what becomes of a message.
+    Routed {
+        /// The router's turn.
+        id: Id,
+        /// The name of the handoff that it calls, or None if the model decides.
+        name: Option<String>,
+        /// Why it did not act on its match.
+        doubt: Option<Doubt>,
     },
     /// A model replied.
     Replied {
@@ -241,6 +261,8 @@ impl Event {
             | Self::Opened { .. }
             | Self::Judged { .. }
             | Self::InputAccepted { .. }
+            | Self::Matched { .. }
+            | Self::Routed { .. }
             | Self::Replied { .. }
             | Self::Summarised { .. }
             | Self::ModelFailed { .. }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Citation, Id, PendingCall, Phase, RunId, State, ToolStatus, Usage, is_default};
+use super::{Citation, Doubt, Id, PendingCall, Phase, RunId, State, ToolStatus, Usage, is_default};
 use crate::error::{Error, ErrorKind};
 use crate::team::Team;
 
@@ -149,6 +149,23 @@ pub enum Detail {
         name: String,
         /// The arguments of the call.
         args: Arc<Value>,
+        /// The probability that it is right, if a router made it by example.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        confidence: Option<f64>,
+        /// The example that was nearest to the message.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        example: Option<String>,
+    },
+    /// A router left the message to its model, or to its `otherwise`.
+    NotRouted {
+        /// Why.
+        reason: Doubt,
+        /// The agent that matched best, if any did.
+        best: Option<String>,
+        /// The probability that this agent is the right one.
+        confidence: Option<f64>,
+        /// The example that was nearest to the message.
+        example: Option<String>,
     },
     /// A tool was called.
     Tool {

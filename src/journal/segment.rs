@@ -36,6 +36,11 @@ impl Segment {
         Self::numbered("t", number)
     }
 
+    /// The turn of a router, by the position of its agent in the frame's path.
+    pub fn route(position: usize) -> Self {
+        Self::numbered("route", position as u64)
+    }
+
     /// The summary of one revision of a frame's conversation.
     pub fn summary(revision: u64) -> Self {
         Self::numbered("summary", revision)

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    AgentMessage, Citation, Decision, Entry, FinishReason, Id, Message, ModelError, Outcome,
+    AgentMessage, Citation, Decision, Entry, FinishReason, Id, Match, Message, ModelError, Outcome,
     PendingCall, PromptSize, SessionState, Start, Step, ToolList, ToolStatus, Usage, UserMessage,
     WriteResult,
 };
@@ -65,6 +65,8 @@ pub struct State {
     pub(crate) tool_lists: HashMap<String, Arc<ToolList>>,
     /// The guardrails' verdicts: the reason if one tripped, and None if it passed.
     pub(crate) verdicts: HashMap<Id, Option<String>>,
+    /// What the routers found, each with the milliseconds that it took.
+    pub(crate) matches: HashMap<Id, (Match, u64)>,
     /// Every attempt at a job that this run began.
     pub(crate) attempts: HashMap<Id, Attempt>,
     /// The decisions that people made on this run's pending calls.
@@ -99,6 +101,8 @@ pub struct Frame {
     pub(crate) turns: u64,
     /// The latest reply, until it has been dealt with.
     pub(crate) turn: Option<Turn>,
+    /// Whether the router of the agent in charge has made its decision.
+    pub(crate) has_routed: bool,
     /// The agents that have made a tool call, so that their `tool_choice` no longer applies.
     pub(crate) have_called: HashSet<String>,
     /// The call ids that the conversation has used, which later calls must not repeat.

@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
+use super::embeddings::EmbeddingRequest;
 use super::exchange::Exchange;
 use super::progress::Sink;
 use super::provider_error::{ErrorClass, ProviderError};
 use super::repair::OfferedTools;
 use super::route::{Endpoint, Route};
 use super::transcript::Transcript;
+use crate::error::Error;
 use crate::journal::{ModelError, Recovery, Reply};
 use crate::net::Net;
 use crate::planner::ModelRequest;
@@ -64,6 +66,24 @@ impl Models {
             .map_err(|error| error.into_model_error(request.model, 0));
 
         async move { exchange?.complete().await }
+    }
+
+    /// Returns the vector that an embeddings model gives for each text.
+    pub async fn embed(
+        &self,
+        model: &Model,
+        texts: &[String],
+        sink: &Sink,
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let route = self.route(model).map_err(Error::definition)?;
+        let request = EmbeddingRequest {
+            net: &self.net,
+            endpoint: &route.endpoint,
+            model,
+            texts,
+            sink,
+        };
+        request.send().await
     }
 
     fn prepare(

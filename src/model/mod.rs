@@ -17,6 +17,7 @@ mod call_as_text;
 mod chat;
 mod client;
 mod credentials;
+mod embeddings;
 mod exchange;
 mod json;
 mod progress;

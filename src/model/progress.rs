@@ -14,6 +14,8 @@ pub enum Progress<'a> {
         /// The delay before the next attempt.
         wait: Duration,
     },
+    /// How far long work has got, such as a download.
+    Note(&'a str),
     /// A warning to show to the user.
     Warning(&'a str),
     /// An `api_key_command` has printed this key, which must be redacted from now on.

@@ -38,6 +38,12 @@ pub fn state_folder() -> io::Result<PathBuf> {
     Ok(base.join("crumb-agents"))
 }
 
+/// Returns the folder of this user's cached vectors and routers.
+pub fn cache_folder() -> io::Result<PathBuf> {
+    let folders = etcetera::choose_base_strategy().map_err(io::Error::other)?;
+    Ok(folders.cache_dir().join("crumb-agents"))
+}
+
 /// Creates a folder, and any missing parents, that only its owner can access.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)

@@ -7,7 +7,7 @@ use super::job::Job;
 use super::prompt::Prompt;
 use crate::error::Error;
 use crate::journal::{Event, Id, Message, PromptSize};
-use crate::team::{Model, ServerId};
+use crate::team::{AgentId, Model, ServerId};
 
 /// The result of one pass of the planner.
 pub struct Plan<'a> {
@@ -20,7 +20,7 @@ pub struct Plan<'a> {
 
 /// Something that the engine must do before the run can go on.
 ///
-/// `ModelRequest`, `Prefetch` and `ListTools` appear in every plan for as long as they are due.
+/// `ModelRequest`, `Prefetch`, `Classify` and `ListTools` appear in every plan for as long as they are due.
 pub enum Effect<'a> {
     /// Append an event to the journal.
     Record(Event),
@@ -29,6 +29,15 @@ pub enum Effect<'a> {
     /// Send a request whose message still waits for a guardrail. Nothing of the reply may be shown
     /// or recorded until a plan has the same request as a `ModelRequest`.
     Prefetch(ModelRequest<'a>),
+    /// Compare a message with a router's examples.
+    Classify {
+        /// The id under which the match is recorded.
+        id: Id,
+        /// The agent that has the router.
+        router: AgentId,
+        /// The message's text.
+        message: String,
+    },
     /// Fetch the tool list of a server or worker.
     ListTools(ServerId),
     /// Make one attempt at a job.

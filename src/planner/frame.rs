@@ -1,10 +1,10 @@
-//! The agent loop: guard the message, ask the model, run its calls, then hand off, finish or ask
+//! The agent loop: guard the message, route it, ask the model, run its calls, then hand off, finish or ask
 //! again.
 
 use serde_json::Value;
 
 use super::context::{FrameContext, FrameOptions};
-use super::{Halt, Planned, Planner};
+use super::{Halt, Planned, Planner, route};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id};
@@ -57,7 +57,9 @@ impl<'a> Planner<'a> {
             return self.run_steps(context);
         }
 
+        self.route(context)?;
         if let Some(turn) = &context.frame.turn
+            && !route::is_router_turn(context, turn)
             && let Some(answer) = self.handle_reply(context, turn)?
         {
             return Ok(answer);

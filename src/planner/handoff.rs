@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Returns the conversation that an `input_filter` leaves for the next agent.
-    fn apply_filter(
+    pub(super) fn apply_filter(
         &mut self,
         id: &Id,
         filter: &Filter,
@@ -203,7 +203,7 @@ impl<'a> Planner<'a> {
 ///
 /// It is byte for byte what the OpenAI Agents SDK sends, as prompts are tuned against it. That
 /// includes Python's `\u` escapes for all that is not ASCII.
-fn transferred(agent: &str) -> Output {
+pub(super) fn transferred(agent: &str) -> Output {
     let mut name = String::new();
     for unit in json!(agent).to_string().encode_utf16() {
         if unit < 0x7f {

@@ -25,6 +25,7 @@ mod permissions;
 mod prompt;
 mod repeats;
 mod request;
+mod route;
 mod session_state;
 mod state_guards;
 mod step_cache;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::context::FrameContext;
+use super::route::route_id;
 use super::{Effect, Halt, ModelRequest, Planned, Planner};
 use crate::error::{Cause, Error, ErrorKind, Limit};
 use crate::journal::{Message, Segment, UserMessage};
@@ -21,19 +22,34 @@ impl<'a> Planner<'a> {
     ///
     /// Whatever stands in the way comes up again once the message has passed, and is left for then.
     pub(super) fn prefetch(&mut self, context: FrameContext<'a>, message: &Arc<UserMessage>) {
-        let agent = context.agent;
+        if !self.settings.prefetches || self.is_summary_due(context) {
+            return;
+        }
+
+        let mut view = context.frame.view.clone();
+        view.push(Message::User(message.clone()));
+        let Some((asking, view)) = self.first_to_ask(context, &message.text, view) else {
+            return;
+        };
+
+        let agent = asking.agent;
         let is_hosted = |tool: &Arc<Tool>| matches!(tool.kind, ToolKind::Hosted(_));
         let runs_tools = !agent.steps.is_empty()
             || agent.tools.iter().any(is_hosted)
             || agent
                 .instruction_actions()
                 .any(|action| action.may_have_side_effects());
-        if !self.settings.prefetches || runs_tools || self.is_summary_due(context) {
+        if runs_tools || self.is_summary_due(asking) {
             return;
         }
 
-        if let Ok(mut request) = self.next_request(context) {
-            request.view.to_mut().push(Message::User(message.clone()));
+        if let Ok(mut request) = self.next_request(asking) {
+            request.view = view.into();
+            // The route may yet change, so the encoded messages are cached apart from the frame's.
+            if agent.id != context.agent.id {
+                request.frame = route_id(context);
+                request.last_prompt_size = None;
+            }
             self.effects.push(Effect::Prefetch(request));
         }
     }

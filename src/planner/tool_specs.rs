@@ -103,6 +103,11 @@ pub fn offered<'a>(
     }
 }
 
+/// Returns the specs of the agent's handoffs alone.
+pub(super) fn handoff_specs(agent: &Agent) -> Vec<ToolSpec<'_>> {
+    with_handoffs(std::iter::empty(), agent)
+}
+
 /// Returns the specs of `tools`, followed by those of the agent's handoffs.
 fn with_handoffs<'a>(tools: impl Iterator<Item = &'a Tool>, agent: &'a Agent) -> Vec<ToolSpec<'a>> {
     let handoffs = agent.handoffs.iter().map(Callable::Handoff);

@@ -3,6 +3,7 @@
 mod advice;
 pub mod events;
 pub mod graph;
+mod loading;
 mod markdown;
 pub mod otlp;
 pub mod output;
@@ -14,6 +15,7 @@ mod table;
 mod terminal;
 
 pub use advice::with_advice;
+pub use loading::LoadingBar;
 pub use prompt::describe;
 pub use steps::{duration, message_text, numbered_steps, step_line, usage_line};
 pub use style::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};

@@ -108,6 +108,33 @@ pub(super) fn step_text(step: &Step, width: usize) -> StepText {
             StepText::new(Tone::Bad, "model failed".into(), error.clone())
                 .with_cost(duration(step.ms))
         }
+        Detail::Handoff {
+            to,
+            confidence: Some(confidence),
+            example,
+            ..
+        } => StepText::new(
+            Tone::Good,
+            format!("handoff → {to}"),
+            likeness(*confidence, example.as_deref()),
+        )
+        .with_cost(duration(step.ms)),
+        Detail::NotRouted {
+            reason,
+            best,
+            confidence,
+            example,
+        } => {
+            let detail = match (best, confidence, example) {
+                (Some(best), Some(confidence), _) => format!(
+                    "{reason}; {best} is {}",
+                    likeness(*confidence, example.as_deref())
+                ),
+                (_, _, Some(example)) => format!("{reason}, like \"{example}\""),
+                _ => reason.to_string(),
+            };
+            StepText::new(Tone::Model, "not routed".into(), detail).with_cost(duration(step.ms))
+        }
         Detail::Handoff { to, args, .. } => {
             let detail = args.to_string().trim_start_matches("{}").into();
             StepText::new(Tone::Good, format!("handoff → {to}"), detail)
@@ -185,6 +212,15 @@ pub(super) fn step_text(step: &Step, width: usize) -> StepText {
         Detail::Correction { message } => {
             StepText::new(Tone::Warn, "sent back".into(), message.clone())
         }
+    }
+}
+
+/// Formats a router's confidence, with the nearest example.
+fn likeness(confidence: f64, example: Option<&str>) -> String {
+    let percent = (confidence * 100.0).floor();
+    match example {
+        Some(example) => format!("{percent}% likely, like \"{example}\""),
+        None => format!("{percent}% likely"),
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use regex::Regex;
 
 use super::{
-    Action, AgentId, Assignments, Condition, FixedStep, Model, ModelSettings, NameRef, Permissions,
-    Schema, ServerId, Signature, Template, Tool, ValueTemplate,
+    Action, AgentId, Assignments, Condition, Example, FixedStep, Model, ModelSettings, NameRef,
+    Permissions, RouterSettings, Schema, ServerId, Signature, Template, Tool, ValueTemplate,
 };
 use crate::yaml::Span;
 
@@ -48,9 +48,22 @@ pub struct Agent {
     pub permissions: Permissions,
     /// Fixed steps. If there are any, they run in place of a model.
     pub steps: Vec<FixedStep>,
+    /// Messages that belong to it, from which routers learn.
+    pub examples: Vec<Example>,
+    /// Its router, if it hands messages off by their likeness to examples.
+    pub router: Option<RouterSettings>,
 }
 
 impl Agent {
+    /// Returns whether it ever asks a model. Fixed steps do not, nor does a router with `otherwise`.
+    pub fn asks_model(&self) -> bool {
+        self.steps.is_empty()
+            && self
+                .router
+                .as_ref()
+                .is_none_or(|router| router.otherwise.is_none())
+    }
+
     /// Returns every fixed step, including nested ones.
     pub fn all_steps(&self) -> impl Iterator<Item = &FixedStep> {
         self.steps.iter().flat_map(FixedStep::all)
@@ -247,5 +260,12 @@ impl Hook {
     /// Returns whether the hook applies to calls of `tool`.
     pub fn covers(&self, tool: &str) -> bool {
         self.tools.is_empty() || self.tools.iter().any(|pattern| pattern.matches(tool))
+    }
+}
+
+impl Handoff {
+    /// Returns whether it has no parameters, which only a model could fill in.
+    pub fn takes_nothing(&self) -> bool {
+        self.signature.parameters.takes_nothing()
     }
 }

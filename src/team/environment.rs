@@ -104,6 +104,8 @@ pub enum Owner {
     Server(ServerId),
     /// The choice of a model, which is not needed when a script replaces the models.
     Models,
+    /// The choice of the embeddings model, which a run needs if it can reach a router.
+    Embeddings,
     /// The provider of this name.
     Provider(String),
     /// A hosted tool of this kind, which is not needed under a script either.

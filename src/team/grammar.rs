@@ -53,6 +53,16 @@ pub static TEAM: Shape = Of(&Record {
                 Text,
                 "The zone of `now` and `today`, such as Asia/Kolkata. Default: the system's.",
             ),
+            Key(
+                "examples",
+                List(&Of(&EXAMPLES_FILE)),
+                "CSV or JSON Lines files of example messages, with the columns `message` and `agent`.",
+            ),
+            Key(
+                "embeddings",
+                Text,
+                "The routers' model: a Hugging Face repository, a folder, `provider/name` or `none`.",
+            ),
             Key("limits", Of(&LIMITS), "How far a run may go."),
             Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
             Key(
@@ -299,6 +309,16 @@ static AGENT: Record = Record {
                 "Replaces `limits.max_turns` for conversations that it starts.",
             ),
             Key(
+                "examples",
+                List(&Either(&[Text, Of(&EXAMPLES_FILE)])),
+                "Messages that belong to it, or files with one a line. Routers learn from them.",
+            ),
+            Key(
+                "router",
+                Either(&[Flag, Of(&ROUTER)]),
+                "Hands a message off with no model request, if it is like an agent's examples.",
+            ),
+            Key(
                 "must_hand_off",
                 Flag,
                 "Makes it transfer instead of answering.",
@@ -317,6 +337,27 @@ static AGENT: Record = Record {
         &MODEL,
         &CHECKS,
     ],
+};
+
+static EXAMPLES_FILE: Record = Record {
+    noun: "a file of examples",
+    keys: &[&[Key("file", Text, "A path, relative to this file.")]],
+};
+
+static ROUTER: Record = Record {
+    noun: "a router",
+    keys: &[&[
+        Key(
+            "precision",
+            Number,
+            "The share of its handoffs that should be right. Default 0.97; 0 takes every best match.",
+        ),
+        Key(
+            "otherwise",
+            Text,
+            "The agent that gets the other messages, so that no model is asked.",
+        ),
+    ]],
 };
 
 static PERMISSIONS: Record = Record {

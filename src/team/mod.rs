@@ -25,6 +25,7 @@ mod provider;
 mod python;
 mod reach;
 mod reference;
+mod router;
 mod rule;
 mod schema;
 mod secret_values;
@@ -56,6 +57,7 @@ pub use provider::*;
 pub use python::{PythonModule, PythonSource};
 pub use reach::Reachable;
 pub use reference::{AgentId, NameRef, ServerId};
+pub use router::{Embeddings, Example, HubRepository, RouterSettings};
 pub use rule::{Rule, Subject, glob};
 pub use schema::{Leniency, Schema};
 pub use secret_values::{KEY_PREFIXES, MIN_SECRET_LENGTH, Secret, secret_values};
@@ -75,6 +77,8 @@ pub struct Team {
     pub agents: Vec<Agent>,
     /// The agent that receives the first message, unless a run names another.
     pub start: AgentId,
+    /// The model with which its routers compare messages.
+    pub embeddings: Embeddings,
     /// Where the team file begins.
     span: Span,
     /// The models of an agent that names none.
@@ -179,6 +183,8 @@ impl Team {
             must_hand_off: false,
             permissions: Permissions::default(),
             steps: Vec::new(),
+            examples: Vec::new(),
+            router: None,
         });
         &mut self.agents[id.0]
     }

@@ -1,6 +1,7 @@
 //! How the names that people write become keys and legal tool names.
 
 use crate::text;
+pub use crate::text::name_key as key;
 
 /// The longest tool name that every model API accepts, in bytes.
 pub const MAX_TOOL_NAME: usize = 64;
@@ -8,28 +9,6 @@ pub const MAX_TOOL_NAME: usize = 64;
 pub const TRANSFER: &str = "transfer_to_";
 /// The length of the suffix that [`with_hash`] adds, without its underscore.
 const HASH_LENGTH: usize = 6;
-
-/// Returns the lookup key for a name, which ignores case, spaces and punctuation.
-pub fn key(name: &str) -> String {
-    name.chars()
-        .filter(|&c| is_significant(c))
-        .flat_map(char::to_lowercase)
-        .collect()
-}
-
-/// Returns whether a character is part of a name's key.
-fn is_significant(c: char) -> bool {
-    if c.is_ascii() {
-        c.is_ascii_alphanumeric()
-    } else {
-        !is_separator(c)
-    }
-}
-
-/// Returns whether `c` is whitespace or common non-ASCII punctuation, such as a dash or a quote.
-fn is_separator(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\u{2010}'..='\u{2027}' | '\u{3001}'..='\u{3003}' | '·')
-}
 
 /// Returns whether every model API accepts `name` for a tool.
 pub fn is_legal(name: &str) -> bool {

@@ -43,7 +43,7 @@ impl Team {
                     .map(|tool| Owner::Tool(tool.name().into())),
             );
             owners.extend(agent.all_servers().map(Owner::Server));
-            if uses_models && agent.steps.is_empty() {
+            if uses_models && agent.asks_model() {
                 add_model_owners(agent, &mut owners);
             }
 
@@ -157,7 +157,7 @@ impl<'a> Reachable<'a> {
         let models = self
             .agents
             .iter()
-            .filter(|agent| agent.steps.is_empty())
+            .filter(|agent| agent.asks_model())
             .flat_map(|agent| &agent.models);
 
         let mut problems = Problems::default();
@@ -186,7 +186,7 @@ impl<'a> Reachable<'a> {
         let needed = self.owners.contains(&Owner::Models);
         self.agents
             .iter()
-            .filter(move |agent| needed && agent.steps.is_empty())
+            .filter(move |agent| needed && agent.asks_model())
             .flat_map(|agent| &agent.models)
     }
 }

@@ -6,7 +6,7 @@ use crate::yaml::Span;
 
 /// An agent's index in its team's `agents`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct AgentId(pub(super) usize);
+pub struct AgentId(pub usize);
 
 /// A server's index in its team's `servers`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

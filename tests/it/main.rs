@@ -30,6 +30,7 @@ mod provider_faults;
 mod providers;
 mod questions;
 mod release;
+mod routers;
 mod secrets;
 mod serving;
 mod sessions;

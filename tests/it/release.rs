@@ -94,17 +94,19 @@ fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_i
         .prints("4 passed");
 }
 
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 12] = [
     &["cli"],
     &["batch", "chat", "check", "serve", "eval", "library"],
     &["render", "direct"],
     &["engine"],
+    &["router"],
+    &["encoder"],
     &["model", "store", "tool"],
     &["planner"],
     &["journal"],
     &["team"],
     &["yaml"],
-    &["error", "net", "os", "sync", "text"],
+    &["cache", "error", "net", "os", "records", "sync", "text"],
 ];
 
 #[test]

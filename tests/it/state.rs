@@ -181,7 +181,7 @@ fn a_running_total_holds_across_nested_agents_however_it_is_read() {
         });
 
         // The second payment is refused if the first is under way, and otherwise needs approval.
-assert_eq!(project.run().json()["state"]["total"], 150, "{total}");
+        assert_eq!(project.run().json()["state"]["total"], 150, "{total}");
     }
 }
 

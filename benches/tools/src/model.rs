@@ -31,6 +31,8 @@ pub fn reply(body: &[u8]) -> (Reply, usize) {
             Some(deltas) => Reply::Say("word ".into(), deltas),
             None => Reply::Say(format!("done after {results} results"), 1),
         },
+        None if has("You are a guard") => Reply::Say(r#"{"tripwire": false, "reason": "fine"}"#.into(), 1),
+        None if has("You answer at once") => Reply::Say("Sorry.".into(), 1),
         None if has("You are triage") => call("transfer_to_refunds", json!({})),
         None if results == 0 => Reply::Call(vec![lookup()]),
         None if has("You are the expert") => Reply::Say(format!("no nuts {RESULT_END}"), 1),

@@ -97,15 +97,20 @@ impl State {
             .message
             .results()
             .find(|(_, output)| output.status == ToolStatus::Transferred)?;
+        let routed = self.matches.get(&turn.id);
         let detail = Detail::Handoff {
             to: to.clone(),
             name: call.name.clone(),
             args: call.args().unwrap_or(json!({})).into(),
+            confidence: routed.map(|(found, _)| found.confidence),
+            example: routed.and_then(|(found, _)| found.example.clone()),
         };
-        let step = self.add_step(id.clone(), NO_DURATION, detail);
+        let ms = routed.map_or(NO_DURATION, |(_, ms)| *ms);
+        let step = self.add_step(id.clone(), ms, detail);
 
         let frame = self.frames.get_mut(id)?;
         frame.turn = None;
+        frame.has_routed = false;
         frame.format_corrections = 0;
         frame.context_window = None;
         frame.session_state = self.session_state.clone();

@@ -7,6 +7,7 @@
 mod calls;
 mod frames;
 mod replies;
+mod routes;
 mod session_state;
 
 use std::mem::take;
@@ -107,6 +108,13 @@ impl State {
                 self.on_closed(&frame, result);
                 None
             }
+
+            // Routers.
+            Event::Matched { id, found, ms } => {
+                self.matches.insert(id, (found, ms));
+                None
+            }
+            Event::Routed { id, name, doubt } => self.on_routed(id, name, doubt),
 
             // Model replies.
             Event::Replied {

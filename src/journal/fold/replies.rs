@@ -231,7 +231,7 @@ impl Frame {
 
     /// Makes a reply the current turn. One that the provider paused with no calls goes straight
     /// into the conversation instead, so that the next request continues it.
-    fn begin_turn(&mut self, mut turn: Turn) {
+    pub(super) fn begin_turn(&mut self, mut turn: Turn) {
         if !turn.message.calls.is_empty() {
             self.have_called.insert(self.agent().to_owned());
 

@@ -168,7 +168,7 @@ impl<'a> Simulation<'a> {
                         process_tag: Some("mark".into()),
                     });
                 }
-                Effect::ListTools(_) | Effect::Prefetch(_) => {
+                Effect::ListTools(_) | Effect::Prefetch(_) | Effect::Classify { .. } => {
                     unreachable!("these runs need neither")
                 }
             }

@@ -117,6 +117,11 @@ pub fn step_sections(step: &Step) -> Vec<Section> {
                 ),
             ]
         }
+        Detail::Handoff {
+            confidence: Some(_),
+            ..
+        }
+        | Detail::NotRouted { .. } => vec![("Router", step_text(step, 0).detail)],
         Detail::Handoff { args, name, .. } => vec![("Call", format!("{name} {args}"))],
         Detail::Approval { args, .. } => vec![
             ("Arguments", pretty(args)),

@@ -60,7 +60,7 @@ impl Loader<'_> {
         }
 
         // The fields load in this order, which decides the order of problems and variables.
-        let agent = Agent {
+        let mut agent = Agent {
             id,
             name: name.text().into(),
             span: name.span.clone(),
@@ -91,7 +91,10 @@ impl Loader<'_> {
             must_hand_off: node.is_set("must_hand_off"),
             permissions: self.permissions(node),
             steps: self.steps(node),
+            examples: self.own_examples(node),
+            router: None,
         };
+        agent.router = self.router(node, &mut agent.handoffs);
 
         if agent.must_hand_off
             && node.items_of("handoffs").is_empty()
@@ -201,7 +204,7 @@ impl Loader<'_> {
     }
 
     /// Loads one entry of `handoffs`: an agent's name, or a mapping with `to`.
-    fn handoff(&mut self, entry: &Node) -> Option<Handoff> {
+    pub(super) fn handoff(&mut self, entry: &Node) -> Option<Handoff> {
         let parameters = self.schema(entry.get("parameters"));
         let fields = known_arg_fields(&parameters, &[]);
         let template_vars = TemplateVars {

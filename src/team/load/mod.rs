@@ -10,6 +10,7 @@ mod agents;
 mod checks;
 mod commands;
 mod declarations;
+mod examples;
 #[cfg(test)]
 mod grammar_tests;
 mod hosted;
@@ -19,6 +20,7 @@ mod permissions;
 mod pitfalls;
 mod providers;
 mod python;
+mod routers;
 mod schemas;
 mod servers;
 mod short_form;
@@ -163,7 +165,9 @@ impl Loader<'_> {
         let mut servers = self.servers();
         self.load_top_level_tools();
         let models = self.team_models();
-        let agents = self.agents(&models);
+        let mut agents = self.agents(&models);
+        self.add_labelled_examples(root, &mut agents);
+        let embeddings = self.embeddings(root, &agents);
 
         self.check_tools_exist(&checks, &agents);
         self.check_judges(&checks, &agents);
@@ -179,8 +183,9 @@ impl Loader<'_> {
             Some(check) => name_refs(check.items_of("allow")),
             None => Vec::new(),
         };
-        self.problems.or(Team {
+        let team = self.problems.or(Team {
             agents,
+            embeddings,
             start,
             span: root.span.clone(),
             models,
@@ -207,7 +212,8 @@ impl Loader<'_> {
             variables: self.variables,
             definition: self.definition,
             by_name: self.agent_ids,
-        })
+        })?;
+        routers::check_routers(&team).or(team)
     }
 
     /// Reads the file that `path` names. Reports a problem and returns None if it cannot.

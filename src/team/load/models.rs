@@ -57,7 +57,7 @@ impl Loader<'_> {
     }
 
     /// Resolves `provider/name`, or a bare name, which belongs to `openai`.
-    fn model(&mut self, span: &Span, written: &str) -> Option<Arc<Model>> {
+    pub(super) fn model(&mut self, span: &Span, written: &str) -> Option<Arc<Model>> {
         let full_name = self.owned_by(Owner::Models, |loader| {
             loader.constant_at(span, written, TextKind::Setting(Role::Other))
         });

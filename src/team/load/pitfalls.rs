@@ -6,7 +6,7 @@ use crate::text;
 use crate::yaml::{Node, Span};
 
 /// The keys of texts that a model or a user reads.
-const PROSE_KEYS: [&str; 8] = [
+const PROSE_KEYS: [&str; 9] = [
     "instructions",
     "description",
     "handoff_description",
@@ -15,6 +15,7 @@ const PROSE_KEYS: [&str; 8] = [
     "template",
     "message",
     "on_error",
+    "examples",
 ];
 /// The extensions of files that usually hold a prompt.
 const PROMPT_EXTENSIONS: [&str; 7] = ["md", "markdown", "txt", "prompt", "j2", "jinja", "jinja2"];

@@ -146,6 +146,8 @@ impl Project {
             .env("PATH", std::env::var("PATH").unwrap());
         command
             .env("HOME", self.path("home"))
+            // No test here may download a model.
+            .env("CRUMB_EMBEDDINGS", "none")
             .envs(self.env.iter().cloned());
         command
             .stdin(Stdio::null())

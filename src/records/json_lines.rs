@@ -6,8 +6,8 @@ use std::io::{self, BufRead};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::records::{Record, Records, check_is_text, read_line};
-use crate::team::names;
+use super::{Record, Records, check_is_text, read_line};
+use crate::text::name_key;
 
 /// Returns a record for each line that is not blank.
 pub(super) fn read(mut input: impl BufRead + Send + 'static) -> Records {
@@ -35,7 +35,7 @@ fn parse_object(line: &[u8]) -> serde_json::Result<Map<String, Value>> {
 
     let float_id = fields
         .iter_mut()
-        .find(|(name, value)| value.is_f64() && names::key(name) == "id");
+        .find(|(name, value)| value.is_f64() && name_key(name) == "id");
     if let Some((name, id)) = float_id {
         let raw_fields: HashMap<String, &RawValue> = serde_json::from_slice(line)?;
         *id = raw_fields[name].get().into();

@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, Read};
-use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::records::{self, Fields, Record, Records, check_is_text, read_line};
-use crate::team::{Schema, names};
+use super::{Fields, Input, Open, Record, Records, check_is_text, read_line};
+use crate::text::name_key;
 
 /// The last line on which a file's header may be.
 const MAX_HEADER_LINE: u64 = 20;
@@ -16,16 +15,20 @@ const MAX_HEADER_LINE: u64 = 20;
 /// The delimiters that are tried. The last of those that give the most columns is chosen.
 const DELIMITERS: &[u8] = b"|\t;,";
 
-/// Returns the records below the header. `vars` tells which columns hold numbers.
-pub(super) fn read(path: &Path, vars: &Schema) -> io::Result<Records> {
-    let (header, input) = open_after_header(path)?;
+/// Returns the records below the header.
+pub(super) fn read(open: Open, numeric_columns: &[&str]) -> io::Result<Records> {
+    let (header, input) = open_after_header(open)?;
     check_columns_are_unique(&header.columns)?;
-    let (_, raw_input) = open_after_header(path)?;
+    let (_, raw_input) = open_after_header(open)?;
 
     let is_numeric = header
         .columns
         .iter()
-        .map(|column| is_numeric_var(column, vars))
+        .map(|column| {
+            numeric_columns
+                .iter()
+                .any(|name| name_key(name) == name_key(column))
+        })
         .collect();
     let mut reader = RecordReader {
         parser: csv_parser(header.delimiter, input),
@@ -48,8 +51,8 @@ struct Header {
 }
 
 /// Returns a file's header, and the input that follows it.
-fn open_after_header(path: &Path) -> io::Result<(Header, impl BufRead + Send + use<>)> {
-    let mut input = records::open(path)?;
+fn open_after_header(open: Open) -> io::Result<(Header, Input)> {
+    let mut input = open()?;
     let header = find_header(&mut input)?;
     Ok((header, input))
 }
@@ -89,7 +92,7 @@ fn parse_header(bytes: &[u8], line: u64, delimiter: u8) -> Option<Header> {
         .map(|name| String::from_utf8_lossy(name).trim().into())
         .collect();
 
-    let has_message = columns.iter().any(|name| names::key(name) == "message");
+    let has_message = columns.iter().any(|name| name_key(name) == "message");
     has_message.then_some(Header {
         line,
         delimiter,
@@ -100,21 +103,13 @@ fn parse_header(bytes: &[u8], line: u64, delimiter: u8) -> Option<Header> {
 fn check_columns_are_unique(columns: &[String]) -> io::Result<()> {
     let mut seen = HashSet::new();
     for name in columns {
-        if !name.is_empty() && !seen.insert(names::key(name)) {
+        if !name.is_empty() && !seen.insert(name_key(name)) {
             return Err(io::Error::other(format!(
                 "its header has the column `{name}` twice; rename or remove one"
             )));
         }
     }
     Ok(())
-}
-
-/// Returns whether a column sets a var that is declared as a number or an integer.
-fn is_numeric_var(column: &str, vars: &Schema) -> bool {
-    vars.names()
-        .find(|var| names::key(var) == names::key(column))
-        .and_then(|var| vars.property(var))
-        .is_some_and(|schema| schema["type"] == "number" || schema["type"] == "integer")
 }
 
 fn csv_parser<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
@@ -136,7 +131,7 @@ struct RecordReader<R> {
     next_line: u64,
     delimiter: char,
     columns: Vec<String>,
-    /// For each column, whether it sets a var that is a number.
+    /// For each column, whether it holds numbers.
     is_numeric: Vec<bool>,
 }
 
@@ -198,7 +193,7 @@ impl<R: Read> RecordReader<R> {
     ///
     /// Only the id is compared if there is one. Otherwise every column but the message is.
     fn holds_another_row(&self, raw: &str) -> bool {
-        let keys: Vec<_> = self.columns.iter().map(|name| names::key(name)).collect();
+        let keys: Vec<_> = self.columns.iter().map(|name| name_key(name)).collect();
         let has_id = keys.iter().any(|key| key == "id");
         let is_compared = |key: &str| {
             if has_id {
