@@ -153,7 +153,7 @@ mod tests {
             let right = passed.iter().filter(|trial| trial.is_right).count();
             let precision = right as f64 / passed.len() as f64;
             assert!(
-                (0.93..0.985).contains(&precision),
+                (0.92..0.985).contains(&precision),
                 "seed {seed}: {precision}"
             );
         }

@@ -83,7 +83,7 @@ fn the_schemas_accept_what_ships_and_refuse_a_typo() {
     for file in std::fs::read_dir(repository("agents"))
         .unwrap()
         .flatten()
-        .filter(|file| file.path().is_file())
+        .filter(|file| file.path().extension().is_some_and(|it| it == "yaml"))
     {
         let kind = ["test", "script"]
             .into_iter()

@@ -18,7 +18,7 @@ use crate::yaml::shape::{Key, Record, Shape};
 const IGNORED_KEYS: [&str; 2] = ["autoApprove", "alwaysAllow"];
 
 /// JSON Schema keywords that the loader copies into a schema without naming them.
-const COPIED_KEYWORDS: [&str; 14] = [
+const COPIED_KEYWORDS: [&str; 13] = [
     // `schemas::is_bound` recognises these by their prefix.
     "minimum",
     "maximum",
@@ -31,7 +31,6 @@ const COPIED_KEYWORDS: [&str; 14] = [
     "minProperties",
     "maxProperties",
     // `schemas::expand` passes these on as they are.
-    "examples",
     "dependentRequired",
     "$id",
     "$comment",
