@@ -32,6 +32,10 @@ def read(path: Path) -> Rows:
         return list(csv.DictReader(file))
 
 
+def json_lines(lab: Lab, name: str, rows: Rows) -> str:
+    return lab.write(name, "".join(json.dumps(each) + "\n" for each in rows))
+
+
 def output_of(lab: Lab, command: Sequence[str]) -> list[str]:
     lab.once(command, bool)
     return (lab.folder / "out").read_text().splitlines()
@@ -43,13 +47,13 @@ def switchboard(lab: Lab, examples: Rows, **router: float) -> str:
     agents: dict[str, Any] = {FRONT_DESK: {"router": router | {"otherwise": "nobody"}, "handoffs": labels}}
     agents |= {label: {"steps": {"template": "ok"}} for label in [*labels, "nobody"]}
 
-    table_file = lab.write("examples.jsonl", "".join(json.dumps(example) + "\n" for example in examples))
+    table_file = json_lines(lab, "examples.jsonl", examples)
     return lab.write("switchboard.yaml", json.dumps({"examples": {"file": table_file}, "agents": agents}))
 
 
-def our_routes(lab: Lab, team: str, messages: Path) -> list[str]:
-    lines = output_of(lab, [BINARY, "batch", team, str(messages), "--no-store"])
-    results = sorted(map(json.loads, lines), key=lambda result: result["row"])
+def our_routes(lab: Lab, team: str, messages: Rows) -> list[str]:
+    lines = output_of(lab, [BINARY, "batch", team, json_lines(lab, "messages.jsonl", messages), "--no-store"])
+    results = sorted(map(json.loads, lines), key=lambda result: result["line"])
     return [FRONT_DESK if result["last_agent"] == "nobody" else result["last_agent"] for result in results]
 
 
@@ -84,10 +88,10 @@ def accuracy(lab: Lab, data: Path) -> float:
         folder = data / name
         tests = read(folder / "test.csv")
         team = switchboard(lab, read(folder / "examples.csv"), precision=precision)
-        routed, right = score(our_routes(lab, team, folder / "test.csv"), tests)
+        routed, right = score(our_routes(lab, team, tests), tests)
         routes, peer_times[name] = peer_routes(lab, folder)
 
-        shares = [f"{share:.1f}%" for share in (routed, right, *score(routes, tests))]
+        shares = [f"{share:.2f}%" for share in (routed, right, *score(routes, tests))]
         is_met = routed >= least_routed and right >= least_right
         row([name, precision, *shares, goal(f"{least_right}% right", is_met)])
     return peer_times["ten-desks"]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy
 import onnxruntime
-from semantic_router import Route, SemanticRouter
+from semantic_router import IndexedRouter, Route
 from semantic_router.encoders import DenseEncoder
 from tokenizers import Tokenizer
 
@@ -43,7 +43,7 @@ utterances = defaultdict(list)
 for row in rows(examples_path):
     utterances[row["agent"]].append(row["message"])
 routes = [Route(name=name, utterances=texts) for name, texts in utterances.items()]
-router = SemanticRouter(encoder=MiniLM(name="minilm"), routes=routes, auto_sync="local")
+router = IndexedRouter(encoder=MiniLM(name="minilm"), routes=routes)
 
 messages = [row["message"] for row in rows(messages_path)]
 started = time.perf_counter()

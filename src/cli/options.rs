@@ -169,7 +169,6 @@ impl TeamOptions {
             team_id: self.team_id.clone().filter(|id| !id.is_empty()),
             permission_mode: self.permission_mode.as_deref().and_then(Mode::named),
             workspace: self.workspace.clone(),
-            ..Options::default()
         }
     }
 

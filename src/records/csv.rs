@@ -209,6 +209,8 @@ impl<R: Read> RecordReader<R> {
                 .iter()
                 .zip(&keys)
                 .filter(|(_, key)| is_compared(key))
+                // A line of a letter, such as `Dear Sir,`, has an empty cell and is no row.
+                .filter(|(cell, _)| !cell.trim().is_empty())
                 .map(|(cell, _)| cell_shape(cell.trim()))
                 .collect();
             let is_comparable = cells.len() >= keys.len() && !shapes.is_empty();

@@ -92,6 +92,7 @@ impl TrainingSet {
     pub fn fingerprint(&self, encoder: &str) -> String {
         let staying_class = self.classes.iter().position(Option::is_none);
         let shape = serde_json::json!([
+            env!("CARGO_PKG_VERSION"),
             METHOD_VERSION,
             encoder,
             self.precision,

@@ -168,7 +168,7 @@ fn a_guardrail_can_see_the_session() {
     project.say("Move me.", &["--session", "s"]).ok();
     project.say("4A", &["--session", "s"]).ok();
     assert_eq!(project.requests()[2].user_messages(), ["Move me.", "4A"]);
-    assert_has(&project.read("input"), r#""content":"Which seat?""#);
+    assert_has(project.read("input"), r#""content":"Which seat?""#);
 }
 
 /// A team whose parallel guardrail ends only once the model has been asked, with this exit code.

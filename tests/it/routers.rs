@@ -426,3 +426,14 @@ fn a_later_message_is_not_routed_to_the_agent_that_gave_it_up_and_steps_keep_no_
         "handed_back"
     );
 }
+
+#[test]
+fn a_letter_in_a_quoted_cell_is_one_example() {
+    let project = desk(&routing_to("Payments"), "");
+    let letter = "\"Dear Sir,\nMy wallet is short.\nRegards,\nAsha\",Payments\n";
+    project.write("examples.csv", project.read("examples.csv") + letter);
+    project
+        .cli(&["check", "team.yaml"])
+        .ok()
+        .prints("Payments  26");
+}

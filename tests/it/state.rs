@@ -204,7 +204,7 @@ fn a_payment_that_the_total_missed_makes_the_next_one_wait_for_a_person() {
 
         project.run_with(&["--session", "s"]).ok();
         let paused = project.run_with(&["--session", "s"]).exits(4);
-        assert_has(&paused.text("/pending/0/reason"), "may be out of date");
+        assert_has(paused.text("/pending/0/reason"), "may be out of date");
     }
 }
 
@@ -373,7 +373,7 @@ fn a_client_with_no_session_cannot_begin_the_state_anew() {
     assert_eq!(served.chat(&mut conversation, "Hi").0, 200);
     let (status, body) = served.chat(&mut conversation, "Pay.");
     assert_eq!(status, 400);
-    assert_has(&body.to_string(), "only a session keeps");
+    assert_has(body.to_string(), "only a session keeps");
 }
 
 #[test]

@@ -76,5 +76,5 @@ fn a_recording_replays_with_the_time_that_it_was_made_at() {
         .cli(&["test", "a.test.yaml", "b.test.yaml"])
         .ok()
         .prints("2 passed");
-    assert_has(&project.read("b.recording.yaml"), "+14:00");
+    assert_has(project.read("b.recording.yaml"), "+14:00");
 }
