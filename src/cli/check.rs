@@ -101,7 +101,7 @@ impl Check {
 
         let ignore_progress: model::Sink = Arc::new(|_| {});
         let mut estimates = Vec::new();
-        for agent in team.agents.iter().filter(|agent| agent.router.is_some()) {
+        for agent in team.routers() {
             let matches = engine
                 .routers
                 .held_out_matches(agent.id, &ignore_progress)

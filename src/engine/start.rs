@@ -223,10 +223,11 @@ impl Engine {
             return Ok(self.team.start);
         };
 
-        // Fixed steps cannot hand back, so after them the next message is routed again.
         if self.team[last].steps.is_empty() {
             return Ok(last);
         }
+
+        // Fixed steps cannot hand back, so after them the next message is routed again.
         let mut agents = path.iter().filter_map(|name| self.team.find(name).ok());
         Ok(agents
             .find(|&id| self.team[id].router.is_some())

@@ -10,7 +10,7 @@ use super::tool_specs::handoff_specs;
 use super::{Effect, Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::state::Turn;
-use crate::journal::{AgentMessage, Doubt, Event, Id, Message, Segment};
+use crate::journal::{AgentMessage, Doubt, Event, Id, Match, Message, Segment};
 use crate::team::{Filter, Handoff, RouterSettings};
 
 /// What a router does with a message.
@@ -108,10 +108,8 @@ impl<'a> Planner<'a> {
         message: &str,
     ) -> Planned<Route<'a>> {
         let FrameContext { agent, frame, .. } = context;
-        let otherwise = agent
-            .handoffs
-            .iter()
-            .find(|handoff| Some(handoff.to) == router.otherwise);
+        let mut handoffs = agent.handoffs.iter();
+        let otherwise = handoffs.find(|handoff| Some(handoff.to) == router.otherwise);
 
         // A message that the router has seen would only go the same way again.
         let has_been_here = frame.path[..frame.path.len() - 1].contains(&agent.name);
@@ -130,43 +128,44 @@ impl<'a> Planner<'a> {
                 message: message.into(),
             });
         };
-        if found.doubt.is_some() {
-            return Ok(Route {
+        Ok(match self.handoff_for(context, found) {
+            Ok(handoff) => Route {
+                handoff: Some(handoff),
+                doubt: None,
+            },
+            Err(doubt) => Route {
                 handoff: otherwise,
-                doubt: found.doubt,
-            });
+                doubt: Some(doubt),
+            },
+        })
+    }
+
+    /// Returns the handoff to the agent that was found, or why it cannot be taken.
+    fn handoff_for(&self, context: FrameContext<'a>, found: &Match) -> Result<&'a Handoff, Doubt> {
+        if let Some(doubt) = found.doubt {
+            return Err(doubt);
         }
+        let name = found.agent.as_ref().ok_or(Doubt::Unavailable)?;
 
         // A session's later message begins at the agent that answered last, which may give it up.
-        if found
-            .agent
-            .as_ref()
-            .is_some_and(|name| frame.path.contains(name))
-        {
-            return Ok(Route {
-                handoff: otherwise,
-                doubt: Some(Doubt::HandedBack),
-            });
+        if context.frame.path.contains(name) {
+            return Err(Doubt::HandedBack);
         }
 
-        let matched = agent.handoffs.iter().find(|handoff| {
-            found.agent.as_ref() == Some(&self.team[handoff.to].name)
+        let is_available = |handoff: &&Handoff| {
+            self.team[handoff.to].name == *name
                 && handoff.takes_nothing()
                 && handoff
                     .when
                     .as_ref()
                     .is_none_or(|when| self.when_holds(when))
-        });
-        Ok(match matched {
-            Some(_) => Route {
-                handoff: matched,
-                doubt: None,
-            },
-            None => Route {
-                handoff: otherwise,
-                doubt: Some(Doubt::Unavailable),
-            },
-        })
+        };
+        context
+            .agent
+            .handoffs
+            .iter()
+            .find(is_available)
+            .ok_or(Doubt::Unavailable)
     }
 }
 

@@ -68,15 +68,10 @@ impl Routers {
 
     /// Loads every router now, so that no message waits for one.
     pub async fn load_all(&self, sink: &Sink) -> Result<(), Error> {
-        for agent in self
-            .team
-            .agents
-            .iter()
-            .filter(|agent| agent.router.is_some())
-        {
+        for agent in self.team.routers() {
             match self.router(agent.id, sink).await {
                 Ok(_) => {}
-                Err(error) if self.outlives_outage(agent.id) => {
+                Err(error) if self.falls_back_to_model(agent.id) => {
                     sink(Progress::Warning(&error.message))
                 }
                 Err(error) => return Err(error),
@@ -92,7 +87,7 @@ impl Routers {
         message: &str,
         sink: &Sink,
     ) -> Result<Match, Error> {
-        if !self.outlives_outage(agent) {
+        if !self.falls_back_to_model(agent) {
             return self
                 .find_match(self.router(agent, sink).await?, message, sink)
                 .await;
@@ -116,7 +111,7 @@ impl Routers {
 
     /// Returns whether the embeddings come from a provider, and the agent's model can do the
     /// routing while that is down.
-    fn outlives_outage(&self, agent: AgentId) -> bool {
+    fn falls_back_to_model(&self, agent: AgentId) -> bool {
         matches!(self.team.embeddings, Embeddings::Provider(_)) && self.team[agent].asks_model()
     }
 

@@ -59,6 +59,11 @@ impl HubRepository {
 }
 
 impl Team {
+    /// Returns the agents that have a router.
+    pub fn routers(&self) -> impl Iterator<Item = &Agent> {
+        self.agents.iter().filter(|agent| agent.router.is_some())
+    }
+
     /// Returns the examples that the router of `router` learns from, each with the agent to which
     /// it sends such a message. That is `router` itself for one that stays.
     ///

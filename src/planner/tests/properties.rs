@@ -69,6 +69,16 @@ fn summary(report: &Report) -> (Value, HashSet<String>) {
     )
 }
 
+/// Advances the run as far as it goes, and restarts it at random points.
+fn advance_with_crashes(run: &mut Simulation, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    while run.advance() {
+        if random.u8(..15) == 0 {
+            run.restart();
+        }
+    }
+}
+
 #[test]
 fn the_order_in_which_work_finishes_changes_nothing() {
     let team = team(TEAM);
@@ -114,13 +124,8 @@ fn no_order_of_finishing_and_no_crash_loses_or_repeats_a_write() {
 
     for seed in 0..SEEDS {
         let model = random_model(seed);
-        let mut random = fastrand::Rng::with_seed(seed);
         let mut run = Simulation::new(&team, &model, seed);
-        while run.advance() {
-            if random.u8(..15) == 0 {
-                run.restart();
-            }
-        }
+        advance_with_crashes(&mut run, seed);
         let report = finish(&mut run, true);
 
         let writers = ["look", "pay", "log"];
@@ -136,13 +141,8 @@ fn with_no_approval_a_crash_repeats_only_idempotent_calls() {
     let team = team(&TEAM.replace("idempotent: true", "idempotent: false"));
     for seed in 0..SEEDS {
         let model = random_model(seed);
-        let mut random = fastrand::Rng::with_seed(seed);
         let mut run = Simulation::new(&team, &model, seed);
-        while run.advance() {
-            if random.u8(..15) == 0 {
-                run.restart();
-            }
-        }
+        advance_with_crashes(&mut run, seed);
         finish(&mut run, false);
 
         let keys: HashSet<_> = run.performed.iter().map(|(key, _)| key).collect();
