@@ -81,13 +81,9 @@ impl World for JournalWorld {
         _: Sink,
     ) -> BoxFuture<'static, Result<Reply, ModelError>> {
         let attempts = self.replies.get_mut(&request.id);
-        let reply = attempts.and_then(VecDeque::pop_front).unwrap_or_else(|| {
-            Err(ModelError {
-                error: not_in_journal(),
-                requests: 0,
-                recovery: None,
-            })
-        });
+        let reply = attempts
+            .and_then(VecDeque::pop_front)
+            .unwrap_or_else(|| Err(not_in_journal().into()));
         ready(reply).boxed()
     }
 

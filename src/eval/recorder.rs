@@ -249,14 +249,7 @@ impl World for Recorder {
             to_recorded,
         );
 
-        reply.unwrap_or_else(|| {
-            let error = ModelError {
-                error: stale_recording(),
-                requests: 0,
-                recovery: None,
-            };
-            ready(Err(error)).boxed()
-        })
+        reply.unwrap_or_else(|| ready(Err(stale_recording().into())).boxed())
     }
 
     fn perform(

@@ -21,6 +21,9 @@ pub struct Reply {
     pub finish_reason: FinishReason,
     /// The tokens and the cost of the request.
     pub usage: Usage,
+    /// The tokens and the cost of the request's earlier attempts, which failed and were billed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_attempts: Option<Box<Usage>>,
     /// The model's context window in tokens, if the table of models has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
@@ -113,9 +116,35 @@ pub struct ModelError {
     pub error: Error,
     /// How many attempts were made.
     pub requests: u64,
+    /// The tokens and the cost of those attempts, if any was billed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_attempts: Option<Box<Usage>>,
     /// The change that may let the same model answer, if there is one.
     #[serde(rename = "remedy")]
     pub recovery: Option<Recovery>,
+}
+
+impl Reply {
+    /// Returns all that the request used, its failed attempts included.
+    pub fn billed_usage(&self) -> Usage {
+        let mut usage = self.usage;
+        if let Some(failed) = &self.failed_attempts {
+            usage.add(failed);
+        }
+        usage
+    }
+}
+
+impl From<Error> for ModelError {
+    /// Makes the error of a request that was never sent.
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            requests: 0,
+            failed_attempts: None,
+            recovery: None,
+        }
+    }
 }
 
 /// The size of an earlier request of a conversation, by the provider's own count.

@@ -3,6 +3,9 @@
 //!
 //! Such a call is never run: the text may be a quotation that a user asked for.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use crate::team::names;
@@ -31,6 +34,23 @@ const NAME_KEYS: [&str; 4] = ["name", "tool", "tool_name", "function"];
 /// The keys under which a JSON call may hold its arguments.
 const ARGUMENT_KEYS: [&str; 4] = ["arguments", "parameters", "args", "input"];
 
+/// How many of a reply's JSON objects are examined. Each is parsed anew, which takes quadratic time.
+const MAX_OBJECTS: usize = 200;
+
+/// The forms of a call among words, other than JSON. Each captures the tool's `name`.
+static CALL_PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new(|| {
+    const CALL: &str = r"(?<name>[A-Za-z0-9_-]+)\( *(?:[A-Za-z0-9_]+ *[=:].*|\{.*\})? *\)";
+
+    let at_end_of_line = format!(r"(?m){CALL}[.;\] ]*$");
+    let at_start_of_line = format!(r"(?m)^\[?{CALL}");
+    let react = r"Action: *(?<name>[A-Za-z0-9_-]+)[ \r\n]*Action Input:";
+    let marked = r"<(?:function=|invoke name=.)(?<name>[A-Za-z0-9_-]+)";
+    [at_end_of_line.as_str(), &at_start_of_line, react, marked]
+        .into_iter()
+        .map(Regex::new)
+        .collect()
+});
+
 /// Returns the ways in which a call written as text can begin, other than with a tool's name.
 pub(super) fn prefixes() -> Vec<&'static str> {
     [
@@ -47,7 +67,54 @@ pub(super) fn prefixes() -> Vec<&'static str> {
 pub(super) fn is_call(reply: &str, answer_is_json: bool, is_tool: &dyn Fn(&str) -> bool) -> bool {
     let reply = reply.trim();
     is_whole_call(reply, answer_is_json, is_tool)
-        || (!answer_is_json && ends_in_call(reply, is_tool))
+        || (!answer_is_json && (ends_in_call(reply, is_tool) || holds_call(reply, is_tool)))
+}
+
+/// Returns whether `reply` has a call to one of the agent's own tools among its words.
+///
+/// A call in inline code is only mentioned, and so is `name(...)` in the middle of a sentence or in
+/// a longer piece of code.
+fn holds_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
+    let is_json_call_at = |start: usize| {
+        let mut values = serde_json::Deserializer::from_str(&reply[start..]).into_iter::<Value>();
+        let Some(Ok(value)) = values.next() else {
+            return false;
+        };
+        let name = NAME_KEYS.iter().find_map(|key| value[key].as_str());
+        let has_arguments = ARGUMENT_KEYS.iter().any(|key| value.get(key).is_some());
+        has_arguments && name.is_some_and(is_tool) && !is_in_inline_code(&reply[..start])
+    };
+    let mut object_starts = reply.match_indices('{').take(MAX_OBJECTS);
+    if object_starts.any(|(start, _)| is_json_call_at(start)) {
+        return true;
+    }
+
+    // Compiling the patterns takes a millisecond, which most answers need not spend.
+    let mut words = reply.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
+    if !reply.contains(['(', '<', ':']) || !words.any(is_tool) {
+        return false;
+    }
+
+    let Ok(patterns) = &*CALL_PATTERNS else {
+        return false;
+    };
+    let mut matches = patterns
+        .iter()
+        .flat_map(|pattern| pattern.captures_iter(reply));
+    matches.any(|found| {
+        let name = found.name("name");
+        name.is_some_and(|name| is_tool(name.as_str()) && !is_in_code(&reply[..name.start()]))
+    })
+}
+
+/// Returns whether what follows `before` is inside Markdown code, fenced or inline.
+pub(super) fn is_in_code(before: &str) -> bool {
+    before.matches("```").count() % 2 == 1 || is_in_inline_code(before)
+}
+
+fn is_in_inline_code(before: &str) -> bool {
+    let line = before.rsplit('\n').next().unwrap_or(before);
+    line.replace("```", "").matches('`').count() % 2 == 1
 }
 
 /// Returns whether `reply` is prose followed by a call to one of the agent's own tools, in a code
@@ -58,12 +125,12 @@ fn ends_in_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
         None => reply.rfind("\n{"),
     };
     let Some(start) = start else { return false };
-    let finish_reason = reply[start..].trim();
+    let ending = reply[start..].trim();
 
-    let names_tool = finish_reason
+    let names_tool = ending
         .split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-')
         .any(is_tool);
-    names_tool && is_whole_call(finish_reason, false, is_tool)
+    names_tool && is_whole_call(ending, false, is_tool)
 }
 
 /// Returns whether `reply` as a whole has the form of a call, in any known syntax.
@@ -153,6 +220,14 @@ mod tests {
             "Sure.\n```json\n{\"name\": \"credit\", \"arguments\": {}}\n```",
             "I will do that now.\n{\"name\": \"credit\", \"arguments\": {}}",
             "transfer_to_refunds",
+            r#"Let me check. {"name":"credit","arguments":{"n":5}}"#,
+            r#"{"name":"credit","arguments":{"n":5}} One moment."#,
+            "Sure.\n```json\n{\"name\": \"credit\", \"arguments\": {}}\n```\nOne moment.",
+            "Let me check.\ncredit(n=5)",
+            r#"Let me check. credit({"n":5})"#,
+            "credit(n=5)\nOne moment.",
+            "Thought: I must pay.\nAction: credit\nAction Input: {\"n\": 5}",
+            "Now <function=credit>{}</function> and we wait.",
         ] {
             assert!(is_call(call, false, &is_tool), "{call}");
         }
@@ -161,6 +236,11 @@ mod tests {
             "credit",
             "Credit (Rs 200)",
             "[]",
+            "You now have a credit(s) balance.",
+            "I ran credit(n=5) and it worked.",
+            "Call it as `credit(n=5)`",
+            "Write this:\n```python\ncredit(n=5)\n```\nThen run it.",
+            r#"It takes `{"name": "credit", "arguments": {}}`, as a rule."#,
             r#"{"name": "Asha", "parameters": {}, "age": 3}"#,
             r#"{"name": "credit", "balance": 5}"#,
             "Send this:\n```json\n{\"name\": \"your_tool\", \"arguments\": {}}\n```",

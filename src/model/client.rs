@@ -112,6 +112,8 @@ impl Models {
             max_tokens: request.prompt.agent.settings.max_tokens,
             waits_out_rate_limits: self.waits_out_rate_limits.load(Ordering::Relaxed),
             streams_text: request.streams,
+            budget: request.budget,
+            failed_attempts: None,
             sink,
         })
     }

@@ -17,9 +17,10 @@ use super::request::Body;
 use super::route::Route;
 use super::stream::{self, with_idle_timeout};
 use super::truncation::MinInputTokens;
-use super::visible_text::VisibleText;
-use crate::journal::{FinishReason, ModelError, Reply};
+use super::visible_text::{self, VisibleText};
+use crate::journal::{FinishReason, ModelError, Reply, Usage};
 use crate::net::{self, Net};
+use crate::planner::Budget;
 use crate::sync::lock;
 use crate::team::{Billed, Model};
 use crate::text;
@@ -57,6 +58,10 @@ pub(super) struct Exchange {
     pub waits_out_rate_limits: bool,
     /// Whether the reply's text goes to `sink` as it arrives.
     pub streams_text: bool,
+    /// What the run may still use.
+    pub budget: Budget,
+    /// The tokens and the cost of the attempts that have failed and were billed.
+    pub failed_attempts: Option<Box<Usage>>,
     /// The receiver of progress notifications.
     pub sink: Sink,
 }
@@ -79,12 +84,24 @@ impl Exchange {
             None
         };
 
-        let mut reply = self.attempt_with_retries().await?;
+        let mut reply = match self.attempt_with_retries().await {
+            Ok(reply) => reply,
+            Err(mut error) => {
+                error.failed_attempts = self.failed_attempts;
+                return Err(error);
+            }
+        };
 
         if let Some(price_loader) = price_loader {
             let _ = price_loader.await;
         }
-        self.add_context_window_and_cost(&mut reply);
+        let web_searches = reply.hosted.iter().filter(|call| call.name == "web_search");
+        self.add_cost(&mut reply.usage, web_searches.count());
+        reply.context_window = self
+            .model
+            .pricing
+            .context_window(reply.usage.total_tokens());
+        reply.failed_attempts = self.failed_attempts;
         Ok(reply)
     }
 
@@ -99,7 +116,8 @@ impl Exchange {
         let mut trials = Vec::new();
 
         loop {
-            let permit = self.route.rate_limiter.acquire().await;
+            let route = self.route.clone();
+            let permit = route.rate_limiter.acquire().await;
             let error = match self.attempt().await {
                 Ok(mut reply) => {
                     self.route.rate_limiter.record_success();
@@ -109,6 +127,13 @@ impl Exchange {
                 }
                 Err(error) => error,
             };
+
+            if let Some(usage) = &error.usage {
+                let is_budget_spent = self.count_failed_attempt(**usage);
+                if is_budget_spent {
+                    return Err(error.into_model_error(&self.model, request_count));
+                }
+            }
 
             // A rejected setting is changed and the request sent again at once, costing no retry.
             if let Some(rejection) = &error.rejection
@@ -152,6 +177,15 @@ impl Exchange {
             });
             tokio::time::sleep(wait).await;
         }
+    }
+
+    /// Adds a failed attempt's usage to the others'. Returns whether they have spent the budget.
+    fn count_failed_attempt(&mut self, mut usage: Usage) -> bool {
+        self.add_cost(&mut usage, 0);
+
+        let total = self.failed_attempts.get_or_insert_default();
+        total.add(&usage);
+        self.budget.is_spent_by(total)
     }
 
     /// Stores the changes after which the request succeeded, and warns the user of each new one.
@@ -211,7 +245,13 @@ impl Exchange {
             ));
         }
 
-        let visible = Mutex::new(VisibleText::new(self.tools.has_any()));
+        let omits_opening_tag = &self.route.omits_thinking_tag;
+        let mut visible = VisibleText::new(self.tools.has_any());
+        if omits_opening_tag.load(Ordering::Relaxed) {
+            visible.begin_in_thinking();
+        }
+
+        let visible = Mutex::new(visible);
         let on_text = |piece: &str| {
             if self.streams_text {
                 lock(&visible).push(piece, |text| (self.sink)(Progress::Text(text)));
@@ -221,7 +261,12 @@ impl Exchange {
         let mut reply =
             stream::read_reply(response, provider.idle_timeout, reader, &on_text).await?;
 
-        self.min_input_tokens.check(&reply.usage, provider)?;
+        self.min_input_tokens
+            .check(&reply.usage, provider)
+            .map_err(|error| error.billed(reply.usage))?;
+        if visible_text::omits_opening_tag(&reply.message.text) {
+            omits_opening_tag.store(true, Ordering::Relaxed);
+        }
         self.finalize_reply(&mut reply);
 
         // Text that looked like a tool call was held back. Show it if it was an answer after all.
@@ -298,23 +343,13 @@ impl Exchange {
         repair::repair(reply, &self.tools);
     }
 
-    /// Adds what the price table knows. A cost that the provider reported is kept, and estimated
-    /// usage is not priced.
-    fn add_context_window_and_cost(&self, reply: &mut Reply) {
-        let pricing = &self.model.pricing;
-        reply.context_window = pricing.context_window(reply.usage.total_tokens());
-
-        let usage = &mut reply.usage;
+    /// Prices `usage`. A cost that the provider reported is kept, and estimated usage is not priced.
+    fn add_cost(&self, usage: &mut Usage, web_searches: usize) {
         if usage.cost_usd.is_some() || usage.estimated_tokens != 0 {
             return;
         }
 
-        let web_searches = reply
-            .hosted
-            .iter()
-            .filter(|call| call.name == "web_search")
-            .count();
-        usage.cost_usd = pricing.cost(Billed {
+        usage.cost_usd = self.model.pricing.cost(Billed {
             input: usage.input_tokens,
             cache_read: usage.cached_tokens,
             cache_write: usage.cache_write_tokens,

@@ -43,6 +43,8 @@ pub(super) struct Route {
     pub rate_limiter: RateLimiter,
     /// The changes that earlier requests needed before the model accepted them.
     pub adjustments: Adjustments,
+    /// Whether a reply has begun with thinking that had no opening tag, so that later ones may too.
+    pub omits_thinking_tag: AtomicBool,
 }
 
 impl Route {
@@ -58,6 +60,7 @@ impl Route {
 
         Self {
             endpoint,
+            omits_thinking_tag: AtomicBool::new(false),
             account_digest,
             rate_limiter: RateLimiter::default(),
             adjustments: Adjustments::default(),

@@ -140,11 +140,7 @@ impl Script {
             self.span,
             text::excerpt(user_text, 80),
         );
-        ModelError {
-            error: Error::script(message),
-            requests: 0,
-            recovery: None,
-        }
+        Error::script(message).into()
     }
 }
 

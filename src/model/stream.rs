@@ -73,7 +73,8 @@ pub(super) async fn read_reply(
         }
 
         has_seen_event = true;
-        match reader.read_event(&data, on_text)? {
+        let progress = reader.read_event(&data, on_text);
+        match progress.map_err(|error| error.billed(reader.usage()))? {
             StreamProgress::KeepAlive => {}
             StreamProgress::Part => shared.has_advanced.store(true, Ordering::Relaxed),
             StreamProgress::End => {
@@ -84,20 +85,19 @@ pub(super) async fn read_reply(
     }
 
     // A complete reply counts even if the stream broke after it.
-    if let Some(reply) = reader.finish() {
+    let usage = reader.usage();
+    if let Some(reply) = reader.finish().map_err(|error| error.billed(usage))? {
         return Ok(reply);
     }
 
-    match stream_error {
-        Some(error) => Err(error),
-        None if has_seen_event => Err(ProviderError::closed_early()),
-        None => {
-            let body_prefix = lock(&shared.body_prefix);
-            Err(ProviderError::from_body_without_events(
-                &String::from_utf8_lossy(&body_prefix),
-            ))
-        }
-    }
+    let body_prefix = lock(&shared.body_prefix);
+    let body_prefix = String::from_utf8_lossy(&body_prefix);
+    let error = match ProviderError::from_error_line(&body_prefix).or(stream_error) {
+        Some(error) => error,
+        None if has_seen_event => ProviderError::closed_early(),
+        None => ProviderError::from_body_without_events(&body_prefix),
+    };
+    Err(error.billed(usage))
 }
 
 /// Yields a response's body in chunks. Keep-alive bytes do not reset its idle timeout.

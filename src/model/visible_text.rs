@@ -2,7 +2,7 @@
 //!
 //! That excludes leading `<think>` blocks, and a tool call that is written as text.
 
-use super::call_as_text;
+use super::call_as_text::{self, is_in_code};
 
 /// The opening and closing tags around an open model's reasoning, for servers that leave it in the
 /// text.
@@ -32,21 +32,30 @@ pub(super) fn without_thinking(text: &str) -> &str {
         .unwrap_or_default()
 }
 
+/// Returns whether a complete reply begins with thinking that has no opening tag.
+pub(super) fn omits_opening_tag(text: &str) -> bool {
+    after_lone_closing_tag(text).is_some()
+}
+
 /// Returns the text after a closing tag that has no opening tag, or None if there is no such tag.
 ///
-/// Some chat templates write the opening tag themselves, so the reply has only the closing one and
-/// a blank line.
+/// Some chat templates write the opening tag themselves, so the reply has only the closing one. A
+/// tag that is quoted, or that stands as a word in a sentence, belongs to the answer.
 fn after_lone_closing_tag(text: &str) -> Option<&str> {
     let (before, after) = text.split_once("</think>")?;
-
-    let is_quoted = before.matches("```").count() % 2 == 1 || before.trim_end().ends_with(':');
-    let is_before_answer = after.starts_with("\n\n") || after.starts_with("\n{");
-    let ends_thinking = before.is_empty() || (is_before_answer && !is_quoted);
-    if !ends_thinking || before.contains("<think>") {
+    if before.contains("<think>") {
         return None;
     }
 
-    Some(after.trim_start())
+    let is_in_quotes = before.ends_with(['"', '\'']) && after.starts_with(['"', '\'']);
+    let is_quoted = is_in_quotes || is_in_code(before) || before.trim_end().ends_with(':');
+    let continues_sentence = |c: char| c.is_lowercase() || ".,;:)?".contains(c);
+    let is_in_sentence = before.ends_with(char::is_whitespace)
+        && !after.starts_with("\n\n")
+        && after.trim_start().starts_with(continues_sentence);
+
+    let ends_thinking = before.trim().is_empty() || !(is_quoted || is_in_sentence);
+    ends_thinking.then(|| after.trim_start())
 }
 
 /// Filters a reply's text as it streams. It buffers the start until it is clear whether that is
@@ -77,6 +86,11 @@ impl VisibleText {
             buffer: String::new(),
             may_be_call,
         }
+    }
+
+    /// Holds the text back until a closing tag, as if the reply began with the opening one.
+    pub fn begin_in_thinking(&mut self) {
+        self.buffer.push_str(THINKING_TAGS[0].0);
     }
 
     /// Returns whether any text has passed the filter.
@@ -166,13 +180,19 @@ mod tests {
 
     #[test]
     fn a_lone_closing_tag_ends_thinking_unless_the_answer_quotes_it() {
-        assert_eq!(
-            without_thinking("They are cross.\n</think>\n\nSorry."),
-            "Sorry."
-        );
+        for reply in [
+            "They are cross.\n</think>\n\nSorry.",
+            "They are cross.</think>Sorry.",
+            "They are cross. </think> Sorry.",
+            "They wrote `x`.\n</think>\nSorry.",
+        ] {
+            assert_eq!(without_thinking(reply), "Sorry.");
+        }
 
         for answer in [
             "End it with </think> there.",
+            "End it with `</think>`. Then answer.",
+            "The tag \"</think>\" Ends it.",
             "The tag is this one\n</think>\nand it stands alone.",
             "Use this tag:\n</think>\n\nThen answer.",
             "Add a line.\n```\n</think>\n\n```",

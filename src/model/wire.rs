@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::provider_error::ProviderError;
 use super::request::{EncodeContext, JsonList};
-use crate::journal::{Message, Reply};
+use crate::journal::{Message, Reply, Usage};
 use crate::planner::Prompt;
 use crate::team::Model;
 
@@ -102,8 +102,13 @@ pub(super) trait Reader: Send {
         on_text: &dyn Fn(&str),
     ) -> Result<StreamProgress, ProviderError>;
 
-    /// Returns the reply, or None if the stream did not end properly.
-    fn finish(self: Box<Self>) -> Option<Reply>;
+    /// Returns the tokens that the server has reported so far. They are billed even if the stream
+    /// then fails.
+    fn usage(&self) -> Usage;
+
+    /// Returns the reply, or None if the stream did not end properly. Fails if the server said
+    /// that it did not finish the reply.
+    fn finish(self: Box<Self>) -> Result<Option<Reply>, ProviderError>;
 }
 
 /// What one event means for the progress of a stream.

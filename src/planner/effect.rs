@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::job::Job;
 use super::prompt::Prompt;
 use crate::error::Error;
-use crate::journal::{Event, Id, Message, PromptSize};
+use crate::journal::{Event, Id, Message, PromptSize, Usage};
 use crate::team::{AgentId, Model, ServerId};
 
 /// The result of one pass of the planner.
@@ -77,4 +77,22 @@ pub struct ModelRequest<'a> {
     pub last_prompt_size: Option<&'a PromptSize>,
     /// How many messages are to be summarised, or None if this asks for the agent's next turn.
     pub messages_to_summarise: Option<usize>,
+    /// What the run may still use. A request whose failed attempts use that up is not tried again.
+    pub budget: Budget,
+}
+
+/// The tokens and the dollars that are left under a run's limits. None means no limit.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub(super) tokens: Option<u64>,
+    pub(super) dollars: Option<f64>,
+}
+
+impl Budget {
+    /// Returns whether `usage` leaves nothing.
+    pub fn is_spent_by(&self, usage: &Usage) -> bool {
+        let cost = usage.cost_usd.unwrap_or(0.0);
+        self.tokens.is_some_and(|left| usage.total_tokens() >= left)
+            || self.dollars.is_some_and(|left| cost >= left)
+    }
 }

@@ -37,7 +37,7 @@ mod tests;
 mod tool_specs;
 mod unknown_calls;
 
-pub use effect::{Effect, ModelRequest, Plan};
+pub use effect::{Budget, Effect, ModelRequest, Plan};
 pub use hooks::notifications;
 pub use interceptor::Interceptor;
 pub use job::{Job, Work};

@@ -3,9 +3,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use super::context::FrameContext;
+use super::repeats;
 use super::route::route_id;
-use super::{Effect, Halt, ModelRequest, Planned, Planner};
+use super::{Budget, Effect, Halt, ModelRequest, Planned, Planner};
 use crate::error::{Cause, Error, ErrorKind, Limit};
 use crate::journal::{Message, Segment, UserMessage};
 use crate::team::{Billed, Limits, Model, Tool, ToolKind};
@@ -70,8 +73,12 @@ impl<'a> Planner<'a> {
         self.check_turns(context)?;
         self.summarise_if_needed(context)?;
         let Some(model) = self.usable_model(context) else {
-            let reasons: Vec<_> = errors().map(|error| error.message.as_str()).collect();
-            return Err(Halt::Fail(Error::provider(reasons.join("\n"))));
+            // A request is not retried once the budget is spent, so that may be the real cause.
+            self.check_budget()?;
+
+            let reasons: IndexSet<_> = errors().map(|error| error.message.as_str()).collect();
+            let message = Vec::from_iter(reasons).join("\n");
+            return Err(Halt::Fail(Error::provider(message)));
         };
         let prompt = self.prompt(context)?;
         self.reserve_request()?;
@@ -100,6 +107,7 @@ impl<'a> Planner<'a> {
             shows_text: !is_guarded && !id.is_in_guardrail(),
             last_prompt_size,
             messages_to_summarise: None,
+            budget: self.budget(),
         })
     }
 
@@ -130,22 +138,37 @@ impl<'a> Planner<'a> {
         }
 
         let path = text::keep_ends(frame.path.join(" → "), 600);
-        let message = format!("max_turns ({limit}) was used up with no answer, on the path {path}");
+        let mut message =
+            format!("max_turns ({limit}) was used up with no answer, on the path {path}");
+        if let Some(call) = repeats::just_stopped(&frame.view).next() {
+            message += &format!(
+                ": the model kept repeating one call of `{}`, although it was told to stop",
+                call.name
+            );
+        }
+
         let error = Error::max_turns(message).caused_by(Cause::Limit(Limit::Turns));
         Err(Halt::Fail(error))
     }
 
     /// Counts one more model request, or aborts the run if its budget is spent.
     pub(super) fn reserve_request(&mut self) -> Planned<()> {
-        let usage = &self.state.usage;
-        let requests = usage.requests + self.planned_requests;
-
+        let requests = self.state.usage.requests + self.planned_requests;
         if let Some(limit) = self.max_requests(requests)
             && requests >= limit
         {
             let used = text::counted(requests, "request");
             return Err(budget_spent(Limit::Requests, limit, &used));
         }
+        self.check_budget()?;
+
+        self.planned_requests += 1;
+        Ok(())
+    }
+
+    /// Aborts the run if it has reached its limit on tokens or on cost.
+    fn check_budget(&self) -> Planned<()> {
+        let usage = &self.state.usage;
         if let Some(limit) = self.limits.max_total_tokens
             && usage.total_tokens() >= limit
         {
@@ -158,9 +181,19 @@ impl<'a> Planner<'a> {
             let used = text::dollars(self.cost());
             return Err(budget_spent(Limit::Cost, format!("${limit}"), &used));
         }
-
-        self.planned_requests += 1;
         Ok(())
+    }
+
+    /// Returns what the run may still use.
+    pub(super) fn budget(&self) -> Budget {
+        let used_tokens = self.state.usage.total_tokens();
+        Budget {
+            tokens: self
+                .limits
+                .max_total_tokens
+                .map(|limit| limit.saturating_sub(used_tokens)),
+            dollars: self.limits.max_cost.map(|limit| limit - self.cost()),
+        }
     }
 
     /// Returns the run's cost so far. Tokens that a server did not count are taken at the team's

@@ -54,6 +54,7 @@ impl<'a> Planner<'a> {
             shows_text: false,
             last_prompt_size: None,
             messages_to_summarise: Some(older.len()),
+            budget: self.budget(),
         }))
     }
 

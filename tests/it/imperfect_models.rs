@@ -41,6 +41,15 @@ fn thinking_is_neither_shown_nor_the_answer() {
 }
 
 #[test]
+fn thinking_with_no_opening_tag_is_not_streamed_once_the_model_has_shown_that_habit() {
+    let project = Project::new(DESK).replies([
+        say("</think>").and("credit", json!({"order": "A7", "amount": 5})),
+        say("They sound cross.</think>Sorry."),
+    ]);
+    assert_eq!(streamed(&project).replace("</think>", ""), "Sorry.");
+}
+
+#[test]
 fn thinking_breaks_neither_a_schema_nor_a_verdict() {
     let team =
         "input_guardrails: {agent: Scope}\nagents: {A: {output_schema: {n: integer}}, Scope: {}}";
@@ -189,7 +198,10 @@ fn a_model_that_never_gives_up_cannot_run_the_call_again() {
     let project =
         Project::new(&format!("{DESK}\n    limits: {{max_repeats: 0}}")).answering(|_| credit());
 
-    project.run().exits(6);
+    project
+        .run()
+        .exits(6)
+        .tells("repeating one call of `credit`");
     assert_eq!(project.read("ran"), "A7 5\n");
 }
 

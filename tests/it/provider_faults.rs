@@ -571,3 +571,35 @@ fn an_anthropic_reply_may_come_whole_in_its_first_event_and_count_a_compaction()
         (&json!(510), &json!(32))
     );
 }
+
+#[test]
+fn an_attempt_that_failed_is_paid_for_and_a_spent_budget_stops_its_retry() {
+    let interrupted = || {
+        events([
+            json!({"choices": [{"delta": {"content": "It is"}, "finish_reason": "new"}]}),
+            json!({"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 5}}),
+        ])
+    };
+    let team = "model: openai/m\nprices: {openai/m: {input: 1000, output: 0}}\nagents: {A: {}}";
+    let project =
+        Project::on(Wire::Chat, team).replies([interrupted(), ended("stop", 2000), interrupted()]);
+
+    let usage = project.run().ok().json()["usage"].clone();
+    assert_eq!(usage["input_tokens"], 3000);
+    assert_eq!(usage["cost_usd"], 3.0);
+
+    project
+        .run_with(&["--max-cost", "0.5"])
+        .exits(6)
+        .tells("max_cost");
+    assert_eq!(project.requests().len(), 3);
+}
+
+#[test]
+fn an_error_line_in_a_stream_keeps_its_message() {
+    Project::on(Wire::Chat, "agents: {A: {}}").replies([raw("error: {\"code\": 400, \"message\": \"no slot is free\"}\n\n",
+    )])
+    .run()
+    .exits(1)
+    .tells("no slot is free");
+}

@@ -29,7 +29,7 @@ impl State {
         hidden_tools: Vec<String>,
         shows_text: bool,
     ) -> Option<StepIndex> {
-        self.add_usage(&id, &reply.usage);
+        self.add_usage(&id, &reply.billed_usage());
 
         let model_step = self.add_step(id.clone(), ms, model_detail(&reply, shows_text));
         let last_hosted_step = self.add_hosted_steps(&id, reply.hosted);
@@ -84,17 +84,13 @@ impl State {
         messages: usize,
     ) -> Option<StepIndex> {
         let AgentMessage { model, text, .. } = &*reply.message;
-        self.add_usage(&id, &reply.usage);
+        self.add_usage(&id, &reply.billed_usage());
 
         if text.trim().is_empty() || matches!(reply.finish_reason, FinishReason::Refused(_)) {
-            let error = ModelError {
-                error: Error::provider(format!(
-                    "{model} gave no summary of a conversation that is too long for it"
-                )),
-                requests: 0,
-                recovery: None,
-            };
-            return self.on_model_failed(id, model.clone(), error, ms);
+            let error = Error::provider(format!(
+                "{model} gave no summary of a conversation that is too long for it"
+            ));
+            return self.on_model_failed(id, model.clone(), error.into(), ms);
         }
 
         // The models that found the conversation too long may be tried again.
@@ -108,7 +104,7 @@ impl State {
 
         let detail = Detail::Summary {
             model: model.clone(),
-            usage: reply.usage,
+            usage: reply.billed_usage(),
             messages,
             summary: text.clone(),
         };
@@ -126,7 +122,11 @@ impl State {
     ) -> Option<StepIndex> {
         let usage = Usage {
             requests: model_error.requests,
-            ..Usage::default()
+            ..model_error
+                .failed_attempts
+                .as_deref()
+                .copied()
+                .unwrap_or_default()
         };
         self.add_usage(&id, &usage);
 
@@ -306,7 +306,7 @@ fn model_detail(reply: &Reply, shows_text: bool) -> Detail {
 
     Detail::Model {
         model: reply.message.model.clone(),
-        usage: reply.usage,
+        usage: reply.billed_usage(),
         scripted: reply.scripted.is_some(),
         said: (shows_text && has_text_with_calls).then(|| text.to_owned()),
     }

@@ -106,9 +106,17 @@ impl Reader for AnthropicReader {
         }
     }
 
-    fn finish(self: Box<Self>) -> Option<Reply> {
+    fn usage(&self) -> Usage {
+        parse_usage(&self.usage.clone().into())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Option<Reply>, ProviderError> {
+        let Some(finish_reason) = self.finish_reason else {
+            return Ok(None);
+        };
+
         let mut reply = Reply {
-            finish_reason: self.finish_reason?,
+            finish_reason,
             usage: parse_usage(&self.usage.into()),
             ..Reply::default()
         };
@@ -142,7 +150,7 @@ impl Reader for AnthropicReader {
         }
 
         reply.message = message.into();
-        Some(reply)
+        Ok(Some(reply))
     }
 }
 

@@ -83,7 +83,8 @@ pub(super) struct ChatReader {
     reasoning: String,
     reasoning_details: Vec<Value>,
     citations: Vec<Citation>,
-    finish_reason: Option<FinishReason>,
+    /// An error is kept until the stream ends, because the usage arrives after the reason.
+    finish_reason: Option<Result<FinishReason, ProviderError>>,
     usage: Usage,
     /// Whether the `[DONE]` event has arrived.
     is_done: bool,
@@ -124,10 +125,9 @@ impl Reader for ChatReader {
         if let Some(reason) = choice.finish_reason
             && !reason.is_empty()
         {
-            let finish_reason = finish_reason_of(&reason)?;
             // A gateway may follow the model's own reason with a plain `stop`.
-            if matches!(self.finish_reason, None | Some(FinishReason::Complete)) {
-                self.finish_reason = Some(finish_reason);
+            if matches!(self.finish_reason, None | Some(Ok(FinishReason::Complete))) {
+                self.finish_reason = Some(finish_reason_of(&reason));
             }
         }
 
@@ -138,15 +138,21 @@ impl Reader for ChatReader {
         }
     }
 
-    fn finish(mut self: Box<Self>) -> Option<Reply> {
+    fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Option<Reply>, ProviderError> {
+        let reported_reason = self.finish_reason.take().transpose()?;
+
         // Some servers give no finish reason at all, and only end with `[DONE]`.
-        if self.finish_reason.is_none() && !self.is_done {
-            return None;
+        if reported_reason.is_none() && !self.is_done {
+            return Ok(None);
         }
 
         let raw = self.take_raw_item();
         let finish_reason = if self.refusal.is_empty() {
-            self.finish_reason.unwrap_or(FinishReason::Complete)
+            reported_reason.unwrap_or(FinishReason::Complete)
         } else {
             FinishReason::Refused(self.refusal)
         };
@@ -157,13 +163,13 @@ impl Reader for ChatReader {
             raw,
             ..AgentMessage::default()
         };
-        Some(Reply {
+        Ok(Some(Reply {
             message: message.into(),
             finish_reason,
             usage: self.usage,
             citations: self.citations,
             ..Reply::default()
-        })
+        }))
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(super) use self::class::ErrorClass;
 
 use self::body::{error_reason, wait_in_body, wait_in_headers};
 use crate::error::Error;
-use crate::journal::{ModelError, Recovery};
+use crate::journal::{ModelError, Recovery, Usage};
 use crate::model::registry::wire_for;
 use crate::team::Model;
 use crate::text;
@@ -42,6 +42,8 @@ pub(super) struct ProviderError {
     pub retry_after: Option<Duration>,
     /// The provider's own words, if it rejected the request as invalid. They may name a setting.
     pub rejection: Option<String>,
+    /// The tokens that the server reported for the attempt, if it reported any.
+    pub usage: Option<Box<Usage>>,
 }
 
 impl ProviderError {
@@ -53,7 +55,16 @@ impl ProviderError {
             status: None,
             retry_after: None,
             rejection: None,
+            usage: None,
         }
+    }
+
+    /// Adds the tokens that the attempt used before it failed.
+    pub fn billed(mut self, usage: Usage) -> Self {
+        if usage.total_tokens() > 0 {
+            self.usage = Some(Box::new(usage));
+        }
+        self
     }
 
     /// Creates an error after which the request is retried.
@@ -136,6 +147,7 @@ impl ProviderError {
             status: Some(status),
             retry_after,
             rejection: rejection_text(class, body),
+            usage: None,
         }
     }
 
@@ -151,7 +163,16 @@ impl ProviderError {
             status: None,
             retry_after: wait_in_body(&body),
             rejection: rejection_text(class, &body),
+            usage: None,
         }
+    }
+
+    /// Interprets a stream's `error:` line, which llama.cpp sends although it is no field of an
+    /// event. Returns None if `body` has no such line.
+    pub fn from_error_line(body: &str) -> Option<Self> {
+        let data = body.lines().find_map(|line| line.strip_prefix("error:"))?;
+        let error = serde_json::from_str(data).unwrap_or_else(|_| Value::from(data.trim()));
+        Some(Self::from_event(&json!({"error": error})))
     }
 
     /// Interprets a response with status 200 that held no event.
@@ -178,6 +199,9 @@ impl ProviderError {
             message += &format!(" (tried {requests} times)");
         }
         if let Some(advice) = self.advice(model) {
+            if !message.ends_with(['.', '!', '?']) {
+                message.push('.');
+            }
             message += &format!("\n{advice}");
         }
 
@@ -188,6 +212,7 @@ impl ProviderError {
         ModelError {
             error: Error::provider(message),
             requests,
+            failed_attempts: None,
             recovery,
         }
     }
@@ -225,6 +250,11 @@ impl ProviderError {
         }
         if matches!(self.class, ErrorClass::Recoverable(_)) && self.message.contains("max_tokens") {
             return Some("Set `model_settings.max_tokens` to what this model allows.".into());
+        }
+        if self.class == ErrorClass::Recoverable(Recovery::Shorten) && self.status.is_some() {
+            let advice = "Shorten the message, the instructions or a tool's `max_output`, or \
+                          choose a model with a larger context.";
+            return Some(advice.into());
         }
         None
     }

@@ -84,9 +84,17 @@ impl Reader for ResponsesReader {
         Ok(StreamProgress::Part)
     }
 
-    fn finish(self: Box<Self>) -> Option<Reply> {
+    fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    fn finish(self: Box<Self>) -> Result<Option<Reply>, ProviderError> {
+        let Some(reported_reason) = self.finish_reason else {
+            return Ok(None);
+        };
+
         let items = self.items;
-        let finish_reason = refine_finish_reason(self.finish_reason?, &items);
+        let finish_reason = refine_finish_reason(reported_reason, &items);
 
         let calls: Vec<_> = items_of_type(&items, "function_call")
             .map(parse_call)
@@ -107,7 +115,7 @@ impl Reader for ResponsesReader {
             raw: replayable_items(items),
             ..AgentMessage::default()
         };
-        Some(Reply {
+        Ok(Some(Reply {
             message: message.into(),
             finish_reason,
             usage: self.usage,
@@ -115,7 +123,7 @@ impl Reader for ResponsesReader {
             citations,
             images,
             ..Reply::default()
-        })
+        }))
     }
 }
 
@@ -125,8 +133,8 @@ impl ResponsesReader {
         event_type: &str,
         response: Response,
     ) -> Result<(), ProviderError> {
-        self.finish_reason = Some(finish_reason_of(event_type, &response)?);
         self.usage = parse_usage(&response.usage);
+        self.finish_reason = Some(finish_reason_of(event_type, &response)?);
 
         // Some servers send their items only in the final event.
         if let Some(output) = response.output
