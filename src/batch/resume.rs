@@ -5,6 +5,7 @@
 //! added to in between.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -32,6 +33,8 @@ pub(super) struct EarlierRun {
     pub id: RunId,
     /// Whether its stored result stands, so that it is not resumed.
     pub is_finished: bool,
+    message: String,
+    vars: Value,
     has_effects: bool,
     /// Whether it failed before it changed anything, under a team that has been changed since.
     /// Its row then starts afresh.
@@ -51,6 +54,16 @@ fn row_key(message: &str, vars: &Value) -> String {
     let mut vars = vars.clone();
     vars.sort_all_objects();
     text::digest([json!([message, vars]).to_string()], 26)
+}
+
+/// Returns whether `new` has the numbers of `old`, and most of its words. Messages that differ in
+/// a number are about different orders or amounts.
+fn is_edit(old: &str, new: &str) -> bool {
+    const MIN_SIMILARITY: f64 = 0.7;
+
+    let digits = |text: &str| text.matches(char::is_numeric).collect::<String>();
+    digits(old) == digits(new)
+        && strsim::sorensen_dice(&old.to_lowercase(), &new.to_lowercase()) >= MIN_SIMILARITY
 }
 
 impl Batch {
@@ -75,6 +88,10 @@ impl Batch {
         let earlier = markers
             .into_iter()
             .max_by_key(|marker| (marker.value != REPEATABLE, marker.run.clone()));
+
+        if earlier.is_none() && self.settings.if_unfinished != IfUnfinished::StartAgain {
+            self.check_team_has_not_moved(&*store, input).await?;
+        }
 
         match (earlier, self.settings.if_unfinished) {
             (Some(earlier), IfUnfinished::Resume) => {
@@ -122,6 +139,23 @@ impl Batch {
         self.set_marker(&**store, input, marker).await
     }
 
+    /// Fails if the store has this batch, with side effects, under an earlier id of the team.
+    async fn check_team_has_not_moved(
+        &self,
+        store: &dyn Store,
+        input: &InputSummary,
+    ) -> Result<(), Error> {
+        for (old_id, error) in self.engine.earlier_ids(store, "this batch").await? {
+            for key in self.marker_keys_under(&old_id, Path::new(&old_id), input) {
+                let marker = store.kv_get(&key).await?;
+                if marker.is_some_and(|marker| marker.value != REPEATABLE) {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if the earlier batch was interrupted, or ran rows of this file and is not repeatable.
     async fn check_repeats_nothing(
         &self,
@@ -138,7 +172,7 @@ impl Batch {
             let mut runs = self.load_runs(store, &earlier.run).await?;
             let repeated = self.match_rows(&mut runs)?.len();
             if repeated == 0 {
-                return Ok(());
+                return self.check_rows_are_no_edits(&runs, &earlier.run);
             }
             format!("{} of this file ran before", text::counted(repeated, "row"))
         };
@@ -146,6 +180,30 @@ impl Batch {
             "{reason}. Add --resume to run only the rows that are new or unfinished, \
              or --again to run every row"
         )))
+    }
+
+    /// Fails if a row reads like an edit of the one that stood in its place and had side effects.
+    fn check_rows_are_no_edits(&self, runs: &RunsByRowKey, batch_id: &str) -> Result<(), Error> {
+        let with_effects = runs.values().flatten().filter(|run| run.has_effects);
+        let by_position: HashMap<_, _> = with_effects
+            .filter_map(|run| Some((run_number(&run.id, batch_id)?, run)))
+            .collect();
+
+        for (index, row) in self.rows()?.enumerate() {
+            let row = row?;
+            if let (Some(run), Ok((message, vars))) = (by_position.get(&index), row.content)
+                && let Ok(vars) = self.engine.vars(self.merged_vars(vars), None)
+                && vars == run.vars
+                && is_edit(&run.message, &message)
+            {
+                return Err(Error::usage(format!(
+                    "line {} reads like an edit of the row of the run {}, which has had effects. \
+                     Add --again to run every row",
+                    row.line, run.id
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Takes over the id and the runs of an earlier batch.
@@ -201,6 +259,8 @@ impl Batch {
             let key = row_key(&state.start.message.text, &state.start.vars);
             runs.entry(key).or_default().push(EarlierRun {
                 id: summary.run,
+                message: state.start.message.text.clone(),
+                vars: Value::clone(&state.start.vars),
                 is_finished,
                 has_effects,
                 is_outdated,
@@ -255,14 +315,20 @@ impl Batch {
     /// Returns the keys by which this batch is found again. The first is also the key of its claim.
     fn marker_keys(&self, input: &InputSummary) -> [String; 3] {
         let team = &self.engine.team.definition;
-        let file = &self.settings.name;
-        let relative_file = pathdiff::diff_paths(file, &team.path).unwrap_or_else(|| file.clone());
+        self.marker_keys_under(&team.id(), &team.path, input)
+    }
 
-        let by_paths = [team.path.display().to_string(), file.display().to_string()];
+    /// Returns the keys that this batch has if its team has this id and this path.
+    fn marker_keys_under(&self, id: &str, path: &Path, input: &InputSummary) -> [String; 3] {
+        let file = &self.settings.name;
+        let relative_file = pathdiff::diff_paths(file, &self.engine.team.definition.path);
+        let relative_file = relative_file.as_ref().unwrap_or(file);
+
+        let by_paths = [path.display().to_string(), file.display().to_string()];
         // This key survives moving the team and the file together.
-        let by_relative_path = [team.id(), relative_file.display().to_string()];
+        let by_relative_path = [id.into(), relative_file.display().to_string()];
         // This key survives renaming the file.
-        let by_rows = [team.id(), input.fingerprint.clone()];
+        let by_rows = [id.into(), input.fingerprint.clone()];
 
         [by_paths, by_relative_path, by_rows]
             .map(|parts| format!("batch {}", text::digest(parts, 24)))
@@ -272,9 +338,11 @@ impl Batch {
 /// Returns the number after that of a batch's latest run, so that new runs get unused ids.
 fn next_run_number(runs: &RunsByRowKey, batch_id: &str) -> usize {
     let latest_id = runs.values().flatten().map(|run| &run.id).max();
-    let latest_number = latest_id
-        .and_then(|id| id.strip_prefix(batch_id))
-        .and_then(|digits| digits.parse::<usize>().ok());
-
+    let latest_number = latest_id.and_then(|id| run_number(id, batch_id));
     latest_number.map_or(0, |number| number + 1)
+}
+
+/// Returns the number with which the id of a batch's run ends.
+fn run_number(run: &RunId, batch_id: &str) -> Option<usize> {
+    run.strip_prefix(batch_id)?.parse().ok()
 }

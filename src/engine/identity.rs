@@ -2,6 +2,7 @@
 //!
 //! Starting anyway would silently leave its sessions, approvals and idempotency keys behind.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Engine;
@@ -55,6 +56,27 @@ impl Engine {
             Some(run) => Err(self.identity_error(&format!("a session `{name}`"), run)),
             None => Ok(()),
         }
+    }
+
+    /// Returns the other ids under which the store may know this team, each with the error that
+    /// refuses to begin afresh if it has `what` there.
+    pub async fn earlier_ids(
+        &self,
+        store: &dyn Store,
+        what: &str,
+    ) -> Result<BTreeMap<String, Error>, Error> {
+        let mut ids = BTreeMap::new();
+        if self.team.definition.options.team_id.is_some() {
+            return Ok(ids);
+        }
+
+        let own_id = self.team.definition.id();
+        for run in store.runs(Filter::All, usize::MAX).await? {
+            if run.team != own_id && !ids.contains_key(&run.team) && self.may_have_made(&run) {
+                ids.insert(run.team.clone(), self.identity_error(what, &run));
+            }
+        }
+        Ok(ids)
     }
 
     /// Returns whether this team may have made `run` before it moved, or before its file had an

@@ -97,15 +97,34 @@ impl Service {
             _ => {}
         }
 
-        let stored = match session {
-            // A session that has gone on has had its answer, so this is the same message said anew.
-            Some(session) if key.kind == KeyKind::Retry => self.latest_run(session).await?,
-            // A key is stored before its run, so a crash between the two leaves the key free.
-            _ => self.find_run(&entry.run).await?,
-        };
-        Ok(stored
-            .map(|summary| summary.run)
-            .filter(|run| *run == entry.run))
+        // A key is stored before its run, so a crash between the two leaves the key free.
+        if self.find_run(&entry.run).await?.is_none() {
+            return Ok(None);
+        }
+
+        if let Some(session) = session
+            && key.kind == KeyKind::Retry
+            && let Some(latest) = self.latest_run(session).await?
+            && latest.run != entry.run
+        {
+            self.check_safe_to_repeat(&entry.run).await?;
+            return Ok(None);
+        }
+        Ok(Some(entry.run))
+    }
+
+    /// Fails if `run` had side effects. Once its session has gone on, a retry may repeat it or may
+    /// be the same message said anew, so it can neither join the run nor act again.
+    async fn check_safe_to_repeat(&self, run: &RunId) -> Result<(), Error> {
+        let report = self.stored_state(run).await?.report();
+        if !report.has_effects(&self.engine.team) {
+            return Ok(());
+        }
+
+        Err(Error::busy(format!(
+            "this retry may repeat the run {run}, which has acted on the same message, and the \
+             session has gone on since. To act again, send the message as a new request"
+        )))
     }
 
     /// Stores which run a key began.

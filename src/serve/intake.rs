@@ -52,7 +52,7 @@ impl Service {
 
     async fn join_or_start(
         self: &Arc<Self>,
-        submission: Submission,
+        mut submission: Submission,
         watcher: Option<Arc<dyn Host>>,
     ) -> Result<Accepted, Refusal> {
         let permit = self.permit()?;
@@ -63,8 +63,12 @@ impl Service {
             return Ok(self.join(run));
         }
 
+        let client = self.claim_client(&mut submission).await?;
         let mut run = self.start(submission).await?;
         let id = run.state.start.run.clone();
+        if let Some(client) = client {
+            self.remember_client(client, &id).await?;
+        }
         if let Some(key) = &key {
             self.remember_key(key, &id).await?;
         }

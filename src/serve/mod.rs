@@ -3,6 +3,7 @@
 //! [`Service`] takes runs in and drives them. The modules `http`, `mcp_team` and `mcp_tools` put
 //! protocols in front of it.
 
+mod clients;
 mod health;
 pub mod http;
 mod idempotency;

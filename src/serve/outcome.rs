@@ -90,7 +90,8 @@ impl Service {
         })
     }
 
-    async fn stored_state(&self, run: &RunId) -> Result<State, Error> {
+    /// Folds the entries of one run.
+    pub(super) async fn stored_state(&self, run: &RunId) -> Result<State, Error> {
         Ok(State::of(
             self.store.entries(Filter::Run(run.clone())).await?,
         ))

@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::python::fingerprint;
@@ -84,19 +85,53 @@ impl Process {
             None => os::is_executable(file) || runs_interpreter,
         };
 
-        relative_files
+        let mut files: IndexSet<_> = relative_files
             .chain(absolute_files)
             .filter(is_code)
-            .collect()
+            .collect();
+
+        // `files` is both the queue and the set of files seen.
+        let mut next = 0;
+        while let Some(script) = files.get_index(next).cloned() {
+            files.extend(self.programs_named_in(&script));
+            next += 1;
+        }
+        files.into_iter().collect()
+    }
+
+    /// Returns the local scripts and programs that a script names, and so may run.
+    fn programs_named_in(&self, script: &Path) -> Vec<PathBuf> {
+        let code = std::fs::read_to_string(script).unwrap_or_default();
+        let script_folder = script.parent().unwrap_or(script);
+        let words: IndexSet<_> = shell_words(&code).collect();
+
+        let mut files = Vec::new();
+        for word in words {
+            // Of `$DIR/pay.sh` or `$(dirname "$0")/pay.sh`, only the end is a known path.
+            let path = match word.split_once('/') {
+                Some((start, end)) if start.is_empty() || start.starts_with('$') => end,
+                _ => word,
+            };
+            let is_source = is_script(path) && !path.ends_with(".yaml");
+            if path.starts_with('/') || !(is_source || word.contains('/')) {
+                continue;
+            }
+
+            let beside_script = Some(script_folder.join(path)).filter(|file| file.is_file());
+            if let Some(file) = beside_script.or_else(|| self.find_file(path))
+                && (is_source || os::is_executable(&file))
+            {
+                files.extend(file.canonicalize());
+            }
+        }
+        files
     }
 
     /// Returns the command's unexpanded words. A shell script is only roughly split into words.
     fn words(&self) -> Vec<&str> {
         match &self.program {
             Program::Command(words) => words.iter().map(Template::source).collect(),
-            Program::Shell(script) => script
-                .split(|c: char| c.is_whitespace() || "\"';|&()<>".contains(c))
-                .collect(),
+            Program::Shell(script) => shell_words(script).collect(),
         }
     }
 
@@ -136,7 +171,10 @@ impl Process {
             return Some(program);
         }
 
-        let script = *arguments.first()?;
+        // These flags take no value, so the script may follow them.
+        let script = *arguments
+            .iter()
+            .find(|word| !["-u", "-B", "-eu"].contains(word))?;
         let runs_script = is_script(script) && INTERPRETERS.contains(&program);
         if runs_script && !cwd.join(script).is_file() {
             return Some(script);
@@ -154,6 +192,11 @@ impl Process {
                 .collect(),
         }
     }
+}
+
+/// Splits code roughly into words, at spaces, quotes and the shell's operators.
+fn shell_words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|c: char| c.is_whitespace() || "\"';|&()<>`".contains(c))
 }
 
 /// Returns whether `word` ends in the extension of a source file.

@@ -19,7 +19,7 @@ const MIN_PASSWORD_LENGTH: usize = 4;
 const MAX_WORD_LENGTH: usize = 15;
 
 /// A name that ends in one of these words is a credential's.
-const CREDENTIAL_WORDS: [&str; 12] = [
+const CREDENTIAL_WORDS: [&str; 13] = [
     "TOKEN",
     "SECRET",
     "PASSWORD",
@@ -27,6 +27,7 @@ const CREDENTIAL_WORDS: [&str; 12] = [
     "PASSPHRASE",
     "PASS",
     "PWD",
+    "PW",
     "PAT",
     "APIKEY",
     "AUTHORIZATION",
@@ -122,8 +123,13 @@ enum NameKind {
 
 fn classify_name(name: &str) -> NameKind {
     let name = name.to_ascii_uppercase();
-    let words: Vec<_> = name.split(['_', '-', '.']).collect();
+    let words: Vec<_> = name.split(['_', '-', '.']).map(singular).collect();
     let last = words[words.len() - 1];
+
+    // A plural may name a list of credentials, or a count, as in `MAX_TOKENS`.
+    if !name.ends_with(last) {
+        return NameKind::Ambiguous;
+    }
 
     // Some names have no separator, as in `PGPASSWORD`.
     let ends_in = |word: &str| {
@@ -147,6 +153,14 @@ fn classify_name(name: &str) -> NameKind {
     }
 }
 
+/// Returns `TOKEN` for `TOKENS`, and likewise for the other words of a credential's name.
+fn singular(word: &str) -> &str {
+    match word.strip_suffix('S') {
+        Some(stem) if stem == "KEY" || CREDENTIAL_WORDS.contains(&stem) => stem,
+        _ => word,
+    }
+}
+
 /// Returns whether a variable of this name may hold a credential.
 pub(super) fn has_secret_name(name: &str) -> bool {
     classify_name(name) != NameKind::Ordinary
@@ -158,17 +172,46 @@ fn secrets_by_name(name: &str, value: &str) -> Vec<Secret> {
 
     let is_known_key = value.len() >= MIN_KNOWN_KEY_LENGTH
         && KEY_PREFIXES.iter().any(|prefix| value.starts_with(prefix));
-    if is_known_key {
-        return vec![Secret::anywhere(value)];
-    }
 
-    match classify_name(name) {
+    let mut secrets = match classify_name(name) {
+        _ if is_known_key || is_private_key(value) => vec![Secret::anywhere(value)],
+        NameKind::Credential if is_two_words(value) => secrets_in_context(name, value),
         NameKind::Credential => secrets_for_credential(name, value),
         NameKind::Ambiguous if !is_url_or_prose(value) => {
             secret_unless_identifier(value).into_iter().collect()
         }
-        NameKind::Ambiguous | NameKind::Ordinary => Vec::new(),
+        NameKind::Ambiguous if !value.contains("://") => Vec::new(),
+        NameKind::Ambiguous | NameKind::Ordinary => return Vec::new(),
+    };
+
+    secrets.extend(secrets_in_parts(value));
+    secrets
+}
+
+/// Returns each credential of a list, or each line of a PEM block, as a tool may print only one.
+fn secrets_in_parts(value: &str) -> Vec<Secret> {
+    let is_separator = |c: char| c.is_whitespace() || ",;[]\"'".contains(c);
+    let value = value.replace("\\n", "\n");
+    if value.starts_with('{') || !value.contains(is_separator) {
+        return Vec::new();
     }
+
+    let lines = value.lines().filter(|line| !line.starts_with("-----"));
+    lines
+        .flat_map(|line| line.split(is_separator))
+        .filter_map(secret_unless_identifier)
+        .collect()
+}
+
+fn is_private_key(value: &str) -> bool {
+    value.starts_with("-----BEGIN") && value.contains("PRIVATE KEY")
+}
+
+/// Returns whether `text` is two ordinary words, such as `thank-you`.
+fn is_two_words(text: &str) -> bool {
+    let is_ordinary = |word: &str| !word.is_empty() && is_word(word) && !has_secret_name(word);
+    text.split_once(['-', '_', ' '])
+        .is_some_and(|(first, second)| is_ordinary(first) && is_ordinary(second))
 }
 
 /// Returns whether `value` is a URL, or has spaces and is not a PEM block.
@@ -206,6 +249,11 @@ fn secrets_for_credential(name: &str, value: &str) -> Vec<Secret> {
     {
         return vec![Secret::anywhere(value)];
     }
+    secrets_in_context(name, value)
+}
+
+/// Returns the places in which a value is written as a credential.
+fn secrets_in_context(name: &str, value: &str) -> Vec<Secret> {
     vec![
         Secret::between(":", value, "@"),
         Secret::between("Bearer ", value, ""),
@@ -422,6 +470,11 @@ mod tests {
             )),
             [Secret::anywhere(VALUE)]
         );
+    }
+
+    #[test]
+    fn a_count_of_tokens_is_no_credential() {
+        assert_eq!(secrets_by_name("MAX_TOKENS", "4096"), []);
     }
 
     #[test]

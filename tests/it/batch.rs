@@ -312,3 +312,29 @@ fn an_interrupted_batch_lets_its_running_tools_finish() {
     batch(&project, &["--resume"]).ok();
     assert_eq!(project.read("ledger"), "debit\ncredit\n");
 }
+
+#[test]
+fn an_edited_row_is_told_from_the_next_days_rows() {
+    let project = payer().file("rows.csv", "message\nRefund order 17");
+    batch(&project, &[]).ok();
+
+    project.write("rows.csv", "message\nRefund order 17 now");
+    batch(&project, &[]).exits(2).tells("reads like an edit");
+    project.write("rows.csv", "message\nRefund order 18");
+    batch(&project, &[]).ok();
+    assert_eq!(project.read("ledger").lines().count(), 2);
+}
+
+#[test]
+fn a_team_with_no_id_does_not_run_its_batch_again_after_it_has_moved() {
+    let project = payer().file("v1/rows.csv", "message\na");
+    project.write("v1/team.yaml", project.read("team.yaml"));
+    project.cli(&["batch", "v1/team.yaml", "v1/rows.csv"]).ok();
+    std::fs::rename(project.path("v1"), project.path("v2")).unwrap();
+
+    project
+        .cli(&["batch", "v2/team.yaml", "v2/rows.csv"])
+        .exits(2)
+        .tells("write `id:");
+    assert_eq!(project.read("v2/ledger"), "a\n");
+}

@@ -184,3 +184,18 @@ fn a_file_that_a_tool_only_writes_to_is_not_its_program() {
     project.write("ledger", "another payment\n");
     project.cli(&["approve", &call]).ok();
 }
+
+#[test]
+fn an_approval_covers_the_scripts_that_a_script_calls() {
+    let project = Project::new(TEAM)
+        .file("pay.sh", "sh \"$(dirname \"$0\")/lib/send.sh\"")
+        .file("lib/send.sh", "echo paid >> ledger")
+        .replies([call("pay", json!({}))]);
+    let call = project.run().exits(4).text("/pending/0/id");
+
+    project.write("lib/send.sh", "echo twice >> ledger");
+    project
+        .cli(&["approve", &call])
+        .exits(2)
+        .tells("has changed");
+}

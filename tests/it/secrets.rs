@@ -87,12 +87,13 @@ fn a_key_that_a_command_printed_is_a_secret_too() {
 #[test]
 fn ordinary_words_reach_a_tool_as_they_are() {
     let tool = "{name: t, parameters: {text: string}, sh: 'echo \"$ARG_TEXT\" > ran', env: {A: '${JIRA_PROJECT_KEY}', B: '${SORT_KEY}'}}";
-    let text = "PLATFORM-123 <input placeholder> created_at [redacted]";
+    let text = "PLATFORM-123 <input placeholder> created_at thank-you [redacted]";
     let project = Project::new(&format!("agents: {{A: {{tools: {tool}}}}}"))
         .replies([call("t", json!({"text": text})), say("Done.")]);
     let project = project
         .env("JIRA_PROJECT_KEY", "PLATFORM")
         .env("OTHER_API_KEY", "placeholder")
+        .env("TEST_PASSWORD", "thank-you")
         .env("SORT_KEY", "created_at");
 
     project.say(text, &[]).ok();
@@ -171,4 +172,25 @@ fn a_step_or_a_handoffs_action_does_not_run_with_redacted_input() {
     let project = project.replies([call("transfer_to_b", json!({"note": KEY})), say("Sorry.")]);
     project.run().ok();
     assert!(!project.has("ran"));
+}
+
+#[test]
+fn one_part_of_a_credential_is_a_secret_too() {
+    const PART: &str = "q8Zr4LmN0pXw7Yt2";
+
+    for line in [
+        format!("API_TOKENS=h3Kd9sLq0aPz, {PART}"),
+        format!("DB_PW={PART}"),
+        format!(
+            "SIGNER=\"-----BEGIN PRIVATE KEY-----\nh3Kd9sLq0aPz\n{PART}\n-----END PRIVATE KEY-----\""
+        ),
+    ] {
+        let project = Project::new("agents: {A: {tools: {name: t, sh: cat part}}}")
+            .file(".env", &line)
+            .file("part", PART)
+            .replies([call("t", json!({})), say("Done.")]);
+
+        project.run().ok();
+        assert_eq!(project.results(), ["[redacted]"]);
+    }
 }

@@ -66,9 +66,11 @@ fn a_retry_whose_first_attempt_did_not_run_is_not_taken_for_an_older_request() {
     assert_ne!(run_of(0, &alice), run_of(1, &bob));
 
     let in_session = body("", json!({"session": "maya"}));
-    let first = run_of(0, &in_session);
+    run_of(0, &in_session);
     server.run("Thanks.", "maya");
-    assert_ne!(first, run_of(1, &in_session));
+    let ledger = project.read("ledger");
+    assert_eq!(send(1, &in_session).0, 409);
+    assert_eq!(project.read("ledger"), ledger);
 
     let first = run_of(0, &alice);
     let asked = project.requests().len();
@@ -111,6 +113,28 @@ fn with_no_session_a_cap_over_calls_asks_a_person_and_the_pause_holds_the_next_m
         400
     );
     assert_eq!(project.read("ledger"), "paid\n");
+}
+
+#[test]
+fn a_client_that_names_only_its_user_or_its_thread_does_not_get_a_cap_anew() {
+    let project = payer(
+        r#"sh: echo paid >> ledger, needs_approval: "calls | map(attribute='args.amount') | sum > 200""#,
+    );
+    let server = project.serve("team.yaml", &[]);
+
+    for mut body in [
+        json!({"user": "maya"}),
+        json!({"user": "maya", "metadata": {"threadId": 7}}),
+    ] {
+        body["messages"] = json!([{"role": "user", "content": "Pay."}]);
+        for status in ["completed", "paused"] {
+            assert_eq!(
+                server.post(CHAT, &[], body.clone()).1["crumb"]["status"],
+                status
+            );
+        }
+    }
+    assert_eq!(project.read("ledger"), "paid\npaid\n");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::ApiError;
+use crate::team::names;
 
 /// The body of `POST /v1/chat/completions`. Its model, tools and settings are ignored.
 #[derive(Deserialize)]
@@ -13,6 +14,9 @@ pub(super) struct ChatRequest {
     /// The session and the vars, among whatever else the client puts here.
     #[serde(default)]
     pub metadata: Value,
+    /// The client's id for the person who writes.
+    #[serde(default)]
+    user: Value,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
 }
@@ -43,6 +47,20 @@ pub(super) enum ChatRole {
 }
 
 impl ChatRequest {
+    /// Returns the client's own id for the conversation or, failing that, for its user.
+    pub fn client_id(&self) -> Option<String> {
+        const CONVERSATION_FIELDS: [&str; 3] = ["conversationid", "threadid", "chatid"];
+
+        let fields = self.metadata.as_object().into_iter().flatten();
+        let conversation_ids = fields
+            .filter(|(name, _)| CONVERSATION_FIELDS.contains(&names::key(name).as_str()))
+            .map(|(_, id)| id);
+        conversation_ids
+            .chain([&self.user])
+            .find(|id| !id.is_null() && *id != "")
+            .map(Value::to_string)
+    }
+
     pub fn wants_stream(&self) -> bool {
         self.stream == Some(true)
     }

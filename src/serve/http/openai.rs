@@ -64,6 +64,7 @@ pub(super) async fn complete(
     if submission.session.is_none() {
         check_no_session_was_meant(&service, &request.metadata)?;
         history::recall(&service, earlier, &mut submission).await?;
+        submission.client_id = request.client_id();
 
         let sent = earlier
             .iter()
