@@ -22,13 +22,36 @@ pub struct TeamBuilder {
 }
 
 /// Where a team's YAML comes from.
-pub(super) enum Source {
+enum Source {
     File(PathBuf),
     Yaml(String),
 }
 
+impl Team {
+    /// Begins to load the team file at `path`.
+    pub fn from_file(path: impl Into<PathBuf>) -> TeamBuilder {
+        TeamBuilder::new(Source::File(path.into()))
+    }
+
+    /// Begins to load a team from YAML text. Paths in it, and its `.env` file, are relative to the
+    /// current folder. To have a store, it needs an `id`.
+    ///
+    /// ```
+    /// # use crumb_agents::*;
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let yaml = "agents: {Echo: {steps: [{template: 'You said: {{ input }}'}]}}";
+    /// let team = Team::from_yaml(yaml).load().await?;
+    ///
+    /// assert_eq!(team.run("hello").await?.final_output, "You said: hello");
+    /// # Ok(()) }
+    /// ```
+    pub fn from_yaml(yaml: impl Into<String>) -> TeamBuilder {
+        TeamBuilder::new(Source::Yaml(yaml.into()))
+    }
+}
+
 impl TeamBuilder {
-    pub(super) fn new(source: Source) -> Self {
+    fn new(source: Source) -> Self {
         Self {
             source,
             options: Options::default(),

@@ -1,7 +1,6 @@
 //! A loaded team, and the ways to start and continue its runs.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
@@ -11,9 +10,8 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
-use super::builder::Source;
 use super::stream::{self, EventSender};
-use super::{Decision, Message, RunStream, TeamBuilder};
+use super::{Decision, Message, RunStream};
 use crate::engine::{ClaimedCall, ClaimedRun, Engine, Host, Run, Unattended};
 use crate::error::Error;
 use crate::journal::{PendingCall, Report, RunId, Status};
@@ -33,27 +31,6 @@ pub struct Team {
 }
 
 impl Team {
-    /// Begins to load the team file at `path`.
-    pub fn from_file(path: impl Into<PathBuf>) -> TeamBuilder {
-        TeamBuilder::new(Source::File(path.into()))
-    }
-
-    /// Begins to load a team from YAML text. Paths in it, and its `.env` file, are relative to the
-    /// current folder. To have a store, it needs an `id`.
-    ///
-    /// ```
-    /// # use crumb_agents::*;
-    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// let yaml = "agents: {Echo: {steps: [{template: 'You said: {{ input }}'}]}}";
-    /// let team = Team::from_yaml(yaml).load().await?;
-    ///
-    /// assert_eq!(team.run("hello").await?.final_output, "You said: hello");
-    /// # Ok(()) }
-    /// ```
-    pub fn from_yaml(yaml: impl Into<String>) -> TeamBuilder {
-        TeamBuilder::new(Source::Yaml(yaml.into()))
-    }
-
     pub(super) fn new(engine: Arc<Engine>) -> Self {
         Self {
             engine,

@@ -4,10 +4,11 @@
 use serde_json::Value;
 
 use super::approval::REPEATS_UNKNOWN;
+use super::callable::{Callable, ToolSpec};
 use super::context::{ConditionCall, ToolCall};
 use super::hooks::BeforeToolVerdict;
 use super::permissions::PermissionCheck;
-use super::tool_specs::{Callable, ToolSpec, find_callable};
+use super::tool_specs::find_callable;
 use super::{Effect, Planned, Planner};
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id, Segment, ToolStatus};

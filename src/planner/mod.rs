@@ -11,6 +11,7 @@ mod answer;
 mod approval;
 mod attempts;
 mod call;
+mod callable;
 mod context;
 mod effect;
 mod frame;
@@ -19,6 +20,7 @@ mod handoff;
 mod hooks;
 mod interceptor;
 mod job;
+mod model_request;
 mod nested;
 mod past_requests;
 mod permissions;
@@ -37,14 +39,15 @@ mod tests;
 mod tool_specs;
 mod unknown_calls;
 
-pub use effect::{Budget, Effect, ModelRequest, Plan};
+pub use callable::{Callable, ToolSpec};
+pub use effect::{Effect, Plan};
 pub use hooks::notifications;
 pub use interceptor::Interceptor;
 pub use job::{Job, Work};
+pub use model_request::{Budget, ModelRequest, Prompt};
 pub use past_requests::{PastRequest, last_run_at, past_requests};
-pub use prompt::Prompt;
 pub use step_cache::PlanCache;
-pub use tool_specs::{Callable, ToolSpec, offered};
+pub use tool_specs::offered;
 
 use std::sync::Arc;
 

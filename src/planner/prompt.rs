@@ -6,52 +6,17 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::attempts::JobResult;
+use super::callable::ToolSpec;
 use super::context::{ConditionCall, FrameContext};
-use super::tool_specs::{ToolSpec, find_callable};
+use super::model_request::Prompt;
+use super::tool_specs::find_callable;
 use super::{Effect, Halt, Job, Planned, Planner, Work, repeats};
 use crate::error::Error;
 use crate::journal::{Id, Segment, ToolStatus};
 use crate::team::{
-    Action, ActionKind, Agent, Condition, InstructionPart, Instructions, Schema, ToolChoice, names,
+    Action, ActionKind, Agent, Condition, InstructionPart, Instructions, ToolChoice, names,
 };
 use crate::yaml::Problem;
-
-/// Everything in a model request that comes from the agent, and not from the conversation.
-pub struct Prompt<'a> {
-    /// The agent that the request is made for.
-    pub agent: &'a Agent,
-    /// The system prompt, with its templates filled in.
-    pub instructions: Cow<'a, str>,
-    /// The tools and handoffs that are offered.
-    pub tool_specs: Vec<ToolSpec<'a>>,
-    /// The tools and handoffs that are not offered: their `when` does not hold, the model is stuck
-    /// on them, or they are hosted and a permission rule names them.
-    pub hidden_tools: Vec<String>,
-    /// The agent's `tool_choice`, until the agent has made a call.
-    pub tool_choice: Option<&'a ToolChoice>,
-    /// Whether only a call will do as a reply, so that an API which can demand one should.
-    pub needs_call: bool,
-    /// The schema that the answer must fit.
-    pub output: Option<&'a Schema>,
-    /// Whether the agent has answered in the wrong format, and only has to put that right.
-    pub reformatting: bool,
-}
-
-impl<'a> Prompt<'a> {
-    /// Returns a prompt for the agent's model with other instructions, and nothing to call.
-    pub fn plain(agent: &'a Agent, instructions: &'a str) -> Self {
-        Self {
-            agent,
-            instructions: instructions.into(),
-            tool_specs: Vec::new(),
-            hidden_tools: Vec::new(),
-            tool_choice: None,
-            needs_call: false,
-            output: None,
-            reformatting: false,
-        }
-    }
-}
 
 impl<'a> Planner<'a> {
     /// Builds the prompt for the frame's next turn.

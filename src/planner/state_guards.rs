@@ -4,8 +4,9 @@
 //! never added to the total, would otherwise let the next one through.
 
 use super::Planner;
+use super::callable::{Callable, ToolSpec};
 use super::context::ToolCall;
-use super::tool_specs::{Callable, ToolSpec, find_callable};
+use super::tool_specs::find_callable;
 use crate::journal::state::Turn;
 use crate::journal::{Id, ToolStatus};
 use crate::team::{Approval, Condition, Tool, names};

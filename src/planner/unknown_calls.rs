@@ -1,7 +1,8 @@
 //! Handles calls to names that the model was not offered.
 
+use super::callable::{Callable, ToolSpec};
 use super::context::FrameContext;
-use super::tool_specs::{Callable, ToolSpec, find_callable};
+use super::tool_specs::find_callable;
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::FinishReason;

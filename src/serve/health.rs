@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
-use super::Service;
 use crate::engine;
-use crate::store::KvEntry;
+use crate::store::{KvEntry, Store};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// Anyone may ask, so an answer is reused for a moment.
@@ -16,15 +15,11 @@ const FRESH_FOR: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub(super) struct Health(Mutex<Option<(bool, Instant)>>);
 
-impl Service {
+impl Health {
     /// Returns whether the store takes a write. A read would not do, because a store on a full
     /// disk can still be read.
-    pub(super) async fn is_healthy(&self) -> bool {
-        if self.stopping.is_cancelled() {
-            return false;
-        }
-
-        let mut latest = self.health.0.lock().await;
+    pub async fn check(&self, store: &dyn Store) -> bool {
+        let mut latest = self.0.lock().await;
         if let Some((is_healthy, time)) = *latest
             && time.elapsed() < FRESH_FOR
         {
@@ -35,7 +30,7 @@ impl Service {
             value: engine::now().to_string(),
             ..KvEntry::default()
         };
-        let written = tokio::time::timeout(TIMEOUT, self.store.kv_set("health", entry)).await;
+        let written = tokio::time::timeout(TIMEOUT, store.kv_set("health", entry)).await;
         let is_healthy = matches!(written, Ok(Ok(())));
 
         *latest = Some((is_healthy, Instant::now()));

@@ -8,6 +8,7 @@ mod health;
 pub mod http;
 mod idempotency;
 mod intake;
+mod known_runs;
 
 pub mod mcp_team;
 pub mod mcp_tools;

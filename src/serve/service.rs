@@ -10,8 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::health::Health;
-
-use super::recovery::RunRecovery;
+use super::known_runs::KnownRuns;
 use super::submission::{Accepted, Refusal};
 use crate::engine::{Engine, Host, Run, Unattended};
 use crate::error::Error;
@@ -39,8 +38,8 @@ pub struct Service {
     pub(super) stopping: CancellationToken,
     /// Cancelled when unfinished runs are to be left for the next server.
     handover: CancellationToken,
-    pub(super) health: Health,
-    pub(super) recovery: RunRecovery,
+    health: Health,
+    pub(super) known_runs: KnownRuns,
 }
 
 impl Service {
@@ -60,8 +59,13 @@ impl Service {
             stopping: CancellationToken::new(),
             handover: CancellationToken::new(),
             health: Health::default(),
-            recovery: RunRecovery::default(),
+            known_runs: KnownRuns::default(),
         })
+    }
+
+    /// Returns whether the service could take a run now.
+    pub(super) async fn is_healthy(&self) -> bool {
+        !self.stopping.is_cancelled() && self.health.check(&*self.store).await
     }
 
     /// Takes a permit for one more run, without waiting.
@@ -84,7 +88,7 @@ impl Service {
     ) -> Accepted {
         let id = run.state.start.run.clone();
         run.hand_over_on(self.handover.clone());
-        self.recovery.drive_begins(&id);
+        self.known_runs.drive_begins(&id);
 
         let task = self.tasks.spawn(self.clone().drive(run, watcher, permit));
         let report = task.map(|joined| match joined {
@@ -108,7 +112,7 @@ impl Service {
         let driven = run.drive(host, std::future::pending()).await;
 
         // Recovery may need this permit to take the run up again.
-        self.recovery.drive_ended(&driven);
+        self.known_runs.drive_ended(&driven);
         drop(permit);
 
         if let Some(error) = driven.store_error {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::env_file::EnvFile;
-use super::secret_values::has_secret_name;
+use super::secret_names::has_secret_name;
 use super::{AgentId, Definition, ServerId};
 use crate::error::Error;
 use crate::yaml::Span;

@@ -28,6 +28,7 @@ mod reference;
 mod router;
 mod rule;
 mod schema;
+mod secret_names;
 mod secret_values;
 mod server;
 mod shell_line;

@@ -597,9 +597,11 @@ fn an_attempt_that_failed_is_paid_for_and_a_spent_budget_stops_its_retry() {
 
 #[test]
 fn an_error_line_in_a_stream_keeps_its_message() {
-    Project::on(Wire::Chat, "agents: {A: {}}").replies([raw("error: {\"code\": 400, \"message\": \"no slot is free\"}\n\n",
-    )])
-    .run()
-    .exits(1)
-    .tells("no slot is free");
+    Project::on(Wire::Chat, "agents: {A: {}}")
+        .replies([raw(
+            "error: {\"code\": 400, \"message\": \"no slot is free\"}\n\n",
+        )])
+        .run()
+        .exits(1)
+        .tells("no slot is free");
 }

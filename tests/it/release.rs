@@ -1,6 +1,7 @@
 //! What must hold from release to release: stored files open, and the layers stay layers.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
@@ -149,4 +150,58 @@ fn imports_point_down_and_unix_stays_in_one_place() {
             "{place} depends on Unix"
         );
     }
+}
+
+/// Returns the files beside `file` that it imports, directly or by a name that `mod.rs` re-exports.
+fn imported_siblings(file: &Path) -> Vec<PathBuf> {
+    let read = |file: &Path| std::fs::read_to_string(file).unwrap_or_default();
+    let import = regex::Regex::new(r"(?m)^use super::(\{[^;]*\}|\w+)").unwrap();
+    let export = regex::Regex::new(r"use (?:self::)?(\w+)::([^;]+);").unwrap();
+    let words = |text: &str| -> Vec<String> {
+        let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words
+            .filter(|word| !word.is_empty())
+            .map(String::from)
+            .collect()
+    };
+
+    let code = read(file);
+    let mut names: Vec<_> = import
+        .captures_iter(&code)
+        .flat_map(|used| words(&used[1]))
+        .collect();
+    for exported in export.captures_iter(&read(&file.with_file_name("mod.rs"))) {
+        if words(&exported[2]).iter().any(|name| names.contains(name)) {
+            names.push(exported[1].into());
+        }
+    }
+
+    let files = names
+        .iter()
+        .map(|name| file.with_file_name(format!("{name}.rs")));
+    files
+        .filter(|sibling| sibling.is_file() && sibling != file)
+        .collect()
+}
+
+#[test]
+fn no_files_of_a_folder_import_each_other_in_a_circle() {
+    let files = ignore::Walk::new(repository("src"))
+        .flatten()
+        .map(|entry| entry.into_path());
+    let mut imports: HashMap<_, _> = files
+        .filter(|file| file.extension().is_some_and(|it| it == "rs") && !file.ends_with("mod.rs"))
+        .map(|file| (file.clone(), imported_siblings(&file)))
+        .collect();
+    assert!(imports.values().any(|siblings| siblings.len() > 3));
+
+    // Take away the files that import none of the rest, until only circles are left.
+    while let Some(leaf) = imports
+        .iter()
+        .find(|(_, siblings)| !siblings.iter().any(|sibling| imports.contains_key(sibling)))
+        .map(|(file, _)| file.clone())
+    {
+        imports.remove(&leaf);
+    }
+    assert_eq!(imports, HashMap::new());
 }
