@@ -104,6 +104,17 @@ impl Run {
             () = &mut cancel => Err(Error::cancelled("the run was cancelled")),
             exit = self.run_and_drain() => exit,
         };
+
+        // Boxing the ending keeps this future small, and a server holds thousands of them.
+        Box::pin(self.conclude(exit, cancel)).await
+    }
+
+    /// Stores how the run ended, and runs its last hooks unless `cancel` resolves first.
+    async fn conclude(
+        mut self,
+        exit: Result<LoopExit, Error>,
+        cancel: impl Future<Output = ()>,
+    ) -> DrivenRun {
         let report = self.finish(exit).await;
         log_stop(&report, self.state.active_ms);
 

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use futures_util::future::BoxFuture;
 
 use super::Engine;
@@ -114,11 +114,10 @@ impl World for Live {
             let reply = self.engine.models.complete(request, transcript, sink);
             let team = self.engine.team.clone();
 
-            return Box::pin(async move {
-                let mut reply = reply.await?;
+            return Box::pin(reply.map_ok(move |mut reply| {
                 super::attach::save_images(&mut reply, &team.workspace);
-                Ok(reply)
-            });
+                reply
+            }));
         };
 
         let used = self

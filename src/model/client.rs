@@ -1,9 +1,11 @@
 //! The client for all real models. It turns the planner's request into an HTTP exchange.
 
 use std::collections::HashMap;
+use std::future::ready;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::Either;
 use serde_json::Value;
 
 use super::embeddings::EmbeddingRequest;
@@ -65,7 +67,10 @@ impl Models {
             .prepare(request, transcript, sink)
             .map_err(|error| error.into_model_error(request.model, 0));
 
-        async move { exchange?.complete().await }
+        match exchange {
+            Ok(exchange) => Either::Left(exchange.complete()),
+            Err(error) => Either::Right(ready(Err(error))),
+        }
     }
 
     /// Returns the vector that an embeddings model gives for each text.

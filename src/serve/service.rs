@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::health::Health;
 use super::known_runs::KnownRuns;
 use super::submission::{Accepted, Refusal};
-use crate::engine::{Engine, Host, Run, Unattended};
+use crate::engine::{DrivenRun, Engine, Host, Run, Unattended};
 use crate::error::Error;
 use crate::journal::{Report, RunId, State};
 use crate::render::otlp;
@@ -90,7 +90,15 @@ impl Service {
         run.hand_over_on(self.handover.clone());
         self.known_runs.drive_begins(&id);
 
-        let task = self.tasks.spawn(self.clone().drive(run, watcher, permit));
+        let service = self.clone();
+        let committed = run.committed();
+        let host = watcher.unwrap_or_else(|| Arc::new(Unattended));
+        let driving = run.drive(host, std::future::pending()).boxed();
+
+        // Each phase is boxed apart, so that an open conversation holds memory for only one.
+        let task = self.tasks.spawn(driving.then(move |driven| {
+            service.conclude(driven, committed, permit).boxed()
+        }));
         let report = task.map(|joined| match joined {
             Ok(report) => report,
             Err(error) => Err(Error::cancelled(error.to_string())),
@@ -101,16 +109,14 @@ impl Service {
         }
     }
 
-    async fn drive(
+    /// Returns what to tell the caller of a run that has been driven. `committed` is how many of
+    /// its entries the store had before.
+    async fn conclude(
         self: Arc<Self>,
-        run: Run,
-        watcher: Option<Arc<dyn Host>>,
+        driven: DrivenRun,
+        committed: u64,
         permit: OwnedSemaphorePermit,
     ) -> Result<Report, Error> {
-        let committed = run.committed();
-        let host = watcher.unwrap_or_else(|| Arc::new(Unattended));
-        let driven = run.drive(host, std::future::pending()).await;
-
         // Recovery may need this permit to take the run up again.
         self.known_runs.drive_ended(&driven);
         drop(permit);

@@ -157,9 +157,13 @@ impl Reader for ChatReader {
             FinishReason::Refused(self.refusal)
         };
 
+        // The list would keep the larger buffer of the partial calls for the whole conversation.
+        let mut calls: Vec<_> = self.calls.into_iter().map(|partial| partial.call).collect();
+        calls.shrink_to_fit();
+
         let message = AgentMessage {
             text: self.text,
-            calls: self.calls.into_iter().map(|partial| partial.call).collect(),
+            calls,
             raw,
             ..AgentMessage::default()
         };
