@@ -197,7 +197,7 @@ pub(super) fn describe_server(server: &Server) -> Value {
     let (functions, sources) = match &server.transport {
         Transport::Stdio(process) => (None, process.fingerprints()),
         Transport::Python(python) => (
-            Some(&python.functions),
+            Some(Vec::from_iter(python.functions.keys())),
             json!({&server.name: python.fingerprint()}),
         ),
         Transport::Http(_) => (None, Value::Null),

@@ -10,7 +10,7 @@ use crate::journal::{AgentMessage, Call, Message, ModelError, Reply, Usage};
 use crate::planner::ModelRequest;
 use crate::team::{self, AgentId, Team};
 use crate::text;
-use crate::yaml::shape::Shape::{Any, List, Named, Record as RecordOf, Text};
+use crate::yaml::shape::Shape::{Any, Flag, List, Named, Record as RecordOf, Text};
 use crate::yaml::shape::{Key, Record};
 use crate::yaml::{self, Node, Problems, Shape, Source, Span};
 
@@ -29,6 +29,7 @@ pub static SCRIPT: Shape = Named(&List(&RecordOf(&Record {
                 Any,
                 "The reply's text, or a mapping for an agent with an `output_schema`.",
             ),
+            Key("repeat", Flag, "Lets it be used any number of times."),
             Key(
                 "calls",
                 List(&RecordOf(&Record {
@@ -60,6 +61,8 @@ struct ScriptedReply {
     id: String,
     /// The pattern that the latest user message must match, if there is one.
     pattern: Option<Regex>,
+    /// Whether it can be used any number of times.
+    repeats: bool,
     message: Arc<AgentMessage>,
 }
 
@@ -115,7 +118,8 @@ impl Script {
         let user_text = latest_user_message.map_or("", |message| &message.text);
 
         let mut candidates = self.replies.get(&agent.id).into_iter().flatten();
-        let found = candidates.find(|reply| !used.contains(&reply.id) && reply.matches(user_text));
+        let is_available = |reply: &ScriptedReply| reply.repeats || !used.contains(&reply.id);
+        let found = candidates.find(|reply| is_available(reply) && reply.matches(user_text));
         let Some(scripted) = found else {
             return Err(self.no_reply_error(&agent.name, user_text));
         };
@@ -168,6 +172,7 @@ impl ScriptedReply {
         Self {
             id,
             pattern,
+            repeats: node.is_set("repeat"),
             message: message.into(),
         }
     }

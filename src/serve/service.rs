@@ -96,9 +96,9 @@ impl Service {
         let driving = run.drive(host, std::future::pending()).boxed();
 
         // Each phase is boxed apart, so that an open conversation holds memory for only one.
-        let task = self.tasks.spawn(driving.then(move |driven| {
-            service.conclude(driven, committed, permit).boxed()
-        }));
+        let task = self
+            .tasks
+            .spawn(driving.then(move |driven| service.conclude(driven, committed, permit).boxed()));
         let report = task.map(|joined| match joined {
             Ok(report) => report,
             Err(error) => Err(Error::cancelled(error.to_string())),

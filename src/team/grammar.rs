@@ -63,6 +63,11 @@ pub static TEAM: Shape = Of(&Record {
                 Text,
                 "The routers' model: a Hugging Face repository, a folder, `provider/name` or `none`.",
             ),
+            Key(
+                "env",
+                Named(&Text),
+                "Environment variables for each of the team's programs and Python modules.",
+            ),
             Key("limits", Of(&LIMITS), "How far a run may go."),
             Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
             Key(
@@ -522,10 +527,10 @@ static ACTION: Record = Record {
 pub const ACTION_KINDS: [&str; 6] = ["template", "command", "sh", "http", "python", "function"];
 
 /// The other keys of an action.
-pub const ACTION_SETTINGS: [&str; 4] = ["data", "env", "cwd", "timeout"];
+pub const ACTION_SETTINGS: [&str; 5] = ["data", "inject", "env", "cwd", "timeout"];
 
 /// The keys of an action, wherever one can be written.
-static ACTION_KEYS: [Key; 10] = [
+static ACTION_KEYS: [Key; 11] = [
     Key(
         "template",
         Any,
@@ -560,6 +565,11 @@ static ACTION_KEYS: [Key; 10] = [
         "data",
         Any,
         "A table that templates see as `data`, in place or `{file:}`.",
+    ),
+    Key(
+        "inject",
+        Named(&Text),
+        "Parameter: the Python object, or the function that makes one, as `file.py:name`.",
     ),
     ENV,
     CWD,

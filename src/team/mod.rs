@@ -55,7 +55,7 @@ pub use load::pattern;
 pub use permissions::{Mode, PermissionDecision, Permissions};
 pub use prices::{Billed, Pricing};
 pub use provider::*;
-pub use python::{PythonModule, PythonSource};
+pub use python::{Injection, PythonModule, PythonSource};
 pub use reach::Reachable;
 pub use reference::{AgentId, NameRef, ServerId};
 pub use router::{Embeddings, Example, HubRepository, RouterSettings};

@@ -1,10 +1,11 @@
 //! A team's Python modules, and what can be told from their source with no interpreter: the local
 //! files that they import, and their public functions.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use regex::bytes::Regex;
 
 use super::ProcessEnv;
@@ -24,13 +25,25 @@ static PYTHON_FUNCTION: LazyLock<Result<regex::Regex, regex::Error>> = LazyLock:
 pub struct PythonModule {
     /// Where the module is.
     pub source: PythonSource,
-    /// The names of the functions that the team uses.
-    pub functions: Vec<String>,
+    /// The functions that the team uses, by name, each with the parameters that it is injected.
+    pub functions: IndexMap<String, Vec<Injection>>,
     /// The environment that the worker starts in.
     pub process_env: ProcessEnv,
 }
 
+/// A parameter whose value is a Python object, such as a database, and not the model's.
+#[derive(PartialEq)]
+pub struct Injection {
+    /// The parameter's name.
+    pub parameter: String,
+    /// The module that has the object.
+    pub source: PythonSource,
+    /// The name in that module of the object, or of the function that makes it.
+    pub name: String,
+}
+
 /// Where a Python module is.
+#[derive(PartialEq)]
 pub enum PythonSource {
     /// In this file.
     File(PathBuf),
@@ -38,18 +51,43 @@ pub enum PythonSource {
     Installed(String),
 }
 
-impl PythonModule {
+impl PythonSource {
     /// Returns the module's file, or None if it is installed.
     pub fn file(&self) -> Option<&Path> {
-        match &self.source {
-            PythonSource::File(file) => Some(file),
-            PythonSource::Installed(_) => None,
+        match self {
+            Self::File(file) => Some(file),
+            Self::Installed(_) => None,
         }
     }
 
-    /// Returns a digest of the module's local code, or None if it has none.
+    /// Returns what the worker imports it by: its path, or its dotted name.
+    pub fn import_name(&self) -> Cow<'_, str> {
+        match self {
+            Self::File(file) => file.to_string_lossy(),
+            Self::Installed(name) => name.into(),
+        }
+    }
+}
+
+impl PythonModule {
+    /// Returns the module's file, or None if it is installed.
+    pub fn file(&self) -> Option<&Path> {
+        self.source.file()
+    }
+
+    /// Returns a digest of the local code of the module and of what is injected into it, or None if
+    /// there is none.
     pub fn fingerprint(&self) -> Option<String> {
-        fingerprint(self.file()?, &self.import_roots())
+        let injections = self.functions.values().flatten();
+        let mut files = IndexSet::<&Path>::from_iter(self.file());
+        files.extend(injections.filter_map(|injection| injection.source.file()));
+
+        let roots = self.import_roots();
+        let digests: String = files
+            .iter()
+            .filter_map(|file| fingerprint(file, &roots))
+            .collect();
+        (!digests.is_empty()).then_some(digests)
     }
 
     /// Returns whether `word` occurs in the module's local code, or None if it has none.

@@ -344,3 +344,60 @@ async def slowly(n: int):
     kinds = {"u": "00000000-0000-0000-0000-000000000007", "p": "a.txt", "t": "10:30:00"}
     results = project.call(("kinds", kinds), ("upto", {"n": "2"}), ("slowly", {"n": 1}))
     assert results == ['[7, ".txt", 10]', "[0, 1]", '[{"i": 0}]']
+
+
+DATABASE = """
+import contextlib
+LOG = []
+def opened():
+    try:
+        yield LOG
+        LOG.append("committed")
+    except ValueError:
+        LOG.append("rolled back")
+        raise
+decorated = contextlib.contextmanager(opened)
+async def awaited():
+    with decorated() as log:
+        yield log
+"""
+
+
+@pytest.mark.parametrize("provider", ["opened", "decorated", "awaited"])
+def test_an_injected_database_is_hidden_and_is_closed_after_each_call(project, provider):
+    source = """
+from database import LOG
+def pay(db, amount: int):
+    if amount < 0:
+        raise ValueError("negative")
+    return db is LOG and db
+"""
+    project.write("database.py", DATABASE)
+    with_source(project, source, {"python": "shop.py", "inject": {"db": f"database.py:{provider}"}})
+    project.write("script.yaml", "A: [{call: pay, args: {amount: -1}}, {call: pay, args: {amount: 1}}, {say: Done.}]")
+
+    result = json.loads(project.cli("run", "team.yaml", "go", "--script", "script.yaml", "--json").stdout)
+    assert [step for step in result["steps"] if step["kind"] == "tool"][1]["result"] == '["rolled back"]'
+    assert '"db"' not in project.cli("check", "team.yaml", "--tools").stdout
+
+
+def test_a_class_describes_itself_a_text_is_instructions_and_env_covers_the_team(project):
+    source = """
+import os
+PROMPT = "Be kind."
+class Total:
+    @staticmethod
+    def invoke(n):
+        return f"{n} {os.environ['CURRENCY']}"
+    @staticmethod
+    def get_info():
+        parameters = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 9}}}
+        return {"type": "function", "function": {"name": "total", "description": "Adds.", "parameters": parameters}}
+"""
+    project.write("shop.py", source)
+    agent = {"instructions": {"python": "shop.py:PROMPT"}, "tools": [{"name": "total", "python": "shop.py:Total"}]}
+    project.team(agents={"A": agent}, env={"CURRENCY": "INR"})
+
+    fits, too_large = project.call(("total", {"n": 5}), ("total", {"n": 10}))
+    assert fits == "5 INR"
+    assert "9" in too_large

@@ -41,6 +41,10 @@ impl Loader<'_> {
             ..template_vars
         };
 
+        if kind_key != "python" {
+            self.refuse(node, ["inject"], kind_key);
+        }
+
         let kind = match kind_key {
             "template" => {
                 self.refuse(node, ["env", "cwd"], kind_key);
@@ -81,9 +85,14 @@ impl Loader<'_> {
         // A recording is stale once any of these entries changes.
         let mut written = Vec::new();
         for (key, value) in node.entries() {
-            if [kind_key, "env", "cwd"].contains(&key.text()) {
+            if [kind_key, "inject", "env", "cwd"].contains(&key.text()) {
                 written.push((key.text(), value.json()));
             }
+        }
+        if let Some(env) = self.root.get("env")
+            && matches!(kind, ActionKind::Process(_) | ActionKind::Python { .. })
+        {
+            written.push(("the team's env", env.json()));
         }
         if let Some(data) = &data
             && !matches!(kind, ActionKind::Template(_))

@@ -44,15 +44,17 @@ impl Loader<'_> {
         process
     }
 
-    /// Loads the `env` and `cwd` of an action or a server.
+    /// Loads the `env` and `cwd` of an action or a server. Its own `env` goes over the team's.
     pub(super) fn process_env(&mut self, node: &Node, template_vars: TemplateVars) -> ProcessEnv {
+        let root = self.root.clone();
+        let entries = root.entries_of("env").iter().chain(node.entries_of("env"));
         let variable = |(name, value): &(Node, Node)| {
             let value = self.template(value, TextKind::Setting(Role::Passed), template_vars);
             (name.text().to_owned(), value)
         };
 
         ProcessEnv {
-            env: node.entries_of("env").iter().map(variable).collect(),
+            env: entries.map(variable).collect(),
             folder: node.span.folder().to_owned(),
             cwd: node
                 .get("cwd")

@@ -4,12 +4,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::Loader;
 use super::templates::TemplateVars;
 use crate::team::python::{module_files, public_functions};
 use crate::team::{
-    ActionKind, DEFAULT_TIMEOUT, PerTool, PythonModule, PythonSource, Server, ServerId, Tool,
-    Transport,
+    ActionKind, DEFAULT_TIMEOUT, Injection, PerTool, PythonModule, PythonSource, Server, ServerId,
+    Tool, Transport,
 };
 use crate::text;
 use crate::yaml::{Node, Span};
@@ -108,17 +110,8 @@ impl Loader<'_> {
     /// Loads an action whose `target` is `file.py:function` or `package.module:function`, and adds
     /// the function to its worker.
     pub(super) fn python(&mut self, action: &Node, target: &Node) -> Option<ActionKind> {
-        let Some((module, function)) = target
-            .text()
-            .rsplit_once(':')
-            .filter(|(_, function)| !function.is_empty())
-        else {
-            let help = "write `file.py:function`. Only an agent's `tools` can take a whole file";
-            self.problems
-                .add(&target.span, "this names no function", help);
-            return None;
-        };
-        let source = self.python_source(module, &target.span);
+        let (source, function) = self.python_target(target)?;
+        let injections = self.injections(action);
 
         let process_env = self.process_env(action, TemplateVars::default());
         self.check_shareable(target, process_env.templates());
@@ -129,7 +122,7 @@ impl Loader<'_> {
             None => {
                 let python = PythonModule {
                     source,
-                    functions: Vec::new(),
+                    functions: IndexMap::new(),
                     process_env,
                 };
                 self.workers.push(Worker {
@@ -141,14 +134,47 @@ impl Loader<'_> {
             }
         };
         let functions = &mut self.workers[index].python.functions;
-        if !functions.iter().any(|known| known == function) {
-            functions.push(function.into());
+        if functions
+            .get(function)
+            .is_some_and(|known| *known != injections)
+        {
+            let message = format!("`{function}` is used elsewhere with another `inject`");
+            self.problems
+                .add(&target.span, message, "give each use the same one");
         }
+        functions.insert(function.into(), injections);
 
         Some(ActionKind::Python {
             worker: ServerId(self.declared.servers.len() + index),
             function: function.into(),
         })
+    }
+
+    /// Splits `file.py:name` or `package.module:name` into the module and the name.
+    fn python_target<'n>(&mut self, target: &'n Node) -> Option<(PythonSource, &'n str)> {
+        let parts = target.text().rsplit_once(':');
+        let Some((module, name)) = parts.filter(|(_, name)| !name.is_empty()) else {
+            let help = "write `file.py:function`. Only an agent's `tools` can take a whole file";
+            self.problems
+                .add(&target.span, "this names no function", help);
+            return None;
+        };
+        Some((self.python_source(module, &target.span), name))
+    }
+
+    /// Loads an action's `inject`.
+    fn injections(&mut self, action: &Node) -> Vec<Injection> {
+        let mut injections = Vec::new();
+        for (parameter, target) in action.entries_of("inject") {
+            if let Some((source, name)) = self.python_target(target) {
+                injections.push(Injection {
+                    parameter: parameter.text().into(),
+                    source,
+                    name: name.into(),
+                });
+            }
+        }
+        injections
     }
 
     /// Finds a module. A dotted name that is no local file is left for the interpreter to import.

@@ -286,7 +286,9 @@ impl Loader<'_> {
         const CHILD_RUN_FIELDS: &[&str] = &["final_output", "last_agent", "steps", "messages"];
         self.refuse(
             node,
-            ["data", "env", "cwd", "timeout", "retries", "idempotent"],
+            grammar::ACTION_SETTINGS
+                .into_iter()
+                .chain(["retries", "idempotent"]),
             "as_tool",
         );
         let has_parameters = node.get("parameters").is_some();

@@ -13,4 +13,4 @@ for name, source in json.loads(sys.argv[1]):
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, name, "exec"), module.__dict__)
 
-sys.modules["crumb_worker"].main(sys.argv[2], sys.argv[3], sys.argv[4:])
+sys.modules["crumb_worker"].main(sys.argv[2], sys.argv[3], json.loads(sys.argv[4]))

@@ -40,6 +40,8 @@ class UnusableFunction(Exception):
 
 def is_tool_object(value: Any) -> bool:
     """Returns whether this is what a tool decorator makes. A function that is merely wrapped is not."""
+    if hasattr(value, "get_info") and hasattr(value, "invoke"):
+        return True
     if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return False
     return any(hasattr(value, name) for name in ("description", "tool_name", "metadata", "guardrail_function"))
@@ -65,7 +67,18 @@ def unwrap(name: str, tool: Any) -> Callable[..., Any]:
     )
 
 
+def definition_of(tool: Any) -> hints.Json | None:
+    """Returns the definition that a tool gives of itself in OpenAI's format, as tau-bench's classes do."""
+    if not hasattr(tool, "get_info"):
+        return None
+    info = tool.get_info()
+    return dict(info.get("function", info))
+
+
 def function_in(tool: Any, name: str) -> Callable[..., Any] | None:
+    if hasattr(tool, "get_info"):
+        return getattr(tool, "invoke", None)
+
     for attribute in FUNCTION_ATTRIBUTES:
         inner = getattr(tool, attribute, None)
         if callable(inner):

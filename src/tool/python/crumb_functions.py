@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import inspect
 import re
-import threading
 import types
 import typing
 from typing import Any
@@ -14,6 +13,7 @@ import crumb_frameworks as frameworks
 import crumb_hints as hints
 from crumb_context import Context, injection_of, is_context
 from crumb_hints import Json
+from crumb_injection import finished, provide
 from crumb_schemas import SchemaBuilder
 from crumb_values import dumps, from_json
 
@@ -32,8 +32,8 @@ def describe_argument(sections: str, name: str) -> str:
 class Function:
     """A function, with what its signature says about each parameter."""
 
-    def __init__(self, name: str, function: Any, tool: Any) -> None:
-        """`tool` is the framework's object around the function, or None."""
+    def __init__(self, name: str, function: Any, tool: Any, injections: Json) -> None:
+        """`tool` is the framework's object around the function, or None. `injections` has its `inject` by parameter."""
         self.name = name
         self.tool = tool
         self.function = function
@@ -42,6 +42,8 @@ class Function:
         every = inspect.signature(self.function).parameters.values()
         self.takes_any = any(it.kind is it.VAR_KEYWORD for it in every)
         self.parameters = [it for it in every if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+        self.injections = {it.name: injections[it.name] for it in self.parameters if it.name in injections}
+        self.parameters = [it for it in self.parameters if it.name not in injections]
         self.context_names = [it.name for it in self.parameters if is_context(it.name, self.hints.get(it.name))]
 
         if frameworks.is_guardrail(tool):
@@ -96,6 +98,10 @@ class Function:
         if isinstance(own_description, str) and own_description.split() != docstring.split():
             summary = own_description
 
+        if definition := frameworks.definition_of(self.tool):
+            summary = definition.get("description", "")
+            schema = {"type": "object", **definition.get("parameters", {})}
+
         if builder.definitions:
             schema["$defs"] = builder.definitions
         schema["additionalProperties"] = self.takes_any
@@ -133,8 +139,11 @@ class Function:
             if is_positional:
                 positional.append(values.pop(parameter.name))
 
-        result = frameworks.part_for_model(self.tool, finished(self.function(*positional, **values)))
-        text = (result or "") if result is None or isinstance(result, str) else dumps(result)
+        text = "The call failed, and what it was injected hid the error."
+        with contextlib.ExitStack() as stack:
+            values.update({name: provide(source, stack) for name, source in self.injections.items()})
+            result = frameworks.part_for_model(self.tool, finished(self.function(*positional, **values)))
+            text = (result or "") if result is None or isinstance(result, str) else dumps(result)
         return text, context.changes() if context else {}
 
     def convert(self, name: str, value: Any) -> Any:
@@ -143,33 +152,3 @@ class Function:
         if isinstance(value, str) and name == "agent" and frameworks.is_from_framework(hint):
             return types.SimpleNamespace(name=value)
         return from_json(value, hint)
-
-
-def finished(result: Any) -> Any:
-    """Waits for a coroutine, and runs an asynchronous generator to its end."""
-    if inspect.isasyncgen(result):
-        result = collect(result)
-    if inspect.iscoroutine(result):
-        import asyncio
-
-        with loop_lock:
-            loop = event_loop()
-        result = asyncio.run_coroutine_threadsafe(result, loop).result()
-    return result
-
-
-async def collect(generator: Any) -> list[Any]:
-    return [item async for item in generator]
-
-
-loop_lock = threading.Lock()
-
-
-@functools.cache
-def event_loop() -> Any:
-    """All coroutines share one event loop, so that they can share a client."""
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop

@@ -19,6 +19,11 @@ def load(module: str, team_folder: str) -> types.ModuleType:
         sys.path.append(team_folder)
         return importlib.import_module(module)
 
+    # A module that is imported already is shared, with whatever it holds.
+    for loaded in list(sys.modules.values()):
+        if isinstance(loaded, types.ModuleType) and vars(loaded).get("__file__") == os.path.normpath(module):
+            return loaded
+
     top, inner_names = find_package(os.path.normpath(module), team_folder)
     name = free_name(top)
 
@@ -28,7 +33,8 @@ def load(module: str, team_folder: str) -> types.ModuleType:
     sys.argv[:] = [module]
 
     try:
-        import_as(name, top)
+        if name not in sys.modules:
+            import_as(name, top)
         return importlib.import_module(".".join([name, *inner_names]))
     except ImportError as error:
         explain_if_hidden(error, folders)
@@ -65,7 +71,7 @@ def free_name(path: str) -> str:
     """Returns the name under which to import a file or a package: its own, unless a library has that."""
     name = os.path.basename(path).removesuffix(".py").replace(".", "_")
     if name in sys.modules:
-        return name + "_"
+        return name if path in getattr(sys.modules[name], "__path__", ()) else name + "_"
 
     spec = importlib.util.find_spec(name)
     if spec is None:

@@ -21,27 +21,45 @@ from crumb_hints import Json
 from crumb_loading import load
 
 
-def main(module: str, team_folder: str, names: list[str]) -> None:
+def main(module: str, team_folder: str, wanted: Json) -> None:
+    """`wanted` has each function's `inject`, as a module and a name for each parameter."""
     worker = Worker()
     loaded = load(module, team_folder)
     tools = tool_objects_in(loaded)
+
+    functions = []
     try:
-        functions = [find_function(loaded, os.path.basename(module), name, tools) for name in names]
+        for name, targets in wanted.items():
+            injections = {parameter: find(load(path, team_folder), it) for parameter, (path, it) in targets.items()}
+            functions.append(find_function(loaded, name, tools, injections))
     except UnusableFunction as error:
         sys.exit(str(error))
     worker.serve(functions)
 
 
-def find_function(module: types.ModuleType, label: str, name: str, tools: list[Any]) -> Function:
-    """Finds `name`, which may be dotted. A plain function gets the settings of the one of `tools` that holds it."""
+def label_of(module: types.ModuleType) -> str:
+    file = os.path.basename(module.__file__ or "__init__.py")
+    return module.__name__ if file == "__init__.py" else file
+
+
+def find(module: types.ModuleType, name: str) -> Any:
+    """Finds `name`, which may be dotted."""
     try:
-        value = operator.attrgetter(name)(module)
+        return operator.attrgetter(name)(module)
     except AttributeError:
         members = inspect.getmembers(module, lambda it: inspect.isfunction(it) or is_tool_object(it))
         others = ", ".join(other for other, _ in members) or "none"
-        raise UnusableFunction(f"{label} has no function `{name}`; it has: {others}") from None
+        raise UnusableFunction(f"{label_of(module)} has no function `{name}`; it has: {others}") from None
 
-    if inspect.isclass(value):
+
+def find_function(module: types.ModuleType, name: str, tools: list[Any], injections: Json) -> Function:
+    """A plain function gets the settings of the one of `tools` that holds it. A text gives itself."""
+    value = find(module, name)
+    if isinstance(value, str):
+        return Function(name, lambda: value, None, {})
+
+    label = label_of(module)
+    if inspect.isclass(value) and not is_tool_object(value):
         raise UnusableFunction(
             f"`{name}` in {label} is a class; name a function, or a static method as `{name}.METHOD`"
         )
@@ -51,7 +69,7 @@ def find_function(module: types.ModuleType, label: str, name: str, tools: list[A
         )
 
     tool = value if is_tool_object(value) else tool_around(value, tools)
-    return Function(name, value if tool is None else unwrap(name, tool), tool)
+    return Function(name, value if tool is None else unwrap(name, tool), tool, injections)
 
 
 class Worker:

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::process;
-use crate::team::{Definition, PythonModule, PythonSource, Scope};
+use crate::team::{Definition, PythonModule, Scope};
 
 /// The key in a call's `_meta` of the state and the vars. In a listed function's, it says that the
 /// function takes them.
@@ -23,13 +23,14 @@ pub(super) const INJECTED: &str = "crumb-agents/injected";
 const BOOTSTRAP: &str = include_str!("bootstrap.py");
 
 /// The worker's modules by name. Each imports only those before it.
-const MODULES: [(&str, &str); 8] = [
+const MODULES: [(&str, &str); 9] = [
     ("crumb_hints", include_str!("crumb_hints.py")),
     ("crumb_schemas", include_str!("crumb_schemas.py")),
     ("crumb_values", include_str!("crumb_values.py")),
     ("crumb_context", include_str!("crumb_context.py")),
     ("crumb_loading", include_str!("crumb_loading.py")),
     ("crumb_frameworks", include_str!("crumb_frameworks.py")),
+    ("crumb_injection", include_str!("crumb_injection.py")),
     ("crumb_functions", include_str!("crumb_functions.py")),
     ("crumb_worker", include_str!("crumb_worker.py")),
 ];
@@ -44,15 +45,25 @@ pub(super) fn worker(
     command.args(["-u", "-c", BOOTSTRAP]);
     command.arg(json!(MODULES).to_string());
 
-    match &module.source {
-        PythonSource::File(file) => command.arg(file),
-        PythonSource::Installed(name) => command.arg(name),
-    };
+    command.arg(&*module.source.import_name());
     command.arg(&module.process_env.folder);
-    command.args(&module.functions);
+    command.arg(functions_argument(module).to_string());
 
     process::apply_process_env(&mut command, &module.process_env, scope)?;
     Ok(command)
+}
+
+/// Lists the functions to serve, as `{FUNCTION: {PARAMETER: [MODULE, NAME]}}` with their injections.
+fn functions_argument(module: &PythonModule) -> Value {
+    let mut functions = json!({});
+    for (function, injections) in &module.functions {
+        functions[function] = json!({});
+        for injection in injections {
+            let target = json!([injection.source.import_name(), injection.name]);
+            functions[function][&injection.parameter] = target;
+        }
+    }
+    functions
 }
 
 /// Picks the interpreter: that of the active virtual environment, then that of the nearest `.venv`
