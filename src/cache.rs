@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -80,8 +80,24 @@ impl Cache {
         let folder = os::cache_folder().ok()?;
         os::create_private_folder(&folder).ok()?;
 
-        let connection = Connection::open(folder.join(self.file)).ok()?;
+        let path = folder.join(self.file);
+        let connection = Connection::open(&path).ok()?;
         connection.busy_timeout(BUSY_TIMEOUT).ok()?;
+
+        // A damaged file is removed, so that the next use begins a new one.
+        let schema = connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()));
+        if schema.is_err_and(|error| is_damage(&error)) {
+            let _ = std::fs::remove_file(path);
+            return None;
+        }
         Some(connection)
     }
+}
+
+/// Returns whether an error means that a database's file is damaged.
+pub fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+    )
 }

@@ -6,7 +6,8 @@
 
 use faer::linalg::solvers::Solve;
 use faer::linalg::triangular_inverse::invert_lower_triangular;
-use faer::{Mat, Side};
+use faer::{ColMut, Mat, Side};
+use rayon::prelude::*;
 
 use super::calibration::{Calibration, Trial};
 use super::classifier::{Best, Classifier, Texts, centred, kernel};
@@ -15,7 +16,7 @@ use super::words::WordIndex;
 use crate::encoder::{Vector, dot};
 
 /// The regularisation, which is added to the kernel matrix's diagonal.
-const RIDGE: f32 = 0.05;
+const RIDGE: f32 = 0.02;
 /// The cosine from which an off-topic text is so like an agent's example that it is on topic here.
 const ON_TOPIC_COSINE: f32 = 0.45;
 /// For each message that fits an agent, how many are expected on a nearby subject that fits none.
@@ -176,33 +177,37 @@ struct Regression<'a> {
     /// Each text's weight in each class's score.
     weights: Mat<f32>,
     /// Each text's greatest similarity to another text of each class.
-    nearest: Mat<f32>,
+    nearest: Vec<Vec<f32>>,
 }
 
 impl<'a> Regression<'a> {
     fn solve(strings: &[String], texts: &'a Texts, class_count: usize) -> Result<Self, String> {
         let classes = &texts.classes;
-        let mut nearest = Mat::<f32>::zeros(classes.len(), class_count);
 
         // The matrix of cosines becomes the kernel matrix in place, as it may be very large.
         let mut matrix = texts.matrix() * texts.matrix().transpose();
-        for (position, text) in strings.iter().enumerate() {
-            let similarities = texts.similarities(text, matrix.col(position));
+        let fill_column = |(position, mut column): (usize, ColMut<f32>)| {
+            let similarities = texts.similarities(&strings[position], column.as_ref());
             let mut nearest_by_class = vec![0.0_f32; class_count];
-            let column = matrix.col_as_slice_mut(position);
 
             for (other, &similarity) in similarities.iter().enumerate() {
-                column[other] = kernel(similarity);
+                // The factorisation reads only the lower triangle.
+                if other > position {
+                    column[other] = kernel(similarity);
+                }
                 if other != position {
-                    nearest_by_class[classes[other]] =
-                        nearest_by_class[classes[other]].max(similarity);
+                    let nearest = &mut nearest_by_class[classes[other]];
+                    *nearest = nearest.max(similarity);
                 }
             }
             column[position] = 1.0 + RIDGE;
-            for (class, similarity) in nearest_by_class.into_iter().enumerate() {
-                nearest[(position, class)] = similarity;
-            }
-        }
+            nearest_by_class
+        };
+        let nearest: Vec<_> = matrix
+            .par_col_iter_mut()
+            .enumerate()
+            .map(fill_column)
+            .collect();
 
         let factors = matrix.llt(Side::Lower).map_err(unsolvable)?;
         drop(matrix);
@@ -263,7 +268,7 @@ impl<'a> Regression<'a> {
     fn best(&self, position: usize, residual: impl Fn(usize) -> f32) -> Best {
         let score = |class| f32::from(self.classes[position] == class) - residual(class);
         let scores: Vec<f32> = (0..self.weights.ncols()).map(score).collect();
-        Best::of(&scores, |class| self.nearest[(position, class)])
+        Best::of(&scores, |class| self.nearest[position][class])
     }
 }
 
@@ -309,9 +314,7 @@ mod tests {
                     .map(|at| kernel(similarities[at]) * weights[(at, class)])
                     .sum()
             };
-            Best::of(&[0, 1, 2].map(score), |class| {
-                regression.nearest[(11, class)]
-            })
+            Best::of(&[0, 1, 2].map(score), |class| regression.nearest[11][class])
         };
 
         let without_class = regression.without_class(2).unwrap()[3].1;

@@ -178,7 +178,7 @@ impl Routers {
         sink: &Sink,
     ) -> Result<Option<Doubt>, Error> {
         let Router { set, classifier } = router;
-        let Some((_, similarity)) = prediction.nearest else {
+        let Some((nearest, similarity)) = prediction.nearest else {
             return Ok(Some(Doubt::Unsure));
         };
         if prediction.confidence < classifier.calibration.threshold {
@@ -186,6 +186,9 @@ impl Routers {
         }
         if similarity >= SAME_TEXT_SIMILARITY {
             return Ok(None);
+        }
+        if clauses::is_refusal(message) && !clauses::is_refusal(&set.texts[nearest]) {
+            return Ok(Some(Doubt::Unsure));
         }
         if classifier.texts.words.known_share(message, 1) <= classifier.foreign_share {
             return Ok(Some(Doubt::UnknownWords));

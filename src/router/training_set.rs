@@ -7,7 +7,7 @@ use crate::text;
 /// Messages that usually fit no agent.
 const OFF_TOPIC: &str = include_str!("off_topic.txt");
 /// Changes whenever the same examples would give another classifier.
-const METHOD_VERSION: &str = "1";
+const METHOD_VERSION: &str = "2";
 
 /// The texts of one router: the team's examples, then the agents' names and descriptions, then the
 /// off-topic texts.
