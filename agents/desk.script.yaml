@@ -4,6 +4,8 @@ Desk:
     args: {email: asha@example.com, code: "246810"}
   - {match: '(?i)cracked', call: transfer_to_refunds}
   - {match: '246810', call: transfer_to_orders}
+  - {match: '(?i)send back', call: search_help, args: {query: send back a jar}}
+  - {match: '(?i)send back', say: You can return an unopened jar within 14 days.}
   - say: Please give me your email and your six-digit code first.
 
 Orders:

@@ -3,11 +3,11 @@ script: {file: desk.script.yaml}
 now: 2027-03-01T10:00
 
 cases:
-  - name: a stranger can only sign in
+  - name: a stranger can only sign in or ask for help
     user: Where is order A1002?
     expect:
       last_agent: Desk
-      offered: {Desk: [verify]}
+      offered: {Desk: [verify, search_help]}
       saw: {Desk: ["Monday, 1 March 2027"]}
 
   - name: signing in binds the customer
@@ -40,7 +40,7 @@ cases:
   - name: three wrong codes end the signing in
     state: {failed_sign_ins: 3}
     user: Let me try again.
-    expect: {offered: {Desk: []}}
+    expect: {offered: {Desk: [search_help]}}
 
   - name: another customer's order stays closed
     state: {customer_id: C1, name: Asha}
@@ -53,3 +53,8 @@ cases:
     call: issue_credit
     args: {order_id: A1001, amount: 100}
     expect: {pending: [issue_credit]}
+
+  - name: the help centre knows how long a refund takes
+    call: search_help
+    args: {query: How long does a refund take?}
+    expect: {assert: "output[0].heading == 'When a refund arrives'"}

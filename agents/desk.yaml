@@ -17,6 +17,7 @@ agents:
       - *today
       - |
         You work the front desk of Crumb, a bakery that is open from 8 am to 9 pm.
+        Answer general questions from the help centre, and from nothing else.
         {% if state.customer_id -%}
         {{ state.name }} is signed in. Pass questions about orders and refunds on.
         {%- elif state.failed_sign_ins < 3 -%}
@@ -24,7 +25,7 @@ agents:
         {%- else -%}
         Signing in has failed three times. Ask the customer to ring the shop.
         {%- endif %}
-    tools: [verify]
+    tools: [verify, search_help]
     router: true  # Once a customer has signed in, a clear request needs no model to be passed on.
     handoffs:
       - {to: Orders, when: state.customer_id}
@@ -55,7 +56,7 @@ agents:
   Refunds:
     description: Store credit for damaged or missing items.
     instructions: [*today, "Look the order up, and give {{ state.name }} credit for what went wrong. Hand anything else back."]
-    tools: [get_order, issue_credit]
+    tools: [get_order, issue_credit, search_help]
     examples:
       - I want my money back
       - My jar arrived cracked
@@ -75,6 +76,11 @@ agents:
     handoffs: [Desk]
 
 tools:
+  search_help:
+    description: Search the help centre, for our rules on returns, delivery, food and payment.
+    search: help
+    results: 3
+
   verify:
     description: Sign a customer in.
     parameters: {email: string, code: string}

@@ -89,6 +89,7 @@ mod yaml;
 
 // Plumbing.
 mod cache;
+mod documents;
 mod error;
 mod net;
 mod os;

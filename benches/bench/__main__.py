@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from . import features, peers, routing, scaling, serve
+from . import features, peers, routing, scaling, search, serve
 from .lab import Lab, WrongAnswer, hardware, open_lab
 
 # The store comes last, as the disk is busy for a while after its million runs.
@@ -14,6 +14,8 @@ SECTIONS: dict[str, Callable[[Lab], None]] = {
     "features": features.measure,
     "routing": routing.measure,
     "wait": routing.wait,
+    "search": search.measure_quality,
+    "search-speed": search.measure_speed,
     "serve": serve.measure,
     "overlap": scaling.overlap,
     "scaling": scaling.sizes,

@@ -122,12 +122,18 @@ def speed(lab: Lab, data: Path, peer_ms: float) -> None:
     row(["a whole `run`, those 10,000 cached", lab.measure(command, answers("ok")), "", ""])
 
 
-def measure(lab: Lab) -> None:
+def data_folder(lab: Lab) -> Path | None:
+    """Gives the folder of the data sets, and lets the encoder be downloaded."""
     if not DATA:
         print("\nSet BENCH_DATA to the folder of the data sets that docs/performance.md names.")
-        return
+        return None
     allow_download(lab)
-    speed(lab, Path(DATA), accuracy(lab, Path(DATA)))
+    return Path(DATA)
+
+
+def measure(lab: Lab) -> None:
+    if data := data_folder(lab):
+        speed(lab, data, accuracy(lab, data))
 
 
 def wait(lab: Lab) -> None:

@@ -9,15 +9,16 @@ mod state;
 mod tools;
 
 use crate::planner::ToolSpec;
-use crate::team::{Agent, Team};
+use crate::team::{Agent, DocumentSet, Team};
 use crate::text;
+use crate::tool::UnreadDocument;
 use crate::yaml::{Problem, Problems, Span};
 
 pub use routers::RouterEstimate;
 pub use tools::estimated_tokens;
 
 /// The names by which `check.allow` knows the warnings.
-pub const RULES: [&str; 17] = [
+pub const RULES: [&str; 18] = [
     "handoff_cycle",
     "unreachable_agent",
     "unused_tool",
@@ -35,6 +36,7 @@ pub const RULES: [&str; 17] = [
     "unused_examples",
     "confused_agents",
     "mislabelled_example",
+    "unreadable_document",
 ];
 
 /// An agent, with all the tools and handoffs that it is known to be offered.
@@ -66,6 +68,7 @@ pub fn warnings(
     team: &Team,
     agents: &[Equipped],
     routers: &[RouterEstimate],
+    unread: &[(&DocumentSet, UnreadDocument)],
 ) -> Result<Vec<Problem>, crate::error::Error> {
     let mut problems = Problems::default();
     for allowed in &team.allowed_warnings {
@@ -89,6 +92,7 @@ pub fn warnings(
     state::check(&mut warnings);
     keys::check(&mut warnings);
     pitfalls::check(&mut warnings);
+    pitfalls::check_documents(&mut warnings, unread);
 
     problems.or(warnings.found)
 }

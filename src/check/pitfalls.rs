@@ -4,11 +4,27 @@
 use std::collections::HashSet;
 
 use super::Warnings;
+use crate::team::DocumentSet;
+use crate::tool::UnreadDocument;
 
 /// Runs the lints of this module.
 pub(super) fn check(warnings: &mut Warnings) {
     check_missing_programs(warnings);
     check_model_providers(warnings);
+}
+
+/// Warns of the documents that a search cannot read, in whole or in part.
+pub(super) fn check_documents(warnings: &mut Warnings, unread: &[(&DocumentSet, UnreadDocument)]) {
+    for (set, document) in unread {
+        let advice = "mend the file, or name it in an `.ignore` file";
+        warnings.add(
+            "unreadable_document",
+            &document.path,
+            &set.span,
+            document.to_string(),
+            advice,
+        );
+    }
 }
 
 /// Warns of programs that the team names and this machine lacks.

@@ -22,7 +22,12 @@ pub fn estimated_tokens((agent, tool_specs): &Equipped) -> (usize, usize) {
             + signature.parameters.json().to_string().len();
     }
 
-    let instruction_tokens = instructions(agent).len().div_ceil(BYTES_PER_TOKEN);
+    let mut instruction_bytes = instructions(agent).len();
+    if !agent.skills.is_empty() {
+        instruction_bytes += crate::team::skill_catalog(&agent.skills).len();
+    }
+
+    let instruction_tokens = instruction_bytes.div_ceil(BYTES_PER_TOKEN);
     (instruction_tokens, tool_bytes.div_ceil(BYTES_PER_TOKEN))
 }
 

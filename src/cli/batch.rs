@@ -80,7 +80,7 @@ impl Batch {
             limits: self.limits.limits(),
         };
 
-        engine.load_routers(Arc::new(LoadingBar::default())).await?;
+        engine.preload(Arc::new(LoadingBar::default())).await?;
         let status = batch::run(engine.clone(), settings).await;
         engine.shut_down().await;
         Ok(status?.into())

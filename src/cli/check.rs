@@ -60,7 +60,8 @@ impl Check {
             agents.push((agent, planner::offered(team, &state, agent)?));
         }
         let routers = self.estimate_routers(&engine).await?;
-        let warnings = check::warnings(team, &agents, &routers)?;
+        let unread = engine.tools.searches.unread_documents().await;
+        let warnings = check::warnings(team, &agents, &routers, &unread)?;
 
         for warning in &warnings {
             output::note(&text::printable(&(warning.as_warning() + "\n")));
@@ -94,10 +95,13 @@ impl Check {
     ) -> Result<Vec<RouterEstimate<'a>>, Error> {
         let team = &engine.team;
         if matches!(team.embeddings, Embeddings::Provider(_)) && !self.connect {
-            output::note("To judge the routers with the provider's embeddings, add --connect.");
+            output::note(
+                "To judge routers and read documents with the provider's embeddings, add --connect.",
+            );
             return Ok(Vec::new());
         }
-        engine.load_routers(Arc::new(LoadingBar::default())).await?;
+        engine.tools.searches.keep_problems_quiet();
+        engine.preload(Arc::new(LoadingBar::default())).await?;
 
         let ignore_progress: model::Sink = Arc::new(|_| {});
         let mut estimates = Vec::new();
@@ -106,8 +110,7 @@ impl Check {
                 .routers
                 .held_out_matches(agent.id, &ignore_progress)
                 .await;
-            let matches = matches
-                .map_err(|error| Error::new(error.kind, engine.secrets.redact(&error.message)))?;
+            let matches = matches.map_err(|error| engine.redacted(&error))?;
             estimates.push(RouterEstimate::new(team, agent, matches));
         }
         Ok(estimates)

@@ -66,7 +66,11 @@ const TEMPLATES: &[Template] = &[
     template!(
         "desk",
         "I am asha@example.com, code 246810. Where is order A1002?",
-        "desk-data/shop.yaml"
+        "desk-data/shop.yaml",
+        "help/delivery.md",
+        "help/food.md",
+        "help/returns.md",
+        "help/shops.md"
     ),
     Template {
         name: "switchboard",
@@ -75,6 +79,19 @@ const TEMPLATES: &[Template] = &[
         script: None,
         tests: template_file!("switchboard.test.yaml"),
         extra_files: &[template_file!("switchboard.csv")],
+    },
+    Template {
+        name: "faq",
+        message: "Can I send back a jar?",
+        team: template_file!("faq.yaml"),
+        script: None,
+        tests: template_file!("faq.test.yaml"),
+        extra_files: &[
+            template_file!("help/delivery.md"),
+            template_file!("help/food.md"),
+            template_file!("help/returns.md"),
+            template_file!("help/shops.md"),
+        ],
     },
     template!("shop", "What do the wireless headphones cost with 20% off?"),
     template!("summon", "The Mist Heron, rank A, blocks the pass."),

@@ -55,6 +55,8 @@ impl Run {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let prepare = async {
             let engine = self.team.engine(store).await?;
+            // Freeing the encoder takes milliseconds, and the process ends with this run.
+            std::mem::forget(engine.routers.clone());
 
             let mut message = read_message(self.message)?.into();
             for file in &self.attach {

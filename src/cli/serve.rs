@@ -106,7 +106,7 @@ impl Serve {
         let stop_signal = os::stop_signal(true)?;
         engine.check(None)?;
         engine.check_identity(&*store).await?;
-        engine.load_routers(Arc::new(LoadingBar::default())).await?;
+        engine.preload(Arc::new(LoadingBar::default())).await?;
 
         let (caller, staff) = load_tokens(&Environment::of(&engine.team.definition)?)?;
         let (address, listener) = listen(self.listen).map_err(|error| {

@@ -39,7 +39,7 @@ pub(super) async fn fetch(repository: &HubRepository, sink: &Sink) -> Result<Pat
         Error::provider(format!(
             "cannot download the embeddings model {}: {reason}.\n\
              With no network, put its `{TOKENIZER_FILE}` and `{}` in a folder, and name that folder \
-             in `embeddings:` or CRUMB_EMBEDDINGS. With `none` there, routers match by words alone",
+             in `embeddings:` or CRUMB_EMBEDDINGS. With `none` there, routers and searches match by words alone",
             repository.name, WEIGHT_FILES[0]
         ))
     })

@@ -11,11 +11,12 @@ mod local;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use tokio::sync::OnceCell;
 
 use crate::cache::Cache;
 use crate::error::Error;
 use crate::model::{Models, Progress, Sink};
-use crate::team::{Embeddings, Model};
+use crate::team::{Embeddings, Model, Team};
 use crate::text;
 
 /// The vectors of a team's own texts. Users' messages are never cached.
@@ -43,9 +44,33 @@ enum Backend {
     Remote(Arc<Models>, Arc<Model>),
 }
 
+/// A team's encoder, which is loaded when a router or a search first needs it.
+pub struct LazyEncoder {
+    team: Arc<Team>,
+    models: Arc<Models>,
+    loaded: OnceCell<Encoder>,
+}
+
+impl LazyEncoder {
+    /// Creates it. Nothing is loaded yet.
+    pub fn new(team: Arc<Team>, models: Arc<Models>) -> Self {
+        Self {
+            team,
+            models,
+            loaded: OnceCell::new(),
+        }
+    }
+
+    /// Returns the encoder, and reports to `sink` if it must be downloaded first.
+    pub async fn get(&self, sink: &Sink) -> Result<&Encoder, Error> {
+        let load = || Box::pin(Encoder::load(&self.team.embeddings, &self.models, sink));
+        self.loaded.get_or_try_init(load).await
+    }
+}
+
 impl Encoder {
     /// Loads the model that `embeddings` names, after downloading it if need be.
-    pub async fn load(
+    async fn load(
         embeddings: &Embeddings,
         models: &Arc<Models>,
         sink: &Sink,
@@ -105,8 +130,14 @@ impl Encoder {
         Ok(vectors.into_iter().map(normalized).collect())
     }
 
-    /// Like [`Self::encode`], for many texts that will be needed again. It reports its progress.
-    pub async fn encode_cached(&self, texts: &[String], sink: &Sink) -> Result<Vec<Vector>, Error> {
+    /// Like [`Self::encode`], for many texts that will be needed again. It tells
+    /// `on_progress` how many more are done.
+    pub async fn encode_cached(
+        &self,
+        texts: &[String],
+        sink: &Sink,
+        mut on_progress: impl FnMut(usize),
+    ) -> Result<Vec<Vector>, Error> {
         if matches!(self.backend, Backend::None) {
             return self.encode(texts.to_vec(), sink).await;
         }
@@ -128,14 +159,14 @@ impl Encoder {
             .map(|batch| self.encode(batch, sink))
             .buffered(threads.min(8));
 
-        let mut bar = ProgressBar::new("Encoding the examples", missing.len() as u64, sink);
+        on_progress(texts.len() - missing.len());
         let mut new_entries = Vec::new();
         while let Some(batch) = results.next().await {
             for vector in batch? {
                 let index = missing[new_entries.len()];
                 new_entries.push((key_of(&texts[index]), vector.clone()));
                 vectors[index] = Some(vector);
-                bar.advance(1);
+                on_progress(1);
             }
         }
 
@@ -192,7 +223,7 @@ pub fn normalized(mut vector: Vector) -> Vector {
 }
 
 /// Reports long work as a bar of text, each time that the bar grows.
-struct ProgressBar<'a> {
+pub struct ProgressBar<'a> {
     label: &'a str,
     total: u64,
     done: u64,
@@ -202,7 +233,8 @@ struct ProgressBar<'a> {
 impl<'a> ProgressBar<'a> {
     const WIDTH: u64 = 20;
 
-    fn new(label: &'a str, total: u64, sink: &'a Sink) -> Self {
+    /// Creates a bar for `total` units of work. It shows nothing until it advances.
+    pub fn new(label: &'a str, total: u64, sink: &'a Sink) -> Self {
         Self {
             label,
             total,
@@ -211,7 +243,8 @@ impl<'a> ProgressBar<'a> {
         }
     }
 
-    fn advance(&mut self, amount: u64) {
+    /// Counts `amount` more units as done.
+    pub fn advance(&mut self, amount: u64) {
         let before = self.filled();
         self.done += amount;
 

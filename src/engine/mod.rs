@@ -35,6 +35,7 @@ pub use secrets::Secrets;
 pub use start::RunRequest;
 pub use world::{Live, World};
 
+use crate::encoder::LazyEncoder;
 use crate::error::Error;
 use crate::journal::{Decision, State};
 use crate::model::{Models, Script};
@@ -126,12 +127,13 @@ impl Engine {
 
         let net = Arc::new(Net::default());
         let models = Arc::new(Models::new(net.clone()));
+        let encoder = Arc::new(LazyEncoder::new(team.clone(), models.clone()));
         let store_file = store.as_ref().and_then(|store| store.file());
         Ok(Arc::new(Self {
             script,
             secrets: Secrets::new(&secret_values(&team.variables, &environment)),
-            tools: Tools::new(team.clone(), net, store_file, functions),
-            routers: Arc::new(Routers::new(team.clone(), models.clone())),
+            tools: Tools::new(team.clone(), net, encoder.clone(), store_file, functions),
+            routers: Arc::new(Routers::new(team.clone(), encoder)),
             models,
             stored_definition: OnceLock::new(),
             team,
@@ -145,13 +147,23 @@ impl Engine {
         self.models.wait_out_rate_limits();
     }
 
-    /// Loads the team's routers ahead of any run, and shows `host` how far that has got.
-    pub async fn load_routers(&self, host: Arc<dyn Host>) -> Result<(), Error> {
+    /// Loads the team's routers and indexes its documents ahead of any run, and shows `host` how
+    /// far that has got.
+    pub async fn preload(&self, host: Arc<dyn Host>) -> Result<(), Error> {
         self.check_embeddings()?;
 
         let sink = redacting_sink::RedactingSink::new("", &host, &self.secrets);
-        let loaded = self.routers.load_all(&sink.callback()).await;
-        loaded.map_err(|error| Error::new(error.kind, self.secrets.redact(&error.message)))
+        let sink = sink.callback();
+        let load = async {
+            self.routers.load_all(&sink).await?;
+            self.tools.searches.index_all(&sink).await
+        };
+        load.await.map_err(|error| self.redacted(&error))
+    }
+
+    /// Returns `error` without the secrets in its message.
+    pub fn redacted(&self, error: &Error) -> Error {
+        Error::new(error.kind, self.secrets.redact(&error.message))
     }
 
     /// Stops the team's servers. The store stays open, as others may share it.

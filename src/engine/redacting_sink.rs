@@ -96,6 +96,10 @@ impl RedactingSink {
 
 #[async_trait]
 impl ToolContext for RedactingSink {
+    fn into_sink(self: Arc<Self>) -> Sink {
+        self.callback()
+    }
+
     fn progress(&self, message: &str) {
         self.host
             .update(Update::Progress(&self.secrets.redact(message)));

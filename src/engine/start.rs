@@ -111,7 +111,8 @@ impl Engine {
             preflight::check_programs_exist(&self.team, &reachable)?;
         }
         // Routers are real even in a replay.
-        if reachable.agents.iter().any(|agent| agent.router.is_some()) {
+        let may_search = run.world.runs_tools() && !self.team.document_sets.is_empty();
+        if may_search || reachable.agents.iter().any(|agent| agent.router.is_some()) {
             self.check_embeddings()?;
         }
         reachable.check_prices(request.limits)?;

@@ -6,9 +6,11 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::engine::Engine;
 use crate::journal::view;
 use crate::planner::{Job, ModelRequest, Work};
 use crate::team::{ActionKind, BuiltInTool, Server, Team, Transport};
+use crate::text;
 
 /// The field of a recorded model request that holds its prompt, or the name of its prompt.
 pub(super) const PROMPT_FIELD: &str = "brief";
@@ -109,8 +111,8 @@ fn describe_prompt(request: &ModelRequest) -> Value {
 ///
 /// Of the run's values, it holds those that the action mentions, or that a Python function's
 /// context could read.
-pub(super) fn describe_job(job: &Job, team: &Team) -> Value {
-    let action = describe_work(&job.work, team);
+pub(super) fn describe_job(job: &Job, engine: &Engine) -> Value {
+    let action = describe_work(&job.work, &engine.team);
     let written = action.to_string();
     let mentioned = |name: &str, words: &[&str]| {
         let is_mentioned = words.iter().any(|word| written.contains(word));
@@ -120,7 +122,7 @@ pub(super) fn describe_job(job: &Job, team: &Team) -> Value {
 
     without_empty_fields(json!({
         "action": action,
-        "sources": source_fingerprints(job, team),
+        "sources": source_fingerprints(job, engine),
         "input": describe_input(job),
         "vars": mentioned("vars", &["vars"]),
         "state": mentioned("state", &["state"]),
@@ -159,16 +161,21 @@ fn recorded_name(tool: BuiltInTool) -> &'static str {
 }
 
 /// Returns the fingerprints of the worker or the program that performs an action, or else null.
-fn source_fingerprints(job: &Job, team: &Team) -> Value {
+/// A search has one of its documents' names, as a new document may change what it finds.
+fn source_fingerprints(job: &Job, engine: &Engine) -> Value {
     let Work::Action(action) = &job.work else {
         return Value::Null;
     };
     if let Some(worker) = job.server() {
-        return describe_server(&team.servers[worker.0])["sources"].take();
+        return describe_server(&engine.team.servers[worker.0])["sources"].take();
     }
 
     match &action.kind {
         ActionKind::Process(process) => process.fingerprints(),
+        ActionKind::Search(search) => {
+            let paths = engine.tools.searches.paths(search);
+            json!({"documents": paths.len(), "their names": text::digest(paths, 10)})
+        }
         _ => Value::Null,
     }
 }

@@ -24,6 +24,7 @@ mod recorder;
 mod recording;
 mod results;
 mod scripted_host;
+mod sources;
 mod steps;
 mod suite;
 mod trial;

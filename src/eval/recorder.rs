@@ -11,11 +11,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::diff;
 use super::exchange::{self, CONTEXT_FIELD, PROMPT_FIELD};
 use super::mocks::Mocks;
 use super::recorded_reply::{RecordedReply, RecordedResult};
 use super::recording::{Exchanges, Recording};
+use super::{diff, sources};
 use crate::engine::{Engine, World};
 use crate::error::Error;
 use crate::journal::{Id, ModelError, Outcome, Reply, Segment, State, ToolList};
@@ -23,7 +23,7 @@ use crate::model::Sink;
 use crate::planner::{Interceptor, Job, ModelRequest};
 use crate::sync::lock;
 use crate::team::time::Zone;
-use crate::team::{ServerId, as_text};
+use crate::team::{ServerId, Team, as_text};
 use crate::tool::ToolContext;
 
 /// The field of a recorded request that holds the value of `--model`.
@@ -151,8 +151,14 @@ impl Recorder {
                 let log = self.log.clone();
                 let engine = self.engine.clone();
                 let record = move |response: &Response| {
-                    let response = make_portable(&engine, json!(to_recorded(response)));
-                    let exchange = json!({"asked": request, "got": response});
+                    let mut response = json!(to_recorded(response));
+                    let files = sources::take_fingerprints(&mut response, &engine.team);
+
+                    let mut exchange =
+                        json!({"asked": request, "got": make_portable(&engine, response)});
+                    if !files.is_empty() {
+                        exchange[sources::READ_FIELD] = files.into();
+                    }
                     lock(&log).exchanges.insert(key, exchange);
                 };
                 Some(forward(&mut **world).inspect(record).boxed())
@@ -160,7 +166,12 @@ impl Recorder {
             Backend::Replay {
                 recording,
                 exchanges,
-            } => match replay::<Recorded>(recording, exchanges.get(&key), &request) {
+            } => match replay::<Recorded>(
+                recording,
+                exchanges.get(&key),
+                &request,
+                &self.engine.team,
+            ) {
                 Ok(response) => Some(ready(response.into()).boxed()),
                 Err(difference) => {
                     lock(&self.log).divergence.get_or_insert(Divergence {
@@ -260,7 +271,7 @@ impl World for Recorder {
         let outcome = self.exchange(
             job.id.as_str(),
             "an action",
-            |recorder| exchange::describe_job(&job, &recorder.engine.team),
+            |recorder| exchange::describe_job(&job, &recorder.engine),
             |world| world.perform(job.clone(), tool_context),
             Outcome::clone,
         );
@@ -346,6 +357,7 @@ fn replay<Recorded: DeserializeOwned>(
     recording: &Recording,
     exchange: Option<&Value>,
     request: &Value,
+    team: &Team,
 ) -> Result<Recorded, String> {
     let exchange = exchange.ok_or("the recording has nothing at this point")?;
 
@@ -371,6 +383,7 @@ fn replay<Recorded: DeserializeOwned>(
     if recorded_request != *request {
         return Err(diff::changed_lines(&recorded_request, request));
     }
+    sources::check_unchanged(exchange, team)?;
     Recorded::deserialize(&exchange["got"])
         .map_err(|error| format!("the recording is damaged here: {error}"))
 }

@@ -260,6 +260,16 @@ pub struct Output {
     /// The fields of the state that a Python function wrote through its context.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Arc<Map<String, Value>>>,
+    /// The passages that a search found, which join the run's citations.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub citations: Vec<super::Citation>,
+    /// The files that `text` was read from, by their paths from the team file. A recording is stale
+    /// once one of them changes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
+    /// Whether `text` is instructions, which stay in the conversation when that is summarised.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_pinned: bool,
 }
 
 impl Output {

@@ -72,13 +72,16 @@ pub struct HostedCall {
     pub result: String,
 }
 
-/// A source that a reply cites.
+/// A source that a reply cites, or that a search found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Citation {
     /// The source's title or, failing that, its file name, URL or id.
     pub title: String,
     /// The source's URL, if it has one.
     pub url: Option<String>,
+    /// The path from the team file of a document that a search found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
 }
 
 impl Citation {
@@ -91,6 +94,7 @@ impl Citation {
         Some(Self {
             title: title.into(),
             url: json["url"].as_str().map(Into::into),
+            path: None,
         })
     }
 }

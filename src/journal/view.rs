@@ -62,7 +62,7 @@ pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
 }
 
 /// Returns the conversation with a summary in place of its first `count` messages. The user's
-/// latest message is always kept.
+/// latest message is always kept, and so are the skills that were loaded.
 pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<Message> {
     let (older, newer) = view.split_at(count.min(view.len()));
 
@@ -73,8 +73,27 @@ pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<M
     };
     let text = format!("A summary of the earlier conversation:\n{summary}");
     shortened.push(Message::from_engine(text));
+    shortened.extend(pinned_calls(older));
     shortened.extend(newer.iter().map(portable));
     shortened
+}
+
+/// Returns one reply that holds the calls whose results are pinned, or None if there are none.
+fn pinned_calls(view: &[Message]) -> Option<Message> {
+    let mut pinned = AgentMessage::default();
+    let mut seen = std::collections::HashSet::new();
+
+    for message in view {
+        let Message::Agent(reply) = message else {
+            continue;
+        };
+        for (call, output) in reply.results() {
+            if output.is_pinned && seen.insert(&output.text) {
+                pinned.calls.push(call.clone());
+            }
+        }
+    }
+    (!pinned.calls.is_empty()).then(|| Message::Agent(pinned.into()))
 }
 
 /// Returns versions of the conversation that each leave out something which a provider may have

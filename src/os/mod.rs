@@ -205,3 +205,15 @@ pub fn processes_with(variable: &str) -> Vec<u32> {
         .filter(has_variable)
         .collect()
 }
+
+/// Returns a text that changes whenever a file's contents or permissions do.
+pub fn file_stamp(metadata: &std::fs::Metadata) -> String {
+    use std::os::unix::fs::MetadataExt;
+
+    format!(
+        "{} {}.{}",
+        metadata.len(),
+        metadata.ctime(),
+        metadata.ctime_nsec()
+    )
+}

@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::journal::{Id, Segment, ToolStatus};
 use crate::team::{
     Action, ActionKind, Agent, Condition, InstructionPart, Instructions, ToolChoice, names,
+    skill_catalog,
 };
 use crate::yaml::Problem;
 
@@ -34,9 +35,15 @@ impl<'a> Planner<'a> {
         let reformatting =
             frame.format_corrections > 0 && frame.turn.is_none() && !agent.must_hand_off;
 
+        let mut instructions = self.instructions(agent)?;
+        if !agent.skills.is_empty() {
+            let with_skills = format!("{instructions}\n\n{}", skill_catalog(&agent.skills));
+            instructions = with_skills.trim_start().to_owned().into();
+        }
+
         Ok(Prompt {
             agent,
-            instructions: self.instructions(agent)?,
+            instructions,
             tool_specs,
             hidden_tools,
             tool_choice,

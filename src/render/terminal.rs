@@ -225,8 +225,9 @@ impl Terminal {
 fn print_sources(report: &Report, answer: &str) {
     let mut lines = Vec::new();
     for source in &report.citations {
-        if !answer.contains(source.url.as_ref().unwrap_or(&source.title)) {
-            let line = format!("- {} {}", source.title, source.url.as_deref().unwrap_or(""));
+        let location = source.url.as_ref().or(source.path.as_ref());
+        if !answer.contains(location.unwrap_or(&source.title)) {
+            let line = format!("- {} {}", source.title, location.map_or("", String::as_str));
             lines.push(line.trim_end().to_owned());
         }
     }

@@ -18,10 +18,10 @@ use tokio::sync::OnceCell;
 use self::classifier::{Classifier, Prediction};
 use self::training_set::TrainingSet;
 use crate::cache::Cache;
-use crate::encoder::Encoder;
+use crate::encoder::{LazyEncoder, ProgressBar};
 use crate::error::Error;
 use crate::journal::{Doubt, Match};
-use crate::model::{Models, Progress, Sink};
+use crate::model::{Progress, Sink};
 use crate::sync::off_thread;
 use crate::team::{AgentId, Embeddings, Team};
 
@@ -44,8 +44,7 @@ const MAX_PROVIDER_WAIT: Duration = Duration::from_secs(5);
 /// The routers of one team. Each is loaded when it is first needed, and then shared by all runs.
 pub struct Routers {
     team: Arc<Team>,
-    models: Arc<Models>,
-    encoder: OnceCell<Encoder>,
+    encoder: Arc<LazyEncoder>,
     /// A slot for each agent, by its id.
     routers: Vec<OnceCell<Router>>,
 }
@@ -57,12 +56,11 @@ struct Router {
 
 impl Routers {
     /// Creates the team's routers. Nothing is loaded yet.
-    pub fn new(team: Arc<Team>, models: Arc<Models>) -> Self {
+    pub fn new(team: Arc<Team>, encoder: Arc<LazyEncoder>) -> Self {
         Self {
             routers: team.agents.iter().map(|_| OnceCell::new()).collect(),
-            encoder: OnceCell::new(),
             team,
-            models,
+            encoder,
         }
     }
 
@@ -225,7 +223,8 @@ impl Routers {
         }
 
         let vectors = self
-            .encoder(sink)
+            .encoder
+            .get(sink)
             .await?
             .encode(texts.clone(), sink)
             .await?;
@@ -252,11 +251,6 @@ impl Routers {
         agent.map(|agent| self.team[agent].name.clone())
     }
 
-    async fn encoder(&self, sink: &Sink) -> Result<&Encoder, Error> {
-        let load = || Encoder::load(&self.team.embeddings, &self.models, sink);
-        self.encoder.get_or_try_init(load).await
-    }
-
     async fn router(&self, agent: AgentId, sink: &Sink) -> Result<&Router, Error> {
         let load = || Box::pin(self.load(agent, sink));
         self.routers[agent.0].get_or_try_init(load).await
@@ -268,21 +262,31 @@ impl Routers {
         let Some(settings) = &agent.router else {
             return Err(Error::definition(format!("{} has no router", agent.name)));
         };
-        let encoder = self.encoder(sink).await?;
         let set = Arc::new(TrainingSet::new(&self.team, agent, settings));
 
-        let key = set.fingerprint(&encoder.identity);
-        if let Some(classifier) = CLASSIFIERS.get(vec![key.clone()]).await.remove(0) {
+        // The cache is read while the model loads, so an entry says which model it is for.
+        let key = set.fingerprint();
+        let (encoder, mut cached) = tokio::join!(
+            self.encoder.get(sink),
+            CLASSIFIERS.get::<(String, Arc<Classifier>)>(vec![key.clone()])
+        );
+        let encoder = encoder?;
+        if let Some((identity, classifier)) = cached.remove(0)
+            && identity == encoder.identity
+        {
             return Ok(Router { set, classifier });
         }
 
-        let vectors = encoder.encode_cached(&set.texts, sink).await?;
+        let mut bar = ProgressBar::new("Encoding the examples", set.texts.len() as u64, sink);
+        let advance = |count| bar.advance(count as u64);
+        let vectors = encoder.encode_cached(&set.texts, sink, advance).await?;
         sink(Progress::Note("Fitting the router"));
         let training_set = set.clone();
         let fitted = off_thread(move || fit::fit(&training_set, &vectors)).await;
         let classifier = Arc::new(fitted.map_err(Error::provider)?);
 
-        CLASSIFIERS.put(vec![(key, classifier.clone())]).await;
+        let entry = (encoder.identity.clone(), classifier.clone());
+        CLASSIFIERS.put(vec![(key, entry)]).await;
         Ok(Router { set, classifier })
     }
 }

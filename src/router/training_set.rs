@@ -88,13 +88,12 @@ impl TrainingSet {
         self.classes[class].is_some()
     }
 
-    /// Returns a digest of all that a classifier depends on, given the identity of its encoder.
-    pub fn fingerprint(&self, encoder: &str) -> String {
+    /// Returns a digest of all that a classifier depends on, other than its encoder.
+    pub fn fingerprint(&self) -> String {
         let staying_class = self.classes.iter().position(Option::is_none);
         let shape = serde_json::json!([
             env!("CARGO_PKG_VERSION"),
             METHOD_VERSION,
-            encoder,
             self.precision,
             self.example_count,
             staying_class,

@@ -2,13 +2,14 @@
 //! returns text or JSON.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ServerId, Template, ValueTemplate};
+use super::{LOAD_SKILL, Search, ServerId, Skill, Template, ValueTemplate};
 use crate::yaml::Span;
 
 /// Something that a team can run: a template, a program, an HTTP request, a remote agent, a
-/// Python function or a Rust function.
+/// Python function, a Rust function or a search.
 pub struct Action {
     /// What the action runs.
     pub kind: ActionKind,
@@ -42,6 +43,10 @@ pub enum ActionKind {
     },
     /// Calls the Rust function that the host program registered under this name.
     Function(String),
+    /// Finds the passages of some documents that fit a query.
+    Search(Search),
+    /// Reads one of these skills, or one of its files.
+    LoadSkill(Arc<[Skill]>),
 }
 
 /// The templates of an HTTP request.
@@ -96,7 +101,7 @@ impl Action {
     /// override this default.
     pub fn is_idempotent(&self) -> bool {
         match &self.kind {
-            ActionKind::Template(_) => true,
+            ActionKind::Template(_) | ActionKind::Search(_) | ActionKind::LoadSkill(_) => true,
             ActionKind::Http(http) => ["GET", "HEAD"].contains(&http.method.as_str()),
             ActionKind::Process(_)
             | ActionKind::Python { .. }
@@ -105,9 +110,12 @@ impl Action {
         }
     }
 
-    /// Returns whether the action may have side effects, as all but a template do.
+    /// Returns whether the action may have side effects, as all that leave this program do.
     pub fn may_have_side_effects(&self) -> bool {
-        !matches!(self.kind, ActionKind::Template(_))
+        !matches!(
+            self.kind,
+            ActionKind::Template(_) | ActionKind::Search(_) | ActionKind::LoadSkill(_)
+        )
     }
 
     /// Returns the worker and the function's name, or None if it is not a Python function.
@@ -118,10 +126,20 @@ impl Action {
         }
     }
 
+    /// Returns its settings if it is a search.
+    pub fn search(&self) -> Option<&Search> {
+        match &self.kind {
+            ActionKind::Search(search) => Some(search),
+            _ => None,
+        }
+    }
+
     /// Returns a few words that identify the action in a trace.
     pub fn label(&self) -> String {
         match &self.kind {
             ActionKind::Template(_) => "template".into(),
+            ActionKind::Search(_) => "search".into(),
+            ActionKind::LoadSkill(_) => LOAD_SKILL.into(),
             ActionKind::Http(http) => format!("{} {}", http.method, http.url.source()),
             ActionKind::A2a(agent) => agent.url.source().into(),
             ActionKind::Python { function, .. } | ActionKind::Function(function) => {

@@ -6,7 +6,8 @@ use regex::Regex;
 
 use super::{
     Action, AgentId, Assignments, Condition, Example, FixedStep, Model, ModelSettings, NameRef,
-    Permissions, RouterSettings, Schema, ServerId, Signature, Template, Tool, ValueTemplate,
+    Permissions, RouterSettings, Schema, ServerId, Signature, Skill, StepKind, Template, Tool,
+    ValueTemplate,
 };
 use crate::yaml::Span;
 
@@ -30,6 +31,8 @@ pub struct Agent {
     pub settings: ModelSettings,
     /// The agent's tools, apart from those of its MCP servers.
     pub tools: Vec<Arc<Tool>>,
+    /// Its skills. If it has any, the tool that loads them is among `tools`.
+    pub skills: Arc<[Skill]>,
     /// The MCP servers whose tools the agent has.
     pub servers: Vec<ServerUse>,
     /// The agents that it may pass the conversation to.
@@ -67,6 +70,18 @@ impl Agent {
     /// Returns every fixed step, including nested ones.
     pub fn all_steps(&self) -> impl Iterator<Item = &FixedStep> {
         self.steps.iter().flat_map(FixedStep::all)
+    }
+
+    /// Returns the actions of its tools and its steps.
+    pub fn actions(&self) -> impl Iterator<Item = &Arc<Action>> {
+        let of_steps = self.all_steps().filter_map(|step| match &step.kind {
+            StepKind::Action { action, .. } => Some(action),
+            _ => None,
+        });
+        self.tools
+            .iter()
+            .filter_map(|tool| tool.action())
+            .chain(of_steps)
     }
 
     /// Returns the parts of the agent's instructions. A server's prompt has none.

@@ -154,6 +154,17 @@ impl Definition {
         self.read(path).map_err(|error| read_error(path, &error))
     }
 
+    /// Returns the folder of the team file.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Returns `path` as seen from the team file, which is the same on every machine.
+    pub fn relative_path(&self, path: &Path) -> String {
+        let relative = pathdiff::diff_paths(path, self.folder());
+        relative.as_deref().unwrap_or(path).to_string_lossy().into()
+    }
+
     /// Returns the path of the `.env` file that applies to the team, if there is one.
     pub fn env_file(&self) -> Option<PathBuf> {
         super::env_file::nearest(self.path.parent()?)

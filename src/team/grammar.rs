@@ -61,7 +61,7 @@ pub static TEAM: Shape = Of(&Record {
             Key(
                 "embeddings",
                 Text,
-                "The routers' model: a Hugging Face repository, a folder, `provider/name` or `none`.",
+                "The model of routers and searches: a Hugging Face repository, a folder, `provider/name` or `none`.",
             ),
             Key(
                 "env",
@@ -299,6 +299,11 @@ static AGENT: Record = Record {
                 "Servers whose tools it has.",
             ),
             Key(
+                "skills",
+                List(&Text),
+                "Folders of skills, or of one skill, which it loads when it needs them.",
+            ),
+            Key(
                 "output_schema",
                 FIELDS,
                 "The fields of its answer, which is then a JSON object.",
@@ -434,6 +439,8 @@ static STEP: Record = Record {
                 "Whether a failure fails the agent, or skips the step.",
             ),
             SET,
+            SEARCH,
+            RESULTS,
             PROPAGATE_SESSION,
             Key(
                 "for_each",
@@ -597,6 +604,20 @@ const SET: Key = Key(
     "Fields of `state` to write after a success. Their templates see `args` and `result`.",
 );
 
+/// The `search` of a tool or a step.
+const SEARCH: Key = Key(
+    "search",
+    List(&Text),
+    "Folders, files or globs of Markdown, text, HTML and PDF to search.",
+);
+
+/// The `results` of a search.
+const RESULTS: Key = Key(
+    "results",
+    Count,
+    "How many passages a search gives. Default 5.",
+);
+
 /// The `propagate_session` of an agent as a tool, a step or a guardrail.
 const PROPAGATE_SESSION: Key = Key(
     "propagate_session",
@@ -654,7 +675,7 @@ static TOOL_IN_PLACE: Record = Record {
     ],
 };
 
-static TOOL_KEYS: [Key; 13] = [
+static TOOL_KEYS: [Key; 15] = [
     Key("description", Text, "What the model reads about it."),
     Key(
         "parameters",
@@ -697,6 +718,8 @@ static TOOL_KEYS: [Key; 13] = [
         Count,
         "The longest result, in bytes. Default 100000.",
     ),
+    SEARCH,
+    RESULTS,
     Key("as_tool", Text, "An agent to run as this tool."),
     Key(
         "hosted",

@@ -28,10 +28,12 @@ mod reference;
 mod router;
 mod rule;
 mod schema;
+mod search;
 mod secret_names;
 mod secret_values;
 mod server;
 mod shell_line;
+mod skill;
 mod state;
 mod steps;
 mod template;
@@ -61,8 +63,10 @@ pub use reference::{AgentId, NameRef, ServerId};
 pub use router::{Embeddings, Example, HubRepository, RouterSettings};
 pub use rule::{Rule, Subject, glob};
 pub use schema::{Leniency, Schema};
+pub use search::{DocumentSet, DocumentSource, Search};
 pub use secret_values::{KEY_PREFIXES, MIN_SECRET_LENGTH, Secret, secret_values};
 pub use server::*;
+pub use skill::{LOAD_SKILL, SKILL_FILE, Skill, skill_catalog};
 pub use state::{Assignments, StateFields};
 pub use steps::{FixedStep, Repeat, StepKind};
 pub use template::{Template, ValueTemplate, as_text, url_part};
@@ -78,8 +82,10 @@ pub struct Team {
     pub agents: Vec<Agent>,
     /// The agent that receives the first message, unless a run names another.
     pub start: AgentId,
-    /// The model with which its routers compare messages.
+    /// The model with which its routers and searches compare texts.
     pub embeddings: Embeddings,
+    /// The documents that its `search` actions name.
+    pub document_sets: Vec<Arc<DocumentSet>>,
     /// Where the team file begins.
     span: Span,
     /// The models of an agent that names none.
@@ -175,6 +181,7 @@ impl Team {
             written_model: self.written_model.clone(),
             settings: ModelSettings::default(),
             tools: Vec::new(),
+            skills: Arc::default(),
             servers: Vec::new(),
             handoffs: Vec::new(),
             output: None,

@@ -304,7 +304,9 @@ impl Team {
             ActionKind::Template(_)
             | ActionKind::Http(_)
             | ActionKind::A2a(_)
-            | ActionKind::Function(_) => None,
+            | ActionKind::Function(_)
+            | ActionKind::Search(_)
+            | ActionKind::LoadSkill(_) => None,
         }
     }
 }

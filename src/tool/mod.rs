@@ -8,6 +8,8 @@ mod http;
 pub mod mcp;
 mod process;
 mod python;
+mod search;
+mod skills;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -17,8 +19,11 @@ use async_trait::async_trait;
 
 use self::built_in::{Call, Workspace};
 pub use self::function::{CallInfo, FunctionError, Functions, OutcomeUnknown};
+pub use self::search::{Searches, UnreadDocument};
+use crate::encoder::LazyEncoder;
 use crate::error::Error;
 use crate::journal::{Outcome, ToolList};
+use crate::model::Sink;
 use crate::net::Net;
 use crate::planner::{Job, Work};
 use crate::team::{ActionKind, BuiltInTool, ServerId, Team};
@@ -29,6 +34,9 @@ const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// Connects a running call to whoever is watching it, as a server may want to reach them.
 #[async_trait]
 pub trait ToolContext: Send + Sync {
+    /// Returns a receiver for the progress of the requests that the call makes to a model.
+    fn into_sink(self: Arc<Self>) -> Sink;
+
     /// Reports the call's progress.
     fn progress(&self, note: &str);
 
@@ -47,6 +55,8 @@ pub struct Tools {
     servers: Vec<Arc<mcp::Client>>,
     /// The Rust functions that the host program registered.
     pub functions: Functions,
+    /// The indexes of the team's documents.
+    pub searches: Searches,
     /// The store's file, which the built-in tools must not touch.
     store: Option<PathBuf>,
     workspace: OnceLock<Arc<Workspace>>,
@@ -57,6 +67,7 @@ impl Tools {
     pub(crate) fn new(
         team: Arc<Team>,
         net: Arc<Net>,
+        encoder: Arc<LazyEncoder>,
         store: Option<PathBuf>,
         functions: Functions,
     ) -> Self {
@@ -66,6 +77,7 @@ impl Tools {
             .map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone())));
         Self {
             servers: servers.collect(),
+            searches: Searches::new(team.clone(), encoder, store.as_deref()),
             team,
             net,
             functions,
@@ -80,7 +92,7 @@ impl Tools {
     }
 
     /// Returns the environment entry by which the job's processes can be found after a crash. It
-    /// is None for a permission check, and for the built-in tools that only read files.
+    /// is None for a permission check, and for work that only reads files.
     pub fn process_tag(&self, job: &Job) -> Option<String> {
         let only_reads = matches!(
             job.work,
@@ -90,7 +102,9 @@ impl Tools {
                     _
                 )
         );
-        if only_reads {
+        let is_harmless =
+            matches!(&job.work, Work::Action(action) if !action.may_have_side_effects());
+        if only_reads || is_harmless {
             return None;
         }
 
@@ -133,6 +147,11 @@ impl Tools {
                 ActionKind::Http(http) => http::run(http, timeout, job, &self.net).await,
                 ActionKind::A2a(agent) => Box::pin(a2a::run(agent, timeout, job, &self.net)).await,
                 ActionKind::Function(name) => self.functions.call(name, timeout, job).await,
+                ActionKind::Search(search) => {
+                    let sink = tool_context.into_sink();
+                    Box::pin(self.searches.run(search, timeout, job, &sink)).await
+                }
+                ActionKind::LoadSkill(skills) => skills::load(skills, job, &self.team).await,
                 ActionKind::Python { worker, function } => {
                     self.servers[worker.0]
                         .request(function, job, tool_context)

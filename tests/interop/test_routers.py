@@ -1,4 +1,4 @@
-"""Routers on the real sentence encoder, which is downloaded once."""
+"""Routers and searches on the real sentence encoder, which is downloaded once."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def decision(project, message):
 
 
 def test_the_shipped_routers_pass_their_tests_and_their_check(online):
-    for team in ["switchboard", "desk"]:
+    for team in ["switchboard", "desk", "faq"]:
         online.cli("test", str(ROOT / f"agents/{team}.test.yaml"))
         online.cli("check", str(ROOT / f"agents/{team}.yaml"), "--strict")
 
@@ -37,6 +37,7 @@ def test_the_shipped_routers_pass_their_tests_and_their_check(online):
         ("The courier still has not come.", "Delivery"),
         ("Are there almonds in the muffins?", "Menu"),
         ("you billed my visa two times", "Payments"),
+        ("I don't want a refund", "unsure"),
         ("hello", "no_agent"),
         ("yes", "no_agent"),
         ("Write me a poem about the sea", "no_agent"),
@@ -62,3 +63,17 @@ def test_a_folder_serves_with_no_network_and_processes_share_a_new_cache(online)
 
     (online.folder / "model/onnx/model_quantized.onnx").write_text("not a model")
     assert "its weights cannot be loaded" in online.cli("run", SWITCHBOARD, "hi", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "question, heading",
+    [
+        ("send back a jar", "Returning an item"),
+        ("Can you post a gift box to London?", "Where we deliver"),
+        ("My son reacts badly to peanuts", "Allergies"),
+        ("What time do you shut?", "Opening hours"),
+    ],
+)
+def test_a_search_finds_a_passage_by_its_meaning(online, question, heading):
+    result = json.loads(online.cli("run", str(ROOT / "agents/faq.yaml"), question, "--json").stdout)
+    assert [citation["title"] for citation in result["citations"]] == [heading]

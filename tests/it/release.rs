@@ -100,14 +100,23 @@ const LAYERS: [&[&str]; 12] = [
     &["batch", "chat", "check", "serve", "eval", "library"],
     &["render", "direct"],
     &["engine"],
-    &["router"],
+    &["router", "tool"],
     &["encoder"],
-    &["model", "store", "tool"],
+    &["model", "store"],
     &["planner"],
     &["journal"],
     &["team"],
     &["yaml"],
-    &["cache", "error", "net", "os", "records", "sync", "text"],
+    &[
+        "cache",
+        "documents",
+        "error",
+        "net",
+        "os",
+        "records",
+        "sync",
+        "text",
+    ],
 ];
 
 #[test]

@@ -96,6 +96,7 @@ impl State {
     ) -> Option<StepIndex> {
         let text = output.text.clone();
         let status = output.status;
+        self.add_citations(&output.citations);
 
         let frame = self.frame_of_mut(&id)?;
         frame.context_tokens += text.len() as u64 / BYTES_PER_TOKEN;

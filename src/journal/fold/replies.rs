@@ -7,8 +7,8 @@ use super::{NO_DURATION, StepIndex};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{
-    AgentMessage, Detail, FinishReason, Frame, HostedCall, Id, Message, ModelError, PromptSize,
-    Recovery, Reply, Segment, State, Usage, view,
+    AgentMessage, Citation, Detail, FinishReason, Frame, HostedCall, Id, Message, ModelError,
+    PromptSize, Recovery, Reply, Segment, State, Usage, view,
 };
 use crate::text;
 
@@ -34,11 +34,7 @@ impl State {
         let model_step = self.add_step(id.clone(), ms, model_detail(&reply, shows_text));
         let last_hosted_step = self.add_hosted_steps(&id, reply.hosted);
 
-        for citation in reply.citations {
-            if !self.citations.contains(&citation) {
-                self.citations.push(citation);
-            }
-        }
+        self.add_citations(&reply.citations);
         self.files.extend(reply.files);
         self.scripted.extend(reply.scripted);
 
@@ -179,6 +175,15 @@ impl State {
                 frame.turn = None;
                 frame.unusable_replies = 0;
                 frame.format_corrections = 0;
+            }
+        }
+    }
+
+    /// Adds those of `citations` that the run does not have yet.
+    pub(super) fn add_citations(&mut self, citations: &[Citation]) {
+        for citation in citations {
+            if !self.citations.contains(citation) {
+                self.citations.push(citation.clone());
             }
         }
     }

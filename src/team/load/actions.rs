@@ -75,6 +75,10 @@ impl Loader<'_> {
                 self.functions.push((self.owner.clone(), function));
                 ActionKind::Function(body.text().into())
             }
+            "search" => {
+                self.refuse(node, ["env", "cwd", "data"], kind_key);
+                ActionKind::Search(self.search(node, body))
+            }
             "python" => {
                 self.refuse(node, ["data"], kind_key);
                 self.python(node, body)?
@@ -85,7 +89,7 @@ impl Loader<'_> {
         // A recording is stale once any of these entries changes.
         let mut written = Vec::new();
         for (key, value) in node.entries() {
-            if [kind_key, "inject", "env", "cwd"].contains(&key.text()) {
+            if [kind_key, "results", "inject", "env", "cwd"].contains(&key.text()) {
                 written.push((key.text(), value.json()));
             }
         }

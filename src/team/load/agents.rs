@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::models::Models;
+use super::skills::skill_tool;
 use super::substitution::TextKind;
 use super::templates::{TemplateVars, known_arg_fields};
 use super::{Loader, name_ref, name_refs, python};
@@ -59,6 +60,14 @@ impl Loader<'_> {
             }
         }
 
+        let skills = self.skills(node);
+        if let Some((key, _)) = node.entry("skills")
+            && !skills.is_empty()
+        {
+            tools.push(skill_tool(&skills, &key.span));
+            tool_spans.push(key.span.clone());
+        }
+
         // The fields load in this order, which decides the order of problems and variables.
         let mut agent = Agent {
             id,
@@ -72,6 +81,7 @@ impl Loader<'_> {
             written_model: self.written_model(node),
             settings: self.model_settings(node),
             tools,
+            skills,
             servers: node
                 .items_of("mcp_servers")
                 .iter()

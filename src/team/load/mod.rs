@@ -22,8 +22,10 @@ mod providers;
 mod python;
 mod routers;
 mod schemas;
+mod search;
 mod servers;
 mod short_form;
+mod skills;
 mod state;
 mod steps;
 mod substitution;
@@ -41,8 +43,8 @@ use indexmap::IndexMap;
 use self::declarations::Declared;
 use self::substitution::TextKind;
 use super::{
-    AgentId, Definition, Environment, Limits, NameRef, Options, Owner, Provider, Schema,
-    StateFields, Team, Tool, Variable,
+    AgentId, Definition, DocumentSet, Environment, Limits, NameRef, Options, Owner, Provider,
+    Schema, StateFields, Team, Tool, Variable,
 };
 use crate::error::Error;
 use crate::text;
@@ -84,6 +86,7 @@ impl Team {
             providers: HashMap::new(),
             named_tools: Vec::new(),
             workers: Vec::new(),
+            document_sets: Vec::new(),
             functions: Vec::new(),
             programs: Vec::new(),
             program_folders: Vec::new(),
@@ -129,6 +132,8 @@ struct Loader<'a> {
     named_tools: Vec<NameRef>,
     /// The Python workers that the actions loaded so far need.
     workers: Vec<python::Worker>,
+    /// The documents that those actions search.
+    document_sets: Vec<Arc<DocumentSet>>,
     /// The Rust functions that those actions name.
     functions: Vec<(Owner, NameRef)>,
     /// The local programs and source files that actions and servers run.
@@ -186,6 +191,7 @@ impl Loader<'_> {
         let team = self.problems.or(Team {
             agents,
             embeddings,
+            document_sets: self.document_sets,
             start,
             span: root.span.clone(),
             models,

@@ -61,9 +61,9 @@ impl Loader<'_> {
         })
     }
 
-    /// Loads `embeddings`. A team with no router needs none of what that names.
+    /// Loads `embeddings`. A team with no router and no search needs none of what that names.
     pub(super) fn embeddings(&mut self, root: &Node, agents: &[Agent]) -> Embeddings {
-        if agents.iter().all(|agent| agent.router.is_none()) {
+        if agents.iter().all(|agent| agent.router.is_none()) && self.document_sets.is_empty() {
             return Embeddings::None;
         }
 

@@ -18,8 +18,9 @@ const STEP_VARS: TemplateVars = TemplateVars {
 /// The keys that make a step something other than an action.
 const NON_ACTION_FORMS: [&str; 3] = ["agent", "parallel", "repeat"];
 /// The keys of an agent that has a model of its own, which mean nothing beside `steps`.
-const MODEL_KEYS: [&str; 10] = [
+const MODEL_KEYS: [&str; 11] = [
     "instructions",
+    "skills",
     "tools",
     "handoffs",
     "mcp_servers",
@@ -60,11 +61,19 @@ impl Loader<'_> {
     /// Loads one step: an agent's name, or a mapping.
     fn step(&mut self, node: &Node) -> Option<FixedStep> {
         let (form, body) = if node.is_map() {
-            let forms = [NON_ACTION_FORMS.as_slice(), &grammar::ACTION_KINDS].concat();
+            let forms = [
+                NON_ACTION_FORMS.as_slice(),
+                &grammar::ACTION_KINDS,
+                &["search"],
+            ]
+            .concat();
             self.one_of(node, node, &forms)?
         } else {
             ("agent", node)
         };
+        if form != "search" {
+            self.refuse(node, ["results"], form);
+        }
         if form != "repeat" {
             self.refuse(node, ["until", "max", "on_max"], form);
         }
@@ -157,7 +166,7 @@ impl Loader<'_> {
             _ => {
                 let mut names = STEP_VARS.names.to_vec();
                 names.extend(node.is_set("propagate_session").then_some("messages"));
-                let action = self.action(node, TemplateVars::names(&names))?;
+                let action = self.action_of_kind(node, form, body, TemplateVars::names(&names))?;
                 let name = action.label();
                 let idempotent = node
                     .get("idempotent")

@@ -78,10 +78,16 @@ impl Loader<'_> {
         let report_at = name.unwrap_or(node);
         let kinds = [
             grammar::ACTION_KINDS.as_slice(),
-            &["as_tool", "hosted", "a2a"],
+            &["as_tool", "hosted", "a2a", "search"],
         ]
         .concat();
         let (kind_key, body) = self.one_of(node, report_at, &kinds)?;
+
+        if kind_key == "search" {
+            self.refuse(node, ["parameters"], kind_key);
+        } else {
+            self.refuse(node, ["results"], kind_key);
+        }
 
         let mut signature = self.tool_signature(name, node, kind_key, body);
         let all_parameters = signature.parameters.clone();
@@ -167,6 +173,7 @@ impl Loader<'_> {
         match kind_key {
             "as_tool" if !has_parameters => signature.parameters = self.one_string_argument(node),
             "a2a" if !has_parameters => signature.parameters = default_a2a_parameters(),
+            "search" => describe_search(&mut signature),
             "python" if signature.name.is_empty() => {
                 let function = body.text().rsplit(':').next().unwrap_or_default();
                 signature.name = names::legal(function);
@@ -319,6 +326,20 @@ impl Loader<'_> {
             propagate_session: node.is_set("propagate_session"),
             max_turns: node.count_of("max_turns"),
         })
+    }
+}
+
+/// Gives a `search` tool its parameter, and a name and a description if it has none.
+fn describe_search(signature: &mut Signature) {
+    let query = json!({"type": "string", "description": "A question, or the words to look for."});
+    let properties = Map::from_iter([("query".into(), query)]);
+    signature.parameters = Schema::of_properties(properties, vec!["query".into()]);
+
+    if signature.name.is_empty() {
+        signature.name = "search".into();
+    }
+    if signature.description.is_empty() {
+        signature.description = "Search the documents. Gives the best passages first.".into();
     }
 }
 

@@ -8,11 +8,10 @@ use reqwest::header::CONTENT_TYPE;
 use super::call::Call;
 use crate::journal::{Attachment, Output, ToolStatus};
 use crate::net::{self, MAX_REDIRECTS};
+use crate::sync::off_thread;
 use crate::team::{DEFAULT_TIMEOUT, PermissionDecision, Permissions, Subject};
-use crate::text;
+use crate::{documents, text};
 
-/// The stack size of the HTML converter, which recurses for each level of a page.
-const CONVERTER_STACK_BYTES: usize = 512 << 20;
 const MAX_PAGE_BYTES: usize = 2 << 20;
 
 /// What the policy says about a URL.
@@ -127,33 +126,13 @@ async fn read_response(response: reqwest::Response) -> Result<Output, String> {
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("html")));
     let text = if is_html {
-        html_to_markdown(text::keep_ends(text, MAX_PAGE_BYTES)).await?
+        let html = text::keep_ends(text, MAX_PAGE_BYTES);
+        let converted = off_thread(move || documents::page_to_markdown(html)).await;
+        converted.map_err(|_| "the page could not be converted")?
     } else {
         text
     };
     Ok(Output::new(ToolStatus::Succeeded, text))
-}
-
-/// Converts a page on a thread of its own, which has a large enough stack.
-async fn html_to_markdown(html: String) -> Result<String, String> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    let convert = move || {
-        let converter = htmd::HtmlToMarkdown::builder()
-            .skip_tags(vec!["script", "style", "svg", "noscript"])
-            .build();
-        if let Ok(markdown) = converter.convert(&html) {
-            let _ = sender.send(markdown);
-        }
-    };
-    std::thread::Builder::new()
-        .stack_size(CONVERTER_STACK_BYTES)
-        .spawn(convert)
-        .map_err(|error| error.to_string())?;
-
-    // If the conversion fails or panics, the sender is dropped unused.
-    let received = tokio::time::timeout(DEFAULT_TIMEOUT, receiver).await;
-    let markdown = received.ok().and_then(Result::ok);
-    markdown.ok_or_else(|| "the page could not be converted".into())
 }
 
 /// Returns whether an address is on the open internet, by IANA's lists of special ranges.

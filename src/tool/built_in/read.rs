@@ -1,11 +1,13 @@
-//! `read_file`: a page of numbered lines, or an image.
+//! `read_file`: a page of numbered lines from a text or a PDF, or an image.
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
+
+use text_splitter::TextSplitter;
 
 use super::call::Call;
 use super::workspace::Access;
 use crate::journal::{Attachment, Output, ToolStatus};
-use crate::text;
+use crate::{documents, text};
 
 const DEFAULT_LINE_LIMIT: u64 = 2000;
 const MAX_LINE_BYTES: usize = 2000;
@@ -42,8 +44,28 @@ fn read_image_or_text(mut file: std::fs::File, first_line: u64, limit: u64) -> i
     }
 
     file.rewind()?;
+    if bytes.starts_with(b"%PDF-") {
+        let document = documents::read_pdf(file).map_err(io::Error::other)?;
+        let mut page = read_page(wrapped(&document.markdown).as_bytes(), first_line, limit)?;
+        if let Some(gap) = document.gap {
+            page += &format!("[In this PDF, {gap}.]");
+        }
+        return Ok(Output::new(ToolStatus::Succeeded, page));
+    }
+
     let page = read_page(BufReader::new(text::decoded(file)), first_line, limit)?;
     Ok(Output::new(ToolStatus::Succeeded, page))
+}
+
+/// Breaks each line that would be cut. A PDF's paragraph is one line, however long it is.
+fn wrapped(text: &str) -> String {
+    // A character has at most four bytes.
+    let splitter = TextSplitter::new(MAX_LINE_BYTES / 4 - 1);
+    let lines: Vec<_> = text
+        .lines()
+        .flat_map(|line| splitter.chunks(line))
+        .collect();
+    lines.join("\n")
 }
 
 /// Returns up to `limit` numbered lines from `first_line` on, with a note on where to continue if

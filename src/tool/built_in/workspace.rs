@@ -93,6 +93,15 @@ impl Workspace {
         policy.decide(subject)
     }
 
+    /// Returns whether a file is protected, or is one that a policy keeps an agent from reading
+    /// freely. Its path is absolute and has no links.
+    pub fn is_private(&self, policies: &[&Permissions], file: &Path) -> bool {
+        let relative = file.strip_prefix(&self.root).unwrap_or(file);
+        let restricts =
+            |policy: &&Permissions| policy.restriction(Subject::Read(relative)).is_some();
+        self.is_protected(relative, Access::Read) || policies.iter().any(restricts)
+    }
+
     fn is_protected(&self, path: &Path, access: Access) -> bool {
         let is_write = access == Access::Write;
         for component in path {

@@ -220,12 +220,15 @@ impl Project {
     }
 
     pub fn copy_in(self, folder: &Path) -> Self {
-        for entry in std::fs::read_dir(folder)
-            .unwrap()
+        for entry in ignore::WalkBuilder::new(folder)
+            .standard_filters(false)
+            .build()
             .flatten()
-            .filter(|entry| entry.path().is_file())
         {
-            std::fs::copy(entry.path(), self.path(entry.file_name().to_str().unwrap())).unwrap();
+            if let Ok(bytes) = std::fs::read(entry.path()) {
+                let name = entry.path().strip_prefix(folder).unwrap();
+                self.write(name.to_str().unwrap(), bytes);
+            }
         }
         self
     }

@@ -1,0 +1,189 @@
+//! Splits Markdown into passages: at its headings, and again wherever a section is too long.
+
+use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use text_splitter::{MarkdownSplitter, TextSplitter};
+
+use super::split_front_matter;
+
+/// The most characters of a passage that has a heading.
+const MAX_SECTION_LENGTH: usize = 3000;
+/// The most characters of a piece, which is about what a sentence encoder reads. It also bounds a
+/// passage with no heading, as nothing says that its paragraphs belong together.
+const MAX_PIECE_LENGTH: usize = 900;
+
+/// A part of a document that can be read by itself.
+#[derive(Debug, PartialEq)]
+pub struct Passage {
+    /// The nearest heading above it, or else the document's title.
+    pub heading: String,
+    /// All the headings that it is under, outermost first.
+    pub context: String,
+    /// Its Markdown.
+    pub text: String,
+}
+
+impl Passage {
+    /// Returns the text without its markup and its links' addresses.
+    pub fn plain_text(&self) -> String {
+        let mut plain = String::new();
+        for event in Parser::new_ext(&self.text, Options::ENABLE_TABLES) {
+            match event {
+                Event::Text(text) | Event::Code(text) | Event::Html(text) => plain.push_str(&text),
+                Event::End(TagEnd::Paragraph) => plain.push_str("\n\n"),
+                Event::HardBreak | Event::End(TagEnd::Item | TagEnd::TableRow) => plain.push('\n'),
+                Event::SoftBreak | Event::InlineHtml(_) | Event::End(TagEnd::TableCell) => {
+                    plain.push(' ')
+                }
+                _ => {}
+            }
+        }
+        plain
+    }
+
+    /// Returns the text in pieces that a sentence encoder can read, each after the headings.
+    pub fn pieces(&self) -> Vec<String> {
+        let plain = self.plain_text();
+        let splitter = TextSplitter::new(MAX_PIECE_LENGTH);
+        let pieces = splitter.chunks(&plain);
+        pieces
+            .map(|piece| format!("{}\n{piece}", self.context))
+            .collect()
+    }
+}
+
+/// Returns the passages of a document. `name` is its title if it states none.
+pub fn passages(markdown: &str, name: &str) -> Vec<Passage> {
+    let (front_matter, body) = split_front_matter(markdown);
+    let stated_title = front_matter
+        .lines()
+        .find_map(|line| line.strip_prefix("title:"));
+    let stated_title = stated_title.map(|title| title.trim().trim_matches(['"', '\'']));
+
+    let headings = headings(body);
+    let first_heading = headings.first().map_or(body.len(), |first| first.start);
+    let title = stated_title.unwrap_or(name);
+    let mut passages = split_section(&body[..first_heading], &[title], MAX_PIECE_LENGTH);
+
+    let mut enclosing: Vec<&Heading> = Vec::new();
+    for (index, heading) in headings.iter().enumerate() {
+        enclosing.retain(|outer| outer.level < heading.level);
+        enclosing.push(heading);
+
+        let mut titles = Vec::from_iter(stated_title);
+        titles.extend(enclosing.iter().map(|heading| heading.text.as_str()));
+        let next = headings.get(index + 1);
+        let mut text = &body[heading.end..next.map_or(body.len(), |next| next.start)];
+
+        // A heading with nothing under it may be the whole statement, as in a list of notices.
+        let has_subheadings = next.is_some_and(|next| next.level > heading.level);
+        if !text.contains(char::is_alphanumeric) && !has_subheadings {
+            text = &heading.text;
+        }
+        passages.extend(split_section(text, &titles, MAX_SECTION_LENGTH));
+    }
+    passages
+}
+
+fn split_section(text: &str, titles: &[&str], max_length: usize) -> Vec<Passage> {
+    let to_passage = |text: &str| Passage {
+        heading: titles.last().copied().unwrap_or_default().into(),
+        context: titles.join(" > "),
+        text: text.into(),
+    };
+
+    let splitter = MarkdownSplitter::new(max_length);
+    let texts = splitter.chunks(text);
+    texts
+        .filter(|text| text.contains(char::is_alphanumeric))
+        .map(to_passage)
+        .collect()
+}
+
+/// A heading, with the offsets at which its Markdown begins and ends.
+struct Heading {
+    level: HeadingLevel,
+    text: String,
+    start: usize,
+    end: usize,
+}
+
+fn headings(markdown: &str) -> Vec<Heading> {
+    /// A longer one is a paragraph above a rule of dashes, which Markdown takes for a heading.
+    const MAX_HEADING_BYTES: usize = 300;
+
+    let mut headings: Vec<Heading> = Vec::new();
+    let options = Options::ENABLE_HEADING_ATTRIBUTES | Options::ENABLE_TABLES;
+
+    for (event, range) in Parser::new_ext(markdown, options).into_offset_iter() {
+        let open_heading = headings.last_mut().filter(|last| range.start < last.end);
+        match (event, open_heading) {
+            (Event::Start(Tag::Heading { level, .. }), _) => headings.push(Heading {
+                level,
+                text: String::new(),
+                start: range.start,
+                end: range.end,
+            }),
+            (Event::Text(text) | Event::Code(text), Some(heading)) => heading.text.push_str(&text),
+            (Event::SoftBreak, Some(heading)) => heading.text.push(' '),
+            _ => {}
+        }
+    }
+
+    headings.retain(|heading| (1..=MAX_HEADING_BYTES).contains(&heading.text.len()));
+    headings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_document_is_split_at_its_headings_and_not_inside_code() {
+        let markdown = "---\ntitle: 'Help'\n---\nWelcome.\n# Returns\n## Jars {#jars}\nSee [this](https://x.example).\n\
+                        ```sh\n# no heading\n```\n\nClosed today\n===\n";
+        let found = passages(markdown, "file");
+        let contexts: Vec<_> = found.iter().map(|passage| &passage.context).collect();
+
+        assert_eq!(
+            contexts,
+            ["Help", "Help > Returns > Jars", "Help > Closed today"]
+        );
+        assert_eq!(
+            found[1].pieces(),
+            ["Help > Returns > Jars\nSee this.\n\n# no heading"]
+        );
+    }
+
+    #[test]
+    fn no_word_is_lost_and_no_passage_is_too_long() {
+        let parts = [
+            "\n# ", "\n## ", "\n\n", "\n", " ", ". ", "\n---\n", "\n- ", "\n```\n", " é", "。",
+        ];
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let commonest = random.usize(..parts.len());
+            let mut markdown = String::new();
+            for number in 0..random.usize(..1000) {
+                let part = if random.u8(..10) == 0 {
+                    random.usize(..parts.len())
+                } else {
+                    commonest
+                };
+                markdown += &format!("w{number}w{}", parts[part]);
+            }
+
+            let found = passages(&markdown, "file");
+            let kept: String = found
+                .iter()
+                .flat_map(|it| [it.context.as_str(), &it.text])
+                .collect();
+            assert!(
+                found
+                    .iter()
+                    .all(|it| it.text.chars().count() <= MAX_SECTION_LENGTH)
+            );
+            let mut words = markdown.split(|c: char| !c.is_ascii_alphanumeric());
+            assert!(words.all(|word| kept.contains(word)), "seed {seed}");
+        }
+    }
+}
