@@ -65,6 +65,7 @@ pub fn passages(markdown: &str, name: &str) -> Vec<Passage> {
     let mut passages = split_section(&body[..first_heading], &[title], MAX_PIECE_LENGTH);
 
     let mut enclosing: Vec<&Heading> = Vec::new();
+    let mut bare_headings = String::new();
     for (index, heading) in headings.iter().enumerate() {
         enclosing.retain(|outer| outer.level < heading.level);
         enclosing.push(heading);
@@ -72,15 +73,18 @@ pub fn passages(markdown: &str, name: &str) -> Vec<Passage> {
         let mut titles = Vec::from_iter(stated_title);
         titles.extend(enclosing.iter().map(|heading| heading.text.as_str()));
         let next = headings.get(index + 1);
-        let mut text = &body[heading.end..next.map_or(body.len(), |next| next.start)];
+        let text = &body[heading.end..next.map_or(body.len(), |next| next.start)];
 
-        // A heading with nothing under it may be the whole statement, as in a list of notices.
-        let has_subheadings = next.is_some_and(|next| next.level > heading.level);
-        if !text.contains(char::is_alphanumeric) && !has_subheadings {
-            text = &heading.text;
+        // A heading with nothing under it is no answer by itself, so it joins the next passage.
+        if text.contains(char::is_alphanumeric) {
+            let text = std::mem::take(&mut bare_headings) + text.trim_start_matches('\n');
+            passages.extend(split_section(&text, &titles, MAX_SECTION_LENGTH));
+        } else if next.is_none_or(|next| next.level <= heading.level) {
+            bare_headings += &format!("{}\n\n", titles.join(" > "));
         }
-        passages.extend(split_section(text, &titles, MAX_SECTION_LENGTH));
     }
+
+    passages.extend(split_section(&bare_headings, &[title], MAX_PIECE_LENGTH));
     passages
 }
 
@@ -140,14 +144,12 @@ mod tests {
     #[test]
     fn a_document_is_split_at_its_headings_and_not_inside_code() {
         let markdown = "---\ntitle: 'Help'\n---\nWelcome.\n# Returns\n## Jars {#jars}\nSee [this](https://x.example).\n\
-                        ```sh\n# no heading\n```\n\nClosed today\n===\n";
+                        ```sh\n# no heading\n```\n\nClosed today\n===\n# Hours\nAll day.";
         let found = passages(markdown, "file");
         let contexts: Vec<_> = found.iter().map(|passage| &passage.context).collect();
 
-        assert_eq!(
-            contexts,
-            ["Help", "Help > Returns > Jars", "Help > Closed today"]
-        );
+        assert_eq!(contexts, ["Help", "Help > Returns > Jars", "Help > Hours"]);
+        assert_eq!(found[2].text, "Help > Closed today\n\nAll day.");
         assert_eq!(
             found[1].pieces(),
             ["Help > Returns > Jars\nSee this.\n\n# no heading"]

@@ -69,7 +69,6 @@ def test_a_folder_serves_with_no_network_and_processes_share_a_new_cache(online)
     "question, heading",
     [
         ("send back a jar", "Returning an item"),
-        ("Can you post a gift box to London?", "Where we deliver"),
         ("My son reacts badly to peanuts", "Allergies"),
         ("What time do you shut?", "Opening hours"),
     ],

@@ -93,6 +93,15 @@ fn each_format_gives_the_passage_under_its_heading() {
 }
 
 #[test]
+fn more_pdfs_than_processors_are_read() {
+    let project = Project::new(TEAM);
+    for number in 0..25 {
+        project.write(&format!("help/{number}.pdf"), pdf(WARRANTY));
+    }
+    assert_eq!(hits(&project, "oven").len(), 25);
+}
+
+#[test]
 fn a_model_gets_the_hits_and_the_result_cites_them() {
     let project = Project::new("agents: {A: {tools: {search: ['help/**/*.md', notes]}}}")
         .file("help/in/a.md", "# Jars\nWrap it.")

@@ -127,7 +127,7 @@ fn every_yaml_block_in_the_docs_loads() {
             let (kind, yaml) = block.split("```").next().unwrap().split_once('\n').unwrap();
             let project = Project::new("")
                 .copy_in(repository("agents").as_ref())
-                .file("shop.py", "")
+                .file("shop.py", "def lookup_order(): ...")
                 .file("database.py", "")
                 .file("skills/a/SKILL.md", "Bake.");
             project.write("block.yaml", yaml);

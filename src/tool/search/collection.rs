@@ -22,7 +22,7 @@ const INDEX_VERSION: &str = "1";
 /// small folder is as good as always current, and a large one costs a busy server little.
 const RELIST_FACTOR: u32 = 20;
 /// The weight of meaning in a script that the default model, which is English, cannot read.
-const FOREIGN_MEANING_WEIGHT: f32 = 0.25;
+const FOREIGN_MEANING_WEIGHT: f32 = 0.1;
 
 /// One set of documents with its index.
 pub(super) struct Collection {
@@ -115,19 +115,21 @@ impl Collection {
         sink: &Sink,
     ) -> Result<Vec<Hit>, Error> {
         let meaning_weight = self.meaning_weight(&query);
-        let expression = terms::match_expression(&query);
+        let words = terms::query_words(&query);
 
         let searched = index.clone();
         let by_words = off_thread(move || {
             let index = lock(&searched);
-            Ok::<_, rusqlite::Error>((index.word_scores(&expression)?, index.vectors()))
+            let matches: rusqlite::Result<Vec<_>> =
+                words.iter().map(|word| index.matches(word)).collect();
+            (matches, index.vectors())
         });
         let (by_words, vectors) = tokio::join!(by_words, encoder.encode(vec![query], sink));
         let query_vector = vectors?.concat();
 
         let hits = off_thread(move || {
-            let (word_scores, vectors) = by_words?;
-            let best = ranking::best(&vectors, &word_scores, &query_vector, meaning_weight, count);
+            let (matches, vectors) = by_words;
+            let best = ranking::best(&vectors, &matches?, &query_vector, meaning_weight, count);
             lock(&index).hits(&best)
         });
         hits.await

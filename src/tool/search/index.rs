@@ -9,7 +9,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior};
 use serde::Serialize;
 
-use super::ranking::{PassageId, PassageVectors, Quantized};
+use super::ranking::{PassageId, PassageVectors, Quantized, WordMatches};
 use super::terms;
 use crate::documents::Passage;
 use crate::error::Error;
@@ -158,16 +158,15 @@ impl Index {
         self.vectors.clone()
     }
 
-    /// Returns the BM25 score of each passage that matches an FTS5 expression. A word counts twice
+    /// Returns the passages that have a word, each with its BM25 score for it. The word counts twice
     /// in a heading.
-    pub fn word_scores(&self, expression: &str) -> Result<Vec<(PassageId, f32)>> {
-        if expression.is_empty() {
-            return Ok(Vec::new());
-        }
-
+    pub fn matches(&self, word: &str) -> Result<WordMatches> {
         let sql = "SELECT rowid, -bm25(words, 2, 1) FROM words WHERE words MATCH ?";
         let mut select = self.connection.prepare_cached(sql)?;
-        let scores = select.query_map([expression], |row| Ok((row.get(0)?, row.get(1)?)))?;
+
+        // The quotes keep a word such as NEAR from being FTS5's own syntax.
+        let quoted = format!("\"{word}\"");
+        let scores = select.query_map([quoted], |row| Ok((row.get(0)?, row.get(1)?)))?;
         scores.collect()
     }
 

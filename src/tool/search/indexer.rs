@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rayon::prelude::*;
+use futures_util::{StreamExt, stream};
 
 use super::files::{DocumentFile, DocumentFiles};
 use super::index::{Index, IndexedFile, UnreadDocument};
@@ -126,16 +126,18 @@ async fn prepare(
     sink: &Sink,
 ) -> Result<Vec<IndexedFile>, Error> {
     bar.advance(0);
+    // The PDF reader uses rayon's threads, so those must not be the ones that wait for it.
     let locations: Vec<_> = batch
         .iter()
         .map(|(_, file)| file.location.clone())
         .collect();
-    let split_files: Vec<_> =
-        off_thread(move || locations.into_par_iter().map(split).collect()).await;
+    let split_files: Vec<SplitFile> = stream::iter(locations)
+        .map(|location| off_thread(move || split(location)))
+        .buffered(std::thread::available_parallelism().map_or(1, usize::from))
+        .collect()
+        .await;
 
-    let passages = split_files
-        .iter()
-        .flat_map(|file: &SplitFile| &file.passages);
+    let passages = split_files.iter().flat_map(|file| &file.passages);
     let pieces: Vec<String> = passages.flat_map(|(_, pieces)| pieces.clone()).collect();
     let bytes: u64 = batch.iter().map(|(_, file)| file.size).sum();
     let bytes_per_piece = bytes / pieces.len().max(1) as u64;

@@ -1,12 +1,21 @@
 //! Ranks passages by words and by meaning together.
 //!
-//! The two scores have different scales, so each is standardised over all passages before they are
-//! added. Unlike a fusion of ranks, this lets one exact match of a rare word stand out.
+//! Meaning is measured in standard deviations over all passages, which makes all models alike.
+//! Words are measured as the share of the query that a passage has, so that one match of a common
+//! word counts for little, and an exact code or name for much.
 
 use serde::{Deserialize, Serialize};
 
+/// How many standard deviations of meaning it is worth to have all of a query's words.
+const WORD_WEIGHT: f32 = 3.0;
+/// Keeps slight differences in meaning from counting as large ones, where passages are few.
+const MIN_MEANING_DEVIATION: f32 = 0.02;
+
 /// A passage's row in the index.
 pub(super) type PassageId = i64;
+
+/// The passages that have one word, each with the score that FTS5's `bm25` gives it.
+pub(super) type WordMatches = Vec<(PassageId, f32)>;
 
 /// Every passage with the vectors of its pieces, in the order of their ids.
 pub(super) type PassageVectors = Vec<(PassageId, Vec<Quantized>)>;
@@ -44,17 +53,12 @@ impl Quantized {
 /// model, only passages that share a word with it are returned.
 pub(super) fn best(
     passages: &PassageVectors,
-    word_scores: &[(PassageId, f32)],
+    matches: &[WordMatches],
     query: &[f32],
     meaning_weight: f32,
     count: usize,
 ) -> Vec<PassageId> {
-    let mut by_words = vec![0.0; passages.len()];
-    for (id, score) in word_scores {
-        if let Ok(position) = passages.binary_search_by_key(id, |(id, _)| *id) {
-            by_words[position] = *score;
-        }
-    }
+    let by_words = word_shares(passages, matches);
 
     let query_vector = Quantized::new(query);
     let best_piece = |pieces: &[Quantized]| {
@@ -66,13 +70,12 @@ pub(super) fn best(
         .map(|(_, pieces)| best_piece(pieces))
         .collect();
 
-    let word_scale = 1.0 / deviation(&by_words);
     let meaning_scale = meaning_weight / deviation(&by_meaning).max(MIN_MEANING_DEVIATION);
     let mut scored = Vec::with_capacity(passages.len());
     for (position, (id, _)) in passages.iter().enumerate() {
         if !query.is_empty() || by_words[position] > 0.0 {
             scored.push((
-                by_words[position] * word_scale + by_meaning[position] * meaning_scale,
+                by_words[position] * WORD_WEIGHT + by_meaning[position] * meaning_scale,
                 *id,
             ));
         }
@@ -88,10 +91,38 @@ pub(super) fn best(
     scored.into_iter().map(|(_, id)| id).collect()
 }
 
-/// Keeps slight differences in meaning from counting as large ones, where passages are few.
-const MIN_MEANING_DEVIATION: f32 = 0.02;
+/// Returns each passage's BM25 score, over that of a typical passage with each word once.
+fn word_shares(passages: &PassageVectors, matches: &[WordMatches]) -> Vec<f32> {
+    /// The weight that FTS5 gives a word which half of the passages have, or more.
+    const FTS5_MIN_WEIGHT: f32 = 1e-6;
+    /// What BM25 tends to as a word is repeated.
+    const MAX_TERM_SCORE: f32 = 2.2;
 
-/// Returns the standard deviation, which is never zero. Taking the mean away would change no order.
+    let mut scores = vec![0.0; passages.len()];
+    let mut total_weight = f32::EPSILON;
+
+    for found in matches {
+        // FTS5's weight for a word is replaced by Lucene's, which still works with few passages.
+        let without = passages.len().saturating_sub(found.len());
+        let rarity = (without as f32 + 0.5) / (found.len() as f32 + 0.5);
+        let fts5_weight = rarity.ln().max(FTS5_MIN_WEIGHT);
+        let weight = rarity.ln_1p();
+        total_weight += weight;
+
+        for (id, score) in found {
+            if let Ok(position) = passages.binary_search_by_key(id, |(id, _)| *id) {
+                // Another process may have changed FTS5's counts meanwhile, so keep to BM25's bound.
+                scores[position] += (score / fts5_weight).min(MAX_TERM_SCORE) * weight;
+            }
+        }
+    }
+    scores
+        .into_iter()
+        .map(|score| score / total_weight)
+        .collect()
+}
+
+/// Returns the standard deviation. Taking the mean away too would change no order.
 fn deviation(scores: &[f32]) -> f32 {
     let count = scores.len().max(1) as f32;
     let mean = scores.iter().sum::<f32>() / count;
@@ -100,7 +131,7 @@ fn deviation(scores: &[f32]) -> f32 {
         .map(|score| (score - mean).powi(2))
         .sum::<f32>()
         / count;
-    variance.sqrt().max(f32::EPSILON * f32::EPSILON)
+    variance.sqrt()
 }
 
 #[cfg(test)]
@@ -128,7 +159,7 @@ mod tests {
             passage(3, [1.0, 0.0]),
             passage(4, [0.8, 0.6]),
         ];
-        let word_scores = [(2, 5.0), (4, 4.0), (9, 1.0)];
+        let word_scores = [vec![(2, 1.2e-6), (4, 1e-6)]];
 
         assert_eq!(best(&passages, &word_scores, &[1.0, 0.0], 1.0, 9)[0], 4);
         assert_eq!(best(&passages, &word_scores, &[1.0, 0.0], 1.0, 9)[3], 1);

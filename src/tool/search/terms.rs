@@ -41,9 +41,8 @@ pub(super) fn with_word_breaks(text: &str) -> String {
     spaced
 }
 
-/// Returns the FTS5 expression that matches any word of `query`. Each word is quoted, so nothing in
-/// a query is FTS5's own syntax.
-pub(super) fn match_expression(query: &str) -> String {
+/// Returns the distinct words of `query` that are worth looking for. They hold no punctuation.
+pub(super) fn query_words(query: &str) -> Vec<String> {
     let query = with_word_breaks(query).to_lowercase();
     let words = query.split(|c: char| !c.is_alphanumeric() && !is_combining_mark(c));
     let mut words: IndexSet<&str> = words.filter(|word| !word.is_empty()).collect();
@@ -53,12 +52,11 @@ pub(super) fn match_expression(query: &str) -> String {
         words.retain(|word| !is_stop_word(word));
     }
 
-    let quoted: Vec<_> = words
-        .iter()
+    words
+        .into_iter()
         .take(MAX_TERMS)
-        .map(|word| format!("\"{word}\""))
-        .collect();
-    quoted.join(" OR ")
+        .map(String::from)
+        .collect()
 }
 
 /// Returns whether at least half of a text's letters are Latin.
@@ -86,22 +84,13 @@ fn is_ideograph(letter: char) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::match_expression;
+    use super::query_words;
 
     #[test]
-    fn a_query_becomes_quoted_words() {
-        assert_eq!(
-            match_expression("How do I \"ﬁx\" NEAR(it*)?"),
-            r#""fix" OR "near""#
-        );
-        assert_eq!(
-            match_expression("Who are you"),
-            r#""who" OR "are" OR "you""#
-        );
-        assert_eq!(
-            match_expression("返品は"),
-            r#""返" OR "返品" OR "品" OR "品は""#
-        );
-        assert_eq!(match_expression("?!"), "");
+    fn a_query_is_split_into_the_words_that_matter() {
+        assert_eq!(query_words("How do I \"ﬁx\" NEAR(it*)?"), ["fix", "near"]);
+        assert_eq!(query_words("Who are you"), ["who", "are", "you"]);
+        assert_eq!(query_words("返品は"), ["返", "返品", "品", "品は"]);
+        assert!(query_words("?!").is_empty());
     }
 }
