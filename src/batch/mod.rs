@@ -4,12 +4,14 @@
 
 mod progress;
 mod resume;
+mod row_effects;
 mod rows;
 mod scan;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -93,6 +95,8 @@ struct Batch {
     first_run_number: usize,
     /// The runs that rows already have, by row index. It is empty unless the batch is resumed.
     earlier_runs: HashMap<usize, EarlierRun>,
+    /// Whether a row of this batch has been remembered for its side effects.
+    has_remembered_effects: AtomicBool,
     /// Asks for a graceful stop: no more rows begin, and those under way only finish their tools.
     stop: CancellationToken,
     /// Cuts running tools short too.
@@ -114,6 +118,7 @@ pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Erro
         id: engine::new_run_id(None).to_string(),
         first_run_number: 0,
         earlier_runs: HashMap::new(),
+        has_remembered_effects: AtomicBool::new(false),
         stop: CancellationToken::new(),
         cancel: CancellationToken::new(),
     };
@@ -213,9 +218,20 @@ impl Batch {
     /// Runs one row. An error becomes that row's report, and does not stop the batch.
     async fn run_row(self: Arc<Self>, index: usize, row: Row) -> RowResult {
         let report = self
-            .start_or_resume(index, row.content)
+            .start_or_resume(index, row.content.clone())
             .await
             .unwrap_or_else(Report::from);
+
+        if let Some(run) = &report.run
+            && report.has_effects(&self.engine.team)
+            && let Some(key) = self.effects_key(&row)
+            && let Err(error) = self.remember_effects(&key, run).await
+        {
+            output::warning(&format!(
+                "line {} is not remembered as done: {error}",
+                row.line
+            ));
+        }
 
         let output = OutputLine {
             id: row.id.unwrap_or_default(),

@@ -4,7 +4,7 @@
 //! got. A row is identified by its message and its vars, so the file may be sorted, corrected or
 //! added to in between.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use super::{Batch, IfUnfinished};
 use crate::error::Error;
 use crate::journal::{RunId, State, Status};
 use crate::render::output;
-use crate::store::{Claim, Filter, KvEntry, Store};
+use crate::store::{Claim, Filter, KvEntry, RunSummary, Store};
 use crate::text;
 
 /// The marker of a batch that is running or was interrupted.
@@ -61,8 +61,13 @@ fn row_key(message: &str, vars: &Value) -> String {
 fn is_edit(old: &str, new: &str) -> bool {
     const MIN_SIMILARITY: f64 = 0.7;
 
-    let digits = |text: &str| text.matches(char::is_numeric).collect::<String>();
-    digits(old) == digits(new)
+    let numbers = |text: &str| -> Vec<f64> {
+        let text = text.replace(',', "");
+        let runs = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+        runs.filter_map(|run| run.trim_matches('.').parse().ok())
+            .collect()
+    };
+    numbers(old) == numbers(new)
         && strsim::sorensen_dice(&old.to_lowercase(), &new.to_lowercase()) >= MIN_SIMILARITY
 }
 
@@ -93,20 +98,10 @@ impl Batch {
             self.check_team_has_not_moved(&*store, input).await?;
         }
 
-        match (earlier, self.settings.if_unfinished) {
-            (Some(earlier), IfUnfinished::Resume) => {
-                self.resume(&*store, earlier.run.to_string()).await?
-            }
-            (Some(earlier), IfUnfinished::Refuse) => {
-                self.check_repeats_nothing(&*store, &earlier).await?;
-            }
-            (None, IfUnfinished::Resume) => {
-                return Err(Error::usage(
-                    "the store has no earlier batch of this team and file. \
-                     Without --resume, every row will run",
-                ));
-            }
-            (None, IfUnfinished::Refuse) | (_, IfUnfinished::StartAgain) => {}
+        match self.settings.if_unfinished {
+            IfUnfinished::Resume => self.resume(&*store, earlier).await?,
+            IfUnfinished::Refuse => self.check_repeats_nothing(&*store, earlier).await?,
+            IfUnfinished::StartAgain => {}
         }
 
         self.set_marker(&*store, input, IN_PROGRESS).await?;
@@ -156,30 +151,40 @@ impl Batch {
         Ok(())
     }
 
-    /// Fails if the earlier batch was interrupted, or ran rows of this file and is not repeatable.
+    /// Fails if the earlier batch was interrupted, or if a row ran before and is not repeatable.
     async fn check_repeats_nothing(
         &self,
         store: &dyn Store,
-        earlier: &KvEntry,
+        earlier: Option<KvEntry>,
     ) -> Result<(), Error> {
-        if earlier.value == REPEATABLE {
-            return Ok(());
-        }
+        let refusal = |reason: &str| {
+            Err(Error::usage(format!(
+                "{reason}. Add --resume to run only the rows that are new or unfinished, \
+                 or --again to run every row"
+            )))
+        };
 
-        let reason = if earlier.value == IN_PROGRESS {
-            "this batch was interrupted".into()
-        } else {
+        let mut repeated: HashSet<usize> =
+            self.runs_with_effects(store).await?.into_keys().collect();
+        if let Some(earlier) = earlier.filter(|earlier| earlier.value != REPEATABLE) {
+            if earlier.value == IN_PROGRESS {
+                return refusal("this batch was interrupted");
+            }
+
             let mut runs = self.load_runs(store, &earlier.run).await?;
-            let repeated = self.match_rows(&mut runs)?.len();
-            if repeated == 0 {
+            repeated.extend(self.match_rows(&mut runs)?.into_keys());
+            if repeated.is_empty() {
                 return self.check_rows_are_no_edits(&runs, &earlier.run);
             }
-            format!("{} of this file ran before", text::counted(repeated, "row"))
-        };
-        Err(Error::usage(format!(
-            "{reason}. Add --resume to run only the rows that are new or unfinished, \
-             or --again to run every row"
-        )))
+        }
+
+        if repeated.is_empty() {
+            return Ok(());
+        }
+        refusal(&format!(
+            "{} of this file ran before",
+            text::counted(repeated.len(), "row")
+        ))
     }
 
     /// Fails if a row reads like an edit of the one that stood in its place and had side effects.
@@ -206,13 +211,35 @@ impl Batch {
         Ok(())
     }
 
-    /// Takes over the id and the runs of an earlier batch.
-    async fn resume(&mut self, store: &dyn Store, batch_id: String) -> Result<(), Error> {
-        let mut runs = self.load_runs(store, &batch_id).await?;
-        self.first_run_number = next_run_number(&runs, &batch_id);
-        self.id = batch_id;
+    /// Takes over the id and the runs of an earlier batch, and the runs that rows had in others.
+    async fn resume(&mut self, store: &dyn Store, earlier: Option<KvEntry>) -> Result<(), Error> {
+        let from_other_batches = self.runs_with_effects(store).await?;
+        if earlier.is_none() && from_other_batches.is_empty() {
+            return Err(Error::usage(
+                "the store has no earlier batch of this team and file. \
+                 Without --resume, every row will run",
+            ));
+        }
 
+        let mut runs = RunsByRowKey::new();
+        if let Some(earlier) = earlier {
+            runs = self.load_runs(store, &earlier.run).await?;
+            self.first_run_number = next_run_number(&runs, &earlier.run);
+            self.id = earlier.run.to_string();
+        }
         self.earlier_runs = self.match_rows(&mut runs)?;
+
+        let matched: HashSet<_> = self
+            .earlier_runs
+            .values()
+            .map(|run| run.id.clone())
+            .collect();
+        for (index, summary) in from_other_batches {
+            if !self.earlier_runs.contains_key(&index) && !matched.contains(&summary.run) {
+                let run = self.load_run(store, summary).await?;
+                self.earlier_runs.insert(index, run);
+            }
+        }
         self.check_no_edited_row_repeats(&runs)?;
 
         self.earlier_runs.retain(|_, run| !run.is_outdated);
@@ -250,21 +277,10 @@ impl Batch {
         let mut runs = RunsByRowKey::new();
 
         for summary in store.runs(filter, usize::MAX).await? {
-            let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
-            let is_finished = is_finished(summary.status);
-            let has_effects = state.report().has_effects(&self.engine.team);
-            let is_outdated =
-                !is_finished && !has_effects && !self.engine.has_definition_of(&state);
-
-            let key = row_key(&state.start.message.text, &state.start.vars);
-            runs.entry(key).or_default().push(EarlierRun {
-                id: summary.run,
-                message: state.start.message.text.clone(),
-                vars: Value::clone(&state.start.vars),
-                is_finished,
-                has_effects,
-                is_outdated,
-            });
+            let run = self.load_run(store, summary).await?;
+            runs.entry(row_key(&run.message, &run.vars))
+                .or_default()
+                .push(run);
         }
 
         // Rows take runs from the end: first those that must not be repeated, outdated ones last.
@@ -272,6 +288,21 @@ impl Batch {
             same_key.sort_by_key(|run| (run.is_finished || run.has_effects, !run.is_outdated));
         }
         Ok(runs)
+    }
+
+    async fn load_run(&self, store: &dyn Store, summary: RunSummary) -> Result<EarlierRun, Error> {
+        let state = State::of(store.entries(Filter::Run(summary.run.clone())).await?);
+        let is_finished = is_finished(summary.status);
+        let has_effects = state.report().has_effects(&self.engine.team);
+
+        Ok(EarlierRun {
+            id: summary.run,
+            message: state.start.message.text.clone(),
+            vars: Value::clone(&state.start.vars),
+            is_finished,
+            has_effects,
+            is_outdated: !is_finished && !has_effects && !self.engine.has_definition_of(&state),
+        })
     }
 
     /// Takes each row's earlier run out of `runs`, and returns those runs by row index.
@@ -288,7 +319,7 @@ impl Batch {
     }
 
     /// Returns the key that a stored run of this row would have, or None if the row cannot run.
-    fn key_of(&self, content: &Content) -> Option<String> {
+    pub(super) fn key_of(&self, content: &Content) -> Option<String> {
         let (message, row_vars) = content.as_ref().ok()?;
         let given_vars = self.merged_vars(row_vars.clone());
         let vars = self.engine.vars(given_vars, None).ok()?;

@@ -11,7 +11,7 @@ mod tools;
 use crate::planner::ToolSpec;
 use crate::team::{Agent, DocumentSet, Team};
 use crate::text;
-use crate::tool::UnreadDocument;
+use crate::tool::UnreadableDocument;
 use crate::yaml::{Problem, Problems, Span};
 
 pub use routers::RouterEstimate;
@@ -68,7 +68,7 @@ pub fn warnings(
     team: &Team,
     agents: &[Equipped],
     routers: &[RouterEstimate],
-    unread: &[(&DocumentSet, UnreadDocument)],
+    unreadable: &[(&DocumentSet, UnreadableDocument)],
 ) -> Result<Vec<Problem>, crate::error::Error> {
     let mut problems = Problems::default();
     for allowed in &team.allowed_warnings {
@@ -92,7 +92,7 @@ pub fn warnings(
     state::check(&mut warnings);
     keys::check(&mut warnings);
     pitfalls::check(&mut warnings);
-    pitfalls::check_documents(&mut warnings, unread);
+    pitfalls::check_documents(&mut warnings, unreadable);
 
     problems.or(warnings.found)
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::Warnings;
 use crate::team::DocumentSet;
-use crate::tool::UnreadDocument;
+use crate::tool::UnreadableDocument;
 
 /// Runs the lints of this module.
 pub(super) fn check(warnings: &mut Warnings) {
@@ -14,8 +14,11 @@ pub(super) fn check(warnings: &mut Warnings) {
 }
 
 /// Warns of the documents that a search cannot read, in whole or in part.
-pub(super) fn check_documents(warnings: &mut Warnings, unread: &[(&DocumentSet, UnreadDocument)]) {
-    for (set, document) in unread {
+pub(super) fn check_documents(
+    warnings: &mut Warnings,
+    unreadable: &[(&DocumentSet, UnreadableDocument)],
+) {
+    for (set, document) in unreadable {
         let advice = "mend the file, or name it in an `.ignore` file";
         warnings.add(
             "unreadable_document",

@@ -60,8 +60,8 @@ impl Check {
             agents.push((agent, planner::offered(team, &state, agent)?));
         }
         let routers = self.estimate_routers(&engine).await?;
-        let unread = engine.tools.searches.unread_documents().await;
-        let warnings = check::warnings(team, &agents, &routers, &unread)?;
+        let unreadable = engine.tools.searches.unreadable_documents().await;
+        let warnings = check::warnings(team, &agents, &routers, &unreadable)?;
 
         for warning in &warnings {
             output::note(&text::printable(&(warning.as_warning() + "\n")));

@@ -50,7 +50,7 @@ pub struct Document {
     /// The text, as Markdown.
     pub markdown: String,
     /// Which part of it could not be read, if any.
-    pub gap: Option<String>,
+    pub unreadable_part: Option<String>,
 }
 
 /// Reads the document at `path`. A file of no known format is taken for text.
@@ -72,7 +72,7 @@ pub fn read(path: &Path) -> Result<Document, String> {
     };
     Ok(Document {
         markdown,
-        gap: None,
+        unreadable_part: None,
     })
 }
 
@@ -87,6 +87,18 @@ pub fn split_front_matter(text: &str) -> (&str, &str) {
         .trim_start()
         .split_once('\n')
         .map_or("", |(_, rest)| rest);
+
+    // A document may also begin with a rule, and then no `key:` follows.
+    let first_line = after_opening
+        .lines()
+        .find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    let key = first_line
+        .and_then(|line| line.split_once(':'))
+        .map(|(key, _)| key.trim());
+    if key.is_none_or(|key| key.contains(' ')) {
+        return ("", text);
+    }
+
     let mut length = 0;
     for line in lines {
         if line.trim_end() == "---" {

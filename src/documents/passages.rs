@@ -96,11 +96,35 @@ fn split_section(text: &str, titles: &[&str], max_length: usize) -> Vec<Passage>
     };
 
     let splitter = MarkdownSplitter::new(max_length);
-    let texts = splitter.chunks(text);
+    let texts = blocks(text)
+        .into_iter()
+        .flat_map(|block| splitter.chunks(block));
     texts
         .filter(|text| text.contains(char::is_alphanumeric))
         .map(to_passage)
         .collect()
+}
+
+/// Cuts a long text into blocks, at blank lines where it can. The splitter's time grows with the
+/// square of what it is given.
+fn blocks(mut text: &str) -> Vec<&str> {
+    const BLOCK_BYTES: usize = 32 << 10;
+
+    let mut blocks = Vec::new();
+    while text.len() > BLOCK_BYTES {
+        let start = &text[..text.floor_char_boundary(BLOCK_BYTES)];
+        let mut breaks = ["\n\n", "\n", " "]
+            .iter()
+            .filter_map(|mark| start.rfind(mark));
+        let end = breaks
+            .find(|&end| end > BLOCK_BYTES / 2)
+            .unwrap_or(start.len());
+
+        blocks.push(&text[..end]);
+        text = &text[end..];
+    }
+    blocks.push(text);
+    blocks
 }
 
 /// A heading, with the offsets at which its Markdown begins and ends.
@@ -116,9 +140,8 @@ fn headings(markdown: &str) -> Vec<Heading> {
     const MAX_HEADING_BYTES: usize = 300;
 
     let mut headings: Vec<Heading> = Vec::new();
-    let options = Options::ENABLE_HEADING_ATTRIBUTES | Options::ENABLE_TABLES;
 
-    for (event, range) in Parser::new_ext(markdown, options).into_offset_iter() {
+    for (event, range) in Parser::new_ext(markdown, Options::ENABLE_TABLES).into_offset_iter() {
         let open_heading = headings.last_mut().filter(|last| range.start < last.end);
         match (event, open_heading) {
             (Event::Start(Tag::Heading { level, .. }), _) => headings.push(Heading {
@@ -130,6 +153,13 @@ fn headings(markdown: &str) -> Vec<Heading> {
             (Event::Text(text) | Event::Code(text), Some(heading)) => heading.text.push_str(&text),
             (Event::SoftBreak, Some(heading)) => heading.text.push(' '),
             _ => {}
+        }
+    }
+
+    // Some sites give a heading its anchor as `{#name}`.
+    for heading in &mut headings {
+        if let Some((text, _anchor)) = heading.text.rsplit_once(" {#") {
+            heading.text = text.into();
         }
     }
 
@@ -154,6 +184,15 @@ mod tests {
             found[1].pieces(),
             ["Help > Returns > Jars\nSee this.\n\n# no heading"]
         );
+    }
+
+    #[test]
+    fn a_leading_rule_and_braces_in_a_heading_lose_no_text() {
+        let found = passages(
+            "---\n\n# GET /users/{id}\nIt takes five days.\n\n---\n",
+            "file",
+        );
+        assert_eq!(found[0].heading, "GET /users/{id}");
     }
 
     #[test]

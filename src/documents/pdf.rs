@@ -33,7 +33,7 @@ fn extract(bytes: &[u8]) -> Result<Document, String> {
         Err(error) => return Err(format!("it is damaged ({error})")),
     };
 
-    let (unread, pages): (Vec<_>, Vec<_>) = extracted
+    let (unreadable, pages): (Vec<_>, Vec<_>) = extracted
         .pages
         .into_iter()
         .partition(|page| page.markdown.trim().is_empty());
@@ -41,9 +41,9 @@ fn extract(bytes: &[u8]) -> Result<Document, String> {
         return Err("it has no text; if it is a scan, run OCR on it".into());
     }
 
-    let scanned = unread.iter().filter(|page| page.needs_ocr);
+    let scanned = unreadable.iter().filter(|page| page.needs_ocr);
     let numbers: Vec<_> = scanned.map(|page| (page.page + 1).to_string()).collect();
-    let gap = (!numbers.is_empty()).then(|| {
+    let unreadable_part = (!numbers.is_empty()).then(|| {
         let numbers = crate::text::excerpt(&numbers.join(", "), 60);
         format!("these pages have no text that can be read: {numbers}")
     });
@@ -51,7 +51,7 @@ fn extract(bytes: &[u8]) -> Result<Document, String> {
     let texts: Vec<_> = pages.into_iter().map(|page| page.markdown).collect();
     Ok(Document {
         markdown: texts.join("\n\n"),
-        gap,
+        unreadable_part,
     })
 }
 

@@ -161,7 +161,7 @@ fn recorded_name(tool: BuiltInTool) -> &'static str {
 }
 
 /// Returns the fingerprints of the worker or the program that performs an action, or else null.
-/// A search has one of its documents' names, as a new document may change what it finds.
+/// For a search it is a digest of all the documents' paths, as a new one may change the hits.
 fn source_fingerprints(job: &Job, engine: &Engine) -> Value {
     let Work::Action(action) = &job.work else {
         return Value::Null;

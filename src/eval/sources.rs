@@ -11,7 +11,8 @@ pub(super) const READ_FIELD: &str = "read";
 /// Takes the paths out of a recorded outcome, and returns each with its file's fingerprint.
 pub(super) fn take_fingerprints(response: &mut Value, team: &Team) -> Map<String, Value> {
     let output = response.get_mut("done").and_then(Value::as_object_mut);
-    let Some(Value::Array(paths)) = output.and_then(|output| output.shift_remove("sources")) else {
+    let Some(Value::Array(paths)) = output.and_then(|output| output.shift_remove("files_read"))
+    else {
         return Map::new();
     };
 

@@ -266,7 +266,7 @@ pub struct Output {
     /// The files that `text` was read from, by their paths from the team file. A recording is stale
     /// once one of them changes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub sources: Vec<String>,
+    pub files_read: Vec<String>,
     /// Whether `text` is instructions, which stay in the conversation when that is summarised.
     #[serde(skip_serializing_if = "is_default")]
     pub is_pinned: bool,

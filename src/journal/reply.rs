@@ -23,7 +23,7 @@ pub struct Reply {
     pub usage: Usage,
     /// The tokens and the cost of the request's earlier attempts, which failed and were billed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub failed_attempts: Option<Box<Usage>>,
+    pub failed_usage: Option<Box<Usage>>,
     /// The model's context window in tokens, if the table of models has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
@@ -122,7 +122,7 @@ pub struct ModelError {
     pub requests: u64,
     /// The tokens and the cost of those attempts, if any was billed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failed_attempts: Option<Box<Usage>>,
+    pub failed_usage: Option<Box<Usage>>,
     /// The change that may let the same model answer, if there is one.
     #[serde(rename = "remedy")]
     pub recovery: Option<Recovery>,
@@ -132,7 +132,7 @@ impl Reply {
     /// Returns all that the request used, its failed attempts included.
     pub fn billed_usage(&self) -> Usage {
         let mut usage = self.usage;
-        if let Some(failed) = &self.failed_attempts {
+        if let Some(failed) = &self.failed_usage {
             usage.add(failed);
         }
         usage
@@ -145,7 +145,7 @@ impl From<Error> for ModelError {
         Self {
             error,
             requests: 0,
-            failed_attempts: None,
+            failed_usage: None,
             recovery: None,
         }
     }

@@ -62,8 +62,13 @@ pub fn keep_last(view: &[Message], count: usize) -> Vec<Message> {
 }
 
 /// Returns the conversation with a summary in place of its first `count` messages. The user's
-/// latest message is always kept, and so are the skills that were loaded.
-pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<Message> {
+/// latest message is always kept, and with `keeps_pinned` so are the skills that were loaded.
+pub(super) fn summarised(
+    view: &[Message],
+    count: usize,
+    summary: &str,
+    keeps_pinned: bool,
+) -> Vec<Message> {
     let (older, newer) = view.split_at(count.min(view.len()));
 
     let mut shortened = if newer.iter().any(Message::is_from_user) {
@@ -73,7 +78,9 @@ pub(super) fn summarised(view: &[Message], count: usize, summary: &str) -> Vec<M
     };
     let text = format!("A summary of the earlier conversation:\n{summary}");
     shortened.push(Message::from_engine(text));
-    shortened.extend(pinned_calls(older));
+    if keeps_pinned {
+        shortened.extend(pinned_calls(older));
+    }
     shortened.extend(newer.iter().map(portable));
     shortened
 }

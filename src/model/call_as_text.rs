@@ -44,11 +44,18 @@ static CALL_PATTERNS: LazyLock<Result<Vec<Regex>, regex::Error>> = LazyLock::new
     let at_end_of_line = format!(r"(?m){CALL}[.;\] ]*$");
     let at_start_of_line = format!(r"(?m)^\[?{CALL}");
     let react = r"Action: *(?<name>[A-Za-z0-9_-]+)[ \r\n]*Action Input:";
-    let marked = r"<(?:function=|invoke name=.)(?<name>[A-Za-z0-9_-]+)";
-    [at_end_of_line.as_str(), &at_start_of_line, react, marked]
-        .into_iter()
-        .map(Regex::new)
-        .collect()
+    let marked = r"(?:<function=|<invoke name=.|\[TOOL_CALLS\] *)(?<name>[A-Za-z0-9_-]+)";
+    let python_dict = r"\{ *'name': *'(?<name>[A-Za-z0-9_-]+)', *'(?:arguments|parameters|args)':";
+    [
+        at_end_of_line.as_str(),
+        &at_start_of_line,
+        react,
+        marked,
+        python_dict,
+    ]
+    .into_iter()
+    .map(Regex::new)
+    .collect()
 });
 
 /// Returns the ways in which a call written as text can begin, other than with a tool's name.
@@ -82,7 +89,11 @@ fn holds_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
         };
         let name = NAME_KEYS.iter().find_map(|key| value[key].as_str());
         let has_arguments = ARGUMENT_KEYS.iter().any(|key| value.get(key).is_some());
-        has_arguments && name.is_some_and(is_tool) && !is_in_inline_code(&reply[..start])
+        let is_definition = value.get("description").is_some();
+        has_arguments
+            && !is_definition
+            && name.is_some_and(is_tool)
+            && !is_in_inline_code(&reply[..start])
     };
     let mut object_starts = reply.match_indices('{').take(MAX_OBJECTS);
     if object_starts.any(|(start, _)| is_json_call_at(start)) {
@@ -91,7 +102,7 @@ fn holds_call(reply: &str, is_tool: &dyn Fn(&str) -> bool) -> bool {
 
     // Compiling the patterns takes a millisecond, which most answers need not spend.
     let mut words = reply.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
-    if !reply.contains(['(', '<', ':']) || !words.any(is_tool) {
+    if !reply.contains(['(', '<', ':', '[']) || !words.any(is_tool) {
         return false;
     }
 
@@ -226,6 +237,8 @@ mod tests {
             "Let me check.\ncredit(n=5)",
             r#"Let me check. credit({"n":5})"#,
             "credit(n=5)\nOne moment.",
+            "Let me check.[TOOL_CALLS]credit[ARGS]{}",
+            "{'name': 'credit', 'arguments': {'n': 5}}",
             "Thought: I must pay.\nAction: credit\nAction Input: {\"n\": 5}",
             "Now <function=credit>{}</function> and we wait.",
         ] {
@@ -236,6 +249,7 @@ mod tests {
             "credit",
             "Credit (Rs 200)",
             "[]",
+            r#"Mine is {"name": "credit", "description": "Pays.", "parameters": {}} here."#,
             "You now have a credit(s) balance.",
             "I ran credit(n=5) and it worked.",
             "Call it as `credit(n=5)`",

@@ -118,7 +118,7 @@ impl Models {
             waits_out_rate_limits: self.waits_out_rate_limits.load(Ordering::Relaxed),
             streams_text: request.streams,
             budget: request.budget,
-            failed_attempts: None,
+            failed_usage: None,
             sink,
         })
     }

@@ -61,7 +61,7 @@ pub(super) struct Exchange {
     /// What the run may still use.
     pub budget: Budget,
     /// The tokens and the cost of the attempts that have failed and were billed.
-    pub failed_attempts: Option<Box<Usage>>,
+    pub failed_usage: Option<Box<Usage>>,
     /// The receiver of progress notifications.
     pub sink: Sink,
 }
@@ -87,7 +87,7 @@ impl Exchange {
         let mut reply = match self.attempt_with_retries().await {
             Ok(reply) => reply,
             Err(mut error) => {
-                error.failed_attempts = self.failed_attempts;
+                error.failed_usage = self.failed_usage;
                 return Err(error);
             }
         };
@@ -101,7 +101,7 @@ impl Exchange {
             .model
             .pricing
             .context_window(reply.usage.total_tokens());
-        reply.failed_attempts = self.failed_attempts;
+        reply.failed_usage = self.failed_usage;
         Ok(reply)
     }
 
@@ -183,7 +183,7 @@ impl Exchange {
     fn count_failed_attempt(&mut self, mut usage: Usage) -> bool {
         self.add_cost(&mut usage, 0);
 
-        let total = self.failed_attempts.get_or_insert_default();
+        let total = self.failed_usage.get_or_insert_default();
         total.add(&usage);
         self.budget.is_spent_by(total)
     }
@@ -245,7 +245,7 @@ impl Exchange {
             ));
         }
 
-        let omits_opening_tag = &self.route.omits_thinking_tag;
+        let omits_opening_tag = &self.route.omits_opening_tag;
         let mut visible = VisibleText::new(self.tools.has_any());
         if omits_opening_tag.load(Ordering::Relaxed) {
             visible.begin_in_thinking();
@@ -264,9 +264,8 @@ impl Exchange {
         self.min_input_tokens
             .check(&reply.usage, provider)
             .map_err(|error| error.billed(reply.usage))?;
-        if visible_text::omits_opening_tag(&reply.message.text) {
-            omits_opening_tag.store(true, Ordering::Relaxed);
-        }
+        let has_omitted = visible_text::omits_opening_tag(&reply.message.text);
+        omits_opening_tag.store(has_omitted, Ordering::Relaxed);
         self.finalize_reply(&mut reply);
 
         // Text that looked like a tool call was held back. Show it if it was an answer after all.

@@ -43,8 +43,8 @@ pub(super) struct Route {
     pub rate_limiter: RateLimiter,
     /// The changes that earlier requests needed before the model accepted them.
     pub adjustments: Adjustments,
-    /// Whether a reply has begun with thinking that had no opening tag, so that later ones may too.
-    pub omits_thinking_tag: AtomicBool,
+    /// Whether the latest reply began with thinking that had no opening tag, so that the next may too.
+    pub omits_opening_tag: AtomicBool,
 }
 
 impl Route {
@@ -60,7 +60,7 @@ impl Route {
 
         Self {
             endpoint,
-            omits_thinking_tag: AtomicBool::new(false),
+            omits_opening_tag: AtomicBool::new(false),
             account_digest,
             rate_limiter: RateLimiter::default(),
             adjustments: Adjustments::default(),

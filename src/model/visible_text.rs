@@ -42,19 +42,26 @@ pub(super) fn omits_opening_tag(text: &str) -> bool {
 /// Some chat templates write the opening tag themselves, so the reply has only the closing one. A
 /// tag that is quoted, or that stands as a word in a sentence, belongs to the answer.
 fn after_lone_closing_tag(text: &str) -> Option<&str> {
-    let (before, after) = text.split_once("</think>")?;
-    if before.contains("<think>") {
+    let (open, (before, after)) = THINKING_TAGS
+        .iter()
+        .find_map(|(open, close)| Some((open, text.split_once(close)?)))?;
+    if before.contains(open) {
         return None;
     }
 
-    let is_in_quotes = before.ends_with(['"', '\'']) && after.starts_with(['"', '\'']);
+    let is_in_quotes = ['"', '\'', '*', '_']
+        .iter()
+        .any(|&mark| before.ends_with(mark) && after.starts_with(mark));
     let is_quoted = is_in_quotes || is_in_code(before) || before.trim_end().ends_with(':');
     let continues_sentence = |c: char| c.is_lowercase() || ".,;:)?".contains(c);
-    let is_in_sentence = before.ends_with(char::is_whitespace)
+    let follows_word = before
+        .strip_suffix(' ')
+        .is_some_and(|rest| rest.ends_with(char::is_alphanumeric));
+    let precedes_word = before.ends_with(char::is_whitespace)
         && !after.starts_with("\n\n")
         && after.trim_start().starts_with(continues_sentence);
 
-    let ends_thinking = before.trim().is_empty() || !(is_quoted || is_in_sentence);
+    let ends_thinking = before.trim().is_empty() || !(is_quoted || follows_word || precedes_word);
     ends_thinking.then(|| after.trim_start())
 }
 
@@ -183,6 +190,7 @@ mod tests {
         for reply in [
             "They are cross.\n</think>\n\nSorry.",
             "They are cross.</think>Sorry.",
+            "They are cross.[/THINK]Sorry.",
             "They are cross. </think> Sorry.",
             "They wrote `x`.\n</think>\nSorry.",
         ] {
@@ -191,6 +199,8 @@ mod tests {
 
         for answer in [
             "End it with </think> there.",
+            "The tag is </think>\n\nAnything else?",
+            "It is **</think>** in Qwen.",
             "End it with `</think>`. Then answer.",
             "The tag \"</think>\" Ends it.",
             "The tag is this one\n</think>\nand it stands alone.",

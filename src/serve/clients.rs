@@ -8,43 +8,46 @@ use crate::error::Error;
 use crate::journal::RunId;
 use crate::store::{Claim, KvEntry};
 
-/// A client's id, which this task holds until it is in the store.
+/// A client's ids, of which this task holds the first until they are in the store.
 pub(super) struct Client {
-    kv_key: String,
+    kv_keys: Vec<String>,
     _claim: Option<Claim>,
 }
 
 impl Service {
-    /// Marks the submission as lacking earlier calls if its client has written before, or is
-    /// writing now. Returns None if it has no client id, or if no approval depends on the answer.
+    /// Marks a submission with no session as lacking earlier calls, if its first client id has been
+    /// seen before. Returns None if it has no such id, or if no approval depends on the answer.
     pub(super) async fn claim_client(
         &self,
         submission: &mut Submission,
     ) -> Result<Option<Client>, Error> {
-        let Some(id) = &submission.client_id else {
-            return Ok(None);
-        };
-        if !self.engine.team.approvals_depend_on_calls() {
+        if submission.client_ids.is_empty() || !self.engine.team.approvals_depend_on_calls() {
             return Ok(None);
         }
 
-        let kv_key = self.kv_key("client", &[id]);
-        let claim = self.store.claim(&kv_key).await?;
-        if claim.is_none() || self.store.kv_get(&kv_key).await?.is_some() {
+        let ids = submission.client_ids.iter();
+        let kv_keys: Vec<_> = ids.map(|id| self.kv_key("client", &[id])).collect();
+        let claim = self.store.claim(&kv_keys[0]).await?;
+
+        let is_known = claim.is_none() || self.store.kv_get(&kv_keys[0]).await?.is_some();
+        if is_known && submission.session.is_none() {
             submission.lacks_earlier_calls = true;
         }
         Ok(Some(Client {
-            kv_key,
+            kv_keys,
             _claim: claim,
         }))
     }
 
     /// Stores that a client has begun `run`.
     pub(super) async fn remember_client(&self, client: Client, run: &RunId) -> Result<(), Error> {
-        let entry = KvEntry {
-            run: run.clone(),
-            value: String::new(),
-        };
-        self.store.kv_set(&client.kv_key, entry).await
+        for key in &client.kv_keys {
+            let entry = KvEntry {
+                run: run.clone(),
+                value: String::new(),
+            };
+            self.store.kv_set(key, entry).await?;
+        }
+        Ok(())
     }
 }

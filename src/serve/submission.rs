@@ -22,8 +22,8 @@ pub(super) struct Submission {
     pub agent: Option<String>,
     /// Whether that conversation had turns whose calls are not known.
     pub lacks_earlier_calls: bool,
-    /// The client's own id for a conversation or a user, from a request that names no session.
-    pub client_id: Option<String>,
+    /// The client's own ids for the conversation and then for its user.
+    pub client_ids: Vec<String>,
 }
 
 /// One attempt of a client that counts its retries, and sends no idempotency key.

@@ -14,6 +14,7 @@ mod environment;
 mod exact_json;
 mod expression;
 pub mod grammar;
+mod helpers;
 mod jinja;
 mod limits;
 mod load;
@@ -164,6 +165,16 @@ impl Team {
 
     fn suggest_agent(&self, unknown_name: &str) -> String {
         text::suggest(unknown_name, self.agents.iter().map(|agent| &agent.name))
+    }
+
+    /// Returns the permissions of the team, and of each agent that has an action which `is_wanted`.
+    pub fn permissions_around(&self, is_wanted: impl Fn(&Action) -> bool) -> Vec<&Permissions> {
+        let has_action = |agent: &&Agent| agent.actions().any(|action| is_wanted(action));
+        let agents = self.agents.iter().filter(has_action);
+        agents
+            .map(|agent| &agent.permissions)
+            .chain([&self.permissions])
+            .collect()
     }
 
     /// Adds an agent that has the team's models and nothing else, and returns it to be filled in.

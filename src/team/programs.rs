@@ -4,9 +4,9 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexSet;
 use serde_json::Value;
 
+use super::helpers::{self, is_script};
 use super::python::fingerprint;
 use super::{
     Action, ActionKind, Definition, Process, ProcessEnv, Program, PythonModule, Server, StepKind,
@@ -14,11 +14,6 @@ use super::{
 };
 use crate::{os, text};
 
-/// The extensions of source files. Any other file that a command names is more likely its data or
-/// its output.
-const SOURCE_EXTENSIONS: [&str; 14] = [
-    "py", "js", "mjs", "cjs", "ts", "sh", "bash", "rb", "pl", "php", "lua", "jq", "awk", "yaml",
-];
 /// The programs that run a script that is given as an argument.
 pub(super) const INTERPRETERS: [&str; 9] = [
     "sh", "bash", "dash", "zsh", "python", "python3", "node", "perl", "ruby",
@@ -85,53 +80,17 @@ impl Process {
             None => os::is_executable(file) || runs_interpreter,
         };
 
-        let mut files: IndexSet<_> = relative_files
+        relative_files
             .chain(absolute_files)
             .filter(is_code)
-            .collect();
-
-        // `files` is both the queue and the set of files seen.
-        let mut next = 0;
-        while let Some(script) = files.get_index(next).cloned() {
-            files.extend(self.programs_named_in(&script));
-            next += 1;
-        }
-        files.into_iter().collect()
-    }
-
-    /// Returns the local scripts and programs that a script names, and so may run.
-    fn programs_named_in(&self, script: &Path) -> Vec<PathBuf> {
-        let code = std::fs::read_to_string(script).unwrap_or_default();
-        let script_folder = script.parent().unwrap_or(script);
-        let words: IndexSet<_> = shell_words(&code).collect();
-
-        let mut files = Vec::new();
-        for word in words {
-            // Of `$DIR/pay.sh` or `$(dirname "$0")/pay.sh`, only the end is a known path.
-            let path = match word.split_once('/') {
-                Some((start, end)) if start.is_empty() || start.starts_with('$') => end,
-                _ => word,
-            };
-            let is_source = is_script(path) && !path.ends_with(".yaml");
-            if path.starts_with('/') || !(is_source || word.contains('/')) {
-                continue;
-            }
-
-            let beside_script = Some(script_folder.join(path)).filter(|file| file.is_file());
-            if let Some(file) = beside_script.or_else(|| self.find_file(path))
-                && (is_source || os::is_executable(&file))
-            {
-                files.extend(file.canonicalize());
-            }
-        }
-        files
+            .collect()
     }
 
     /// Returns the command's unexpanded words. A shell script is only roughly split into words.
     fn words(&self) -> Vec<&str> {
         match &self.program {
             Program::Command(words) => words.iter().map(Template::source).collect(),
-            Program::Shell(script) => shell_words(script).collect(),
+            Program::Shell(script) => helpers::words(script).collect(),
         }
     }
 
@@ -194,17 +153,6 @@ impl Process {
     }
 }
 
-/// Splits code roughly into words, at spaces, quotes and the shell's operators.
-fn shell_words(code: &str) -> impl Iterator<Item = &str> {
-    code.split(|c: char| c.is_whitespace() || "\"';|&()<>`".contains(c))
-}
-
-/// Returns whether `word` ends in the extension of a source file.
-fn is_script(word: &str) -> bool {
-    word.rsplit_once('.')
-        .is_some_and(|(_, extension)| SOURCE_EXTENSIONS.contains(&extension))
-}
-
 /// Returns whether `word` is a relative path with no extension, such as `./build`.
 fn is_dot_slash_program(word: &str) -> bool {
     word.strip_prefix("./")
@@ -236,10 +184,22 @@ impl Team {
         for code in self.code_behind(agent, tool) {
             match code {
                 LocalCode::Process(process) => {
-                    let files = process.code_files();
+                    let line = process.words().join(" ");
+                    let files =
+                        helpers::with_helpers(process.code_files(), &line, &process.process_env);
                     fingerprints.extend(files.iter().filter_map(|file| fingerprint(file, &[])));
                 }
-                LocalCode::Python(module) => fingerprints.extend(module.fingerprint()),
+                LocalCode::Python(module) => {
+                    let own_file = Vec::from_iter(module.file().map(PathBuf::from));
+                    let files = helpers::with_helpers(own_file, "", &module.process_env);
+                    fingerprints.extend(
+                        files
+                            .iter()
+                            .skip(1)
+                            .filter_map(|file| fingerprint(file, &[])),
+                    );
+                    fingerprints.extend(module.fingerprint());
+                }
             }
         }
 

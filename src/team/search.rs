@@ -18,7 +18,7 @@ pub struct Search {
 /// The documents that a `search` names.
 pub struct DocumentSet {
     /// Its position in the team's list of them.
-    pub index: usize,
+    pub position: usize,
     /// Each folder, file or glob.
     pub sources: Vec<DocumentSource>,
     /// Where it is first named.

@@ -109,26 +109,50 @@ fn secrets_by_name(name: &str, value: &str) -> Vec<Secret> {
 
 /// Returns each credential of a list, or each line of a PEM block, as a tool may print only one.
 fn secrets_in_parts(value: &str) -> Vec<Secret> {
-    let is_separator = |c: char| c.is_whitespace() || ",;[]\"'".contains(c);
     let value = value.replace("\\n", "\n");
-    if value.starts_with('{') || !value.contains(is_separator) {
-        return Vec::new();
+    let is_separator = |c: char| c.is_whitespace() || ",;[]\"'".contains(c);
+
+    // In prose, or in pairs such as `alice:TOKEN`, only what is plainly random counts.
+    let pieces = value.split(|c| is_separator(c) || ":=|{}".contains(c));
+    let mut parts: Vec<_> = pieces.filter(|piece| is_random(piece)).collect();
+    if is_list(&value) || is_private_key(&value) {
+        parts.extend(value.split(is_separator));
     }
 
-    let lines = value.lines().filter(|line| !line.starts_with("-----"));
-    lines
-        .flat_map(|line| line.split(is_separator))
+    parts.sort_unstable();
+    parts.dedup();
+    parts
+        .into_iter()
+        .filter(|part| *part != value && !is_email_address(part))
         .filter_map(secret_unless_identifier)
         .collect()
+}
+
+/// Returns whether `value` is items with no spaces in them, between commas or on lines of their own.
+fn is_list(value: &str) -> bool {
+    let mut items = value.split([',', ';', '\n']);
+    !value.starts_with('{') && items.all(|item| !item.trim().contains(' '))
 }
 
 fn is_private_key(value: &str) -> bool {
     value.starts_with("-----BEGIN") && value.contains("PRIVATE KEY")
 }
 
-/// Returns whether `text` is two ordinary words, such as `thank-you`.
+fn is_email_address(text: &str) -> bool {
+    text.split_once('@')
+        .is_some_and(|(_, domain)| domain.contains('.'))
+}
+
+/// Returns whether `text` is two short words that can be spoken, such as `thank-you`.
 fn is_two_words(text: &str) -> bool {
-    let is_ordinary = |word: &str| !word.is_empty() && is_word(word) && !has_secret_name(word);
+    let is_ordinary = |word: &str| {
+        let mut consonant_runs = word.split(['a', 'e', 'i', 'o', 'u', 'y']);
+        (1..=MIN_SECRET_LENGTH).contains(&word.len())
+            && word.bytes().all(|byte| byte.is_ascii_lowercase())
+            && consonant_runs.all(|run| run.len() <= 3)
+            && is_word(word)
+            && !has_secret_name(word)
+    };
     text.split_once(['-', '_', ' '])
         .is_some_and(|(first, second)| is_ordinary(first) && is_ordinary(second))
 }
@@ -389,6 +413,23 @@ mod tests {
             )),
             [Secret::anywhere(VALUE)]
         );
+    }
+
+    #[test]
+    fn prose_is_no_list_and_random_letters_are_no_words() {
+        assert_eq!(
+            secrets_by_name(
+                "AUTH_ERROR",
+                "Write to desk24b@example.com, or use FORM-2024x9"
+            ),
+            []
+        );
+        for value in ["Xkqjzwpa-Mbvtrlcd", "xkqjzwpa-mbvtrlcd"] {
+            assert_eq!(
+                secrets_by_name("DB_PASSWORD", value),
+                [Secret::anywhere(value)]
+            );
+        }
     }
 
     #[test]

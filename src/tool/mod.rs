@@ -10,6 +10,7 @@ mod process;
 mod python;
 mod search;
 mod skills;
+mod walk;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +20,7 @@ use async_trait::async_trait;
 
 use self::built_in::{Call, Workspace};
 pub use self::function::{CallInfo, FunctionError, Functions, OutcomeUnknown};
-pub use self::search::{Searches, UnreadDocument};
+pub use self::search::{Searches, UnreadableDocument};
 use crate::encoder::LazyEncoder;
 use crate::error::Error;
 use crate::journal::{Outcome, ToolList};
@@ -151,7 +152,9 @@ impl Tools {
                     let sink = tool_context.into_sink();
                     Box::pin(self.searches.run(search, timeout, job, &sink)).await
                 }
-                ActionKind::LoadSkill(skills) => skills::load(skills, job, &self.team).await,
+                ActionKind::LoadSkill(skills) => {
+                    skills::load(skills, job, &self.team, self.workspace()).await
+                }
                 ActionKind::Python { worker, function } => {
                     self.servers[worker.0]
                         .request(function, job, tool_context)

@@ -3,28 +3,39 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ignore::WalkBuilder;
-
+use super::built_in::Workspace;
+use super::walk::visible_files;
 use crate::journal::{Outcome, Output, ToolStatus};
 use crate::planner::Job;
 use crate::sync::off_thread;
-use crate::team::{SKILL_FILE, Skill, Team};
+use crate::team::{ActionKind, SKILL_FILE, Skill, Team};
 use crate::{documents, text};
 
 const MAX_LISTED_FILES: usize = 100;
 
 /// Reads what the job's `name` and `file` ask for.
-pub(super) async fn load(skills: &Arc<[Skill]>, job: &Job, team: &Arc<Team>) -> Outcome {
+pub(super) async fn load(
+    skills: &Arc<[Skill]>,
+    job: &Job,
+    team: &Arc<Team>,
+    workspace: &Arc<Workspace>,
+) -> Outcome {
     let skills = skills.clone();
     let args = job.input.clone();
     let team = team.clone();
+    let workspace = workspace.clone();
 
     let read = move || {
         let skill = skills.iter().find(|skill| args["name"] == skill.name);
         let skill = skill.ok_or("there is no such skill")?;
+
+        let policies = team.permissions_around(|action| {
+            matches!(&action.kind, ActionKind::LoadSkill(own) if Arc::ptr_eq(own, &skills))
+        });
+        let files = files_of(skill, |file| workspace.is_private(&policies, file));
         match args["file"].as_str().unwrap_or_default() {
-            "" | SKILL_FILE => Ok(instructions(skill, &team)),
-            name => file(skill, name, &team),
+            "" | SKILL_FILE => Ok(instructions(skill, &files, &team)),
+            name => file(skill, &files, name, &team),
         }
     };
     match off_thread(read).await {
@@ -33,10 +44,9 @@ pub(super) async fn load(skills: &Arc<[Skill]>, job: &Job, team: &Arc<Team>) -> 
     }
 }
 
-fn instructions(skill: &Skill, team: &Team) -> Output {
+fn instructions(skill: &Skill, files: &[PathBuf], team: &Team) -> Output {
     let mut text = skill.body.clone();
 
-    let files = files_of(skill);
     if !files.is_empty() {
         let folder = pathdiff::diff_paths(&skill.folder, &team.workspace);
         let names: Vec<_> = files
@@ -53,7 +63,7 @@ fn instructions(skill: &Skill, team: &Team) -> Output {
     }
 
     Output {
-        sources: vec![
+        files_read: vec![
             team.definition
                 .relative_path(&skill.folder.join(SKILL_FILE)),
         ],
@@ -63,8 +73,7 @@ fn instructions(skill: &Skill, team: &Team) -> Output {
 }
 
 /// Reads a file of the skill. Only one that is listed can be read, so no name leads outside.
-fn file(skill: &Skill, name: &str, team: &Team) -> Result<Output, String> {
-    let files = files_of(skill);
+fn file(skill: &Skill, files: &[PathBuf], name: &str, team: &Team) -> Result<Output, String> {
     let wanted = Path::new(name.trim_start_matches("./"));
     if !files.iter().any(|file| file == wanted) {
         let help = text::suggest(name, files.iter().map(|file| file.to_string_lossy()));
@@ -84,30 +93,29 @@ fn file(skill: &Skill, name: &str, team: &Team) -> Result<Output, String> {
     let contents = contents.map_err(|reason| format!("`{name}` cannot be read: {reason}"))?;
 
     Ok(Output {
-        sources: vec![team.definition.relative_path(&path)],
+        files_read: vec![team.definition.relative_path(&path)],
         ..Output::new(ToolStatus::Succeeded, contents)
     })
 }
 
-/// Lists a skill's other files, by their paths from its folder. Hidden files and links are left out.
-fn files_of(skill: &Skill) -> Vec<PathBuf> {
-    let mut walk = WalkBuilder::new(&skill.folder);
-    walk.parents(false)
-        .require_git(false)
-        .git_global(false)
-        .filter_entry(|entry| !is_hidden(entry) && entry.file_name() != "__pycache__")
-        .sort_by_file_path(Path::cmp);
+/// Lists the other files of a skill that may be read, by their paths from its folder.
+fn files_of(skill: &Skill, is_private: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let Ok(root) = skill.folder.canonicalize() else {
+        return Vec::new();
+    };
 
-    let entries = walk.build().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()))
-        .filter_map(|entry| Some(entry.path().strip_prefix(&skill.folder).ok()?.to_owned()))
-        .filter(|file| !file.as_os_str().eq_ignore_ascii_case(SKILL_FILE))
-        .collect()
-}
+    let mut files = Vec::new();
+    for entry in visible_files(&root) {
+        if let Ok(file) = entry.path().strip_prefix(&root)
+            && !file.as_os_str().eq_ignore_ascii_case(SKILL_FILE)
+            && file.extension().is_none_or(|extension| extension != "pyc")
+            && !is_private(entry.path())
+            && !is_private(&skill.folder.join(file))
+        {
+            files.push(file.to_owned());
+        }
+    }
 
-/// Returns whether an entry's name begins with a dot. The walker's own filter gives way to a `!`
-/// in an ignore file.
-pub(super) fn is_hidden(entry: &ignore::DirEntry) -> bool {
-    entry.file_name().as_encoded_bytes().starts_with(b".")
+    files.sort();
+    files
 }

@@ -401,3 +401,8 @@ class Total:
     fits, too_large = project.call(("total", {"n": 5}), ("total", {"n": 10}))
     assert fits == "5 INR"
     assert "9" in too_large
+
+
+def test_a_misspelt_inject_is_an_error(project):
+    with_source(project, "SHOP = 1\ndef pay(tenant): ...", {"python": "shop.py", "inject": {"tennant": "shop.py:SHOP"}})
+    assert "`tennant`" in project.cli("check", "team.yaml", "--connect", code=1).stderr

@@ -318,7 +318,7 @@ fn an_edited_row_is_told_from_the_next_days_rows() {
     let project = payer().file("rows.csv", "message\nRefund order 17");
     batch(&project, &[]).ok();
 
-    project.write("rows.csv", "message\nRefund order 17 now");
+    project.write("rows.csv", "message\nRefund order 17.00 now");
     batch(&project, &[]).exits(2).tells("reads like an edit");
     project.write("rows.csv", "message\nRefund order 18");
     batch(&project, &[]).ok();
@@ -337,4 +337,20 @@ fn a_team_with_no_id_does_not_run_its_batch_again_after_it_has_moved() {
         .exits(2)
         .tells("write `id:");
     assert_eq!(project.read("v2/ledger"), "a\n");
+}
+
+#[test]
+fn a_row_that_had_effects_is_known_in_any_file_unless_its_id_differs() {
+    let project = payer().file("old.csv", "id,message\n1,a");
+    project.cli(&["batch", "team.yaml", "old.csv"]).ok();
+
+    project.write("rows.csv", "id,message\n2,b\n1,a");
+    batch(&project, &[])
+        .exits(2)
+        .tells("1 row of this file ran before");
+    assert_eq!(batch(&project, &["--resume"]).ok().lines().len(), 2);
+    assert_eq!(project.read("ledger"), "a\nb\n");
+
+    project.write("new.csv", "id,message\n3,a");
+    project.cli(&["batch", "team.yaml", "new.csv"]).ok();
 }

@@ -186,16 +186,21 @@ fn a_file_that_a_tool_only_writes_to_is_not_its_program() {
 }
 
 #[test]
-fn an_approval_covers_the_scripts_that_a_script_calls() {
-    let project = Project::new(TEAM)
-        .file("pay.sh", "sh \"$(dirname \"$0\")/lib/send.sh\"")
-        .file("lib/send.sh", "echo paid >> ledger")
-        .replies([call("pay", json!({}))]);
-    let call = project.run().exits(4).text("/pending/0/id");
+fn an_approval_covers_the_helpers_that_a_script_names() {
+    for (code, helper) in [
+        ("sh \"$(dirname \"$0\")/lib/send.sh\"", "lib/send.sh"),
+        ("cd lib && sh ./send.sh", "lib/send.sh"),
+        ("node -e 'require(\"./lib/send\")'", "lib/send.js"),
+        ("python3 -c 'import send'", "send.py"),
+    ] {
+        let project = Project::new(TEAM).file("pay.sh", code).file(helper, "1");
+        let project = project.replies([call("pay", json!({}))]);
+        let call = project.run().exits(4).text("/pending/0/id");
 
-    project.write("lib/send.sh", "echo twice >> ledger");
-    project
-        .cli(&["approve", &call])
-        .exits(2)
-        .tells("has changed");
+        project.write(helper, "2");
+        project
+            .cli(&["approve", &call])
+            .exits(2)
+            .tells("has changed");
+    }
 }

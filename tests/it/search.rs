@@ -170,6 +170,11 @@ fn what_is_hidden_ignored_protected_or_outside_is_never_found() {
     std::os::unix::fs::symlink(project.path("outside/a.md"), project.path("help/link.md")).unwrap();
 
     assert_eq!(paths(&project, "jar"), ["help/a.md"]);
+    assert_lacks(
+        project.say("jar", &["--workspace", "outside"]).ok().stdout,
+        "staff",
+    );
+
     project.write("help/.gitignore", "a.md");
     assert_eq!(paths(&project, "jar"), ["help/draft.md"]);
 }

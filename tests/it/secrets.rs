@@ -180,6 +180,9 @@ fn one_part_of_a_credential_is_a_secret_too() {
 
     for line in [
         format!("API_TOKENS=h3Kd9sLq0aPz, {PART}"),
+        format!("API_TOKENS=alice:h3Kd9sLq0aPz|bob:{PART}"),
+        format!("API_TOKENS='{{\"bob\": \"{PART}\"}}'"),
+        format!("SIGNER=-----BEGIN PRIVATE KEY----- h3Kd9sLq0aPz {PART} -----END PRIVATE KEY-----"),
         format!("DB_PW={PART}"),
         format!(
             "SIGNER=\"-----BEGIN PRIVATE KEY-----\nh3Kd9sLq0aPz\n{PART}\n-----END PRIVATE KEY-----\""

@@ -134,7 +134,15 @@ fn a_client_that_names_only_its_user_or_its_thread_does_not_get_a_cap_anew() {
             );
         }
     }
-    assert_eq!(project.read("ledger"), "paid\npaid\n");
+
+    let messages = json!([{"role": "user", "content": "Pay."}]);
+    server.post(
+        CHAT,
+        &[],
+        json!({"messages": messages, "user": "bo", "metadata": {"session": "s"}}),
+    );
+    server.post(CHAT, &[], json!({"messages": messages, "user": "bo"}));
+    assert_eq!(project.read("ledger").lines().count(), 3);
 }
 
 #[test]

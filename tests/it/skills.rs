@@ -40,14 +40,19 @@ fn only_the_description_is_sent_until_the_skill_is_loaded() {
 
 #[test]
 fn no_file_outside_the_skill_is_read_and_no_approval_is_lifted() {
-    let project = with_skills("tools: {name: pay, template: Paid., needs_approval: true}")
-        .file("secret.md", "hidden");
+    let project = with_skills("tools: {name: pay, template: Paid., needs_approval: true}, permissions: {deny: 'read_file(pay.txt)'}").file("secret.md", "hidden").file("skills/refunds/pay.txt", "hidden");
     std::os::unix::fs::symlink(
         project.path("secret.md"),
         project.path("skills/refunds/link.md"),
     )
     .unwrap();
-    let files = ["../../secret.md", "link.md", ".env", "/etc/hostname"];
+    let files = [
+        "../../secret.md",
+        "link.md",
+        ".env",
+        "pay.txt",
+        "/etc/hostname",
+    ];
     let project = project
         .replies(files.map(|file| load(json!({"name": "refunds", "file": file}))))
         .replies([load(json!({"name": "refunds"})), call("pay", json!({}))]);

@@ -279,11 +279,12 @@ impl Trial<'_> {
         }
     }
 
-    /// Returns whether the case has no recording, and its team routes with no model at all.
+    /// Returns whether the case has no recording, and its team routes or searches with no model at all.
     fn needs_no_recording(&self) -> bool {
-        let agents = &self.case.engine.team.agents;
+        let team = &self.case.engine.team;
+        let agents = &team.agents;
         !self.recording.cases.contains_key(&self.case.name)
-            && agents.iter().any(|agent| agent.router.is_some())
+            && (agents.iter().any(|agent| agent.router.is_some()) || !team.document_sets.is_empty())
             && !agents.iter().any(|agent| agent.asks_model())
     }
 

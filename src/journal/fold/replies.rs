@@ -96,7 +96,10 @@ impl State {
             .retain(|(_, error)| error.recovery != Some(Recovery::Shorten));
         frame.whole_view = None;
         frame.context_tokens = 0;
-        frame.replace_view(view::summarised(&frame.view, messages, text));
+
+        // If one summary has not cured an overflow, the loaded skills may be what does not fit.
+        let keeps_pinned = frame.overflows < 2;
+        frame.replace_view(view::summarised(&frame.view, messages, text, keeps_pinned));
 
         let detail = Detail::Summary {
             model: model.clone(),
@@ -119,7 +122,7 @@ impl State {
         let usage = Usage {
             requests: model_error.requests,
             ..model_error
-                .failed_attempts
+                .failed_usage
                 .as_deref()
                 .copied()
                 .unwrap_or_default()

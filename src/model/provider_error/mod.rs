@@ -212,7 +212,7 @@ impl ProviderError {
         ModelError {
             error: Error::provider(message),
             requests,
-            failed_attempts: None,
+            failed_usage: None,
             recovery,
         }
     }

@@ -17,6 +17,9 @@ pub(super) struct ChatRequest {
     /// The client's id for the person who writes.
     #[serde(default)]
     user: Value,
+    /// The newer name of the same.
+    #[serde(default)]
+    safety_identifier: Value,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
 }
@@ -47,18 +50,19 @@ pub(super) enum ChatRole {
 }
 
 impl ChatRequest {
-    /// Returns the client's own id for the conversation or, failing that, for its user.
-    pub fn client_id(&self) -> Option<String> {
-        const CONVERSATION_FIELDS: [&str; 3] = ["conversationid", "threadid", "chatid"];
+    /// Returns the client's own ids for the conversation and then for its user.
+    pub fn client_ids(&self) -> Vec<String> {
+        const FIELDS: [&str; 5] = ["conversationid", "threadid", "thread", "chatid", "userid"];
 
-        let fields = self.metadata.as_object().into_iter().flatten();
-        let conversation_ids = fields
-            .filter(|(name, _)| CONVERSATION_FIELDS.contains(&names::key(name).as_str()))
-            .map(|(_, id)| id);
-        conversation_ids
-            .chain([&self.user])
-            .find(|id| !id.is_null() && *id != "")
+        let in_metadata = FIELDS.iter().filter_map(|field| {
+            let mut fields = self.metadata.as_object()?.iter();
+            Some(fields.find(|(name, _)| names::key(name) == *field)?.1)
+        });
+        in_metadata
+            .chain([&self.user, &self.safety_identifier])
+            .filter(|id| !id.is_null() && *id != "")
             .map(Value::to_string)
+            .collect()
     }
 
     pub fn wants_stream(&self) -> bool {

@@ -56,6 +56,7 @@ pub(super) async fn complete(
         session: header(&headers, "x-crumb-session").or(session),
         vars: vars::from_metadata_and_header(&service.engine.team, &request.metadata, &headers)?,
         key: header(&headers, "idempotency-key"),
+        client_ids: request.client_ids(),
         ..Submission::default()
     };
     submission.attempt = attempt(&headers, &body, &submission);
@@ -64,7 +65,6 @@ pub(super) async fn complete(
     if submission.session.is_none() {
         check_no_session_was_meant(&service, &request.metadata)?;
         history::recall(&service, earlier, &mut submission).await?;
-        submission.client_id = request.client_id();
 
         let sent = earlier
             .iter()

@@ -44,7 +44,7 @@ impl Loader<'_> {
             Some(known) => known.clone(),
             None => {
                 let set = Arc::new(DocumentSet {
-                    index: self.document_sets.len(),
+                    position: self.document_sets.len(),
                     sources,
                     span: paths.span.clone(),
                 });

@@ -47,8 +47,8 @@ fn read_image_or_text(mut file: std::fs::File, first_line: u64, limit: u64) -> i
     if bytes.starts_with(b"%PDF-") {
         let document = documents::read_pdf(file).map_err(io::Error::other)?;
         let mut page = read_page(wrapped(&document.markdown).as_bytes(), first_line, limit)?;
-        if let Some(gap) = document.gap {
-            page += &format!("[In this PDF, {gap}.]");
+        if let Some(unreadable_part) = document.unreadable_part {
+            page += &format!("[In this PDF, {unreadable_part}.]");
         }
         return Ok(Output::new(ToolStatus::Succeeded, page));
     }

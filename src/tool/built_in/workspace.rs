@@ -95,11 +95,18 @@ impl Workspace {
 
     /// Returns whether a file is protected, or is one that a policy keeps an agent from reading
     /// freely. Its path is absolute and has no links.
+    ///
+    /// Documents and skills are named from the team file, so a rule also counts from there.
     pub fn is_private(&self, policies: &[&Permissions], file: &Path) -> bool {
-        let relative = file.strip_prefix(&self.root).unwrap_or(file);
-        let restricts =
-            |policy: &&Permissions| policy.restriction(Subject::Read(relative)).is_some();
-        self.is_protected(relative, Access::Read) || policies.iter().any(restricts)
+        let paths = [&self.root, self.definition.folder()]
+            .map(|base| file.strip_prefix(base).unwrap_or(file));
+        let is_restricted = |path: &&Path| {
+            let mut decisions = policies
+                .iter()
+                .map(|policy| policy.restriction(Subject::Read(path)));
+            decisions.any(|decision| decision.is_some())
+        };
+        self.is_protected(paths[0], Access::Read) || paths.iter().any(is_restricted)
     }
 
     fn is_protected(&self, path: &Path, access: Access) -> bool {

@@ -43,6 +43,7 @@ class Function:
         self.takes_any = any(it.kind is it.VAR_KEYWORD for it in every)
         self.parameters = [it for it in every if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
         self.injections = {it.name: injections[it.name] for it in self.parameters if it.name in injections}
+        self.positional_names = [it.name for it in self.parameters if it.kind is it.POSITIONAL_ONLY]
         self.parameters = [it for it in self.parameters if it.name not in injections]
         self.context_names = [it.name for it in self.parameters if is_context(it.name, self.hints.get(it.name))]
 
@@ -129,19 +130,17 @@ class Function:
             values[name] = context.as_parameter(name, self.hints.get(name))
         values.update(dict.fromkeys(self.key_names, key))
 
-        positional = []
         for parameter in self.parameters:
             is_positional = parameter.kind is parameter.POSITIONAL_ONLY
             if parameter.name not in values and (is_positional or parameter.name in self.fields):
                 values[parameter.name] = self.default_of(parameter)
                 if values[parameter.name] is parameter.empty:
                     raise TypeError(f"missing argument `{parameter.name}`")
-            if is_positional:
-                positional.append(values.pop(parameter.name))
 
-        text = "The call failed, and what it was injected hid the error."
+        text = "The call failed. The function under `inject` caught its exception."
         with contextlib.ExitStack() as stack:
             values.update({name: provide(source, stack) for name, source in self.injections.items()})
+            positional = [values.pop(name) for name in self.positional_names]
             result = frameworks.part_for_model(self.tool, finished(self.function(*positional, **values)))
             text = (result or "") if result is None or isinstance(result, str) else dumps(result)
         return text, context.changes() if context else {}

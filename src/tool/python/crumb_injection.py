@@ -17,16 +17,17 @@ def provide(source: Any, stack: contextlib.ExitStack) -> Any:
     if not inspect.isroutine(source):
         return source
 
-    # `contextmanager` may be on the function already.
-    function = inspect.unwrap(source)
-    if inspect.isgeneratorfunction(function):
-        return stack.enter_context(contextlib.contextmanager(function)())
-    if inspect.isasyncgenfunction(function):
-        manager = contextlib.asynccontextmanager(function)()
+    # `contextmanager` may be on the function already, and then keeps the generator as `gen`.
+    made = source()
+    generator = getattr(made, "gen", made) if type(made).__module__ == "contextlib" else made
+    if inspect.isgenerator(generator):
+        return stack.enter_context(contextlib.contextmanager(lambda: generator)())
+    if inspect.isasyncgen(generator):
+        manager = contextlib.asynccontextmanager(lambda: generator)()
         value = finished(manager.__aenter__())
         stack.push(lambda *error: finished(manager.__aexit__(*error)))
         return value
-    return finished(source())
+    return finished(made)
 
 
 def finished(result: Any) -> Any:

@@ -34,6 +34,11 @@ def main(module: str, team_folder: str, wanted: Json) -> None:
             functions.append(find_function(loaded, name, tools, injections))
     except UnusableFunction as error:
         sys.exit(str(error))
+
+    # A misspelt parameter would leave the real one to the model.
+    injected = {parameter for function in functions for parameter in function.injections}
+    for parameter in {parameter for targets in wanted.values() for parameter in targets} - injected:
+        sys.exit(f"`inject` names the parameter `{parameter}`, which none of its functions in {label_of(loaded)} has")
     worker.serve(functions)
 
 
@@ -53,8 +58,9 @@ def find(module: types.ModuleType, name: str) -> Any:
 
 
 def find_function(module: types.ModuleType, name: str, tools: list[Any], injections: Json) -> Function:
-    """A plain function gets the settings of the one of `tools` that holds it. A text gives itself."""
+    """A plain function gets the settings of the one of `tools` that holds it."""
     value = find(module, name)
+    # A text, such as a prompt, becomes a function that returns it.
     if isinstance(value, str):
         return Function(name, lambda: value, None, {})
 

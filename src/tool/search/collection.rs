@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::files::FileLister;
-use super::index::{Hit, Index, UnreadDocument};
+use super::index::{Hit, Index, UnreadableDocument};
 use super::{indexer, ranking, terms};
 use crate::encoder::Encoder;
 use crate::error::Error;
@@ -39,7 +39,7 @@ struct Status {
     index: Option<Arc<Mutex<Index>>>,
     /// Until when the index counts as current.
     current_until: Option<Instant>,
-    unread: Vec<UnreadDocument>,
+    unreadable: Vec<UnreadableDocument>,
 }
 
 impl Collection {
@@ -52,8 +52,8 @@ impl Collection {
     }
 
     /// Returns the documents that the latest update could not read.
-    pub async fn unread_documents(&self) -> Vec<UnreadDocument> {
-        self.status.lock().await.unread.clone()
+    pub async fn unreadable_documents(&self) -> Vec<UnreadableDocument> {
+        self.status.lock().await.unreadable.clone()
     }
 
     /// Returns the index, after bringing it up to date with the files.
@@ -75,13 +75,6 @@ impl Collection {
         let lister = self.lister.clone();
         let files = off_thread(move || lister.list()).await;
         let current_until = Instant::now() + started.elapsed() * RELIST_FACTOR;
-        if files.is_empty() {
-            return Err(Error::definition(format!(
-                "the `search` at {} finds no document. It reads Markdown, text, HTML and PDF files \
-                 that are not hidden, ignored or protected",
-                self.lister.set.span
-            )));
-        }
 
         // The cache may have been deleted or damaged, so an index that fails is begun again.
         let path = self.index_path(encoder);
@@ -94,13 +87,20 @@ impl Collection {
             index = Index::open_anew(path.as_deref()).await?;
             updated = indexer::update(&index, &files, encoder, sink).await;
         }
-        let unread = updated?;
+        let unreadable = updated?;
+        if files.is_empty() {
+            return Err(Error::definition(format!(
+                "the `search` at {} finds no document. It reads Markdown, text, HTML and PDF files \
+                 that are not hidden, ignored or protected",
+                self.lister.set.span
+            )));
+        }
 
-        self.warn_of_new_problems(&status.unread, &unread, sink);
+        self.warn_of_new_problems(&status.unreadable, &unreadable, sink);
         *status = Status {
             index: Some(index.clone()),
             current_until: Some(current_until),
-            unread,
+            unreadable,
         };
         Ok(index)
     }
@@ -157,9 +157,17 @@ impl Collection {
 
         let FileLister { team, set, .. } = &*self.lister;
         let patterns: Vec<_> = set.sources.iter().map(DocumentSource::pattern).collect();
+
+        // A rule's path counts from the workspace, which may be the current folder.
+        let policies = self.lister.policies();
+        let has_rules = policies
+            .iter()
+            .any(|it| !it.deny.is_empty() || !it.ask.is_empty());
         let identity = serde_json::json!([
             env!("CARGO_PKG_VERSION"),
             INDEX_VERSION,
+            cfg!(feature = "pdf"),
+            has_rules.then_some(&team.workspace),
             encoder.identity,
             team.definition.path,
             patterns
@@ -169,8 +177,8 @@ impl Collection {
 
     fn warn_of_new_problems(
         &self,
-        known: &[UnreadDocument],
-        unread: &[UnreadDocument],
+        known: &[UnreadableDocument],
+        unreadable: &[UnreadableDocument],
         sink: &Sink,
     ) {
         if !self.warns.load(Ordering::Relaxed) {
@@ -178,7 +186,10 @@ impl Collection {
         }
 
         let known: HashSet<_> = known.iter().collect();
-        for document in unread.iter().filter(|document| !known.contains(document)) {
+        for document in unreadable
+            .iter()
+            .filter(|document| !known.contains(document))
+        {
             sink(Progress::Warning(&document.to_string()));
         }
     }

@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ignore::WalkBuilder;
-
 use crate::documents::Format;
 use crate::os;
-use crate::team::{Agent, DocumentSet, DocumentSource, Permissions, Team};
+use crate::team::{DocumentSet, DocumentSource, Permissions, Team};
 use crate::tool::built_in::Workspace;
-use crate::tool::skills::is_hidden;
+use crate::tool::walk::visible_files;
 
 /// A document on disk.
 pub(super) struct DocumentFile {
@@ -51,12 +49,7 @@ impl FileLister {
         let shown_root = PathBuf::from(self.team.definition.relative_path(&source.root));
         let policies = self.policies();
 
-        let mut walk = WalkBuilder::new(&root);
-        walk.require_git(false)
-            .git_global(false)
-            .filter_entry(|entry| !is_hidden(entry));
-
-        for entry in walk.build().flatten() {
+        for entry in visible_files(&root) {
             let inner_path = entry.path().strip_prefix(&root).unwrap_or(Path::new(""));
             // A file that is named by itself is a document, whatever its extension.
             let is_named = entry.depth() == 0;
@@ -65,13 +58,9 @@ impl FileLister {
                     .glob
                     .as_ref()
                     .is_none_or(|glob| glob.is_match(inner_path))
-                && !is_hidden(&entry)
                 && !self.workspace.is_private(&policies, entry.path());
 
-            if is_wanted
-                && let Ok(metadata) = entry.metadata()
-                && metadata.is_file()
-            {
+            if is_wanted && let Ok(metadata) = entry.metadata() {
                 let path: PathBuf = shown_root.iter().chain(inner_path).collect();
                 let file = DocumentFile {
                     size: metadata.len(),
@@ -84,16 +73,11 @@ impl FileLister {
     }
 
     /// Returns the permissions of the team, and of each agent that searches these documents.
-    fn policies(&self) -> Vec<&Permissions> {
-        let searches_here = |agent: &&Agent| {
-            let mut searches = agent.actions().filter_map(|action| action.search());
-            searches.any(|search| search.documents.index == self.set.index)
-        };
-
-        let agents = self.team.agents.iter().filter(searches_here);
-        agents
-            .map(|agent| &agent.permissions)
-            .chain([&self.team.permissions])
-            .collect()
+    pub fn policies(&self) -> Vec<&Permissions> {
+        self.team.permissions_around(|action| {
+            action
+                .search()
+                .is_some_and(|search| Arc::ptr_eq(&search.documents, &self.set))
+        })
     }
 }

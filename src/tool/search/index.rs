@@ -39,14 +39,14 @@ pub(super) struct Hit {
 
 /// A document that could not be read, in whole or in part.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct UnreadDocument {
+pub struct UnreadableDocument {
     /// Its path from the team file.
     pub path: String,
     /// What is wrong with it.
     pub problem: String,
 }
 
-impl fmt::Display for UnreadDocument {
+impl fmt::Display for UnreadableDocument {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             out,
@@ -145,10 +145,10 @@ impl Index {
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
 
         for path in removed.iter().chain(indexed.iter().map(|file| &file.path)) {
-            remove_file(&transaction, path)?;
+            delete_rows(&transaction, path)?;
         }
         for file in indexed {
-            insert_file(&transaction, file)?;
+            insert_rows(&transaction, file)?;
         }
         transaction.commit()
     }
@@ -204,11 +204,12 @@ fn connect_or_replace(path: &Path) -> Option<Connection> {
 
 fn set_up(connection: Connection) -> Result<Connection> {
     connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.pragma_update(None, "secure_delete", true)?;
     connection.execute_batch(SCHEMA)?;
     Ok(connection)
 }
 
-fn remove_file(transaction: &Transaction, path: &str) -> Result<()> {
+fn delete_rows(transaction: &Transaction, path: &str) -> Result<()> {
     for sql in [
         "DELETE FROM words WHERE rowid IN (SELECT id FROM passages WHERE path = ?)",
         "DELETE FROM vectors WHERE id IN (SELECT id FROM passages WHERE path = ?)",
@@ -220,7 +221,7 @@ fn remove_file(transaction: &Transaction, path: &str) -> Result<()> {
     Ok(())
 }
 
-fn insert_file(transaction: &Transaction, file: &IndexedFile) -> Result<()> {
+fn insert_rows(transaction: &Transaction, file: &IndexedFile) -> Result<()> {
     let statement = |sql| transaction.prepare_cached(sql);
     statement("INSERT INTO files VALUES (?, ?, ?)")?.execute((
         &file.path,

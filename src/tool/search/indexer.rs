@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::{StreamExt, stream};
 
 use super::files::{DocumentFile, DocumentFiles};
-use super::index::{Index, IndexedFile, UnreadDocument};
+use super::index::{Index, IndexedFile, UnreadableDocument};
 use super::ranking::Quantized;
 use crate::documents::{self, Passage};
 use crate::encoder::{Encoder, ProgressBar};
@@ -46,7 +46,7 @@ pub(super) async fn update(
     files: &DocumentFiles,
     encoder: &Encoder,
     sink: &Sink,
-) -> Result<Vec<UnreadDocument>, Failure> {
+) -> Result<Vec<UnreadableDocument>, Failure> {
     with_index(index, Index::reload).await?;
     let (removed, changed) = differences(&lock(index), files);
 
@@ -75,7 +75,7 @@ pub(super) async fn update(
     }
 
     with_index(index, Index::reload).await?;
-    Ok(unread_documents(&lock(index)))
+    Ok(unreadable_documents(&lock(index)))
 }
 
 /// Returns the paths that are indexed and are gone, and the files that are new or have changed.
@@ -93,19 +93,19 @@ fn differences<'a>(
     (removed.cloned().collect(), changed.collect())
 }
 
-fn unread_documents(index: &Index) -> Vec<UnreadDocument> {
-    let mut unread = Vec::new();
+fn unreadable_documents(index: &Index) -> Vec<UnreadableDocument> {
+    let mut unreadable = Vec::new();
     for (path, file) in &index.files {
         if let Some(problem) = &file.problem {
-            unread.push(UnreadDocument {
+            unreadable.push(UnreadableDocument {
                 path: path.clone(),
                 problem: problem.clone(),
             });
         }
     }
 
-    unread.sort_by(|a, b| a.path.cmp(&b.path));
-    unread
+    unreadable.sort_by(|a, b| a.path.cmp(&b.path));
+    unreadable
 }
 
 async fn with_index(
@@ -168,7 +168,7 @@ struct SplitFile {
 
 fn split(location: PathBuf) -> SplitFile {
     let (markdown, problem) = match documents::read(&location) {
-        Ok(document) => (document.markdown, document.gap),
+        Ok(document) => (document.markdown, document.unreadable_part),
         Err(reason) => (String::new(), Some(reason)),
     };
 

@@ -20,7 +20,7 @@ use serde_json::json;
 
 use self::collection::Collection;
 use self::index::Hit;
-pub use self::index::UnreadDocument;
+pub use self::index::UnreadableDocument;
 use super::built_in::Workspace;
 use crate::encoder::LazyEncoder;
 use crate::error::Error;
@@ -73,18 +73,18 @@ impl Searches {
     }
 
     /// Returns the documents that indexing could not read, in whole or in part.
-    pub async fn unread_documents(&self) -> Vec<(&DocumentSet, UnreadDocument)> {
-        let mut unread = Vec::new();
+    pub async fn unreadable_documents(&self) -> Vec<(&DocumentSet, UnreadableDocument)> {
+        let mut unreadable = Vec::new();
         for collection in &self.collections {
-            let documents = collection.unread_documents().await.into_iter();
-            unread.extend(documents.map(|document| (&*collection.lister.set, document)));
+            let documents = collection.unreadable_documents().await.into_iter();
+            unreadable.extend(documents.map(|document| (&*collection.lister.set, document)));
         }
-        unread
+        unreadable
     }
 
     /// Returns the paths from the team file of the documents that a search covers.
     pub fn paths(&self, search: &Search) -> Vec<String> {
-        let files = self.collections[search.documents.index].lister.list();
+        let files = self.collections[search.documents.position].lister.list();
         files.into_keys().collect()
     }
 
@@ -110,7 +110,7 @@ impl Searches {
 
         let find = async {
             let encoder = self.encoder.get(sink).await?;
-            let collection = &self.collections[search.documents.index];
+            let collection = &self.collections[search.documents.position];
             let index = collection.current_index(encoder, sink).await?;
 
             let hits = collection.query(index, encoder, query, search.results, sink);
@@ -141,7 +141,7 @@ fn to_output(hits: &[Hit]) -> Output {
 
     Output {
         citations: hits.iter().map(to_citation).collect(),
-        sources: paths.into_iter().collect(),
+        files_read: paths.into_iter().collect(),
         ..Output::new(ToolStatus::Succeeded, json!(hits).to_string())
     }
 }
