@@ -2,6 +2,7 @@
 //!
 //! The id of a row's run begins with the batch's id, so the store itself says which rows are done.
 
+mod budget;
 mod progress;
 mod resume;
 mod row_effects;
@@ -18,8 +19,10 @@ use serde_json::{Map, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::budget::Budget;
 use self::progress::Progress;
 use self::resume::EarlierRun;
+pub use self::rows::Columns;
 use self::rows::{Content, Row};
 use crate::engine::{self, ClaimedRun, Engine, Run, RunRequest, Unattended};
 use crate::error::Error;
@@ -35,6 +38,8 @@ pub struct Settings {
     pub file: PathBuf,
     /// The file's name in messages, which also tells this batch from others of the same team.
     pub name: PathBuf,
+    /// Which of its columns mean what.
+    pub columns: Columns,
     /// The number of rows that may run at once.
     pub jobs: usize,
     /// What to do if the store has an earlier batch of this team and file.
@@ -43,7 +48,7 @@ pub struct Settings {
     pub agent: Option<String>,
     /// The values of the vars that a row does not set.
     pub vars: Map<String, Value>,
-    /// The limits of each row's run.
+    /// The limits of each row's run, apart from `max_cost`, which covers all rows together.
     pub limits: Limits,
 }
 
@@ -72,6 +77,8 @@ pub enum IfUnfinished {
 struct OutputLine<'a> {
     id: Value,
     line: u64,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    columns: Map<String, Value>,
     #[serde(flatten)]
     report: &'a Report,
 }
@@ -83,6 +90,8 @@ struct RowResult {
     /// Its [`OutputLine`] as JSON, with a newline.
     json: String,
     report: Report,
+    /// Whether it had finished before, and so cost nothing now.
+    is_from_earlier_batch: bool,
 }
 
 /// A batch in progress, which the tasks of its rows share.
@@ -107,7 +116,7 @@ struct Batch {
 ///
 /// Returns the worst status of any row, or `Cancelled` if the batch was stopped.
 pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Error> {
-    let input = scan::scan(&settings.file, &engine.team.vars)
+    let input = scan::scan(&settings.file, &settings.columns)
         .map_err(|error| settings.input_error(&error))?;
     engine.check(settings.agent.as_deref())?;
     engine.wait_out_rate_limits();
@@ -126,9 +135,9 @@ pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Erro
 
     let batch = Arc::new(batch);
     let mut progress = Progress::new(input.row_count);
-    batch.run_rows(&mut progress).await?;
+    let rows_left = batch.run_rows(&mut progress).await?;
 
-    let has_failed_rows = progress.has_failed_rows();
+    let has_failed_rows = progress.has_failed_rows() || rows_left > 0;
     let has_effects = progress.has_effects;
     let worst_status = progress.worst_status();
     progress.finish();
@@ -137,6 +146,13 @@ pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Erro
     if batch.stop.is_cancelled() {
         return Ok(Status::Cancelled);
     }
+    if rows_left > 0 {
+        let rows = text::counted(rows_left, "row");
+        output::error(&format!(
+            "max_cost was reached, so {rows} did not run. --resume runs the rest"
+        ));
+        return Ok(Status::Limit);
+    }
     Ok(worst_status)
 }
 
@@ -144,12 +160,14 @@ impl Batch {
     /// Reads the rows from the start of the file.
     fn rows(&self) -> Result<impl Iterator<Item = Result<Row, Error>>, Error> {
         let input_error = |error| self.settings.input_error(&error);
-        let rows = rows::read(&self.settings.file, &self.engine.team.vars).map_err(input_error)?;
+        let rows = rows::read(&self.settings.file, &self.settings.columns).map_err(input_error)?;
         Ok(rows.map(move |row| row.map_err(input_error)))
     }
 
-    /// Keeps up to `jobs` rows running until all have ended or the batch has stopped.
-    async fn run_rows(self: &Arc<Self>, progress: &mut Progress) -> Result<(), Error> {
+    /// Keeps up to `jobs` rows running until all have ended or the batch has stopped. Returns how many
+    /// never began.
+    async fn run_rows(self: &Arc<Self>, progress: &mut Progress) -> Result<usize, Error> {
+        let mut budget = Budget::new(self.settings.limits.max_cost);
         let mut rows = self.rows()?.enumerate();
         let mut tasks = JoinSet::new();
         let mut signal = Box::pin(os::stop_signal(true)?);
@@ -157,9 +175,10 @@ impl Batch {
         loop {
             while tasks.len() < self.settings.jobs
                 && !self.stop.is_cancelled()
+                && budget.has_room(tasks.len())
                 && let Some((index, row)) = rows.next()
             {
-                tasks.spawn(self.clone().run_row(index, row?));
+                tasks.spawn(self.clone().run_row(index, row?, self.row_limits(&budget)));
             }
 
             let joined = tokio::select! {
@@ -171,10 +190,18 @@ impl Batch {
                 }
             };
             let Some(joined) = joined else {
-                return Ok(());
+                return Ok(if self.stop.is_cancelled() {
+                    0
+                } else {
+                    rows.count()
+                });
             };
 
             let result = joined.map_err(|error| Error::tool(format!("a row was lost: {error}")))?;
+            if !result.is_from_earlier_batch {
+                budget.add(result.report.usage.cost_usd.unwrap_or(0.0));
+            }
+
             let was_interrupted =
                 matches!(result.report.status, Status::Cancelled | Status::Running);
             if !was_interrupted {
@@ -184,6 +211,15 @@ impl Batch {
             if output::is_stdout_closed() || output::write_failed() {
                 self.stop.cancel();
             }
+        }
+    }
+
+    /// Returns the limits of a row that begins now. The team's own `max_cost` still holds for it.
+    fn row_limits(&self, budget: &Budget) -> Limits {
+        let of_team = self.engine.team.limits.max_cost.unwrap_or(f64::INFINITY);
+        Limits {
+            max_cost: budget.left().map(|left| left.min(of_team)),
+            ..self.settings.limits
         }
     }
 
@@ -216,9 +252,9 @@ impl Batch {
     }
 
     /// Runs one row. An error becomes that row's report, and does not stop the batch.
-    async fn run_row(self: Arc<Self>, index: usize, row: Row) -> RowResult {
+    async fn run_row(self: Arc<Self>, index: usize, row: Row, limits: Limits) -> RowResult {
         let report = self
-            .start_or_resume(index, row.content.clone())
+            .start_or_resume(index, row.content.clone(), limits)
             .await
             .unwrap_or_else(Report::from);
 
@@ -236,6 +272,7 @@ impl Batch {
         let output = OutputLine {
             id: row.id.unwrap_or_default(),
             line: row.line,
+            columns: row.other_columns,
             report: &report,
         };
         let json = serde_json::to_string(&output).unwrap_or_default() + "\n";
@@ -243,14 +280,22 @@ impl Batch {
             line: row.line,
             json,
             report,
+            is_from_earlier_batch: self
+                .earlier_runs
+                .get(&index)
+                .is_some_and(|run| run.is_finished),
         }
     }
 
     /// Returns the report of a row's run, which is its earlier run if it has one.
-    async fn start_or_resume(&self, index: usize, content: Content) -> Result<Report, Error> {
+    async fn start_or_resume(
+        &self,
+        index: usize,
+        content: Content,
+        limits: Limits,
+    ) -> Result<Report, Error> {
         let (message, vars) =
             content.map_err(|reason| Error::usage(format!("this row was skipped: {reason}")))?;
-        let limits = self.settings.limits;
 
         if let Some(earlier) = self.earlier_runs.get(&index)
             && let Some(store) = &self.engine.store

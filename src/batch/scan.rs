@@ -6,8 +6,8 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::rows::{self, Row};
-use crate::team::{Schema, as_text};
+use super::rows::{self, Columns, Row};
+use crate::team::as_text;
 use crate::text;
 
 /// What the first pass learns about the input.
@@ -21,12 +21,12 @@ pub(super) struct InputSummary {
 /// Reads the whole input, and fails if it is malformed, repeats an id or has no rows.
 ///
 /// To save memory it keeps an eight-byte hash of each id, and nothing else of a row.
-pub(super) fn scan(path: &Path, vars: &Schema) -> io::Result<InputSummary> {
+pub(super) fn scan(path: &Path, columns: &Columns) -> io::Result<InputSummary> {
     let hasher = RandomState::new();
     let mut row_count = 0;
     let mut id_hashes = Vec::new();
     let mut fingerprint = Sha256::new();
-    for row in rows::read(path, vars)? {
+    for row in rows::read(path, columns)? {
         let row = row?;
         row_count += 1;
         if let Some(id) = id_text(&row) {
@@ -38,7 +38,7 @@ pub(super) fn scan(path: &Path, vars: &Schema) -> io::Result<InputSummary> {
     id_hashes.sort_unstable();
     for equal_hashes in id_hashes.chunk_by(|a, b| a == b) {
         if equal_hashes.len() > 1 {
-            check_ids_differ(path, vars, &hasher, equal_hashes[0])?;
+            check_ids_differ(path, columns, &hasher, equal_hashes[0])?;
         }
     }
 
@@ -53,8 +53,13 @@ pub(super) fn scan(path: &Path, vars: &Schema) -> io::Result<InputSummary> {
 
 /// Reads the file again for the first two rows whose ids have this hash, and fails if the ids
 /// themselves are equal.
-fn check_ids_differ(path: &Path, vars: &Schema, hasher: &RandomState, hash: u64) -> io::Result<()> {
-    let mut candidates = rows::read(path, vars)?
+fn check_ids_differ(
+    path: &Path,
+    columns: &Columns,
+    hasher: &RandomState,
+    hash: u64,
+) -> io::Result<()> {
+    let mut candidates = rows::read(path, columns)?
         .flatten()
         .filter(|row| id_text(row).is_some_and(|id| hasher.hash_one(id) == hash));
 

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions};
-use crate::batch::{self, IfUnfinished, Settings};
+use crate::batch::{self, Columns, IfUnfinished, Settings};
 use crate::error::Error;
 use crate::render::LoadingBar;
 use crate::{os, text};
@@ -26,6 +26,12 @@ pub(super) struct Batch {
     team: TeamOptions,
     /// Rows with `message`, and perhaps `id` and vars; - for stdin
     file: PathBuf,
+    /// The column that has the message
+    #[arg(long, value_name = "NAME", default_value = "message")]
+    message_column: String,
+    /// The column that has each row's own id [default: id]
+    #[arg(long, value_name = "NAME")]
+    id_column: Option<String>,
     /// How many rows run at once
     #[arg(long, short, value_name = "N", default_value = "8")]
     jobs: NonZeroUsize,
@@ -72,6 +78,11 @@ impl Batch {
                 "stdin".into()
             } else {
                 self.file.canonicalize().unwrap_or(self.file)
+            },
+            columns: Columns {
+                message: self.message_column,
+                id: self.id_column,
+                vars: engine.team.vars.clone(),
             },
             jobs: self.jobs.get(),
             if_unfinished,

@@ -33,7 +33,7 @@ impl Mcp {
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
         let definition = Definition::new(&self.team.team, self.team.options())?;
         let mut has_agents = false;
-        let engine = Engine::with_changed_team(definition, |team| {
+        let engine = Engine::with_changed_team(definition, &[], |team| {
             has_agents = !team.agents.is_empty();
             direct::add_caller(team);
         })?;

@@ -213,7 +213,7 @@ pub(super) struct LimitOptions {
     /// Tokens in the whole run
     #[arg(long, value_name = "N")]
     max_total_tokens: Option<u64>,
-    /// US dollars for the whole run
+    /// US dollars for the whole run, or for a whole batch
     #[arg(long, value_name = "DOLLARS")]
     max_cost: Option<f64>,
     /// Working time of the whole run, such as 90s

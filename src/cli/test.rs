@@ -23,9 +23,12 @@ pub(super) struct Test {
     /// Test files, or folders to search for *.test.yaml
     #[arg(default_value = ".")]
     files: Vec<PathBuf>,
-    /// Ask the real model once for each case that has no script, and keep its answers
+    /// Ask the real model for what the cases with no script lack, and keep its answers
     #[arg(long, conflicts_with = "live")]
     record: bool,
+    /// With --record, also ask for the requests that have not changed
+    #[arg(long, requires = "record")]
+    again: bool,
     /// Ask the real model in every case, and keep nothing
     #[arg(long)]
     live: bool,
@@ -85,6 +88,7 @@ impl Test {
                 ..Options::default()
             },
             record: self.record,
+            again: self.again,
             live: self.live,
             repeat: self.repeat.get(),
             threshold: self.threshold,

@@ -45,6 +45,7 @@ use crate::store::Store;
 use crate::team::{Definition, Environment, Options, Team, secret_values};
 use crate::text;
 use crate::tool::{Functions, Tools};
+use crate::yaml::Node;
 
 /// A loaded team, ready to run. Its runs share its connections, its servers and its store.
 pub struct Engine {
@@ -55,7 +56,7 @@ pub struct Engine {
     /// The values to redact from all that is stored or shown.
     pub secrets: Secrets,
     /// Runs the team's tools, and owns its servers.
-    pub tools: Tools,
+    pub tools: Arc<Tools>,
     /// The routers of the team's agents.
     pub routers: Arc<Routers>,
     models: Arc<Models>,
@@ -93,22 +94,25 @@ impl Engine {
         store: Option<Arc<dyn Store>>,
         functions: Functions,
     ) -> Result<Arc<Self>, Error> {
-        Self::build(definition, store, functions, |_| {})
+        Self::build(definition, store, functions, &[], |_| {})
     }
 
-    /// Like [`Self::new`], but lets `change` alter the loaded team. There is no store, because the
-    /// definition alone could not resume such a team's runs.
+    /// Like [`Self::new`], but the team gains `extra_agents`, each a name and a definition, and
+    /// `change` may then alter it. There is no store, because the definition alone could not resume
+    /// such a team's runs.
     pub fn with_changed_team(
         definition: Definition,
+        extra_agents: &[(Node, Node)],
         change: impl FnOnce(&mut Team),
     ) -> Result<Arc<Self>, Error> {
-        Self::build(definition, None, Functions::default(), change)
+        Self::build(definition, None, Functions::default(), extra_agents, change)
     }
 
     fn build(
         mut definition: Definition,
         store: Option<Arc<dyn Store>>,
         functions: Functions,
+        extra_agents: &[(Node, Node)],
         change: impl FnOnce(&mut Team),
     ) -> Result<Arc<Self>, Error> {
         let script_source = match definition.options.script.clone() {
@@ -117,7 +121,7 @@ impl Engine {
         };
 
         let environment = Environment::of(&definition)?;
-        let mut team = Team::from_definition(definition, &environment)?;
+        let mut team = Team::with_extra_agents(definition, &environment, extra_agents)?;
         change(&mut team);
         let team = Arc::new(team);
         let script = match script_source {
@@ -132,13 +136,27 @@ impl Engine {
         Ok(Arc::new(Self {
             script,
             secrets: Secrets::new(&secret_values(&team.variables, &environment)),
-            tools: Tools::new(team.clone(), net, encoder.clone(), store_file, functions),
+            tools: Tools::new(team.clone(), net, encoder.clone(), store_file, functions).into(),
             routers: Arc::new(Routers::new(team.clone(), encoder)),
             models,
             stored_definition: OnceLock::new(),
             team,
             store,
         }))
+    }
+
+    /// Returns an engine that shares all of this one's resources but `tools`.
+    pub fn with_tools(&self, tools: Arc<Tools>) -> Arc<Self> {
+        Arc::new(Self {
+            tools,
+            team: self.team.clone(),
+            store: self.store.clone(),
+            secrets: self.secrets.clone(),
+            routers: self.routers.clone(),
+            models: self.models.clone(),
+            script: self.script.clone(),
+            stored_definition: OnceLock::new(),
+        })
     }
 
     /// Makes a 429 response slow every run down and fail none. This suits work that nobody is

@@ -19,8 +19,10 @@ pub(super) struct Case {
     pub span: Span,
     /// The engine that runs the conversation.
     pub engine: Arc<Engine>,
-    /// The engine for a direct call and for the judge, or None if the case has neither.
+    /// The engine for a direct call, the judge and the setup, or None if the case has none.
     pub direct_engine: Option<Arc<Engine>>,
+    /// Whether it or its file has a `setup`.
+    pub has_setup: bool,
     /// The agent that gets the first message, or None for the team's starting agent.
     pub agent: Option<String>,
     /// The file's vars, overridden by the case's own.

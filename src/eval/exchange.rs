@@ -4,8 +4,11 @@
 //! run or from machine to machine. Replay compares descriptions, so every key and value written
 //! here is part of the recording format.
 
+use std::path::PathBuf;
+
 use serde_json::{Map, Value, json};
 
+use super::sources;
 use crate::engine::Engine;
 use crate::journal::view;
 use crate::planner::{Job, ModelRequest, Work};
@@ -17,6 +20,11 @@ pub(super) const PROMPT_FIELD: &str = "brief";
 
 /// The field of a recorded Python call that holds the state and the vars.
 pub(super) const CONTEXT_FIELD: &str = "context";
+
+/// The field of a recorded request that holds the value of `--model`.
+///
+/// A replay without `--model` accepts any recording. One with it accepts only that model's.
+pub(super) const GIVEN_MODEL_FIELD: &str = "given_model";
 
 /// Removes the top-level fields of an object that are null or empty.
 pub(super) fn without_empty_fields(value: Value) -> Value {
@@ -123,12 +131,22 @@ pub(super) fn describe_job(job: &Job, engine: &Engine) -> Value {
     without_empty_fields(json!({
         "action": action,
         "sources": source_fingerprints(job, engine),
+        "depends_on": sources::of_dependencies(dependencies(job, &engine.team), &engine.team),
         "input": describe_input(job),
         "vars": mentioned("vars", &["vars"]),
         "state": mentioned("state", &["state"]),
         "now": mentioned("now", &["now", "today"]),
         CONTEXT_FIELD: is_python.then(|| without_empty_fields(job.context())),
     }))
+}
+
+/// Returns the `depends_on` of a job's action or server.
+fn dependencies<'a>(job: &'a Job, team: &'a Team) -> &'a [PathBuf] {
+    match (&job.work, job.server()) {
+        (Work::Action(action), _) => &action.depends_on,
+        (_, Some(server)) => &team.servers[server.0].depends_on,
+        _ => &[],
+    }
 }
 
 fn describe_work(work: &Work, team: &Team) -> Value {

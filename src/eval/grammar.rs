@@ -1,5 +1,6 @@
 //! The grammar of a test file: every key, with its shape and its description for the user.
 
+use crate::team::grammar::ACTION;
 use crate::yaml::Shape;
 use crate::yaml::shape::Shape::{Any, Count, Either, Flag, List, Named, Record as Of, Text, Word};
 use crate::yaml::shape::{Key, Record};
@@ -17,7 +18,12 @@ pub static TESTS: Shape = Of(&Record {
 });
 
 /// The keys that a file may set for all of its cases, and a case for itself.
-static SETTING_KEYS: [Key; 6] = [
+static SETTING_KEYS: [Key; 7] = [
+    Key(
+        "setup",
+        List(&Either(&[Text, Of(&ACTION)])),
+        "Shell lines or actions that run before each case whose tools really run.",
+    ),
     Key("vars", Named(&Any), "The run's vars."),
     Key(
         "state",
@@ -32,7 +38,7 @@ static SETTING_KEYS: [Key; 6] = [
     Key(
         "mock",
         Named(&Any),
-        "A result for each tool that must not run, or `{error: ...}`.",
+        "A result for each tool or guardrail that must not run, or `{error: ...}`.",
     ),
     Key(
         "script",

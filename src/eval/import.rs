@@ -70,7 +70,8 @@ fn check_programs_are_unchanged(team: &Team, run: &RunSummary) -> Result<(), Err
     Ok(())
 }
 
-/// Splits a session's entries into runs, and leaves out each run that the next one replaced.
+/// Splits a session's entries into runs, and leaves out each run that the next one replaced, or that
+/// was cancelled.
 fn split_into_runs(entries: &[Entry]) -> Vec<&[Entry]> {
     let mut runs = Vec::new();
     for run in entries.chunk_by(|_, Entry(_, next)| !matches!(next, Event::Started(_))) {
@@ -81,6 +82,8 @@ fn split_into_runs(entries: &[Entry]) -> Vec<&[Entry]> {
         }
         runs.push(run);
     }
+
+    runs.retain(|run| State::of(run.iter().cloned()).status() != Status::Cancelled);
     runs
 }
 

@@ -19,11 +19,13 @@ mod journal_world;
 mod judge;
 mod mocks;
 mod name_checker;
+mod recorded;
 mod recorded_reply;
 mod recorder;
 mod recording;
 mod results;
 mod scripted_host;
+mod setup;
 mod sources;
 mod steps;
 mod suite;
@@ -34,7 +36,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
 pub use import::import;
 pub use results::Results;
 use tokio::task::JoinError;
@@ -56,6 +57,8 @@ pub struct Settings {
     pub options: Options,
     /// Whether cases without a script use the real model and save a new recording.
     pub record: bool,
+    /// Whether `record` also asks for the requests that have not changed.
+    pub again: bool,
     /// Whether to ignore scripts and recordings and use the real model. It overrides `record`.
     pub live: bool,
     /// The number of trials of each case.
@@ -74,8 +77,10 @@ impl Settings {
     fn mode(&self) -> Mode {
         if self.live {
             Mode::Live
-        } else if self.record {
+        } else if self.record && self.again {
             Mode::Record
+        } else if self.record {
+            Mode::RecordChanges
         } else {
             Mode::Offline
         }
@@ -91,9 +96,7 @@ pub async fn test(paths: &[PathBuf], settings: &Settings) -> Result<Results, Err
 
     let mut results = Vec::new();
     for suite in suites {
-        let suite_results = run_suite(&suite, settings).await;
-        join_all(suite.engines.iter().map(|engine| engine.shut_down())).await;
-        results.extend(suite_results?);
+        results.extend(run_suite(&suite, settings).await?);
     }
 
     if results.is_empty() {
@@ -154,6 +157,10 @@ async fn run_suite(suite: &Suite, settings: &Settings) -> Result<Vec<CaseResult>
         engine.wait_out_rate_limits();
     }
 
+    // What one case's `setup` resets, another may be using.
+    let has_setup = cases.iter().any(|case| case.has_setup);
+    let jobs = if has_setup { 1 } else { settings.jobs };
+
     // Tasks are spawned lazily, `jobs` at a time. Their results keep the order of the cases, so
     // each chunk holds the trials of one case.
     let tasks = cases
@@ -161,7 +168,7 @@ async fn run_suite(suite: &Suite, settings: &Settings) -> Result<Vec<CaseResult>
         .flat_map(|&case| std::iter::repeat_n(case, settings.repeat))
         .map(|case| spawn_trial(suite, case, settings.mode()));
     let mut trials_by_case = futures_util::stream::iter(tasks)
-        .buffered(settings.jobs)
+        .buffered(jobs)
         .map(|joined| joined.unwrap_or_else(lost_trial))
         .chunks(settings.repeat);
 
@@ -190,6 +197,10 @@ async fn run_suite(suite: &Suite, settings: &Settings) -> Result<Vec<CaseResult>
 
     if !recorded.is_empty() {
         save_recording(suite, recorded)?;
+    } else if settings.record && !settings.again && !suite.recording.cases.is_empty() {
+        output::note(
+            "Nothing was recorded. To ask again for requests that have not changed, add --again.",
+        );
     }
     Ok(results)
 }

@@ -11,25 +11,21 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::exchange::{self, CONTEXT_FIELD, PROMPT_FIELD};
+use super::exchange::{self, GIVEN_MODEL_FIELD, PROMPT_FIELD};
 use super::mocks::Mocks;
+use super::recorded::{Recorded, continue_alike};
 use super::recorded_reply::{RecordedReply, RecordedResult};
-use super::recording::{Exchanges, Recording};
+use super::recording::{Exchanges, READS_FILES};
 use super::{diff, sources};
 use crate::engine::{Engine, World};
 use crate::error::Error;
 use crate::journal::{Id, ModelError, Outcome, Reply, Segment, State, ToolList};
 use crate::model::Sink;
-use crate::planner::{Interceptor, Job, ModelRequest};
+use crate::planner::{Interceptor, Job, ModelRequest, Work};
 use crate::sync::lock;
 use crate::team::time::Zone;
-use crate::team::{ServerId, Team, as_text};
+use crate::team::{BuiltInTool, ServerId, as_text};
 use crate::tool::ToolContext;
-
-/// The field of a recorded request that holds the value of `--model`.
-///
-/// A replay without `--model` accepts any recording. One with it accepts only that model's.
-const GIVEN_MODEL_FIELD: &str = "given_model";
 
 /// What reached an agent's model in one request.
 #[derive(Clone)]
@@ -50,6 +46,28 @@ pub(super) struct Divergence {
     pub difference: String,
 }
 
+/// The most that the built-in tools of a trial have done with files.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum FileUse {
+    #[default]
+    None,
+    Reads,
+    /// They may have changed some, so what they read cannot be read again.
+    Writes,
+}
+
+impl FileUse {
+    fn of(job: &Job) -> Self {
+        match job.work {
+            Work::BuiltIn(BuiltInTool::ReadFile | BuiltInTool::Glob | BuiltInTool::Grep, _) => {
+                Self::Reads
+            }
+            Work::BuiltIn(tool, _) if !tool.is_idempotent() => Self::Writes,
+            _ => Self::None,
+        }
+    }
+}
+
 /// What the recorders of one trial have seen, across all of its turns.
 #[derive(Default)]
 pub(super) struct TrialLog {
@@ -59,6 +77,11 @@ pub(super) struct TrialLog {
     pub exchanges: Exchanges,
     /// The first divergence from the recording, which shows that the recording is stale.
     pub divergence: Option<Divergence>,
+    /// What the built-in tools have done with files while it was recording.
+    pub file_use: FileUse,
+    /// Whether a conversation has departed from the earlier recording. A recording holds only what
+    /// is new in each request, so from then on an equal one proves nothing.
+    has_new_conversation: bool,
     /// The messages of each conversation's latest request.
     conversations: HashMap<Id, Vec<Value>>,
 }
@@ -68,14 +91,13 @@ pub(super) enum Backend {
     /// Another world responds, and nothing is recorded.
     PassThrough(Box<dyn World>),
     /// Another world responds, and each exchange is recorded.
-    Record(Box<dyn World>),
-    /// A recording responds.
-    Replay {
-        /// The whole recording, which holds the shared prompts.
-        recording: Arc<Recording>,
-        /// The exchanges of this case.
-        exchanges: Arc<Exchanges>,
+    Record {
+        world: Box<dyn World>,
+        /// The earlier recording, whose replies are kept where their requests have not changed.
+        earlier: Option<Recorded>,
     },
+    /// A recording responds.
+    Replay(Recorded),
 }
 
 /// Tells one run of a case from the others. Its text begins the key of each of the run's exchanges.
@@ -126,17 +148,17 @@ impl Recorder {
     /// - `describe` returns the request as a recording stores it.
     /// - `forward` sends the request to the inner world.
     /// - `to_recorded` converts the response to the form that a recording stores.
-    fn exchange<Response, Recorded>(
+    fn exchange<Response, Stored>(
         &mut self,
         id: &str,
         subject: &str,
         describe: impl FnOnce(&Self) -> Value,
         forward: impl FnOnce(&mut dyn World) -> BoxFuture<'static, Response>,
-        to_recorded: fn(&Response) -> Recorded,
+        to_recorded: fn(&Response) -> Stored,
     ) -> Option<BoxFuture<'static, Response>>
     where
         Response: Send + 'static,
-        Recorded: Serialize + DeserializeOwned + Into<Response> + 'static,
+        Stored: Serialize + DeserializeOwned + Into<Response> + 'static,
     {
         if let Backend::PassThrough(world) = &mut self.backend {
             return Some(forward(&mut **world));
@@ -144,34 +166,40 @@ impl Recorder {
 
         let key = format!("{} {id}", self.label);
         let request = make_portable(&self.engine, describe(self));
+        let team = &self.engine.team;
 
         match &mut self.backend {
             Backend::PassThrough(_) => unreachable!("handled above"),
-            Backend::Record(world) => {
+            Backend::Record { world, earlier } => {
+                let is_model_request = request.get(PROMPT_FIELD).is_some();
+                if is_model_request
+                    && !lock(&self.log).has_new_conversation
+                    && let Some(earlier) = earlier
+                    && let Some(reply) = earlier.reusable_reply(&key, &request, team)
+                    && let Ok(response) = Stored::deserialize(&reply)
+                {
+                    lock(&self.log)
+                        .exchanges
+                        .insert(key, json!({"asked": request, "got": reply}));
+                    return Some(ready(response.into()).boxed());
+                }
+
+                let old_exchange = earlier
+                    .as_ref()
+                    .and_then(|it| it.exchanges.get(&key).cloned());
                 let log = self.log.clone();
                 let engine = self.engine.clone();
                 let record = move |response: &Response| {
-                    let mut response = json!(to_recorded(response));
-                    let files = sources::take_fingerprints(&mut response, &engine.team);
+                    let exchange = new_exchange(&engine, request, json!(to_recorded(response)));
+                    let is_alike = old_exchange.is_some_and(|old| continue_alike(&old, &exchange));
 
-                    let mut exchange =
-                        json!({"asked": request, "got": make_portable(&engine, response)});
-                    if !files.is_empty() {
-                        exchange[sources::READ_FIELD] = files.into();
-                    }
-                    lock(&log).exchanges.insert(key, exchange);
+                    let mut log = lock(&log);
+                    log.has_new_conversation |= is_model_request && !is_alike;
+                    log.exchanges.insert(key, exchange);
                 };
                 Some(forward(&mut **world).inspect(record).boxed())
             }
-            Backend::Replay {
-                recording,
-                exchanges,
-            } => match replay::<Recorded>(
-                recording,
-                exchanges.get(&key),
-                &request,
-                &self.engine.team,
-            ) {
+            Backend::Replay(recorded) => match recorded.response::<Stored>(&key, &request, team) {
                 Ok(response) => Some(ready(response.into()).boxed()),
                 Err(difference) => {
                     lock(&self.log).divergence.get_or_insert(Divergence {
@@ -182,6 +210,32 @@ impl Recorder {
                 }
             },
         }
+    }
+
+    /// Reads files again as `job` did, and logs a divergence unless that gives the `recorded` outcome.
+    fn compared_with_files(
+        &self,
+        recorded: BoxFuture<'static, Outcome>,
+        job: Job,
+        tool_context: Arc<dyn ToolContext>,
+    ) -> BoxFuture<'static, Outcome> {
+        let engine = self.engine.clone();
+        let log = self.log.clone();
+
+        Box::pin(async move {
+            let recorded = recorded.await;
+            let current = engine.tools.perform(&job, tool_context).await;
+            let current = make_portable(&engine, json!(current));
+            if current == json!(recorded) {
+                return recorded;
+            }
+
+            lock(&log).divergence.get_or_insert(Divergence {
+                subject: "what a tool read from the workspace".into(),
+                difference: diff::changed_lines(&json!(recorded), &current),
+            });
+            Outcome::PermanentError(stale_recording().message)
+        })
     }
 
     /// Logs a model request, and returns the messages of its conversation's previous request.
@@ -225,8 +279,8 @@ impl Recorder {
     /// Returns the world that requests are forwarded to, or None in a replay.
     fn inner_world(&self) -> Option<&dyn World> {
         match &self.backend {
-            Backend::PassThrough(world) | Backend::Record(world) => Some(&**world),
-            Backend::Replay { .. } => None,
+            Backend::PassThrough(world) | Backend::Record { world, .. } => Some(&**world),
+            Backend::Replay(_) => None,
         }
     }
 }
@@ -268,15 +322,30 @@ impl World for Recorder {
         job: Job,
         tool_context: Arc<dyn ToolContext>,
     ) -> BoxFuture<'static, Outcome> {
+        let file_use = FileUse::of(&job);
+        if matches!(self.backend, Backend::Record { .. }) {
+            let mut log = lock(&self.log);
+            log.file_use = log.file_use.max(file_use);
+        }
+
         let outcome = self.exchange(
             job.id.as_str(),
             "an action",
             |recorder| exchange::describe_job(&job, &recorder.engine),
-            |world| world.perform(job.clone(), tool_context),
+            |world| world.perform(job.clone(), tool_context.clone()),
             Outcome::clone,
         );
 
-        outcome.unwrap_or_else(|| ready(Outcome::PermanentError(stale_recording().message)).boxed())
+        let Some(outcome) = outcome else {
+            return ready(Outcome::PermanentError(stale_recording().message)).boxed();
+        };
+
+        let reads_again = file_use == FileUse::Reads
+            && matches!(&self.backend, Backend::Replay(it) if it.exchanges.contains_key(READS_FILES));
+        if reads_again {
+            return self.compared_with_files(outcome, job, tool_context);
+        }
+        outcome
     }
 
     fn list_tools(&mut self, id: ServerId) -> BoxFuture<'static, Result<Arc<ToolList>, Error>> {
@@ -314,12 +383,15 @@ impl World for Recorder {
         let key = format!("{} now", self.label);
         match &mut self.backend {
             Backend::PassThrough(world) => world.now(zone),
-            Backend::Record(world) => {
-                let now = world.now(zone);
+            Backend::Record { world, earlier } => {
+                let recorded_now = earlier
+                    .as_ref()
+                    .and_then(|it| it.exchanges.get(&key).cloned());
+                let now = recorded_now.map_or_else(|| world.now(zone), as_text);
                 lock(&self.log).exchanges.insert(key, now.as_str().into());
                 now
             }
-            Backend::Replay { exchanges, .. } => match exchanges.get(&key) {
+            Backend::Replay(recorded) => match recorded.exchanges.get(&key) {
                 Some(now) => as_text(now.clone()),
                 None => zone.now(),
             },
@@ -351,41 +423,15 @@ fn attempt_id(request: &ModelRequest, state: &State) -> Id {
     }
 }
 
-/// Returns the response of a recorded exchange if its request equals `request`, and otherwise a
-/// description of the difference.
-fn replay<Recorded: DeserializeOwned>(
-    recording: &Recording,
-    exchange: Option<&Value>,
-    request: &Value,
-    team: &Team,
-) -> Result<Recorded, String> {
-    let exchange = exchange.ok_or("the recording has nothing at this point")?;
+/// Returns an exchange as a recording stores it.
+fn new_exchange(engine: &Engine, request: Value, mut response: Value) -> Value {
+    let files = sources::take_fingerprints(&mut response, &engine.team);
 
-    let mut recorded_request = exchange["asked"].clone();
-    if let Some(prompt) = recording.prompt_named(&recorded_request[PROMPT_FIELD]) {
-        recorded_request[PROMPT_FIELD] = prompt.clone();
+    let mut exchange = json!({"asked": request, "got": make_portable(engine, response)});
+    if !files.is_empty() {
+        exchange[sources::READ_FIELD] = files.into();
     }
-    if request.get(GIVEN_MODEL_FIELD).is_none()
-        && let Some(fields) = recorded_request.as_object_mut()
-    {
-        fields.shift_remove(GIVEN_MODEL_FIELD);
-    }
-
-    // A Python call of format 1 had no context.
-    if let Some(context) = request.get(CONTEXT_FIELD)
-        && let Some(fields) = recorded_request.as_object_mut()
-    {
-        fields
-            .entry(CONTEXT_FIELD)
-            .or_insert_with(|| context.clone());
-    }
-
-    if recorded_request != *request {
-        return Err(diff::changed_lines(&recorded_request, request));
-    }
-    sources::check_unchanged(exchange, team)?;
-    Recorded::deserialize(&exchange["got"])
-        .map_err(|error| format!("the recording is damaged here: {error}"))
+    exchange
 }
 
 /// Replaces folders and secrets with placeholders. They differ between machines, and must not

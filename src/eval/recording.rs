@@ -19,6 +19,9 @@ const FORMAT: u64 = 2;
 /// limit, and a refused request was never tried again with less of the conversation.
 const FROM_FORMAT_1: &str = "from_format_1";
 
+/// Marks a case whose built-in tools read files and wrote none. A replay reads those files again.
+pub(super) const READS_FILES: &str = "reads_files";
+
 const HEADER: &str =
     "# Written by `crumb-agents test --record`. Commit it; record again rather than edit it.\n";
 

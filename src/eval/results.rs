@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde_json::{Value, json};
 
 use super::case::Case;
 use super::expectation::AssertionFailure;
+use super::recorder::Divergence;
 use super::trial::TrialResult;
 use crate::journal::{Detail, Report};
 use crate::render::{self, BAD, BOLD, DIM, GOOD, output, paint};
@@ -68,7 +70,13 @@ impl CaseResult {
         indent(&indent(&explanation))
     }
 
-    /// Prints one line for the case, and an explanation if it failed.
+    /// Returns how the case departed from its recording, if that is stale.
+    fn divergence(&self) -> Option<&Divergence> {
+        self.first_failed_trial()?.divergence.as_ref()
+    }
+
+    /// Prints one line for the case, and an explanation if it failed. That of a stale recording is
+    /// left to the summary, as many cases may share it.
     pub fn print(&self) {
         let name = text::printable(&self.case.name);
         let rate = if self.trials.len() > 1 {
@@ -79,6 +87,12 @@ impl CaseResult {
 
         if self.passed() {
             output::line(&format!("{}   {name}{rate}", paint(GOOD, "ok")));
+        } else if self.divergence().is_some() {
+            let place = paint(DIM, self.case.span.to_string());
+            output::line(&format!(
+                "{} {name}  stale recording  {place}",
+                paint(BAD, "FAIL")
+            ));
         } else {
             output::print(&format!(
                 "{} {name}{rate}  {}\n{}",
@@ -240,6 +254,7 @@ impl Results {
         if with_routes {
             self.print_routes();
         }
+        self.print_divergences();
         output::line("");
 
         for (team, unreached) in self.unreached() {
@@ -253,6 +268,34 @@ impl Results {
         let passed = self.cases.len() - failed;
         let style = if failed == 0 { GOOD } else { BAD };
         output::line(&paint(style, format!("{passed} passed, {failed} failed")));
+    }
+
+    /// Prints each difference from a recording once, with the cases that it makes stale.
+    fn print_divergences(&self) {
+        let mut by_difference = IndexMap::<&str, Vec<_>>::new();
+        for result in &self.cases {
+            if let Some(divergence) = result.divergence() {
+                let cases = by_difference.entry(&divergence.difference).or_default();
+                cases.push((&result.case.name, &divergence.subject));
+            }
+        }
+
+        for (difference, cases) in &by_difference {
+            let (name, subject) = cases[0];
+            let place = match cases.len() {
+                1 => format!("`{name}`"),
+                count => format!("{count} cases, such as `{name}`"),
+            };
+            let heading =
+                format!("In {place}, {subject} is not what was recorded (- then, + now):");
+            output::print(&text::printable(&format!(
+                "\n{heading}\n{}",
+                indent(difference)
+            )));
+        }
+        if !by_difference.is_empty() {
+            output::line("\nIf a change is intended, record again with --record.");
+        }
     }
 
     fn print_routes(&self) {

@@ -1,5 +1,7 @@
 //! The files that a recorded tool read. A recording is stale once one of them has changed.
 
+use std::path::PathBuf;
+
 use serde_json::{Map, Value};
 
 use crate::team::Team;
@@ -34,6 +36,25 @@ pub(super) fn check_unchanged(exchange: &Value, team: &Team) -> Result<(), Strin
         return Ok(());
     }
     Err(changed.join("\n"))
+}
+
+/// Returns a fingerprint for each file or folder of a `depends_on`, by its path.
+pub(super) fn of_dependencies(paths: &[PathBuf], team: &Team) -> Map<String, Value> {
+    let mut fingerprints = Map::new();
+    for root in paths {
+        let walk = ignore::WalkBuilder::new(root)
+            .sort_by_file_name(Ord::cmp)
+            .build();
+        let files = walk
+            .flatten()
+            .map(|entry| team.definition.relative_path(entry.path()));
+        let parts = files.map(|file| format!("{file} {}", fingerprint(&file, team)));
+        fingerprints.insert(
+            team.definition.relative_path(root),
+            text::digest(parts, 10).into(),
+        );
+    }
+    fingerprints
 }
 
 /// Returns a digest that is the same with Windows line endings, or null if there is no such file.

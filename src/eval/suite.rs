@@ -10,15 +10,15 @@ use super::case::{Case, DirectCall, ScriptedDecision, Turn};
 use super::expectation::{Expectations, value_as_written};
 use super::files;
 use super::grammar::TESTS;
-use super::judge;
 use super::mocks::Mocks;
 use super::name_checker::NameChecker;
 use super::recording::Recording;
+use super::{judge, setup};
 use crate::direct;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::model::Script;
-use crate::team::{Definition, Options, Team, ToolKind, as_text};
+use crate::team::{Checks, Definition, Options, Team, ToolKind, as_text};
 use crate::text;
 use crate::yaml::{self, Node, Problems, Source};
 
@@ -84,6 +84,8 @@ impl Suite {
 struct EngineKey {
     workspace: Option<PathBuf>,
     direct_calls: bool,
+    /// The actions of `setup`, as JSON.
+    setup: Option<String>,
 }
 
 /// The state kept while the cases of one file are loaded.
@@ -154,7 +156,8 @@ impl Loader<'_> {
         self.check_decisions_are_in_turns(node);
 
         let has_judge = expectations.iter().any(|expect| expect.rubric.is_some());
-        let direct_engine = if call.is_some() || has_judge {
+        let has_setup = self.setting(node, "setup").is_some();
+        let direct_engine = if call.is_some() || has_judge || has_setup {
             Some(self.engine(node, true)?)
         } else {
             None
@@ -165,6 +168,7 @@ impl Loader<'_> {
             span: node.span.clone(),
             engine,
             direct_engine,
+            has_setup,
             agent,
             vars: read_vars(self.root, node),
             state,
@@ -197,7 +201,9 @@ impl Loader<'_> {
 
     /// Returns an engine for a case. Cases with the same settings share one.
     fn engine(&mut self, case: &Node, direct_calls: bool) -> Result<Arc<Engine>, Error> {
+        let setup = setup::agent(self.root, case);
         let key = EngineKey {
+            setup: setup.as_ref().map(|(_, agent)| agent.json().to_string()),
             workspace: self.setting(case, "workspace").map(|folder| folder.path()),
             direct_calls,
         };
@@ -212,14 +218,12 @@ impl Loader<'_> {
         let mut definition = Definition::new(&self.team_file, options)?;
         definition.workspace = self.root.span.folder().into();
 
-        let engine = if direct_calls {
-            Engine::with_changed_team(definition, |team| {
+        let engine = Engine::with_changed_team(definition, setup.as_slice(), |team| {
+            if direct_calls {
                 direct::add_caller(team);
                 judge::add_to(team);
-            })?
-        } else {
-            Engine::new(definition, None)?
-        };
+            }
+        })?;
         self.engines.insert(key, engine.clone());
         Ok(engine)
     }
@@ -307,8 +311,14 @@ fn read_mocks(root: &Node, case: &Node, names: &mut NameChecker) -> Mocks {
     }
 }
 
-/// Returns the name of a mocked tool, and reports a tool that cannot be mocked.
+/// Returns the name of a mocked tool or guardrail, and reports a tool that cannot be mocked.
 fn read_mocked_tool(name: &Node, names: &mut NameChecker) -> String {
+    let team = names.team;
+    let mut guardrails = team.all_checks().flat_map(Checks::guardrails);
+    if guardrails.any(|guardrail| guardrail.name == name.text()) {
+        return name.text().into();
+    }
+
     let is_hosted = names
         .team
         .all_tools()

@@ -227,6 +227,11 @@ impl<'a> Planner<'a> {
         guardrail: &'a Guardrail,
         content: &Value,
     ) -> Planned<Option<String>> {
+        let may_need_approval = false;
+        if let Some(mock) = self.intercept(&guardrail.name, may_need_approval)? {
+            return Ok(self.objection_of_mock(guardrail, &mock));
+        }
+
         let text = as_text(content.clone());
         match &guardrail.judge {
             Judge::Pattern(pattern) => {
@@ -251,6 +256,21 @@ impl<'a> Planner<'a> {
                 })
             }
             Judge::Agent(agent) => self.judge_by_agent(context, id, guardrail, *agent, text),
+        }
+    }
+
+    /// Reads a mock as an action's output. One that gives the judge's own fields goes to `trip_when`.
+    fn objection_of_mock(&self, guardrail: &Guardrail, mock: &Output) -> Option<String> {
+        if mock.status.is_error() {
+            return Some(mock.text.to_string());
+        }
+
+        let output = mock.parsed();
+        match &guardrail.trip_when {
+            Some(trip_when) if output.is_object() && output.get("tripwire").is_none() => {
+                self.objection_by_condition(trip_when, &output)
+            }
+            _ => objection_in(&mock.text),
         }
     }
 

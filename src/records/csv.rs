@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Fields, Input, Open, Record, Records, check_is_text, read_line};
-use crate::text::name_key;
+use crate::text::{self, name_key};
 
 /// The last line on which a file's header may be.
 const MAX_HEADER_LINE: u64 = 20;
@@ -16,10 +16,14 @@ const MAX_HEADER_LINE: u64 = 20;
 const DELIMITERS: &[u8] = b"|\t;,";
 
 /// Returns the records below the header.
-pub(super) fn read(open: Open, numeric_columns: &[&str]) -> io::Result<Records> {
-    let (header, input) = open_after_header(open)?;
+pub(super) fn read(
+    open: Open,
+    message_column: &str,
+    numeric_columns: &[&str],
+) -> io::Result<Records> {
+    let (header, input) = open_after_header(open, message_column)?;
     check_columns_are_unique(&header.columns)?;
-    let (_, raw_input) = open_after_header(open)?;
+    let (_, raw_input) = open_after_header(open, message_column)?;
 
     let is_numeric = header
         .columns
@@ -44,6 +48,7 @@ pub(super) fn read(open: Open, numeric_columns: &[&str]) -> io::Result<Records> 
 }
 
 /// The line that names the columns.
+#[derive(Clone)]
 struct Header {
     line: u64,
     delimiter: u8,
@@ -51,14 +56,20 @@ struct Header {
 }
 
 /// Returns a file's header, and the input that follows it.
-fn open_after_header(open: Open) -> io::Result<(Header, Input)> {
+fn open_after_header(open: Open, message_column: &str) -> io::Result<(Header, Input)> {
     let mut input = open()?;
-    let header = find_header(&mut input)?;
+    let header = find_header(&mut input, message_column)?;
     Ok((header, input))
 }
 
-/// Reads up to and including the first line that has a `message` column.
-fn find_header(input: &mut impl BufRead) -> io::Result<Header> {
+/// Reads up to and including the first line that has `message_column`.
+fn find_header(input: &mut impl BufRead, message_column: &str) -> io::Result<Header> {
+    let has_message = |header: &&Header| {
+        let mut columns = header.columns.iter();
+        columns.any(|name| name_key(name) == name_key(message_column))
+    };
+    let mut first_columns = None;
+
     for line in 1..=MAX_HEADER_LINE {
         let Some(bytes) = read_line(input)? else {
             break;
@@ -69,21 +80,24 @@ fn find_header(input: &mut impl BufRead) -> io::Result<Header> {
             ));
         }
 
-        let widest = DELIMITERS
-            .iter()
-            .filter_map(|&delimiter| parse_header(&bytes, line, delimiter))
-            .max_by_key(|header| header.columns.len());
-        if let Some(header) = widest {
-            return Ok(header);
+        let parse = |&delimiter: &u8| parse_header(&bytes, line, delimiter);
+        let mut readings: Vec<_> = DELIMITERS.iter().filter_map(parse).collect();
+        readings.sort_by_key(|header| header.columns.len());
+        if let Some(header) = readings.iter().rfind(has_message) {
+            return Ok(header.clone());
+        }
+        if first_columns.is_none() {
+            first_columns = readings.pop().map(|header| header.columns);
         }
     }
 
-    Err(io::Error::other(
-        "it is neither JSON Lines nor CSV with a header that has a `message` column",
-    ))
+    let found = text::excerpt(&text::quoted_list(first_columns.unwrap_or_default()), 300);
+    Err(io::Error::other(format!(
+        "it is neither JSON Lines nor CSV with a header that has a `{message_column}` column. Its first line has: {found}"
+    )))
 }
 
-/// Splits a line at `delimiter`. Returns None unless one of its cells is `message`.
+/// Splits a line at `delimiter`. Returns None if it is blank.
 fn parse_header(bytes: &[u8], line: u64, delimiter: u8) -> Option<Header> {
     let mut records = csv_parser(delimiter, bytes).into_byte_records();
     let record = records.next()?.ok()?;
@@ -92,8 +106,7 @@ fn parse_header(bytes: &[u8], line: u64, delimiter: u8) -> Option<Header> {
         .map(|name| String::from_utf8_lossy(name).trim().into())
         .collect();
 
-    let has_message = columns.iter().any(|name| name_key(name) == "message");
-    has_message.then_some(Header {
+    Some(Header {
         line,
         delimiter,
         columns,

@@ -36,9 +36,14 @@ pub fn open(path: &Path) -> io::Result<Input> {
     Ok(Box::new(BufReader::new(text::decoded(File::open(path)?))))
 }
 
-/// Reads the table at `path`, whose extension and first bytes tell its format. In CSV, a cell of
-/// `numeric_columns` may have a decimal comma.
-pub fn read(path: &Path, open: Open, numeric_columns: &[&str]) -> io::Result<Records> {
+/// Reads the table at `path`, whose extension and first bytes tell its format. In CSV, the header
+/// is the line that has `message_column`, and a cell of `numeric_columns` may have a decimal comma.
+pub fn read(
+    path: &Path,
+    open: Open,
+    message_column: &str,
+    numeric_columns: &[&str],
+) -> io::Result<Records> {
     let mut input = open()?;
 
     let is_array_of_objects = input
@@ -58,7 +63,7 @@ pub fn read(path: &Path, open: Open, numeric_columns: &[&str]) -> io::Result<Rec
     if has_json_extension || starts_with_object(input.fill_buf()?) {
         Ok(json_lines::read(input))
     } else {
-        csv::read(open, numeric_columns)
+        csv::read(open, message_column, numeric_columns)
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Action {
     /// The action's keys as the file has them, with its `data`. A recording is stale once these
     /// change.
     pub written: serde_json::Value,
+    /// The files and folders of its `depends_on`.
+    pub depends_on: Vec<PathBuf>,
     /// The table that its templates see as `data`.
     pub data: Option<minijinja::Value>,
     /// How long one attempt may take.

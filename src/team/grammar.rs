@@ -525,7 +525,8 @@ static FILTER: Record = Record {
     ],
 };
 
-static ACTION: Record = Record {
+/// The shape of an action that has no other keys.
+pub static ACTION: Record = Record {
     noun: "an action",
     keys: &[&ACTION_KEYS],
 };
@@ -534,10 +535,10 @@ static ACTION: Record = Record {
 pub const ACTION_KINDS: [&str; 6] = ["template", "command", "sh", "http", "python", "function"];
 
 /// The other keys of an action.
-pub const ACTION_SETTINGS: [&str; 5] = ["data", "inject", "env", "cwd", "timeout"];
+pub const ACTION_SETTINGS: [&str; 6] = ["depends_on", "data", "inject", "env", "cwd", "timeout"];
 
 /// The keys of an action, wherever one can be written.
-static ACTION_KEYS: [Key; 11] = [
+static ACTION_KEYS: [Key; 12] = [
     Key(
         "template",
         Any,
@@ -578,10 +579,18 @@ static ACTION_KEYS: [Key; 11] = [
         Named(&Text),
         "Parameter: the Python object, or the function that makes one, as `file.py:name`.",
     ),
+    DEPENDS_ON,
     ENV,
     CWD,
     Key("timeout", Duration, "How long it may take. Default 60s."),
 ];
+
+/// The `depends_on` of an action or a server.
+const DEPENDS_ON: Key = Key(
+    "depends_on",
+    List(&Text),
+    "Files or folders that it reads. A recording is stale once one of them changes.",
+);
 
 /// The `env` of a program, whether it is an action or a server.
 const ENV: Key = Key(
@@ -768,6 +777,7 @@ static SERVER: Record = Record {
             "The program that serves over stdio.",
         ),
         Key("args", List(&Text), "More arguments for the program."),
+        DEPENDS_ON,
         ENV,
         CWD,
         Key("url", Text, "The address of a server over streamable HTTP."),

@@ -18,6 +18,8 @@ pub struct Server {
     pub written: serde_json::Value,
     /// How to start it or connect to it.
     pub transport: Transport,
+    /// The files and folders of its `depends_on`.
+    pub depends_on: Vec<std::path::PathBuf>,
     /// The only tools that agents get, or None for all of them.
     pub only: Option<Vec<NameRef>>,
     /// How long starting, or one call, may take.

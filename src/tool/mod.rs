@@ -27,7 +27,7 @@ use crate::journal::{Outcome, ToolList};
 use crate::model::Sink;
 use crate::net::Net;
 use crate::planner::{Job, Work};
-use crate::team::{ActionKind, BuiltInTool, ServerId, Team};
+use crate::team::{ActionKind, BuiltInTool, Server, ServerId, Team};
 
 const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ pub struct Tools {
     /// The Rust functions that the host program registered.
     pub functions: Functions,
     /// The indexes of the team's documents.
-    pub searches: Searches,
+    pub searches: Arc<Searches>,
     /// The store's file, which the built-in tools must not touch.
     store: Option<PathBuf>,
     workspace: OnceLock<Arc<Workspace>>,
@@ -72,18 +72,27 @@ impl Tools {
         store: Option<PathBuf>,
         functions: Functions,
     ) -> Self {
-        let servers = team
-            .servers
-            .iter()
-            .map(|server| Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone())));
         Self {
-            servers: servers.collect(),
-            searches: Searches::new(team.clone(), encoder, store.as_deref()),
+            servers: new_clients(&team, &net),
+            searches: Searches::new(team.clone(), encoder, store.as_deref()).into(),
             team,
             net,
             functions,
             store,
             workspace: OnceLock::new(),
+        }
+    }
+
+    /// Returns the same tools with servers and Python workers of their own, none of them started.
+    pub fn with_own_servers(&self) -> Self {
+        Self {
+            servers: new_clients(&self.team, &self.net),
+            searches: self.searches.clone(),
+            team: self.team.clone(),
+            net: self.net.clone(),
+            functions: self.functions.clone(),
+            store: self.store.clone(),
+            workspace: self.workspace.clone(),
         }
     }
 
@@ -183,6 +192,13 @@ impl Tools {
     pub async fn shut_down(&self) {
         futures_util::future::join_all(self.servers.iter().map(|server| server.shut_down())).await;
     }
+}
+
+fn new_clients(team: &Arc<Team>, net: &Arc<Net>) -> Vec<Arc<mcp::Client>> {
+    let new_client = |server: &Arc<Server>| {
+        Arc::new(mcp::Client::new(team.clone(), server.clone(), net.clone()))
+    };
+    team.servers.iter().map(new_client).collect()
 }
 
 /// Returns the outcome of a call that timed out. It is unknown, as the call may have taken effect.

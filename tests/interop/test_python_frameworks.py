@@ -406,3 +406,11 @@ class Total:
 def test_a_misspelt_inject_is_an_error(project):
     with_source(project, "SHOP = 1\ndef pay(tenant): ...", {"python": "shop.py", "inject": {"tennant": "shop.py:SHOP"}})
     assert "`tennant`" in project.cli("check", "team.yaml", "--connect", code=1).stderr
+
+
+def test_each_case_has_its_own_module_which_setup_shares(project):
+    source = "OPEN = []\ndef stock():\n    OPEN.append('A1')\ndef count():\n    return len(OPEN)"
+    with_source(project, source, {"python": "shop.py:count"})
+    cases = [{"name": name, "call": "count", "expect": {"output": "1"}} for name in "abc"]
+    project.write("a.test.yaml", json.dumps({"team": "team.yaml", "setup": {"python": "shop.py:stock"}, "cases": cases}))
+    assert "3 passed" in project.cli("test", "a.test.yaml").stdout

@@ -354,3 +354,42 @@ fn a_row_that_had_effects_is_known_in_any_file_unless_its_id_differs() {
     project.write("new.csv", "id,message\n3,a");
     project.cli(&["batch", "team.yaml", "new.csv"]).ok();
 }
+
+#[test]
+fn columns_can_have_other_names_and_the_rest_pass_through() {
+    let project = echoing().file("rows.csv", "Ticket No;Complaint;Shop\n7;Cracked;Pune");
+    batch(&project, &[])
+        .exits(2)
+        .tells("`Ticket No`, `Complaint`, `Shop`");
+
+    let ran = batch(
+        &project,
+        &["--message-column", "complaint", "--id-column", "Ticket No"],
+    )
+    .ok();
+    assert_eq!(answers(&ran), json!([["7", "Cracked for none"]]));
+    assert_eq!(ran.lines()[0]["columns"], json!({"Shop": "Pune"}));
+}
+
+#[test]
+fn max_cost_covers_the_whole_file() {
+    let rows: String = (0..20).map(|number| format!("row {number}\n")).collect();
+    // Each reply has 100 input tokens, and so costs a dollar.
+    let project = Project::new(
+        "model: openai/m\nprices: {openai/m: {input: 10000, output: 0}}\nagents: {A: {}}",
+    )
+    .file("rows.csv", &format!("message\n{rows}"))
+    .answering(|_| say("Hi."));
+    let within =
+        |flags: &[&str]| project.cli(&[&["batch", "team.yaml", "rows.csv"], flags].concat());
+
+    within(&["--max-cost", "5"])
+        .exits(6)
+        .tells("15 rows did not run");
+    assert_eq!(project.requests().len(), 5);
+    assert_eq!(
+        within(&["--resume", "--max-cost", "16"]).ok().lines().len(),
+        20
+    );
+    assert_eq!(project.requests().len(), 20);
+}

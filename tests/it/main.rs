@@ -29,6 +29,7 @@ mod pitfalls;
 mod provider_faults;
 mod providers;
 mod questions;
+mod recordings;
 mod release;
 mod routers;
 mod search;

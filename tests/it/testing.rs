@@ -198,7 +198,7 @@ fn any_change_to_what_would_be_asked_is_stale() {
             "team.yaml",
             "Be brief.",
             "Be kind.",
-            "- instructions: Be brief.\n      + instructions: Be kind.",
+            "- instructions: Be brief.\n  + instructions: Be kind.",
         ),
         (
             "team.yaml",

@@ -93,7 +93,7 @@ impl Trial<'_> {
         report: &Report,
         label: RunLabel,
     ) -> Result<(), Error> {
-        let Some(engine) = &self.case.direct_engine else {
+        let Some(engine) = &self.direct_engine else {
             return Ok(());
         };
 
@@ -176,7 +176,7 @@ impl Trial<'_> {
         }
 
         // A direct call has no recording, so it asks the real server.
-        let engine = &self.case.engine;
+        let engine = &self.engine;
         let offline_world = match self.scripted_world() {
             None if self.case.call.is_some() => Some(live_world(engine)),
             scripted => scripted,

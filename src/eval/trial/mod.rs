@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::case::{Case, Turn};
 use super::expectation::AssertionFailure;
-use super::recorder::{Backend, Divergence, Recorder, RunLabel, TrialLog};
-use super::recording::{self, Exchanges, Recording};
+use super::recorded::Recorded;
+use super::recorder::{Backend, Divergence, FileUse, Recorder, RunLabel, TrialLog};
+use super::recording::{self, Exchanges, READS_FILES, Recording};
 use super::scripted_host::ScriptedHost;
-use super::steps;
+use super::{setup, steps};
 use crate::direct;
-use crate::engine::{Engine, Live, Run, RunRequest, World};
+use crate::engine::{Engine, Live, Run, RunRequest, Unattended, World};
 use crate::error::{Error, ErrorKind};
 use crate::journal::{Report, State, Status};
 use crate::sync::lock;
@@ -26,6 +27,8 @@ pub(super) enum Mode {
     Offline,
     /// Uses the real model where the case has no script, and records the exchanges.
     Record,
+    /// Like `Record`, but a request that has not changed keeps its recorded reply.
+    RecordChanges,
     /// Uses the real model, even if the case has a script or a recording.
     Live,
     /// Records what these worlds answer. There is one for each turn, and the last turn's is first.
@@ -39,6 +42,8 @@ pub(super) struct TrialResult {
     pub failures: Vec<AssertionFailure>,
     /// The error that kept the case from being evaluated at all, if one did.
     pub error: Option<Error>,
+    /// Where the trial departed from its recording, if that is stale.
+    pub divergence: Option<Divergence>,
     /// The report of each turn.
     pub reports: Vec<Report>,
     /// What the trial recorded, sorted by key.
@@ -64,11 +69,32 @@ impl TrialResult {
     }
 }
 
-/// Runs every turn of a case and checks its expectations.
+/// Runs a case, unless its recording is current and only changes are to be recorded.
 pub(super) async fn run(case: &Case, recording: &Arc<Recording>, mode: &Mode) -> TrialResult {
+    let is_replayable =
+        case.script.is_none() && case.call.is_none() && recording.cases.contains_key(&case.name);
+    if is_replayable && matches!(mode, Mode::RecordChanges) {
+        let replayed = play(case, recording, &Mode::Offline).await;
+        if replayed.divergence.is_none() {
+            return replayed;
+        }
+    }
+    play(case, recording, mode).await
+}
+
+/// Runs every turn of a case and checks its expectations.
+async fn play(case: &Case, recording: &Arc<Recording>, mode: &Mode) -> TrialResult {
     let started = Instant::now();
+
+    // A server or a Python module may keep data, so each trial has its own.
+    let tools = Arc::new(case.engine.tools.with_own_servers());
     let mut trial = Trial {
         case,
+        engine: case.engine.with_tools(tools.clone()),
+        direct_engine: case
+            .direct_engine
+            .as_ref()
+            .map(|engine| engine.with_tools(tools.clone())),
         mode,
         recording,
         log: Arc::default(),
@@ -76,21 +102,27 @@ pub(super) async fn run(case: &Case, recording: &Arc<Recording>, mode: &Mode) ->
         result: TrialResult::default(),
     };
     let error = trial.run_and_check().await.err();
+    tools.shut_down().await;
 
     let mut result = trial.result;
     let mut log = lock(&trial.log);
-    match log.divergence.take() {
+    result.divergence = log.divergence.take();
+    match &result.divergence {
         // Other failures and errors may only follow from the stale recording, so it replaces them.
         Some(divergence) => result.failures = vec![stale_recording_failure(case, divergence)],
         None => result.error = error,
     }
 
+    // A stored run may have had another workspace than its case will.
+    if log.file_use == FileUse::Reads && !matches!(mode, Mode::Import(_)) {
+        log.exchanges.insert(READS_FILES.into(), true.into());
+    }
     result.exchanges = recording::sorted(std::mem::take(&mut log.exchanges));
     result.duration = started.elapsed();
     result
 }
 
-fn stale_recording_failure(case: &Case, divergence: Divergence) -> AssertionFailure {
+fn stale_recording_failure(case: &Case, divergence: &Divergence) -> AssertionFailure {
     let details = format!(
         "{} is not what was recorded (- then, + now):\n{}\n\
          If the change is intended, record again with --record.",
@@ -106,6 +138,9 @@ fn stale_recording_failure(case: &Case, divergence: Divergence) -> AssertionFail
 /// A trial in progress.
 struct Trial<'a> {
     case: &'a Case,
+    /// The case's engines, with the trial's own servers.
+    engine: Arc<Engine>,
+    direct_engine: Option<Arc<Engine>>,
     mode: &'a Mode,
     recording: &'a Arc<Recording>,
     log: Arc<Mutex<TrialLog>>,
@@ -117,6 +152,7 @@ struct Trial<'a> {
 impl Trial<'_> {
     async fn run_and_check(&mut self) -> Result<(), Error> {
         let case = self.case;
+        self.set_up().await?;
 
         for (number, turn) in (1..).zip(&case.turns) {
             let first_request = lock(&self.log).requests.len();
@@ -143,6 +179,40 @@ impl Trial<'_> {
         }
 
         self.check_server_tools().await
+    }
+
+    /// Runs the case's `setup`, unless a recording stands in for all that it could affect.
+    async fn set_up(&self) -> Result<(), Error> {
+        let case = self.case;
+        let Some(engine) = &self.direct_engine else {
+            return Ok(());
+        };
+
+        let is_needed = match (self.mode, self.recording.cases.get(&case.name)) {
+            (Mode::Import(_), _) => false,
+            (Mode::Offline, Some(exchanges)) if case.script.is_none() && case.call.is_none() => {
+                exchanges.contains_key(READS_FILES)
+            }
+            _ => true,
+        };
+        if !case.has_setup || !is_needed {
+            return Ok(());
+        }
+
+        let request = RunRequest {
+            agent: Some(setup::AGENT.into()),
+            ..self.request(&case.name)
+        };
+        let run = engine.start(request).await?;
+        match run
+            .drive(Arc::new(Unattended), pending())
+            .await
+            .report
+            .error
+        {
+            Some(error) => Err(Error::new(error.kind, format!("in `setup`, {error}"))),
+            None => Ok(()),
+        }
     }
 
     /// Runs the turn with this number, counted from 1. Its report holds only its own steps.
@@ -191,17 +261,17 @@ impl Trial<'_> {
         let label = RunLabel::Turn(number);
 
         if let Some(call) = &case.call
-            && let Some(engine) = &case.direct_engine
+            && let Some(engine) = &self.direct_engine
         {
             let world = direct::world(engine, &call.tool, &call.args, None);
             let recorder = self.recorder(engine, label, Some(world))?;
             return engine.start_in(recorder, self.request(&call.tool)).await;
         }
 
-        let recorder = self.recorder(&case.engine, label, self.scripted_world())?;
+        let recorder = self.recorder(&self.engine, label, self.scripted_world())?;
         let Some(message) = &turn.user else {
             let paused = earlier.unwrap_or_default();
-            return case.engine.resume_in(recorder, paused, Limits::default());
+            return self.engine.resume_in(recorder, paused, Limits::default());
         };
 
         let agent = if number == 1 {
@@ -214,7 +284,7 @@ impl Trial<'_> {
             earlier,
             ..self.request(message)
         };
-        case.engine.start_in(recorder, request).await
+        self.engine.start_in(recorder, request).await
     }
 
     /// Returns a request to run `message` with the case's vars and state.
@@ -263,7 +333,10 @@ impl Trial<'_> {
         if let Mode::Import(worlds) = self.mode
             && let Some(world) = lock(worlds).pop()
         {
-            return Ok(Backend::Record(world));
+            return Ok(Backend::Record {
+                world,
+                earlier: None,
+            });
         }
         if let Some(world) = offline_world {
             return Ok(Backend::PassThrough(world));
@@ -271,7 +344,14 @@ impl Trial<'_> {
 
         match self.mode {
             Mode::Live => Ok(Backend::PassThrough(live_world(engine))),
-            Mode::Record | Mode::Import(_) => Ok(Backend::Record(live_world(engine))),
+            Mode::Record | Mode::Import(_) => Ok(Backend::Record {
+                world: live_world(engine),
+                earlier: None,
+            }),
+            Mode::RecordChanges => Ok(Backend::Record {
+                world: live_world(engine),
+                earlier: self.recorded(),
+            }),
             Mode::Offline if self.needs_no_recording() => {
                 Ok(Backend::PassThrough(live_world(engine)))
             }
@@ -289,7 +369,7 @@ impl Trial<'_> {
     }
 
     fn replay_backend(&self) -> Result<Backend, Error> {
-        let Some(exchanges) = self.recording.cases.get(&self.case.name) else {
+        let Some(recorded) = self.recorded() else {
             let problem = Problem::new(
                 &self.case.span,
                 "this case needs a model, and has no recording",
@@ -298,9 +378,14 @@ impl Trial<'_> {
             return Err(problem.into());
         };
 
-        Ok(Backend::Replay {
+        Ok(Backend::Replay(recorded))
+    }
+
+    /// Returns what has been recorded of the case, if anything.
+    fn recorded(&self) -> Option<Recorded> {
+        Some(Recorded {
             recording: self.recording.clone(),
-            exchanges: exchanges.clone(),
+            exchanges: self.recording.cases.get(&self.case.name)?.clone(),
         })
     }
 
@@ -311,7 +396,7 @@ impl Trial<'_> {
         }
 
         let script = self.case.script.clone()?;
-        Some(Box::new(Live::scripted(self.case.engine.clone(), script)))
+        Some(Box::new(Live::scripted(self.engine.clone(), script)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Loads actions, which tools, hooks, guardrails, filters and steps all share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use minijinja::value::Serde;
@@ -109,9 +110,31 @@ impl Loader<'_> {
             kind,
             written: Value::from_iter(written),
             span: node.span.clone(),
+            depends_on: self.depends_on(node),
             data,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         }))
+    }
+
+    /// Loads the `depends_on` of an action or a server. A misspelt path would never seem to change.
+    pub(super) fn depends_on(&mut self, node: &Node) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for entry in node.items_of("depends_on") {
+            let path: PathBuf = entry.path().components().collect();
+            if !path.exists() && self.definition.is_from_disk {
+                let message = format!(
+                    "there is no file or folder {}",
+                    crate::text::display_path(&path)
+                );
+                self.problems.add(
+                    &entry.span,
+                    message,
+                    "a path is relative to the file that names it",
+                );
+            }
+            paths.push(path);
+        }
+        paths
     }
 
     /// Loads an action's `data`, which is either inline or `{file: path}`.

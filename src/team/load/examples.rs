@@ -106,7 +106,7 @@ impl Loader<'_> {
         let mut unlabelled = Vec::new();
         let mut labelled_count = 0;
 
-        for record in records::read(&source.path, &open, &[])? {
+        for record in records::read(&source.path, &open, "message", &[])? {
             let record = record?;
             let span = &spans[(record.line as usize).min(spans.len()) - 1];
             let fields = match record.fields {

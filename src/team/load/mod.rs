@@ -60,8 +60,18 @@ impl Team {
 
     /// Loads a team from a definition, whose files may come from disk or from a stored run.
     pub fn from_definition(
+        definition: Definition,
+        environment: &Environment,
+    ) -> Result<Self, Error> {
+        Self::with_extra_agents(definition, environment, &[])
+    }
+
+    /// Like [`Self::from_definition`], with more agents than the files have, each a name and a
+    /// definition.
+    pub fn with_extra_agents(
         mut definition: Definition,
         environment: &Environment,
+        extra_agents: &[(Node, Node)],
     ) -> Result<Self, Error> {
         let source = definition.read_named(&definition.path.clone())?;
         let mut problems = Problems::default();
@@ -94,7 +104,7 @@ impl Team {
 
             root: root.clone(),
         };
-        loader.team(&root)
+        loader.team(&root, extra_agents)
     }
 }
 
@@ -146,9 +156,14 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     /// Runs both passes. Returns the team, or an error that lists every problem.
-    fn team(mut self, root: &Node) -> Result<Team, Error> {
+    fn team(mut self, root: &Node, extra_agents: &[(Node, Node)]) -> Result<Team, Error> {
         self.declared.files.insert(self.definition.path.clone());
         self.declare(root);
+        for agent @ (name, _) in extra_agents {
+            self.declared
+                .agents
+                .insert(name.text().into(), agent.clone());
+        }
         self.assign_agent_ids();
 
         // `vars` and `state` come before any template, whose names are checked against them.

@@ -230,6 +230,7 @@ impl Loader<'_> {
                 transport: Transport::Python(worker.python),
                 timeout: DEFAULT_TIMEOUT,
                 only: None,
+                depends_on: Vec::new(),
                 approval: PerTool::default(),
                 idempotent: PerTool::default(),
                 bind: Vec::new(),

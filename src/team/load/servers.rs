@@ -58,6 +58,7 @@ impl Loader<'_> {
                 .iter()
                 .map(|(name, value)| (name_ref(name), self.bound_argument(value)))
                 .collect(),
+            depends_on: self.depends_on(node),
             set: self.assignments_by_tool(node.entries_of("set")),
         }
     }

@@ -184,6 +184,7 @@ pub(super) fn skill_tool(skills: &Arc<[Skill]>, span: &Span) -> Arc<Tool> {
         kind: ActionKind::LoadSkill(skills.clone()),
         span: span.clone(),
         written: json!({"skills": names}),
+        depends_on: Vec::new(),
         data: None,
         timeout: DEFAULT_TIMEOUT,
     };
