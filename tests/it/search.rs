@@ -93,6 +93,17 @@ fn each_format_gives_the_passage_under_its_heading() {
 }
 
 #[test]
+fn one_long_section_does_not_take_every_place() {
+    let project = Project::new(&TEAM.replace("25", "2"))
+        .file(
+            "help/long.md",
+            &format!("# Jars\n{}", "A jar and a jar. ".repeat(250)),
+        )
+        .file("help/short.md", "# Lids\nEach jar has a lid.");
+    assert_eq!(paths(&project, "jar"), ["help/long.md", "help/short.md"]);
+}
+
+#[test]
 fn more_pdfs_than_processors_are_read() {
     let project = Project::new(TEAM);
     for number in 0..25 {

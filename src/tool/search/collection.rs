@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::files::FileLister;
-use super::index::{Hit, Index, UnreadableDocument};
+use super::index::{Index, UnreadableDocument};
+use super::ranking::Hit;
 use super::{indexer, ranking, terms};
 use crate::encoder::Encoder;
 use crate::error::Error;
@@ -129,8 +130,14 @@ impl Collection {
 
         let hits = off_thread(move || {
             let (matches, vectors) = by_words;
-            let best = ranking::best(&vectors, &matches?, &query_vector, meaning_weight, count);
-            lock(&index).hits(&best)
+            let best = ranking::best(
+                &vectors,
+                &matches?,
+                &query_vector,
+                meaning_weight,
+                count * 2,
+            );
+            Ok(ranking::varied(lock(&index).hits(&best)?, count))
         });
         hits.await
             .map_err(|error| indexer::Failure::Index(error).into())

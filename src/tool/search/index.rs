@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior};
-use serde::Serialize;
 
-use super::ranking::{PassageId, PassageVectors, Quantized, WordMatches};
+use super::ranking::{Hit, PassageId, PassageVectors, Quantized, WordMatches};
 use super::terms;
 use crate::documents::Passage;
 use crate::error::Error;
@@ -28,14 +27,6 @@ const SCHEMA: &str = "
         headings, text, content = '', contentless_delete = 1,
         tokenize = \"porter unicode61 remove_diacritics 2 categories 'L* N* M*'\"
     )";
-
-/// A passage that a query found.
-#[derive(Serialize)]
-pub(super) struct Hit {
-    pub path: String,
-    pub heading: String,
-    pub text: String,
-}
 
 /// A document that could not be read, in whole or in part.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -19,8 +19,8 @@ use indexmap::IndexSet;
 use serde_json::json;
 
 use self::collection::Collection;
-use self::index::Hit;
 pub use self::index::UnreadableDocument;
+use self::ranking::Hit;
 use super::built_in::Workspace;
 use crate::encoder::LazyEncoder;
 use crate::error::Error;

@@ -20,6 +20,14 @@ pub(super) type WordMatches = Vec<(PassageId, f32)>;
 /// Every passage with the vectors of its pieces, in the order of their ids.
 pub(super) type PassageVectors = Vec<(PassageId, Vec<Quantized>)>;
 
+/// A passage that a query found.
+#[derive(Serialize)]
+pub(super) struct Hit {
+    pub path: String,
+    pub heading: String,
+    pub text: String,
+}
+
 /// A vector with one byte for each dimension, which is a quarter of the memory and ranks the same.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Quantized {
@@ -89,6 +97,25 @@ pub(super) fn best(
     }
     scored.sort_by(best_first);
     scored.into_iter().map(|(_, id)| id).collect()
+}
+
+/// Returns `count` of the ranked `hits`. One that repeats a better one's text, or is another part of
+/// its section, gives way to the others.
+pub(super) fn varied(hits: Vec<Hit>, count: usize) -> Vec<Hit> {
+    let mut distinct: Vec<Hit> = Vec::new();
+    let mut repeats = Vec::new();
+
+    for hit in hits {
+        let is_repeated_by = |better: &Hit| {
+            better.text == hit.text || (better.path == hit.path && better.heading == hit.heading)
+        };
+        if distinct.iter().any(is_repeated_by) {
+            repeats.push(hit);
+        } else {
+            distinct.push(hit);
+        }
+    }
+    distinct.into_iter().chain(repeats).take(count).collect()
 }
 
 /// Returns each passage's BM25 score, over that of a typical passage with each word once.
