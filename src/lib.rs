@@ -53,11 +53,11 @@ mod chat;
 mod check;
 #[cfg(feature = "cli")]
 mod cli;
-#[cfg(feature = "cli")]
-mod eval;
 mod library;
 #[cfg(feature = "server")]
 mod serve;
+#[cfg(feature = "cli")]
+mod testing;
 
 // Events, as a terminal or JSON shows them.
 #[cfg(feature = "cli")]

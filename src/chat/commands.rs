@@ -9,7 +9,7 @@ use crate::journal::{State, Usage};
 use crate::planner;
 use crate::render::{self, output, table};
 use crate::team::Options;
-use crate::{eval, text};
+use crate::{testing, text};
 
 /// The name, argument and purpose of each command, for `/help` and for completion.
 pub(super) const COMMANDS: [(&str, &str, &str); 14] = [
@@ -255,7 +255,7 @@ impl Chat {
         } else {
             parse_path(file)
         };
-        let name = eval::import(&**store, &last_run, &file).await?;
+        let name = testing::import(&**store, &last_run, &file).await?;
         Ok(format!(
             "Saved the case `{name}`. Run it with: crumb-agents test {}",
             text::display_path(&file)

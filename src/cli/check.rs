@@ -14,7 +14,7 @@ use crate::journal::{Entry, Event, State};
 use crate::planner::{self, Callable};
 use crate::render::{LoadingBar, output, table};
 use crate::team::{Embeddings, Limits, Options, ToolKind, Transport};
-use crate::{eval, model, team, text};
+use crate::{model, team, testing, text};
 
 /// Find mistakes in a team, with no model and no key
 #[derive(Args)]
@@ -232,7 +232,7 @@ impl Schema {
     pub fn execute(self) -> Result<Exit, Error> {
         let shape = match self.kind {
             FileKind::Team => &team::grammar::TEAM,
-            FileKind::Test => &eval::grammar::TESTS,
+            FileKind::Test => &testing::grammar::TESTS,
             FileKind::Script => &model::script::SCRIPT,
         };
         output::data(&format!("{:#}\n", shape.json_schema()));

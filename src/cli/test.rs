@@ -9,10 +9,10 @@ use serde_json::json;
 use super::exit::Exit;
 use super::options::StoreOptions;
 use crate::error::Error;
-use crate::eval::{self, Settings};
 use crate::journal::RunId;
 use crate::render::output;
 use crate::team::Options;
+use crate::testing::{self, Settings};
 use crate::text;
 
 /// Test routing and behaviour offline, against scripts and recordings
@@ -97,7 +97,7 @@ impl Test {
             prints: !self.json,
         };
         let results = tokio::select! {
-            results = eval::test(&self.files, &settings) => results,
+            results = testing::test(&self.files, &settings) => results,
             () = crate::os::stop_signal(true)? => Err(Error::cancelled("the tests were cancelled")),
         };
         if let Err(error) = &results
@@ -142,7 +142,7 @@ impl Test {
         }
 
         let store = store.required().await?;
-        let name = eval::import(&*store, &store.run(run).await?, file).await?;
+        let name = testing::import(&*store, &store.run(run).await?, file).await?;
         output::note(&text::printable(&format!(
             "Added the case `{name}` to {}. It expects what happened; change that to what should.",
             text::display_path(file)

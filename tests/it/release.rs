@@ -97,7 +97,9 @@ fn an_imperfect_model_in_a_recording_of_format_1_replays_also_after_a_new_case_i
 
 const LAYERS: [&[&str]; 12] = [
     &["cli"],
-    &["batch", "chat", "check", "serve", "eval", "library"],
+    &[
+        "batch", "chat", "check", "serve", "testing", "eval", "library",
+    ],
     &["render", "direct"],
     &["engine"],
     &["router", "tool"],

@@ -8,13 +8,13 @@ use serde_json::json;
 use super::{Trial, live_world};
 use crate::engine::{RunRequest, Unattended, World};
 use crate::error::{Error, ErrorKind};
-use crate::eval::case::Turn;
-use crate::eval::expectation::{AssertionFailure, Expectations, Rubric};
-use crate::eval::recorder::RunLabel;
-use crate::eval::{judge, steps};
 use crate::journal::{Report, Status, ToolList};
 use crate::sync::lock;
 use crate::team::{Server, names};
+use crate::testing::case::Turn;
+use crate::testing::expectation::{AssertionFailure, Expectations, Rubric};
+use crate::testing::recorder::RunLabel;
+use crate::testing::{judge, steps};
 use crate::text;
 use crate::yaml::{Problem, Span};
 
