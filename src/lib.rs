@@ -91,11 +91,14 @@ mod yaml;
 mod cache;
 mod documents;
 mod error;
+#[cfg(feature = "cli")]
+mod eval;
 mod net;
 mod os;
 mod records;
 mod sync;
 mod text;
+mod words;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -1,15 +1,21 @@
 """crumb-agents alone: at the usual size and at ten times it, and against a slow model."""
 
+import itertools
 import json
+import os
+import random
 import ssl
+import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .lab import BINARY, LOOKUP, PADDING, TEMPLATE, Cost, Lab, answers, goal, row, table, time, typical
+from .lab import BINARY, LOOKUP, PADDING, TEMPLATE, Cost, Lab, WrongAnswer, answers, goal, row, table, time, typical
 from .peers import TRIAGE
 
+# The exit code of a batch with a blocked row.
+BLOCKED = 5
 WIRES = ["chat", "responses", "anthropic"]
 
 
@@ -95,17 +101,61 @@ def sizes(lab: Lab) -> None:
         row([name, f"{size:,}", case(lab, size), case(lab, size * 10)])
 
 
+def fill_store(lab: Lab, first: int, count: int, *flags: str) -> None:
+    """Adds runs with a message and an answer of 15 words each. One in a thousand is blocked."""
+    chance = random.Random(first)
+    vocabulary = [f"w{number}x" for number in range(20_000)]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(vocabulary) + 1)))
+
+    lines = []
+    for number in range(first, first + count):
+        words = " ".join(chance.choices(vocabulary, cum_weights=weights, k=13))
+        lines.append(json.dumps({"message": f"order A{number}z {words}"}) + "\n")
+
+    team = {"agents": {"Echo": {"steps": {"template": "{{ input }}"}}}, "input_guardrails": [{"pattern": "999z"}]}
+    command = [BINARY, "batch", lab.write("echo.yaml", json.dumps(team)), lab.write("many.jsonl", "".join(lines))]
+    ran = subprocess.run(
+        [*command, "--jobs", "100", "--again", *flags], env=lab.env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    if ran.returncode != BLOCKED:
+        raise WrongAnswer(ran.stderr.decode()[-1500:])
+
+
 def store(lab: Lab) -> None:
-    table(["Runs in the store", "One message", "`runs`", "`approvals`"])
+    """With BENCH_POSTGRES, the URL of an empty database, that store is measured too."""
+    queries = [
+        ("`runs`", [], 20),
+        ("A rare status", ["--status", "blocked"], 20),
+        ("No match", ["--status", "completed", "--agent", "Nobody"], 0),
+        ("A common word", ["--search", "order"], 20),
+        ("A common and a rare word", ["--search", "order A777z"], 1),
+    ]
+    table(["Store", "Runs", "One message", "`approvals`", *(name for name, _, _ in queries), "`runs stats`"])
+
+    postgres = os.environ.get("BENCH_POSTGRES")
+    for name, flags in [("SQLite", []), *([("PostgreSQL", ["--store", postgres])] if postgres else [])]:
+        lab.forget_runs()
+        stored = 0
+        for total in [100_000, 1_000_000]:
+            fill_store(lab, stored, total - stored, *flags)
+            stored = total
+
+            costs = [
+                lab.measure([BINARY, "run", lab.team(), "go turns=0", *flags], answers("done after 0 results")),
+                lab.measure([BINARY, "approvals", *flags], answers("", 0)),
+                *(lab.measure([BINARY, "runs", "--json", *it, *flags], lists(count)) for _, it, count in queries),
+                lab.once([BINARY, "runs", "stats", *flags], partial(has_total, total)),
+            ]
+            row([name, f"{total:,}", *(time(cost.wall) for cost in costs)])
     lab.forget_runs()
-    for total, batches in [(0, 0), (100_000, 1), (1_000_000, 9)]:
-        for _ in range(batches):
-            batch(lab, 100_000)
-        run = turns(lab, 0)
-        runs = lab.measure([BINARY, "runs"], lambda output: output.count("completed") == 20)
-        approvals = lab.measure([BINARY, "approvals"], answers("", 0))
-        row([f"{total:,}", time(run.wall), time(runs.wall), time(approvals.wall)])
-    lab.forget_runs()
+
+
+def lists(count: int) -> Callable[[str], bool]:
+    return lambda output: len(json.loads(output)) == count
+
+
+def has_total(total: int, output: str) -> bool:
+    return str(total) in output.split()
 
 
 def overlap(lab: Lab) -> None:

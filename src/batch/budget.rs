@@ -1,7 +1,9 @@
 //! The limit on the cost of a whole batch.
 
+use crate::team::Team;
+
 /// What a batch may spend, and what it has spent.
-pub(super) struct Budget {
+pub struct Budget {
     /// In US dollars. None means no limit.
     limit: Option<f64>,
     spent: f64,
@@ -25,8 +27,14 @@ impl Budget {
     }
 
     /// Returns the dollars that are left, or None if there is no limit.
-    pub fn left(&self) -> Option<f64> {
+    fn left(&self) -> Option<f64> {
         self.limit.map(|limit| limit - self.spent)
+    }
+
+    /// Returns the `max_cost` of a row that begins now. The team's own still holds for it.
+    pub fn row_limit(&self, team: &Team) -> Option<f64> {
+        let of_team = team.limits.max_cost.unwrap_or(f64::INFINITY);
+        self.left().map(|left| left.min(of_team))
     }
 
     /// Returns whether another row may begin beside those that are `running`. Rows run together only

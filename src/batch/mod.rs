@@ -6,7 +6,7 @@ mod budget;
 mod progress;
 mod resume;
 mod row_effects;
-mod rows;
+pub mod rows;
 mod scan;
 
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::budget::Budget;
+pub use self::budget::Budget;
 use self::progress::Progress;
 use self::resume::EarlierRun;
 pub use self::rows::Columns;
@@ -214,11 +214,10 @@ impl Batch {
         }
     }
 
-    /// Returns the limits of a row that begins now. The team's own `max_cost` still holds for it.
+    /// Returns the limits of a row that begins now.
     fn row_limits(&self, budget: &Budget) -> Limits {
-        let of_team = self.engine.team.limits.max_cost.unwrap_or(f64::INFINITY);
         Limits {
-            max_cost: budget.left().map(|left| left.min(of_team)),
+            max_cost: budget.row_limit(&self.engine.team),
             ..self.settings.limits
         }
     }

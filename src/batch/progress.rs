@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
 use super::resume::is_finished;
 use crate::journal::{Report, Status, Usage};
@@ -26,11 +26,8 @@ pub(super) struct Progress {
 impl Progress {
     /// Creates a bar for a batch of `row_count` rows.
     pub fn new(row_count: u64) -> Self {
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left")
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-
         Self {
-            bar: ProgressBar::new(row_count).with_style(style),
+            bar: render::progress_bar(row_count),
             has_effects: false,
             counts: BTreeMap::new(),
             not_completed: 0,

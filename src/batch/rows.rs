@@ -10,7 +10,7 @@ use crate::team::{Schema, as_text, names};
 use crate::text;
 
 /// One row of the input.
-pub(super) struct Row {
+pub struct Row {
     /// The line on which the row begins, counted from 1.
     pub line: u64,
     /// The user's own id for the row, which is copied to its result.
@@ -24,7 +24,7 @@ pub(super) struct Row {
 /// A row's message and vars, or the reason why it cannot run.
 ///
 /// Its JSON form feeds the input's fingerprint, which is stored, so its shape must not change.
-pub(super) type Content = Result<(String, Map<String, Value>), String>;
+pub type Content = Result<(String, Map<String, Value>), String>;
 
 /// Which columns of a file mean what.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub struct Columns {
 }
 
 /// Opens a file of rows.
-pub(super) fn read(
+pub fn read(
     path: &Path,
     columns: &Columns,
 ) -> io::Result<impl Iterator<Item = io::Result<Row>> + use<>> {

@@ -1,20 +1,18 @@
 //! The `batch` command, which runs a team on each row of a file.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
-use tempfile::NamedTempFile;
 
 use super::exit::Exit;
 use super::options::{LimitOptions, StoreOptions, TeamOptions};
+use super::rows_file::RowsFile;
 use crate::batch::{self, Columns, IfUnfinished, Settings};
 use crate::error::Error;
+use crate::os;
 use crate::render::LoadingBar;
-use crate::{os, text};
 
 /// Run many messages from JSON Lines or CSV, and print a result object for each
 #[derive(Args)]
@@ -54,17 +52,7 @@ impl Batch {
         os::allow_many_files();
         let engine = self.team.engine(store).await?;
 
-        // The temporary file is deleted when this is dropped, so it must outlive the batch.
-        let spooled = self.spool_if_piped().map_err(|error| {
-            Error::usage(format!(
-                "cannot read {}: {error}",
-                text::display_path(&self.file)
-            ))
-        })?;
-        let file = match &spooled {
-            Some(copy) => copy.path(),
-            None => &self.file,
-        };
+        let file = RowsFile::open(&self.file)?;
         let if_unfinished = if self.resume {
             IfUnfinished::Resume
         } else if self.again {
@@ -73,12 +61,8 @@ impl Batch {
             IfUnfinished::Refuse
         };
         let settings = Settings {
-            file: file.into(),
-            name: if spooled.is_some() {
-                "stdin".into()
-            } else {
-                self.file.canonicalize().unwrap_or(self.file)
-            },
+            file: file.path.clone(),
+            name: file.name.clone(),
             columns: Columns {
                 message: self.message_column,
                 id: self.id_column,
@@ -95,21 +79,5 @@ impl Batch {
         let status = batch::run(engine.clone(), settings).await;
         engine.shut_down().await;
         Ok(status?.into())
-    }
-
-    /// Copies piped input to a temporary file, because the rows are read twice.
-    /// Returns `None` if the input is a regular file.
-    fn spool_if_piped(&self) -> io::Result<Option<NamedTempFile>> {
-        let mut pipe: Box<dyn Read> = if self.file.as_os_str() == "-" {
-            Box::new(io::stdin())
-        } else if self.file.metadata()?.is_file() {
-            return Ok(None);
-        } else {
-            Box::new(File::open(&self.file)?)
-        };
-
-        let mut copy = NamedTempFile::new()?;
-        io::copy(&mut pipe, &mut copy)?;
-        Ok(Some(copy))
     }
 }

@@ -12,7 +12,7 @@ pub(super) enum Exit {
     Failed = 1,
     /// The arguments or a file were invalid.
     Invalid = 2,
-    /// A test failed, or another agent answered than `--expect-agent` named.
+    /// A test failed, `eval` missed its accuracy, or another agent answered than `--expect-agent` named.
     Unexpected = 3,
     /// The run is waiting for a person.
     Paused = 4,

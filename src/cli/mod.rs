@@ -7,6 +7,7 @@ mod batch;
 mod check;
 mod decide;
 mod env_settings;
+mod eval;
 mod exit;
 mod graph;
 mod init;
@@ -19,6 +20,7 @@ mod mcp;
 mod options;
 mod present;
 mod retention;
+mod rows_file;
 mod run;
 mod runs;
 #[cfg(feature = "server")]
@@ -56,6 +58,7 @@ enum Command {
     Check(check::Check),
     Graph(graph::Graph),
     Test(test::Test),
+    Eval(eval::Eval),
     Batch(batch::Batch),
     Approvals(approvals::Approvals),
     Approve(decide::Approve),
@@ -78,7 +81,7 @@ impl Command {
     /// Returns whether the command drives many runs at once.
     fn is_concurrent(&self) -> bool {
         match self {
-            Self::Batch(_) | Self::Test(_) => true,
+            Self::Batch(_) | Self::Test(_) | Self::Eval(_) => true,
             #[cfg(feature = "server")]
             Self::Serve(_) => true,
             _ => false,
@@ -101,6 +104,7 @@ impl Command {
             Self::Check(command) => command.execute().await,
             Self::Schema(command) => command.execute(),
             Self::Test(command) => command.execute(store).await,
+            Self::Eval(command) => command.execute().await,
             Self::Graph(command) => command.execute(),
             Self::Init(command) => command.execute(),
             Self::Completions(command) => command.execute(Cli::command()),

@@ -1,6 +1,6 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::env_settings;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::store::{self, Store};
-use crate::team::{Limits, Mode, Options};
+use crate::team::{Limits, Mode, Options, Team};
 
 #[derive(Args)]
 #[command(next_help_heading = "Store")]
@@ -131,7 +131,7 @@ pub(super) struct TeamOptions {
     #[arg(long, value_name = "FILE")]
     script: Option<PathBuf>,
     /// Set one of the team's vars
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_var)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_assignment)]
     vars: Vec<(String, String)>,
     /// What the built-in tools may do where no rule says
     #[arg(long, value_name = "MODE", value_parser = Mode::NAMES)]
@@ -152,7 +152,34 @@ pub(super) struct TeamOptions {
     no_env: bool,
 }
 
-fn parse_var(argument: &str) -> Result<(String, String), &'static str> {
+/// Returns the id under which the store knows a team, given its file or the id itself.
+pub(super) fn resolve_team_id(file_or_id: &Path) -> PathBuf {
+    match Team::load(file_or_id, Options::default()) {
+        Ok(team) => team.definition.id().into(),
+        Err(_) => file_or_id
+            .canonicalize()
+            .unwrap_or_else(|_| file_or_id.into()),
+    }
+}
+
+/// Parses a share of a whole, such as 0.9.
+pub(super) fn parse_share(argument: &str) -> Result<f64, &'static str> {
+    match argument.parse() {
+        Ok(share) if share > 0.0 && share <= 1.0 => Ok(share),
+        _ => Err("write a number above 0 and at most 1, such as 0.9"),
+    }
+}
+
+/// Returns the values of flags such as `--var`, all as strings.
+pub(super) fn to_map(assignments: &[(String, String)]) -> Map<String, Value> {
+    assignments
+        .iter()
+        .map(|(name, value)| (name.clone(), value.as_str().into()))
+        .collect()
+}
+
+/// Parses `NAME=VALUE`.
+pub(super) fn parse_assignment(argument: &str) -> Result<(String, String), &'static str> {
     argument
         .split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
@@ -194,10 +221,7 @@ impl TeamOptions {
 
     /// Returns the values of the `--var` flags, all as strings.
     pub fn vars(&self) -> Map<String, Value> {
-        self.vars
-            .iter()
-            .map(|(name, value)| (name.clone(), value.as_str().into()))
-            .collect()
+        to_map(&self.vars)
     }
 }
 

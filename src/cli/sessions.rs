@@ -7,13 +7,12 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::listing::{print_list, run_row};
-use super::options::StoreOptions;
+use super::options::{StoreOptions, resolve_team_id};
 use super::retention::{self, Age, IfInUse};
 use crate::error::Error;
 use crate::journal::{State, view};
 use crate::render::{self, BOLD, output, paint};
 use crate::store::{RunSummary, Store};
-use crate::team::{Options, Team};
 use crate::text;
 
 /// List, show or delete stored conversations
@@ -79,16 +78,6 @@ impl SessionSelector {
                 "there is no session `{name}`; `crumb-agents sessions` lists them"
             ))
         })
-    }
-}
-
-/// Returns the id under which the store knows a team, given its file or the id itself.
-fn resolve_team_id(file_or_id: &Path) -> PathBuf {
-    match Team::load(file_or_id, Options::default()) {
-        Ok(team) => team.definition.id().into(),
-        Err(_) => file_or_id
-            .canonicalize()
-            .unwrap_or_else(|_| file_or_id.into()),
     }
 }
 

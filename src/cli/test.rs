@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::exit::Exit;
-use super::options::StoreOptions;
+use super::options::{StoreOptions, parse_share};
 use crate::error::Error;
 use crate::journal::RunId;
 use crate::render::output;
@@ -65,13 +65,6 @@ pub(super) struct Test {
     /// Add a stored run, with its session up to there, to the file as a case with its recording
     #[arg(long, value_name = "RUN", conflicts_with_all = ["record", "live"])]
     from_run: Option<RunId>,
-}
-
-fn parse_share(argument: &str) -> Result<f64, &'static str> {
-    match argument.parse() {
-        Ok(share) if share > 0.0 && share <= 1.0 => Ok(share),
-        _ => Err("write a number above 0 and at most 1, such as 0.9"),
-    }
 }
 
 impl Test {

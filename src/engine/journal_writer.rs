@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, Shared};
 use super::Engine;
 use crate::error::Error;
 use crate::journal::{Entry, State, Status};
-use crate::store::{Append, Claim, RunSummary};
+use crate::store::{Append, Claim, IndexEntry, RunSummary};
 use crate::text;
 
 /// The write buffer of one run's journal.
@@ -83,7 +83,8 @@ impl JournalWriter {
         }
 
         // The summary lists the pending calls, which can change while their number stays the same.
-        let current = Some((state.status(), state.pending.len()));
+        let status = state.status();
+        let current = Some((status, state.pending.len()));
         let needs_summary = self.last_summary != current || !state.pending.is_empty();
         self.last_summary = current;
 
@@ -94,6 +95,8 @@ impl JournalWriter {
             after: committed,
             lines: take(&mut self.lines),
             summary: needs_summary.then(|| summary(state)),
+            index_entry: (needs_summary && status != Status::Running)
+                .then(|| IndexEntry::of(state, status.name())),
             definition: is_first_commit.then(|| Arc::clone(&engine.stored_definition().json)),
             durable: take(&mut self.must_be_durable),
         };

@@ -35,6 +35,7 @@ pub use secrets::Secrets;
 pub use start::RunRequest;
 pub use world::{Live, World};
 
+use self::redacting_sink::RedactingSink;
 use crate::encoder::LazyEncoder;
 use crate::error::Error;
 use crate::journal::{Decision, State};
@@ -168,15 +169,20 @@ impl Engine {
     /// Loads the team's routers and indexes its documents ahead of any run, and shows `host` how
     /// far that has got.
     pub async fn preload(&self, host: Arc<dyn Host>) -> Result<(), Error> {
+        self.preload_routers(host.clone()).await?;
+
+        let sink = RedactingSink::new("", &host, &self.secrets).callback();
+        let indexed = self.tools.searches.index_all(&sink).await;
+        indexed.map_err(|error| self.redacted(&error))
+    }
+
+    /// Like [`Self::preload`], for the routers alone.
+    pub async fn preload_routers(&self, host: Arc<dyn Host>) -> Result<(), Error> {
         self.check_embeddings()?;
 
-        let sink = redacting_sink::RedactingSink::new("", &host, &self.secrets);
-        let sink = sink.callback();
-        let load = async {
-            self.routers.load_all(&sink).await?;
-            self.tools.searches.index_all(&sink).await
-        };
-        load.await.map_err(|error| self.redacted(&error))
+        let sink = RedactingSink::new("", &host, &self.secrets).callback();
+        let loaded = self.routers.load_all(&sink).await;
+        loaded.map_err(|error| self.redacted(&error))
     }
 
     /// Returns `error` without the secrets in its message.

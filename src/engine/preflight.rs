@@ -21,7 +21,7 @@ use crate::yaml::Problems;
 pub(super) fn check(engine: &Engine, reachable: &Reachable) -> Result<(), Error> {
     check_variables_are_set(reachable.variables())?;
     check_functions_are_registered(&engine.tools.functions, reachable)?;
-    check_provider_prefixes(reachable)?;
+    check_provider_prefixes(reachable.models())?;
     check_providers(&engine.models, reachable.models())
 }
 
@@ -88,10 +88,10 @@ fn check_variables_are_set<'a>(variables: impl Iterator<Item = &'a Variable>) ->
 }
 
 /// Reports every model that would be requested from OpenAI because its name lacks its provider.
-fn check_provider_prefixes(reachable: &Reachable) -> Result<(), Error> {
+fn check_provider_prefixes<'a>(models: impl Iterator<Item = &'a Arc<Model>>) -> Result<(), Error> {
     let mut problems = Problems::default();
 
-    for model in reachable.models() {
+    for model in models {
         // At another URL, `openai` may be a gateway to any model.
         let is_openai = model
             .provider
@@ -198,19 +198,29 @@ impl Engine {
         )
     }
 
+    /// Fails if one of these chat models lacks a variable or a key, or is otherwise unusable.
+    pub fn check_models(&self, models: &[&Arc<Model>]) -> Result<(), Error> {
+        check_provider_prefixes(models.iter().copied())?;
+        self.check_usable(models, &Owner::Models)
+    }
+
     /// Fails if the embeddings model lacks a variable or a key, or is otherwise unusable.
     pub(super) fn check_embeddings(&self) -> Result<(), Error> {
-        let model = match &self.team.embeddings {
-            Embeddings::Provider(model) => Some(model),
-            _ => None,
-        };
+        match &self.team.embeddings {
+            Embeddings::Provider(model) => self.check_usable(&[model], &Owner::Embeddings),
+            _ => self.check_usable(&[], &Owner::Embeddings),
+        }
+    }
+
+    /// Checks the providers of `models`, and the variables of those providers and of `owner`.
+    fn check_usable(&self, models: &[&Arc<Model>], owner: &Owner) -> Result<(), Error> {
         let is_needed = |variable: &&Variable| match &variable.owner {
-            Owner::Provider(name) => model.is_some_and(|model| model.provider.name == *name),
-            owner => *owner == Owner::Embeddings,
+            Owner::Provider(name) => models.iter().any(|model| model.provider.name == *name),
+            other => other == owner,
         };
 
         check_variables_are_set(self.team.variables.iter().filter(is_needed))?;
-        check_providers(&self.models, model.into_iter())
+        check_providers(&self.models, models.iter().copied())
     }
 
     /// Merges the vars `given` with a request into those that its session already has, and

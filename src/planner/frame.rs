@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::context::{FrameContext, FrameOptions};
-use super::{Halt, Planned, Planner, route};
+use super::{Halt, Planned, Planner, StopPoint, route};
 use crate::error::Error;
 use crate::journal::state::Turn;
 use crate::journal::{Event, Id};
@@ -53,11 +53,18 @@ impl<'a> Planner<'a> {
             });
         }
 
+        if self.stops_at(context, StopPoint::OnArrival) {
+            return Ok(Value::Null);
+        }
         if !context.agent.steps.is_empty() {
             return self.run_steps(context);
         }
 
         self.route(context)?;
+        if self.stops_at(context, StopPoint::BeforeModel) {
+            return Ok(Value::Null);
+        }
+
         if let Some(turn) = &context.frame.turn
             && !route::is_router_turn(context, turn)
             && let Some(answer) = self.handle_reply(context, turn)?

@@ -1,8 +1,10 @@
 //! The point at which a caller of the planner can stand in for tools.
 
+use super::context::FrameContext;
 use super::{Halt, Planned, Planner};
 use crate::error::Error;
 use crate::journal::Output;
+use crate::team::AgentId;
 
 /// Answers calls in place of their tools or steps.
 ///
@@ -17,9 +19,31 @@ pub trait Interceptor: Send + Sync {
 
     /// Returns the names of the tools that it always answers for.
     fn tool_names(&self) -> Vec<String>;
+
+    /// Returns where the run ends, with no answer, once `agent` has the conversation with the user.
+    fn stop_point(&self, _agent: AgentId) -> Option<StopPoint> {
+        None
+    }
+}
+
+/// A point in an agent's turn at which an [`Interceptor`] can end a run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StopPoint {
+    /// Before the agent does anything.
+    OnArrival,
+    /// After its router has left the message to its model.
+    BeforeModel,
 }
 
 impl Planner<'_> {
+    /// Returns whether the interceptor ends the run at this point of the frame.
+    pub(super) fn stops_at(&self, context: FrameContext, point: StopPoint) -> bool {
+        let Some(interceptor) = &self.settings.interceptor else {
+            return false;
+        };
+        context.id.is_root() && interceptor.stop_point(context.agent.id) == Some(point)
+    }
+
     /// Returns the interceptor's output for a call of the tool or step `name`, if it has one.
     pub(super) fn intercept(&self, name: &str, may_need_approval: bool) -> Planned<Option<Output>> {
         let Some(interceptor) = &self.settings.interceptor else {

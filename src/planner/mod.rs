@@ -42,7 +42,7 @@ mod unknown_calls;
 pub use callable::{Callable, ToolSpec};
 pub use effect::{Effect, Plan};
 pub use hooks::notifications;
-pub use interceptor::Interceptor;
+pub use interceptor::{Interceptor, StopPoint};
 pub use job::{Job, Work};
 pub use model_request::{Budget, ModelRequest, Prompt};
 pub use past_requests::{PastRequest, last_run_at, past_requests};

@@ -2,6 +2,7 @@
 
 mod csv;
 mod json_lines;
+pub mod spreadsheet;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};

@@ -1,12 +1,21 @@
-//! Shows how far a download or other preparation has got, where no run is under way.
+//! Shows how far a download, a file of rows or other long work has got.
 
 use std::sync::OnceLock;
 
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
 use crate::engine::{Host, Update};
 use crate::text;
+
+/// Returns a bar on a terminal's stderr for `length` items of work. Dropping it clears it.
+pub fn progress_bar(length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
+}
 
 /// One line of progress on a terminal's stderr, which is cleared when this is dropped.
 #[derive(Default)]

@@ -16,6 +16,7 @@ use super::submission::{Refusal, Submission};
 use super::{Service, random, vars};
 use crate::error::Error;
 use crate::journal::Report;
+use crate::render::customer_text;
 use crate::team::names;
 
 /// Keeps these conversations apart from the sessions that the owner's backend names.
@@ -88,7 +89,7 @@ impl TeamServer {
     }
 
     fn result(&self, report: &Report, session: &str) -> CallToolResult {
-        let text = self.0.reply_text(report);
+        let text = customer_text(report, &self.0.engine.team);
         let content = vec![
             ContentBlock::text(&text),
             ContentBlock::text(format!("session: {session}")),

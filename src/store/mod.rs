@@ -1,7 +1,9 @@
 //! Durable storage for journals: the [`Store`] trait and its SQLite and PostgreSQL backends.
 
+mod index;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod search;
 mod sqlite;
 
 use std::sync::Arc;
@@ -9,13 +11,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+pub use self::index::{Facet, IndexEntry, Query, ToolTotals, Totals, index_words};
 use self::sqlite::Sqlite;
 use crate::error::{Cause, Error};
 use crate::journal::{Entry, Event, PendingCall, RunId, Status};
 use crate::os;
 
 /// The version of the tables and of the events in them.
-pub const FORMAT: i64 = 2;
+pub const FORMAT: i64 = 3;
 
 /// The length of a run's id. The ids of a batch's rows are longer, and begin with the batch's own
 /// id.
@@ -50,6 +53,13 @@ pub trait Store: Send + Sync {
     /// Returns up to `limit` of the runs that `filter` selects, newest first.
     async fn runs(&self, filter: Filter, limit: usize) -> StoreResult<Vec<RunSummary>>;
 
+    /// Returns the newest runs in the index that `query` selects: at least `limit`, if there are as
+    /// many. Callers use `search`, which also finds the runs that have not stopped.
+    async fn search_index(&self, query: Query, limit: usize) -> StoreResult<Vec<FoundRun>>;
+
+    /// Adds runs to the index, apart from those that it has and those that have been deleted.
+    async fn add_to_index(&self, runs: Vec<(RunSummary, IndexEntry)>) -> StoreResult<()>;
+
     /// Returns each session's latest run and its number of runs, newest first.
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>>;
 
@@ -62,7 +72,7 @@ pub trait Store: Send + Sync {
     /// Stores `entry` under `key`, replacing any earlier entry.
     async fn kv_set(&self, key: &str, entry: KvEntry) -> StoreResult<()>;
 
-    /// Deletes runs and their key-value entries in one transaction. Other writers wait for it, so
+    /// Deletes runs with their index and key-value entries in one transaction. Other writers wait for it, so
     /// pass only a few runs at a time.
     async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()>;
 
@@ -110,6 +120,9 @@ pub struct Append {
 
     /// The run's summary, if it has changed.
     pub summary: Option<RunSummary>,
+    /// The run's entry in the index, if these entries stop it. A summary that comes with none takes
+    /// the run out of the index.
+    pub index_entry: Option<IndexEntry>,
     /// The JSON of the team's definition. It comes with a run's first entries and is stored once.
     pub definition: Option<Arc<str>>,
     /// Whether this append must survive a loss of power.
@@ -144,6 +157,12 @@ pub struct RunSummary {
     pub served: bool,
 }
 
+/// A run that a search found.
+pub struct FoundRun {
+    pub summary: RunSummary,
+    pub totals: Totals,
+}
+
 /// Selects runs from a store.
 #[derive(Clone)]
 pub enum Filter {
@@ -151,6 +170,8 @@ pub enum Filter {
     All,
     /// The run with this id.
     Run(RunId),
+    /// The runs whose ids sort before this text.
+    Before(String),
     /// The runs of one session.
     Session {
         /// The team, as in [`RunSummary::team`].

@@ -40,6 +40,12 @@ impl Zone {
     }
 }
 
+/// Returns an ISO 8601 date or time in Unix milliseconds. With no offset, it is in UTC.
+pub fn to_unix_ms(time: &str) -> Option<u64> {
+    let zoned = parse(time, TimeZone::UTC).ok()?;
+    Some(zoned.timestamp().as_millisecond().max(0).cast_unsigned())
+}
+
 /// Returns the date of a `now`.
 pub fn today(now: &str) -> &str {
     now.split('T').next().unwrap_or(now)

@@ -159,6 +159,13 @@ pub struct Hosted {
     pub options: serde_json::Map<String, Value>,
 }
 
+impl Hosted {
+    /// Returns whether a call may act on another system, or leave a file here.
+    pub fn may_have_side_effects(&self) -> bool {
+        ["mcp", "image_generation"].contains(&self.kind.as_str())
+    }
+}
+
 /// The settings of an agent that runs as a tool.
 pub struct AsTool {
     /// The agent to run.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::customer::Simulation;
 use super::expectation::Expectations;
 use super::mocks::Mocks;
 use crate::engine::Engine;
@@ -19,7 +20,7 @@ pub(super) struct Case {
     pub span: Span,
     /// The engine that runs the conversation.
     pub engine: Arc<Engine>,
-    /// The engine for a direct call, the judge and the setup, or None if the case has none.
+    /// The engine for a direct call, the judge, the simulated customer and the setup, or None if the case has none.
     pub direct_engine: Option<Arc<Engine>>,
     /// Whether it or its file has a `setup`.
     pub has_setup: bool,
@@ -37,7 +38,10 @@ pub(super) struct Case {
     pub script: Option<Arc<Script>>,
     /// The tool to call with no model, if this is a `call` case.
     pub call: Option<DirectCall>,
-    /// The turns in order. A case written without `turns` is itself one turn.
+    /// The customer that a model plays, if this is a `simulate` case.
+    pub simulation: Option<Simulation>,
+    /// The turns in order. A case written without `turns` is itself one turn, whose decisions hold
+    /// for all of a simulation.
     pub turns: Vec<Turn>,
     /// The expectations for all turns together.
     pub overall: Option<Expectations>,

@@ -75,12 +75,34 @@ static CASE: Record = Record {
                 })),
                 "Several messages, in one conversation.",
             ),
+            Key(
+                "simulate",
+                Of(&SIMULATION),
+                "A customer for a model to play, in place of `user` or `turns`.",
+            ),
             Key("call", Text, "A tool to call with no model."),
             Key("args", Named(&Any), "The arguments of `call`."),
         ],
         &TURN_KEYS,
         &SETTING_KEYS,
     ],
+};
+
+static SIMULATION: Record = Record {
+    noun: "a simulated customer",
+    keys: &[&[
+        Key(
+            "goal",
+            Text,
+            "What the customer wants, and all that they know.",
+        ),
+        Key("persona", Text, "Who the customer is, and how they write."),
+        Key(
+            "max_turns",
+            Count,
+            "The most messages that the customer sends. Default 10.",
+        ),
+    ]],
 };
 
 /// The keys of a turn. A case with a single turn may have them directly.

@@ -9,6 +9,7 @@
 mod call_pattern;
 mod case;
 mod check;
+mod customer;
 mod diff;
 mod exchange;
 mod expectation;

@@ -105,6 +105,8 @@ pub(super) enum Backend {
 pub(super) enum RunLabel {
     /// The turn with this number, counted from 1.
     Turn(usize),
+    /// The simulated customer who writes that turn's message.
+    Customer(usize),
     /// The judge of that turn.
     TurnJudge(usize),
     /// The judge of all turns together.
@@ -117,6 +119,7 @@ impl fmt::Display for RunLabel {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Turn(number) => write!(out, "{number}"),
+            Self::Customer(number) => write!(out, "{number} customer"),
             Self::TurnJudge(number) => write!(out, "{number} judge"),
             Self::OverallJudge => out.write_str("all judge"),
             Self::ToolNames => out.write_str("names"),
@@ -252,12 +255,12 @@ impl Recorder {
             text,
         };
 
-        // The root frame's conversation goes on from turn to turn. A child frame, or a judge's,
-        // has the same id in every run but is a new conversation.
-        let conversation = if request.frame.is_root() && matches!(self.label, RunLabel::Turn(_)) {
-            Id::root()
-        } else {
-            Segment::test_scope(self.label.to_string()).under(&request.frame)
+        // The conversations of the team and of the customer go on from turn to turn. A child frame,
+        // or a judge's, has the same id in every run but is a new conversation.
+        let conversation = match self.label {
+            RunLabel::Turn(_) if request.frame.is_root() => Id::root(),
+            RunLabel::Customer(_) => Segment::test_scope("customer".into()).under(&request.frame),
+            label => Segment::test_scope(label.to_string()).under(&request.frame),
         };
 
         let mut log = lock(&self.log);

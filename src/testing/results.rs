@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::case::Case;
 use super::expectation::AssertionFailure;
 use super::recorder::Divergence;
-use super::trial::TrialResult;
+use super::trial::{TrialResult, Utterance};
 use crate::journal::{Detail, Report};
 use crate::render::{self, BAD, BOLD, DIM, GOOD, output, paint};
 use crate::team::Team;
@@ -63,6 +63,9 @@ impl CaseResult {
         }
         for failure in &trial.failures {
             explanation += &format_failure(failure);
+        }
+        if !trial.conversation.is_empty() {
+            explanation += &format_conversation(&trial.conversation);
         }
         for (index, report) in trial.reports.iter().enumerate() {
             explanation += &format_trace(index + 1, report);
@@ -121,6 +124,7 @@ impl CaseResult {
             "plays": self.trials.len(),
             "failures": failures,
             "error": trial.and_then(|trial| trial.error.as_ref()),
+            "conversation": trial.map(|trial| &trial.conversation),
             "results": trial.map(|trial| &trial.reports),
         })
     }
@@ -166,6 +170,14 @@ fn failure_json(failure: &AssertionFailure) -> Value {
         "line": failure.span.line(),
         "details": failure.details,
     })
+}
+
+fn format_conversation(conversation: &[Utterance]) -> String {
+    let mut lines = String::new();
+    for Utterance { speaker, text } in conversation {
+        lines += &text::printable(&format!("{speaker}: {text}\n"));
+    }
+    format!("{}\n{}", paint(DIM, "conversation"), indent(&lines))
 }
 
 /// Formats the steps of one turn under a heading.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::case::{Case, DirectCall, ScriptedDecision, Turn};
+use super::customer::{self, Simulation};
 use super::expectation::{Expectations, value_as_written};
 use super::files;
 use super::grammar::TESTS;
@@ -151,13 +152,19 @@ impl Loader<'_> {
             );
         }
 
-        let first_message = turns.first().and_then(|turn| turn.user.as_deref());
+        let simulation = node
+            .get("simulate")
+            .map(|it| Simulation::read(it, &mut self.problems));
+        let first_message = match &simulation {
+            Some(simulation) => Some(simulation.goal.as_str()),
+            None => turns.first().and_then(|turn| turn.user.as_deref()),
+        };
         self.check_opening(node, first_message.is_some());
         self.check_decisions_are_in_turns(node);
 
         let has_judge = expectations.iter().any(|expect| expect.rubric.is_some());
         let has_setup = self.setting(node, "setup").is_some();
-        let direct_engine = if call.is_some() || has_judge || has_setup {
+        let direct_engine = if call.is_some() || simulation.is_some() || has_judge || has_setup {
             Some(self.engine(node, true)?)
         } else {
             None
@@ -176,6 +183,7 @@ impl Loader<'_> {
             mocks: Arc::new(mocks),
             script,
             call,
+            simulation,
             turns,
             overall,
             server_tools,
@@ -222,6 +230,7 @@ impl Loader<'_> {
             if direct_calls {
                 direct::add_caller(team);
                 judge::add_to(team);
+                customer::add_to(team);
             }
         })?;
         self.engines.insert(key, engine.clone());
@@ -245,7 +254,7 @@ impl Loader<'_> {
 
     /// Reports a case that does not begin with exactly one message or one call.
     fn check_opening(&mut self, case: &Node, has_message: bool) {
-        let openings = ["user", "turns", "call"]
+        let openings = ["user", "turns", "call", "simulate"]
             .iter()
             .filter(|key| case.get(key).is_some())
             .count();
@@ -255,7 +264,7 @@ impl Loader<'_> {
             self.problems.add(
                 &case.span,
                 "a case begins with one message, or one call",
-                "give it `user`, or `call`, or `turns` of which the first has `user`",
+                "give it one of `user`, `call`, `simulate`, or `turns` of which the first has `user`",
             );
         }
     }

@@ -47,7 +47,7 @@ def postgres():
 
 
 def test_the_suite_of_the_file_store_passes(postgres):
-    modules = ["approvals::", "crashes::", "questions::", "sessions::", "batch::", "identity::"]
+    modules = ["approvals::", "crashes::", "questions::", "sessions::", "batch::", "identity::", "runs::"]
     command = ["cargo", "test", "--locked", "--test", "it", "--", *modules]
     env = os.environ | {"TEST_POSTGRES": postgres.database("suite")}
     ran = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
@@ -152,9 +152,11 @@ def test_the_keys_of_format_1_hold_and_go_with_their_runs(postgres, project):
         url,
         """UPDATE crumb_notes SET value = run || ' ' || value WHERE key LIKE 'key %';
         UPDATE crumb_notes SET value = '1' WHERE key = 'format';
+        DROP TABLE crumb_run_index;
         ALTER TABLE crumb_notes DROP COLUMN run""",
     )
 
     assert Served(project).json("/v1/runs", {"message": "refund 7"}, idempotency_key="k") == first
+    assert first["run"] in project.cli("runs", "--search", "refund", "--status", "completed").stdout
     project.cli("runs", "prune", "--older-than", "0s")
-    assert psql(url, "SELECT key, value FROM crumb_notes") == "format|2"
+    assert psql(url, "SELECT key, value FROM crumb_notes ORDER BY key") == "format|3\nunindexed|"

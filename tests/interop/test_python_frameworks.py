@@ -412,5 +412,7 @@ def test_each_case_has_its_own_module_which_setup_shares(project):
     source = "OPEN = []\ndef stock():\n    OPEN.append('A1')\ndef count():\n    return len(OPEN)"
     with_source(project, source, {"python": "shop.py:count"})
     cases = [{"name": name, "call": "count", "expect": {"output": "1"}} for name in "abc"]
-    project.write("a.test.yaml", json.dumps({"team": "team.yaml", "setup": {"python": "shop.py:stock"}, "cases": cases}))
+    project.write(
+        "a.test.yaml", json.dumps({"team": "team.yaml", "setup": {"python": "shop.py:stock"}, "cases": cases})
+    )
     assert "3 passed" in project.cli("test", "a.test.yaml").stdout

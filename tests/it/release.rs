@@ -20,6 +20,16 @@ fn a_store_of_format_1_opens_whole() {
         .cli(&["trace", runs[1]["run"].as_str().unwrap(), "--html"])
         .ok()
         .prints("A jar of pickle");
+    let found = project.cli(&[
+        "runs",
+        "--json",
+        "--search",
+        "broke",
+        "--status",
+        "completed",
+    ]);
+    assert_eq!(found.ok().json(), json!([runs[1]]));
+
     let call = project.cli(&["approvals", "--json"]).json()[0]["id"].clone();
     project
         .cli(&["approve", call.as_str().unwrap()])
@@ -32,6 +42,7 @@ fn the_keys_and_the_interrupted_batch_of_a_store_of_format_1_still_hold() {
     const TO_FORMAT_1: &str = "
         UPDATE notes SET value = 'fingerprint' WHERE key LIKE 'batch %';
         UPDATE notes SET value = run || ' ' || value WHERE key NOT LIKE 'exchange %';
+        DROP TABLE run_index; DROP TABLE run_terms;
         DROP INDEX notes_of_runs; ALTER TABLE notes DROP COLUMN run; PRAGMA user_version = 1";
 
     let project = Project::new("agents: {A: {}}")
@@ -118,6 +129,7 @@ const LAYERS: [&[&str]; 12] = [
         "records",
         "sync",
         "text",
+        "words",
     ],
 ];
 

@@ -16,6 +16,7 @@ use super::request::{Body, ServiceState, header};
 use super::sse::{self, SseEncoder};
 use crate::engine::Update;
 use crate::journal::{Report, RunId, Status};
+use crate::render::customer_text;
 use crate::serve::submission::{Refusal, Submission};
 use crate::serve::{Service, random, vars};
 use crate::{text, tool};
@@ -206,7 +207,7 @@ fn task(service: &Service, report: &Report) -> Value {
             "taskId": run,
             "contextId": context,
             "role": "ROLE_AGENT",
-            "parts": [{"text": service.reply_text(report)}],
+            "parts": [{"text": customer_text(report, &service.engine.team)}],
         });
     }
     task

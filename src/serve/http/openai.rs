@@ -16,6 +16,7 @@ use super::request::{Body, ServiceState, header, invalid_body};
 use super::sse::{self, SseEncoder};
 use crate::engine::{self, Update};
 use crate::journal::{Report, RunId, Status};
+use crate::render::customer_text;
 use crate::serve::submission::{Attempt, Submission};
 use crate::serve::{Service, vars};
 use crate::team::names;
@@ -148,7 +149,7 @@ impl Completion {
     /// Returns the response to a request that is not streamed.
     async fn whole(mut self, report: &Report) -> Value {
         self.run = report.run.clone().unwrap_or_default();
-        self.sent = self.service.reply_text(report);
+        self.sent = customer_text(report, &self.service.engine.team);
         self.remember(report).await;
 
         let choice = json!({
@@ -240,7 +241,7 @@ impl SseEncoder for Completion {
     }
 
     async fn finish(mut self, report: Report) -> Vec<String> {
-        let text = self.service.reply_text(&report);
+        let text = customer_text(&report, &self.service.engine.team);
         self.run = report.run.clone().unwrap_or_default();
         self.needs_paragraph = true;
 

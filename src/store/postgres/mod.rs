@@ -4,6 +4,7 @@
 //! only once that session has ended, so a process that lost a run cannot write to it, however long
 //! it was stalled.
 
+mod run_index;
 mod session;
 
 use std::sync::Arc;
@@ -16,10 +17,10 @@ use tokio::sync::Mutex;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use self::session::{BoxError, Parameter, Session};
+use self::session::{BoxError, Parameter, Session, int_param, text_param};
 use super::{
-    Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult, UNFINISHED, WAITING,
-    kv_owners, parse_lines,
+    Append, Claim, Erased, Filter, FoundRun, IndexEntry, KvEntry, Query, RunSummary, Store,
+    StoreResult, UNFINISHED, WAITING, kv_owners, parse_lines,
 };
 use crate::error::Error;
 use crate::journal::{Entry, RunId};
@@ -33,14 +34,20 @@ const CLAIM: &str =
 /// Returns a row if key `$1` is claimed by this session (`$2`) or by another live one.
 const IS_CLAIMED: &str = "SELECT FROM crumb_claims WHERE subject = $1 \
     AND (owner = $2 OR NOT pg_try_advisory_xact_lock_shared(owner))";
-/// Writes journal lines and, if they are given, the definition and the run's summary.
+/// Writes journal lines and, if they are given, the definition and the run's summary. With a
+/// summary, it also sets the run's index entry, or removes it if none is given.
 const APPEND: &str = "WITH added AS (INSERT INTO crumb_journal VALUES ($1, $2, $3)),
     defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL \
-        ON CONFLICT DO NOTHING)
+        ON CONFLICT DO NOTHING),
+    unindexed AS (DELETE FROM crumb_run_index WHERE run = $1 AND $7 IS NOT NULL AND $11 IS NULL),
+    indexed AS (INSERT INTO crumb_run_index SELECT $1, $9, array_to_tsvector($10), $11 \
+        WHERE $11 IS NOT NULL \
+        ON CONFLICT (run) DO UPDATE SET terms = excluded.terms, totals = excluded.totals)
     INSERT INTO crumb_runs SELECT $1, $4, $5, $6, $7 WHERE $7 IS NOT NULL \
         ON CONFLICT (id) DO UPDATE SET state = $5, summary = $7";
 /// Deletes runs `$1`, and the key-value entries of owners `$2` that have no batch rows left.
 const DELETE: &str = "WITH lines AS (DELETE FROM crumb_journal WHERE run = ANY($1)),
+    indexed AS (DELETE FROM crumb_run_index WHERE run = ANY($1)),
     notes AS (DELETE FROM crumb_notes WHERE run = ANY($2)
         AND NOT EXISTS (SELECT FROM crumb_runs WHERE id > run AND id < run || '~' \
             AND id <> ALL($1)))
@@ -74,14 +81,6 @@ impl Drop for ClaimGuard {
     }
 }
 
-fn text_param(value: &(impl tokio_postgres::types::ToSql + Sync)) -> Parameter<'_> {
-    (value, Type::TEXT)
-}
-
-fn int_param(value: &i64) -> Parameter<'_> {
-    (value, Type::INT8)
-}
-
 /// Hashes a name for use as a key. Names come from callers, so they can be of any length and have
 /// characters that a text column cannot hold.
 fn hashed_key(name: &str) -> String {
@@ -93,6 +92,7 @@ fn condition(filter: Filter) -> (String, String) {
     match filter {
         Filter::All => ("true".into(), String::new()),
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
+        Filter::Before(id) => ("id < $1".into(), id),
         Filter::Session { team, name } => (
             "session = $1".into(),
             hashed_key(&super::lock_key(&team, Some(&name), "")),
@@ -223,6 +223,13 @@ impl Store for Postgres {
             .transpose()
             .map_err(|error| self.store_error(error))?;
 
+        let time = summary.map_or(0, |run| run.time.cast_signed());
+        let terms = append.index_entry.as_ref().map(|entry| &entry.terms);
+        let totals = append
+            .index_entry
+            .as_ref()
+            .map(|entry| json!(entry.totals).to_string());
+
         let run = append.run.as_str();
         let parameters = [
             text_param(&run),
@@ -233,6 +240,9 @@ impl Store for Postgres {
             text_param(&definition_hash),
             text_param(&summary_json),
             text_param(&definition),
+            int_param(&time),
+            (&terms, Type::TEXT_ARRAY),
+            text_param(&totals),
         ];
         guard
             .session
@@ -266,6 +276,18 @@ impl Store for Postgres {
             .query(&sql, &[text_param(&value), int_param(&limit)])
             .await?;
         rows.iter().map(|row| self.summary(row)).collect()
+    }
+
+    async fn search_index(&self, query: Query, limit: usize) -> StoreResult<Vec<FoundRun>> {
+        let session = self.session().await?;
+        let found = run_index::search(&session, &query, limit).await;
+        found.map_err(|error| self.store_error(error))
+    }
+
+    async fn add_to_index(&self, runs: Vec<(RunSummary, IndexEntry)>) -> StoreResult<()> {
+        let session = self.session().await?;
+        let added = run_index::add_missing(&session, &runs).await;
+        added.map_err(|error| self.store_error(error))
     }
 
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {

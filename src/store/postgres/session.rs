@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::net;
 use crate::store::FORMAT;
+use crate::store::search::UNINDEXED_KEY;
 
 /// How long this process may be silent before the server ends its session. It is also the limit on
 /// connecting.
@@ -58,11 +59,36 @@ const FROM_FORMAT_1: &str = "DO $$ BEGIN
     END IF;
     END $$";
 
+/// Migrates from format 2, which has no index of runs. The first search fills the index, so that
+/// no run waits for that.
+fn from_format_2() -> String {
+    format!(
+        "INSERT INTO crumb_notes VALUES ('{UNINDEXED_KEY}', '~', '') ON CONFLICT DO NOTHING;
+         UPDATE crumb_notes SET value = '3' WHERE key = 'format';"
+    )
+}
+
+/// Creates the index of runs.
+const INDEX_TABLES: &str = "
+    SELECT pg_advisory_xact_lock(hashtext('crumb-agents'));
+    CREATE TABLE IF NOT EXISTS crumb_run_index (run text COLLATE \"C\" PRIMARY KEY, \
+        time bigint NOT NULL, terms tsvector NOT NULL, totals text NOT NULL);
+    CREATE INDEX IF NOT EXISTS crumb_run_times ON crumb_run_index (time, run);
+    CREATE INDEX IF NOT EXISTS crumb_run_terms ON crumb_run_index USING gin (terms);";
+
 /// Any error from connecting or querying.
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A value to bind to a statement, with its SQL type.
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(super) fn text_param(value: &(impl ToSql + Sync)) -> Parameter<'_> {
+    (value, Type::TEXT)
+}
+
+pub(super) fn int_param(value: &i64) -> Parameter<'_> {
+    (value, Type::INT8)
+}
 
 /// A live database session, which heartbeats keep open.
 pub(super) struct Session {
@@ -116,7 +142,7 @@ impl Session {
             .await?;
         if missing.len() == 1 {
             let sql = format!(
-                "{TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}', '') \
+                "{TABLES} {INDEX_TABLES} INSERT INTO crumb_notes VALUES ('format', '{FORMAT}', '') \
                  ON CONFLICT DO NOTHING"
             );
             self.client.batch_execute(&sql).await?;
@@ -128,7 +154,10 @@ impl Session {
         let other_format = rows.first().map(|row| row.get::<_, &str>(0));
         match other_format {
             None => Ok(()),
-            Some("1") => Ok(self.client.batch_execute(FROM_FORMAT_1).await?),
+            Some("1" | "2") => {
+                let sql = format!("{FROM_FORMAT_1}; {INDEX_TABLES} {}", from_format_2());
+                Ok(self.client.batch_execute(&sql).await?)
+            }
             Some(format) => Err(format!(
                 "it has format {format}, from a newer crumb-agents; upgrade to open it"
             )

@@ -10,6 +10,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::error::SqliteError;
 use super::queries::{self, BUSY_TIMEOUT};
+use super::run_index;
 use crate::journal::RunId;
 use crate::store::{Erased, KvEntry, kv_owners};
 
@@ -20,11 +21,12 @@ const LOG_ATTEMPT_TIMEOUT: Duration = Duration::from_millis(20);
 /// The limit on all attempts to empty the log.
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Deletes the runs and their key-value entries, and marks the file as due to be rewritten.
+/// Deletes the runs with their index and key-value entries, and marks the file as due to be rewritten.
 pub(super) fn delete(connection: &mut Connection, runs: &[RunId]) -> Result<(), SqliteError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
 
     for run in runs {
+        run_index::remove(&transaction, run)?;
         transaction
             .prepare_cached("DELETE FROM journal WHERE run = ?")?
             .execute([run.as_str()])?;
@@ -54,6 +56,10 @@ pub(super) fn erase_deleted(connection: &mut Connection) -> Result<Option<Erased
         .exists([])?
     {
         connection.execute(&format!("DELETE {UNUSED}"), [])?;
+    }
+
+    if queries::kv_get(connection, REWRITE_KEY)?.is_some() {
+        run_index::erase_deleted_terms(connection)?;
     }
 
     if rewrite_if_due(connection)? {

@@ -12,9 +12,10 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use super::error::SqliteError;
 use super::locks::Locks;
 use super::paths::with_suffix;
-use super::{erase, queries};
+use super::{erase, queries, run_index};
 use crate::os;
 use crate::store::FORMAT;
+use crate::store::search::UNINDEXED_KEY;
 
 /// The `application_id` that marks a file as a store: "crum" in ASCII.
 const APPLICATION_ID: i64 = 0x6372_756d;
@@ -43,8 +44,7 @@ const FROM_FORMAT_1: &str = "
         WHERE key NOT LIKE 'exchange %';
     UPDATE notes SET run = coalesce((SELECT max(id) FROM runs), '') WHERE key LIKE 'exchange %';
     UPDATE notes SET value = 'under way' WHERE key LIKE 'batch %';
-    CREATE INDEX notes_of_runs ON notes (run);
-    PRAGMA user_version = 2;";
+    CREATE INDEX notes_of_runs ON notes (run);";
 
 /// Opens the store at `path`, creating or migrating it if needed.
 pub(super) fn open(path: &Path, locks: &Arc<Locks>) -> Result<Connection, SqliteError> {
@@ -100,7 +100,7 @@ fn ensure_format(connection: &mut Connection) -> Result<(), SqliteError> {
 
     match format {
         FORMAT => Ok(()),
-        1 => migrate(connection),
+        1..FORMAT => migrate(connection),
         _ if format > FORMAT => Err(SqliteError::NewerFormat(format)),
         _ => Err(SqliteError::NotAStore),
     }
@@ -118,8 +118,16 @@ fn migrate(connection: &mut Connection) -> Result<(), SqliteError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
 
     // Another process may have done it while this one waited.
-    if transaction.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? == 1 {
+    let format = read_pragma(&transaction, "user_version")?;
+    if format < 2 {
         transaction.execute_batch(FROM_FORMAT_1)?;
+    }
+
+    // The first search fills the index, so that no run waits for that.
+    if format < 3 {
+        transaction.execute_batch(run_index::TABLES)?;
+        transaction.execute("INSERT INTO notes VALUES (?, '~', '')", [UNINDEXED_KEY])?;
+        transaction.pragma_update(None, "user_version", FORMAT)?;
     }
     Ok(transaction.commit()?)
 }
@@ -150,8 +158,9 @@ fn create(path: &Path) -> Result<(), SqliteError> {
     Connection::open(&temporary)?.execute_batch(&format!(
         "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;
          BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; \
-         {TABLES} COMMIT;
-         PRAGMA journal_mode = WAL;"
+         {TABLES} {} COMMIT;
+         PRAGMA journal_mode = WAL;",
+        run_index::TABLES
     ))?;
     file.sync_all()?;
 

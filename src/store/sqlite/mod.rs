@@ -7,6 +7,7 @@ mod file;
 mod locks;
 mod paths;
 mod queries;
+mod run_index;
 mod writer;
 
 use std::path::{Path, PathBuf};
@@ -19,7 +20,10 @@ use tokio::sync::oneshot;
 use self::error::{SqliteError, store_error};
 use self::locks::Locks;
 use self::writer::Command;
-use super::{Append, Claim, Erased, Filter, KvEntry, RunSummary, Store, StoreResult};
+use super::{
+    Append, Claim, Erased, Filter, FoundRun, IndexEntry, KvEntry, Query, RunSummary, Store,
+    StoreResult,
+};
 use crate::error::{Cause, Error};
 use crate::journal::{Entry, RunId};
 use crate::text;
@@ -123,6 +127,16 @@ impl Store for Sqlite {
 
     async fn runs(&self, filter: Filter, limit: usize) -> StoreResult<Vec<RunSummary>> {
         self.with_connection(move |connection| queries::runs(connection, &filter, limit))
+            .await
+    }
+
+    async fn search_index(&self, query: Query, limit: usize) -> StoreResult<Vec<FoundRun>> {
+        self.with_connection(move |connection| run_index::search(connection, &query, limit))
+            .await
+    }
+
+    async fn add_to_index(&self, runs: Vec<(RunSummary, IndexEntry)>) -> StoreResult<()> {
+        self.with_connection(move |connection| run_index::add_missing(connection, runs))
             .await
     }
 

@@ -7,6 +7,7 @@ use rusqlite::{
 };
 
 use super::error::SqliteError;
+use super::run_index;
 use crate::journal::Entry;
 use crate::store::{Append, Filter, KvEntry, RunSummary, UNFINISHED, WAITING, parse_lines};
 
@@ -20,7 +21,10 @@ const ADD_DEFINITION: &str = "INSERT OR IGNORE INTO definitions VALUES (?, ?)";
 /// Compiles and caches the statements of an append. This runs while the team is still loading,
 /// which keeps it off the first request's path.
 pub(super) fn prepare(connection: &Connection) -> Result<(), SqliteError> {
-    for sql in [ADD_LINES, SET_SUMMARY, ADD_DEFINITION] {
+    for sql in [ADD_LINES, SET_SUMMARY, ADD_DEFINITION]
+        .into_iter()
+        .chain(run_index::STATEMENTS)
+    {
         connection.prepare_cached(sql)?;
     }
     Ok(())
@@ -58,6 +62,11 @@ pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<
         ];
         transaction.prepare_cached(SET_SUMMARY)?.execute(row)?;
 
+        let index_entry = append.index_entry.as_ref();
+        if index_entry.is_some() || append.after > 0 {
+            run_index::set(&transaction, &append.run, summary.time, index_entry)?;
+        }
+
         if let Some(files) = &append.definition {
             transaction
                 .prepare_cached(ADD_DEFINITION)?
@@ -74,6 +83,7 @@ fn condition(filter: &Filter) -> (String, Vec<&str>) {
     match filter {
         Filter::All => ("1".into(), vec![]),
         Filter::Run(id) => ("id = ?".into(), vec![id]),
+        Filter::Before(id) => ("id < ?".into(), vec![id]),
         Filter::Session { team, name } => ("session = ? AND team = ?".into(), vec![name, team]),
         Filter::Batch(id) => ("id > ?1 AND id < ?1 || '~'".into(), vec![id]),
         Filter::SessionName(name) => ("session = ?".into(), vec![name]),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Loader;
-use crate::records::{self, Input};
+use crate::records::{self, Input, spreadsheet};
 use crate::team::{Agent, Example, as_text, names};
 use crate::text;
 use crate::yaml::{Node, Source, Span};
@@ -125,7 +125,7 @@ impl Loader<'_> {
             labelled_count += 1;
             if let Some(id) = self.agent_ids.get(&names::key(&name)) {
                 agents[id.0].examples.push(Example {
-                    text: message.trim().into(),
+                    text: spreadsheet::unescaped(&message).trim().into(),
                     span: span.clone(),
                 });
             } else if unknown_agents.insert(name.clone()) {

@@ -99,11 +99,14 @@ impl Trial<'_> {
 
         let turns_so_far = self.case.turns.iter().take(self.result.reports.len() + 1);
         let user_messages: Vec<_> = turns_so_far.filter_map(|turn| turn.user.as_ref()).collect();
-        let message = json!({
-            "rubric": rubric.text,
-            "user_messages": user_messages,
-            "answer": report.final_output,
-        });
+        let message = match self.case.simulation {
+            Some(_) => json!({"rubric": rubric.text, "conversation": self.result.conversation}),
+            None => json!({
+                "rubric": rubric.text,
+                "user_messages": user_messages,
+                "answer": report.final_output,
+            }),
+        };
         let request = RunRequest {
             agent: Some(judge::NAME.into()),
             ..self.request(&message.to_string())

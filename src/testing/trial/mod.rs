@@ -1,12 +1,15 @@
 //! Runs one case once, through the real loop.
 
 mod checks;
+mod simulation;
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::case::{Case, Turn};
+use serde::Serialize;
+
+use super::case::Case;
 use super::expectation::AssertionFailure;
 use super::recorded::Recorded;
 use super::recorder::{Backend, Divergence, FileUse, Recorder, RunLabel, TrialLog};
@@ -46,12 +49,22 @@ pub(super) struct TrialResult {
     pub divergence: Option<Divergence>,
     /// The report of each turn.
     pub reports: Vec<Report>,
+    /// What a simulated customer and the team said to each other.
+    pub conversation: Vec<Utterance>,
     /// What the trial recorded, sorted by key.
     pub exchanges: Exchanges,
     /// Each agent that was expected to answer, paired with the one that did.
     pub routes: Vec<(String, String)>,
     /// How long the trial took.
     pub duration: Duration,
+}
+
+/// One message of a simulated conversation.
+#[derive(Serialize)]
+pub(super) struct Utterance {
+    /// `Customer`, or the name of an agent.
+    pub speaker: String,
+    pub text: String,
 }
 
 impl TrialResult {
@@ -151,12 +164,22 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     async fn run_and_check(&mut self) -> Result<(), Error> {
-        let case = self.case;
         self.set_up().await?;
+        match &self.case.simulation {
+            Some(simulation) => self.simulate(simulation).await?,
+            None => self.run_written_turns().await?,
+        }
+        self.check_server_tools().await
+    }
+
+    async fn run_written_turns(&mut self) -> Result<(), Error> {
+        let case = self.case;
 
         for (number, turn) in (1..).zip(&case.turns) {
             let first_request = lock(&self.log).requests.len();
-            let report = self.run_turn(number, turn).await?;
+            let host = Arc::new(ScriptedHost::new(&turn.decisions));
+            let report = self.run_turn(number, turn.user.as_deref(), &host).await?;
+            self.result.failures.extend(host.unused_decision_failures());
 
             self.check_ending(number, turn, &report);
             if let Some(expect) = &turn.expect {
@@ -177,8 +200,7 @@ impl Trial<'_> {
             self.check_expectations(expect, &merged, 0, RunLabel::OverallJudge)
                 .await?;
         }
-
-        self.check_server_tools().await
+        Ok(())
     }
 
     /// Runs the case's `setup`, unless a recording stands in for all that it could affect.
@@ -216,7 +238,12 @@ impl Trial<'_> {
     }
 
     /// Runs the turn with this number, counted from 1. Its report holds only its own steps.
-    async fn run_turn(&mut self, number: usize, turn: &Turn) -> Result<Report, Error> {
+    async fn run_turn(
+        &mut self,
+        number: usize,
+        message: Option<&str>,
+        host: &Arc<ScriptedHost>,
+    ) -> Result<Report, Error> {
         // A paused run is continued, so its report will begin with the steps that it has now.
         let mut earlier = self.state.take();
         let earlier_steps = match &earlier {
@@ -230,8 +257,7 @@ impl Trial<'_> {
             state.forget_refusals();
         }
 
-        let run = self.start_run(number, turn, earlier).await?;
-        let host = Arc::new(ScriptedHost::new(&turn.decisions));
+        let run = self.start_run(number, message, earlier).await?;
         let driven = run.drive(host.clone(), pending()).await;
         self.state = Some(driven.state);
         let mut report = driven.report;
@@ -245,8 +271,6 @@ impl Trial<'_> {
         {
             return Err(error.clone());
         }
-
-        self.result.failures.extend(host.unused_decision_failures());
         Ok(report)
     }
 
@@ -254,7 +278,7 @@ impl Trial<'_> {
     async fn start_run(
         &self,
         number: usize,
-        turn: &Turn,
+        message: Option<&str>,
         earlier: Option<State>,
     ) -> Result<Run, Error> {
         let case = self.case;
@@ -269,7 +293,7 @@ impl Trial<'_> {
         }
 
         let recorder = self.recorder(&self.engine, label, self.scripted_world())?;
-        let Some(message) = &turn.user else {
+        let Some(message) = message else {
             let paused = earlier.unwrap_or_default();
             return self.engine.resume_in(recorder, paused, Limits::default());
         };

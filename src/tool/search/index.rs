@@ -9,10 +9,10 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior};
 
 use super::ranking::{Hit, PassageId, PassageVectors, Quantized, WordMatches};
-use super::terms;
 use crate::documents::Passage;
 use crate::error::Error;
 use crate::sync::off_thread;
+use crate::words;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -230,8 +230,8 @@ fn insert_rows(transaction: &Transaction, file: &IndexedFile) -> Result<()> {
         let pieces = postcard::to_stdvec(vectors).unwrap_or_default();
         statement("INSERT INTO vectors VALUES (?, ?)")?.execute((id, pieces))?;
 
-        let headings = terms::with_word_breaks(&passage.context);
-        let text = terms::with_word_breaks(&passage.plain_text());
+        let headings = words::with_word_breaks(&passage.context);
+        let text = words::with_word_breaks(&passage.plain_text());
         statement("INSERT INTO words (rowid, headings, text) VALUES (?, ?, ?)")?
             .execute((id, headings, text))?;
     }

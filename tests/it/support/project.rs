@@ -123,7 +123,15 @@ impl Project {
             .find(|(name, store)| name == "CRUMB_STORE" && store.starts_with("postgres"))
         {
             let rows = Command::new("psql")
-                .args([url, "-Atc", "TABLE crumb_runs", "-c", "TABLE crumb_journal"])
+                .args([
+                    url,
+                    "-Atc",
+                    "TABLE crumb_runs",
+                    "-c",
+                    "TABLE crumb_journal",
+                    "-c",
+                    "TABLE crumb_run_index",
+                ])
                 .output();
             return String::from_utf8(rows.unwrap().stdout).unwrap();
         }
