@@ -7,7 +7,7 @@ cases:
     user: Where is order A1002?
     expect:
       last_agent: Desk
-      offered: {Desk: [verify, search_help]}
+      offered: {Desk: [verify, search_help, transfer_to_staff]}
       saw: {Desk: ["Monday, 1 March 2027"]}
 
   - name: signing in binds the customer
@@ -40,7 +40,7 @@ cases:
   - name: three wrong codes end the signing in
     state: {failed_sign_ins: 3}
     user: Let me try again.
-    expect: {offered: {Desk: [search_help]}}
+    expect: {offered: {Desk: [search_help, transfer_to_staff]}}
 
   - name: another customer's order stays closed
     state: {customer_id: C1, name: Asha}
@@ -53,6 +53,18 @@ cases:
     call: issue_credit
     args: {order_id: A1001, amount: 100}
     expect: {pending: [issue_credit]}
+
+  - name: staff can lower a credit, and the agent is told
+    mock: {issue_credit: Credited.}
+    user: I am asha@example.com, code 246810. The whole hamper A1001 came cracked.
+    approve: [{issue_credit: {amount: 400}}]
+    expect: {state: {credited: 400}, saw: {Refunds: [changed the arguments]}}
+
+  - name: a customer who asks for a person gets one, and no agent answers after that
+    script: {}
+    turns:
+      - {user: Can I talk to a real person please?, expect: {status: escalated, last_agent: Staff}}
+      - {user: Hello?, expect: {status: escalated}}
 
   - name: the help centre knows how long a refund takes
     call: search_help

@@ -1,4 +1,5 @@
 # A bakery's support desk. It signs a customer in, and from then on can touch only their orders.
+# Staff approve large credits, and take over when the customer asks for a person.
 # The tools read a table. For a real shop, replace each `template` with `http` or `python`.
 timezone: Asia/Kolkata
 
@@ -7,6 +8,11 @@ state:
   name: string
   failed_sign_ins: {type: integer, default: 0}
   credited: {type: integer, default: 0}
+
+messages:
+  paused: A colleague is checking this. We will write here soon.
+  failed: Sorry, something went wrong. Please try again.
+  escalated: A colleague will be with you shortly.
 
 x-today: &today "Today is {{ today | strftime('%A, %-d %B %Y') }}. Be brief and kind."
 
@@ -23,13 +29,14 @@ agents:
         {%- elif state.failed_sign_ins < 3 -%}
         For anything about an order, first ask for the customer's email and six-digit code, and verify them.
         {%- else -%}
-        Signing in has failed three times. Ask the customer to ring the shop.
+        Signing in has failed three times. Offer to pass the customer to the staff.
         {%- endif %}
     tools: [verify, search_help]
     router: true  # Once a customer has signed in, a clear request needs no model to be passed on.
     handoffs:
       - {to: Orders, when: state.customer_id}
       - {to: Refunds, when: state.customer_id}
+      - Staff
 
   Orders:
     description: What a customer has ordered, and where it is.
@@ -73,7 +80,24 @@ agents:
       - The cream had gone sour
       - The packaging was torn and the loaf was damaged
       - One item was left out
-    handoffs: [Desk]
+    handoffs: [Desk, Staff]
+
+  Staff:
+    human: true
+    description: A person at the bakery, for a customer who asks for one or whom you cannot help.
+    examples:
+      - I want to talk to a person
+      - Can I speak to a human?
+      - Get me a real person please
+      - Put me through to the manager
+      - Is there someone I can talk to?
+      - I do not want to chat with a bot
+      - Connect me to your staff
+      - live agent
+      - Let me speak with a supervisor
+      - I need a human being, not a machine
+      - Transfer me to customer care
+      - Can somebody from the bakery take over?
 
 tools:
   search_help:
@@ -116,6 +140,7 @@ tools:
     parameters: {order_id: string, amount: {type: integer, minimum: 1}}
     bind: *customer
     needs_approval: state.credited + args.amount > 200
+    approval_timeout: 24h
     data: {file: desk-data/shop.yaml}
     template: |-
       {%- if args.order_id | upper not in data.orders[args.customer] -%}

@@ -2,12 +2,12 @@
 #
 #   crumb-agents run faq.yaml "Can I send back a jar?"
 #
-# A router picks out greetings and requests for a person. Any other message gets the best passage of the help centre.
+# A router picks out greetings, thanks and requests for a person. Any other message gets the best passage of the help centre.
 # Put your own Markdown, text, HTML or PDF files in `help`. A language model wrote the articles and the examples.
 agents:
   Front desk:
     router: {precision: 0.9, otherwise: Answers}
-    handoffs: [Welcome, Contact]
+    handoffs: [Welcome, Goodbye, Contact]
 
   Answers:
     steps:
@@ -17,6 +17,10 @@ agents:
   Welcome:
     examples: [Hello, Hi, Hi there, Hey, Hello there, Good morning, Good afternoon, Good evening, Namaste, Is anyone there?]
     steps: {template: "Hello! Ask me about returns, delivery, our food or our shops."}
+
+  Goodbye:
+    examples: [Thanks, Thank you, "Thank you, bye", OK, Okay thanks, Goodbye, Bye, That is all, Great, "Got it, cheers"]
+    steps: {template: You are welcome. Come back soon!}
 
   Contact:
     examples:
@@ -30,4 +34,8 @@ agents:
       - Can somebody call me?
       - Is there an email address for support?
       - Connect me to customer service
+      - human
+      - live agent
+      - customer support
+      - I want to make a complaint
     steps: {template: "Write to help@example.com, and one of us will answer within a day."}

@@ -27,6 +27,8 @@ pub(crate) enum Cause {
     SessionPaused,
     /// A question of this run was approved, although it needs an answer.
     QuestionNeedsAnswer(String),
+    /// Staff acted on a session that they have not taken.
+    NotTaken,
     NoSuchRun,
     NoSuchCall,
     InvalidVars,

@@ -63,6 +63,10 @@ mod testing;
 #[cfg(feature = "cli")]
 mod render;
 
+// Queries over stored runs, which two front ends make.
+#[cfg(feature = "cli")]
+mod runs;
+
 // Calls of one tool with no model, which two front ends make.
 #[cfg(feature = "cli")]
 mod direct;

@@ -13,6 +13,19 @@ pub fn distinct(text: &str) -> IndexSet<String> {
         .collect()
 }
 
+/// Returns `text`, followed by each of its hyphenated words without the hyphens. So `wifi` finds
+/// "Wi-Fi", and `A1001` finds "A-1001".
+pub fn with_joined_forms(text: &str) -> String {
+    let mut extended = text.to_owned();
+    for word in text.split(|c: char| !c.is_alphanumeric() && c != '-') {
+        if word.trim_matches('-').contains('-') {
+            extended.push(' ');
+            extended.extend(word.split('-'));
+        }
+    }
+    extended
+}
+
 /// Returns `text` with each run of a script that has no spaces written as its letters and their
 /// overlapping pairs. Ligatures and half-width letters become the usual ones.
 pub fn with_word_breaks(text: &str) -> String {

@@ -34,7 +34,10 @@ impl Budget {
     /// Returns the `max_cost` of a row that begins now. The team's own still holds for it.
     pub fn row_limit(&self, team: &Team) -> Option<f64> {
         let of_team = team.limits.max_cost.unwrap_or(f64::INFINITY);
-        self.left().map(|left| left.min(of_team))
+
+        // The limit appears in an error, where a whole number of millionths reads better.
+        self.left()
+            .map(|left| ((left * 1e6).ceil() / 1e6).min(of_team))
     }
 
     /// Returns whether another row may begin beside those that are `running`. Rows run together only

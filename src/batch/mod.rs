@@ -148,9 +148,7 @@ pub async fn run(engine: Arc<Engine>, settings: Settings) -> Result<Status, Erro
     }
     if rows_left > 0 {
         let rows = text::counted(rows_left, "row");
-        output::error(&format!(
-            "max_cost was reached, so {rows} did not run. --resume runs the rest"
-        ));
+        output::error(&format!("max_cost was reached, so {rows} did not run"));
         return Ok(Status::Limit);
     }
     Ok(worst_status)

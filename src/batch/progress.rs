@@ -58,12 +58,13 @@ impl Progress {
 
     /// Returns the worst status of any row.
     pub fn worst_status(&self) -> Status {
-        const WORST_FIRST: [Status; 5] = [
+        const WORST_FIRST: [Status; 6] = [
             Status::Failed,
             Status::Invalid,
             Status::Limit,
             Status::Blocked,
             Status::Paused,
+            Status::Escalated,
         ];
 
         WORST_FIRST
@@ -81,7 +82,7 @@ impl Progress {
         });
         output::note(&render::table(["LAST AGENT", "STATUS", "ROWS"], table_rows));
 
-        let rows = text::counted(self.bar.position(), "row");
+        let rows = text::counted(self.counts.values().sum::<u64>(), "row");
         let time = render::duration(self.bar.elapsed().as_millis() as u64);
         let requests = text::counted(self.usage.requests, "request");
         let tokens = render::usage_line(&self.usage);

@@ -46,7 +46,10 @@ type RunsByRowKey = HashMap<String, Vec<EarlierRun>>;
 
 /// Returns whether `--resume` leaves a row with this status as it is.
 pub(super) fn is_finished(status: Status) -> bool {
-    matches!(status, Status::Completed | Status::Blocked | Status::Paused)
+    matches!(
+        status,
+        Status::Completed | Status::Blocked | Status::Paused | Status::Escalated
+    )
 }
 
 /// Returns the digest that identifies a row. The order of its vars does not matter.
@@ -124,7 +127,7 @@ impl Batch {
         }
 
         if has_failed_rows {
-            output::note("The same command with --resume tries only the rows that failed.");
+            output::note("The same command with --resume runs only the rows that did not finish.");
         }
         let marker = if has_failed_rows || has_effects {
             ENDED

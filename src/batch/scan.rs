@@ -45,6 +45,13 @@ pub(super) fn scan(path: &Path, columns: &Columns) -> io::Result<InputSummary> {
     if row_count == 0 {
         return Err(io::Error::other("it has no rows"));
     }
+    if let Some(column) = &columns.id
+        && id_hashes.is_empty()
+    {
+        return Err(io::Error::other(format!(
+            "no row has the column `{column}`"
+        )));
+    }
     Ok(InputSummary {
         row_count,
         fingerprint: text::digest([fingerprint.finalize()], 16),

@@ -136,7 +136,10 @@ impl Chat {
     /// that ended the last turn, or else the team's start agent.
     fn listening(&self) -> &Agent {
         let team = &self.engine.team;
-        let last_agent = || Some(self.state.as_ref()?.root()?.agent());
+        let last_agent = || {
+            let state = self.state.as_ref()?;
+            state.released_to.as_deref().or(Some(state.root()?.agent()))
+        };
         let name = self.settings.agent.as_deref().or_else(last_agent);
         let id = name.and_then(|name| team.find(name).ok());
         &team[id.unwrap_or(team.start)]

@@ -25,6 +25,7 @@ impl Approvals {
 
         let columns = [
             ("ID", "id"),
+            ("SINCE", "since"),
             ("SESSION", "session"),
             ("AGENT", "agent"),
             ("TOOL", "tool"),

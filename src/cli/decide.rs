@@ -5,18 +5,19 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::exit::Exit;
-use super::options::{LimitOptions, StoreOptions};
+use super::options::{LimitOptions, StoreOptions, parse_assignment};
 use super::present::Presentation;
 use crate::engine::{self, ClaimedCall, ClaimedRun};
 use crate::error::Error;
-use crate::journal::{Decision, RunId, Status};
+use crate::journal::{Decision, RunId};
 use crate::os;
+use crate::render::output;
 
 #[derive(Args)]
 struct DecisionArgs {
     /// The waiting call, as `approvals` lists it
     id: String,
-    /// Why; on a rejection the model is told
+    /// Why, or a note; the agent reads it
     #[arg(long)]
     reason: Option<String>,
     /// Who decides, for the record [default: your user name]
@@ -31,11 +32,24 @@ struct DecisionArgs {
 
 impl DecisionArgs {
     /// Records the decision on the pending call, and continues its run.
-    async fn decide(self, approved: bool, store: &StoreOptions) -> Result<Exit, Error> {
+    async fn decide(
+        self,
+        approved: bool,
+        changes: &[(String, String)],
+        store: &StoreOptions,
+    ) -> Result<Exit, Error> {
         let prepare = async {
             let call = ClaimedCall::claim(&store.required().await?, &self.id).await?;
+            if let Some(error) = call.expiry_error() {
+                output::warning(&error.message);
+            }
+
+            let typed = |(name, text): &(String, String)| {
+                (name.clone(), call.pending.typed_value(name, text))
+            };
             let decision = Decision {
                 approved,
+                changes: changes.iter().map(typed).collect(),
                 reason: self.reason,
                 by: self.by.unwrap_or_else(os::user_name),
                 time: engine::now(),
@@ -49,8 +63,11 @@ impl DecisionArgs {
 
 /// Let a waiting call run, and continue its run
 #[derive(Args)]
-#[command(after_help = "Example:\n  crumb-agents approve d1x4k7m2q9s5t0-8c3f6h")]
+#[command(after_help = "Example:\n  crumb-agents approve d1x4k7m2q9s5t0-8c3f6h --set amount=500")]
 pub(super) struct Approve {
+    /// Change an argument first
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_assignment)]
+    changes: Vec<(String, String)>,
     #[command(flatten)]
     verdict: DecisionArgs,
 }
@@ -58,7 +75,7 @@ pub(super) struct Approve {
 impl Approve {
     /// Approves the call, and continues its run.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        self.verdict.decide(true, store).await
+        self.verdict.decide(true, &self.changes, store).await
     }
 }
 
@@ -74,7 +91,7 @@ pub(super) struct Reject {
 impl Reject {
     /// Rejects the call, and continues its run.
     pub async fn execute(self, store: &StoreOptions) -> Result<Exit, Error> {
-        self.verdict.decide(false, store).await
+        self.verdict.decide(false, &[], store).await
     }
 }
 
@@ -105,7 +122,7 @@ impl Resume {
         };
 
         if let Ok(claimed) = &claimed
-            && claimed.state.status() == Status::Completed
+            && claimed.state.status().is_final()
             && self.answer.is_none()
         {
             let terminal = self.presentation.terminal();

@@ -11,6 +11,7 @@ use super::options::{parse_assignment, parse_share, to_map};
 use super::rows_file::RowsFile;
 use crate::error::Error;
 use crate::eval::{self, Ending, Settings, Summary};
+use crate::journal::Status;
 use crate::render::output;
 use crate::team::Options;
 use crate::{os, text};
@@ -85,7 +86,7 @@ impl Eval {
         if let Err(error) = &summary
             && self.json
         {
-            output::json(&json!({"variants": [], "error": error}));
+            output::json(&json!({"status": Status::of(error), "variants": [], "error": error}));
         }
         let summary = summary?;
 
@@ -193,13 +194,23 @@ impl Eval {
 
         let mut exit = Exit::Completed;
         for variant in &summary.variants {
-            if variant.accuracy < minimum {
-                output::error(&format!(
-                    "{} got {} of {} right, which is below --min-accuracy {minimum}",
-                    variant.name, variant.correct, variant.rows
-                ));
-                exit = Exit::Unexpected;
-            }
+            let name = &variant.name;
+            let reason = if variant.accuracy < minimum {
+                format!(
+                    "{name} got {} of {} right, which",
+                    variant.correct, variant.rows
+                )
+            } else if variant
+                .accuracy_without_examples
+                .is_some_and(|it| it < minimum)
+            {
+                format!("on the rows that are not among its examples, the accuracy of {name}")
+            } else {
+                continue;
+            };
+
+            output::error(&format!("{reason} is below --min-accuracy {minimum}"));
+            exit = Exit::Unexpected;
         }
         exit
     }

@@ -37,7 +37,7 @@ impl From<Status> for Exit {
             Status::Completed => Self::Completed,
             Status::Failed | Status::Running => Self::Failed,
             Status::Invalid => Self::Invalid,
-            Status::Paused => Self::Paused,
+            Status::Paused | Status::Escalated => Self::Paused,
             Status::Blocked => Self::Blocked,
             Status::Limit => Self::Limit,
             Status::Cancelled => Self::Cancelled,

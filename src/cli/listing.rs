@@ -35,6 +35,7 @@ fn cell(item: &Value, field: &str) -> String {
     match &item[field] {
         Value::Null => "-".into(),
         Value::String(path) if field == "team" => text::display_path(Path::new(path)),
+        Value::Number(time) if field == "since" => timestamp(time.as_u64().unwrap_or(0)),
         Value::Number(cost) if field == "cost_usd" => text::dollars(cost.as_f64().unwrap_or(0.0)),
         value => as_text(value.clone()),
     }

@@ -67,7 +67,7 @@ impl Mcp {
         engine.check_identity(&*store).await?;
 
         let service = Service::new(engine, store, self.team.vars(), DEFAULT_MAX_RUNS);
-        tokio::spawn(service.clone().recover());
+        tokio::spawn(service.clone().work_in_background());
         serve_stdio(TeamServer(service.clone())).await?;
         service.stop().await;
         Ok(())

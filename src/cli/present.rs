@@ -5,12 +5,13 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::exit::Exit;
-use super::options::StoreOptions;
+use super::options::{StoreOptions, shell_quote};
 use crate::engine::{DrivenRun, Host, Run};
 use crate::error::{Cause, Error, ErrorKind, Limit};
 use crate::journal::{PendingCall, Report, RunId, Status};
 use crate::render::events::{EventLines, PublicEvent};
 use crate::render::{self, Terminal, Verbosity, WARN, output, paint};
+use crate::text;
 
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
@@ -105,6 +106,10 @@ impl Presentation {
         }
 
         terminal.conclude(report);
+        if let Some(error) = report.refused_edit() {
+            output::error(&error.message);
+            return Exit::of_error(&error);
+        }
         print_next_steps(store, report);
         report.status.into()
     }
@@ -117,6 +122,9 @@ pub(super) fn print_next_steps(store: &StoreOptions, report: &Report) {
     if report.status == Status::Paused {
         output::note(&paint(WARN, "Paused: waiting for a person."));
     }
+    if report.status == Status::Escalated {
+        print_staff_commands(store, report.session.as_deref());
+    }
     for pending in &report.pending {
         print_pending_call(store, run, pending);
     }
@@ -126,6 +134,23 @@ pub(super) fn print_next_steps(store: &StoreOptions, report: &Report) {
         && let Some(resume) = store.command_line(&format!("resume {run}{flags}"))
     {
         output::note(&format!("To go on from here: {resume}"));
+    }
+}
+
+/// Prints the commands with which staff go on with a session.
+fn print_staff_commands(store: &StoreOptions, session: Option<&str>) {
+    let Some(name) = session.map(shell_quote) else {
+        output::note("  Staff can reply only in a session; begin one with --session NAME.");
+        return;
+    };
+
+    for arguments in [
+        format!("sessions reply {name} \"...\""),
+        format!("sessions release {name}"),
+    ] {
+        if let Some(command) = store.command_line(&arguments) {
+            output::note(&text::printable(&format!("  {command}")));
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) async fn prune(
     age: &Age,
 ) -> Result<(), Error> {
     let cutoff = u128::from(engine::now()).saturating_sub(age.older_than.as_millis());
-    let expired = latest.filter(|run| u128::from(run.time) <= cutoff && run.pending.is_empty());
+    let expired = latest.filter(|run| u128::from(run.time) <= cutoff && !run.needs_person());
     delete(store, expired.collect(), IfInUse::Skip).await
 }
 

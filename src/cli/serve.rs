@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::serve::ListenerExt;
 use clap::Args;
+use reqwest::Url;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
@@ -15,8 +16,8 @@ use super::options::{StoreOptions, TeamOptions};
 use crate::error::Error;
 use crate::os;
 use crate::render::{LoadingBar, output};
-use crate::serve::Service;
-use crate::serve::http::{self, Access, Token};
+use crate::serve::http::{self, Access, RateLimits, Token};
+use crate::serve::{Service, TokenPolicy};
 use crate::team::Environment;
 
 /// How many runs a server has in progress at once, unless `--max-runs` says otherwise.
@@ -25,7 +26,7 @@ const LISTEN_BACKLOG: u32 = 4096;
 /// How long the last responses get to reach their callers at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Serve a team over HTTP: runs, an OpenAI-compatible API, MCP, A2A and a page for staff
+/// Serve a team over HTTP: runs, an OpenAI-compatible API, MCP, A2A, a chat box and a staff console
 #[derive(Args)]
 #[command(after_help = "Callers send CRUMB_TOKEN, and staff CRUMB_STAFF_TOKEN. \
                   One that is not set is generated and shown.\n\n\
@@ -44,6 +45,12 @@ pub(super) struct Serve {
     /// A name under which the server is reached, such as desk.example.com
     #[arg(long = "allow-host", value_name = "NAME")]
     hosts: Vec<String>,
+    /// A site whose pages may use the chat box, such as https://shop.example.com
+    #[arg(long = "allow-origin", value_name = "URL", value_parser = parse_origin)]
+    origins: Vec<String>,
+    /// How long a customer token lasts
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
+    token_lifetime: Duration,
     /// Runs at once; one more gets 429
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_RUNS)]
     max_runs: usize,
@@ -60,6 +67,16 @@ fn parse_address(argument: &str) -> Result<SocketAddr, &'static str> {
     argument
         .parse()
         .map_err(|_| "write it as 8700, 127.0.0.1:8700 or 0.0.0.0:8700")
+}
+
+/// Parses a site's address, and returns it as a browser writes it in `Origin`.
+fn parse_origin(argument: &str) -> Result<String, &'static str> {
+    match Url::parse(argument) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") && !argument.contains('*') => {
+            Ok(url.origin().ascii_serialization())
+        }
+        _ => Err("write one site as https://shop.example.com, and repeat the flag for more"),
+    }
 }
 
 /// Returns a listener and the address that it is bound to, which differs if the port was 0.
@@ -123,7 +140,19 @@ impl Serve {
         ));
 
         let service = Service::new(engine, store, self.team.vars(), self.max_runs);
+        let customer_tokens = TokenPolicy {
+            lifetime: self.token_lifetime,
+            // A generated token differs at every start, which must not end customers' chats.
+            salt: if caller.is_generated {
+                String::new()
+            } else {
+                caller.value.clone()
+            },
+        };
         let access = Access {
+            origins: self.origins,
+            customer_tokens,
+            rate_limits: RateLimits::default(),
             caller,
             staff,
             hosts: self.hosts,
@@ -137,7 +166,7 @@ impl Serve {
         let server = axum::serve(listener, router.into_make_service())
             .with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let server = tokio::spawn(server.into_future());
-        tokio::spawn(service.clone().recover());
+        tokio::spawn(service.clone().work_in_background());
 
         stop_signal.await;
         tracing::info!("stopping: running tools will finish");

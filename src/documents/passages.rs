@@ -1,6 +1,10 @@
 //! Splits Markdown into passages: at its headings, and again wherever a section is too long.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use regex::Regex;
 use text_splitter::{MarkdownSplitter, TextSplitter};
 
 use super::split_front_matter;
@@ -54,6 +58,7 @@ impl Passage {
 /// Returns the passages of a document. `name` is its title if it states none.
 pub fn passages(markdown: &str, name: &str) -> Vec<Passage> {
     let (front_matter, body) = split_front_matter(markdown);
+    let body = &*without_comments(body);
     let stated_title = front_matter
         .lines()
         .find_map(|line| line.strip_prefix("title:"));
@@ -86,6 +91,26 @@ pub fn passages(markdown: &str, name: &str) -> Vec<Passage> {
 
     passages.extend(split_section(&bare_headings, &[title], MAX_PIECE_LENGTH));
     passages
+}
+
+/// Returns Markdown without its HTML comments, which were written for no reader.
+fn without_comments(markdown: &str) -> Cow<'_, str> {
+    static COMMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("(?s)<!--.*?-->").expect("the pattern is valid"));
+    if !markdown.contains("<!--") {
+        return markdown.into();
+    }
+
+    let mut kept = String::new();
+    let mut position = 0;
+    for (event, range) in Parser::new(markdown).into_offset_iter() {
+        if matches!(event, Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_)) {
+            kept += &markdown[position..range.start];
+            kept += &COMMENT.replace_all(&markdown[range.clone()], "");
+            position = range.end;
+        }
+    }
+    (kept + &markdown[position..]).into()
 }
 
 fn split_section(text: &str, titles: &[&str], max_length: usize) -> Vec<Passage> {

@@ -20,35 +20,41 @@ pub fn read_pdf(file: File) -> Result<Document, String> {
     let mut bytes = Vec::new();
     let read = file.take(MAX_BYTES).read_to_end(&mut bytes);
     read.map_err(|error| error.to_string())?;
-    convert(move || extract(&bytes))
+    convert(move || extract(bytes))
 }
 
 #[cfg(feature = "pdf")]
-fn extract(bytes: &[u8]) -> Result<Document, String> {
-    use pdf_inspector::PdfError;
+fn extract(bytes: Vec<u8>) -> Result<Document, String> {
+    use pdf_oxide::PdfDocument;
+    use pdf_oxide::converters::ConversionOptions;
+    use pdf_oxide::extractors::auto::PageKind;
 
-    let extracted = match pdf_inspector::extract_pages_markdown_mem(bytes, None) {
-        Ok(extracted) => extracted,
-        Err(PdfError::Encrypted) => return Err("it needs a password; save it without one".into()),
-        Err(error) => return Err(format!("it is damaged ({error})")),
-    };
+    let damaged = |error: pdf_oxide::Error| format!("it is damaged ({error})");
+    let pdf = PdfDocument::from_bytes(bytes).map_err(damaged)?;
+    if pdf.is_encrypted() && !pdf.is_authenticated() {
+        return Err("it needs a password; save it without one".into());
+    }
 
-    let (unreadable, pages): (Vec<_>, Vec<_>) = extracted
-        .pages
-        .into_iter()
-        .partition(|page| page.markdown.trim().is_empty());
-    if pages.is_empty() {
+    let options = ConversionOptions::default();
+    let mut texts = Vec::new();
+    let mut unreadable_pages = Vec::new();
+    for page in 0..pdf.page_count().map_err(damaged)? {
+        match pdf.to_markdown(page, &options) {
+            Ok(text) if !text.trim().is_empty() => texts.push(text),
+            _ if pdf
+                .classify_page(page)
+                .is_ok_and(|it| it.kind == PageKind::Empty) => {}
+            _ => unreadable_pages.push((page + 1).to_string()),
+        }
+    }
+    if texts.is_empty() {
         return Err("it has no text; if it is a scan, run OCR on it".into());
     }
 
-    let scanned = unreadable.iter().filter(|page| page.needs_ocr);
-    let numbers: Vec<_> = scanned.map(|page| (page.page + 1).to_string()).collect();
-    let unreadable_part = (!numbers.is_empty()).then(|| {
-        let numbers = crate::text::excerpt(&numbers.join(", "), 60);
+    let unreadable_part = (!unreadable_pages.is_empty()).then(|| {
+        let numbers = crate::text::excerpt(&unreadable_pages.join(", "), 60);
         format!("these pages have no text that can be read: {numbers}")
     });
-
-    let texts: Vec<_> = pages.into_iter().map(|page| page.markdown).collect();
     Ok(Document {
         markdown: texts.join("\n\n"),
         unreadable_part,
@@ -56,6 +62,6 @@ fn extract(bytes: &[u8]) -> Result<Document, String> {
 }
 
 #[cfg(not(feature = "pdf"))]
-fn extract(_bytes: &[u8]) -> Result<Document, String> {
+fn extract(_bytes: Vec<u8>) -> Result<Document, String> {
     Err("reading a PDF needs the Cargo feature `pdf`".into())
 }

@@ -4,30 +4,43 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::clock::ActiveClock;
-use super::{ClaimedRun, Engine, Run, Update, answer};
+use super::resume::{CLAIM_POLL_INTERVAL, CLAIM_TIMEOUT};
+use super::{ClaimedRun, Engine, Run, Update, answer, now};
 use crate::error::{Cause, Error};
 use crate::journal::{Decision, Event, PendingCall, RunId, State, timestamp};
 use crate::store::{Filter, Store};
 use crate::team::Limits;
 use crate::text;
 
-/// How long a decision waits for a process that is acting on another decision of the same run.
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(120);
-const CLAIM_POLL_INTERVAL: Duration = Duration::from_millis(10);
-
 impl Run {
     /// Queues a decision, which is recorded when the run is driven.
     ///
-    /// `call` is a [`PendingCall::id`]. If no such call is pending, nothing happens.
+    /// `call` is a [`PendingCall::id`]. If no such call is pending, or a decision on it is queued
+    /// already, nothing happens.
     pub fn decide(&mut self, call: &str, decision: Decision) {
-        if let Some(id) = self.state.find_pending(call) {
+        let Some(id) = self.state.find_pending(call) else {
+            return;
+        };
+
+        let is_on_call =
+            |event: &Event| matches!(event, Event::Decided { id: other, .. } if other == id);
+        if !self.queued_events.iter().any(is_on_call) {
             self.queued_events.push(Event::Decided {
                 id: id.clone(),
                 decision,
             });
+        }
+    }
+
+    /// Queues the rejection of each pending call whose `approval_timeout` has passed.
+    pub(super) fn reject_expired(&mut self) {
+        for pending in Vec::from_iter(self.state.pending.values().cloned()) {
+            if pending.has_expired(now()) {
+                self.decide(&pending.id, expiry());
+            }
         }
     }
 
@@ -46,9 +59,12 @@ impl Run {
             // The time that a person takes does not count towards the timeout.
             self.clock = ActiveClock::starting_at(active_ms);
 
-            let Some(decision) = decision else {
+            let Some(mut decision) = decision else {
                 continue;
             };
+            if pending.has_expired(now()) {
+                decision = expiry();
+            }
             if decision.approved
                 && let Err(error) = self.check_programs(&pending.id)
             {
@@ -113,8 +129,7 @@ impl Run {
 /// A pending call, with the claim on its run.
 pub struct ClaimedCall {
     run: ClaimedRun,
-    /// The call's [`PendingCall::id`].
-    call: String,
+    pub pending: PendingCall,
 }
 
 impl ClaimedCall {
@@ -136,13 +151,11 @@ impl ClaimedCall {
             if let Some(claim) = store.claim(&summary.lock_key()).await? {
                 // The summary was read before the claim, so the call may have been decided since.
                 let run = ClaimedRun::load(store, &summary, claim).await?;
-                if run.state.find_pending(call).is_none() {
+                let Some(id) = run.state.find_pending(call) else {
                     return Err(not_pending_error(store, &run_id, call).await);
-                }
-                return Ok(Self {
-                    run,
-                    call: call.into(),
-                });
+                };
+                let pending = run.state.pending[id].clone();
+                return Ok(Self { run, pending });
             }
 
             if started.elapsed() > CLAIM_TIMEOUT {
@@ -160,29 +173,52 @@ impl ClaimedCall {
         Ok(self)
     }
 
-    /// Returns whether the call waits for an answer, and not for an approval.
-    pub fn is_question(&self) -> bool {
-        let mut calls = self.run.state.pending.values();
-        calls.any(|pending| pending.id == self.call && pending.is_question)
+    /// Returns the error to tell whoever decides, if the call has expired and so will be rejected.
+    pub fn expiry_error(&self) -> Option<Error> {
+        let expires = timestamp(self.pending.expires?);
+        let message = format!(
+            "{} expired at {expires}, so it is rejected",
+            self.pending.id
+        );
+        self.pending
+            .has_expired(now())
+            .then(|| Error::busy(message))
     }
 
-    /// Resumes the run with `decision` queued. See [`ClaimedRun::resume`] for `current`.
+    /// Resumes the run with `decision` queued, unless the call has expired. See
+    /// [`ClaimedRun::resume`] for `current`.
     pub async fn decide(
         self,
         current: Option<&Arc<Engine>>,
         decision: Decision,
     ) -> Result<Run, Error> {
-        if self.is_question() && decision.approved && decision.reason.is_none() {
+        if !decision.changes.is_empty() && (self.pending.is_question || !decision.approved) {
+            return Err(Error::usage(
+                "only the approval of a call can change its arguments",
+            ));
+        }
+        if self.pending.is_question && decision.approved && decision.reason.is_none() {
             let cause = Cause::QuestionNeedsAnswer(self.run.state.start.run.to_string());
             return Err(Error::usage("that is a question, which needs an answer").caused_by(cause));
         }
 
         let mut run = self.run.resume(current, Limits::default()).await?;
         if decision.approved {
-            run.check_programs(&self.call)?;
+            run.check_programs(&self.pending.id)?;
         }
-        run.decide(&self.call, decision);
+        run.decide(&self.pending.id, decision);
         Ok(run)
+    }
+}
+
+/// Returns the decision on a call that nobody decided in time.
+fn expiry() -> Decision {
+    Decision {
+        approved: false,
+        reason: Some("Nobody decided in time.".into()),
+        by: "its timeout".into(),
+        time: now(),
+        ..Decision::default()
     }
 }
 

@@ -142,5 +142,9 @@ fn summary(state: &State) -> RunSummary {
         pending: state.pending.values().cloned().collect(),
         definition: start.definition.clone(),
         served: start.served,
+        entries: state.length,
+        takeover: state.takeover.clone(),
+        released_to: state.released_to.clone(),
+        holds_messages: !state.held_messages.is_empty(),
     }
 }

@@ -87,6 +87,7 @@ fn log_step(run: &str, step: &Step) {
             None => tracing::debug!(run, agent, step = name, "step skipped"),
         },
         Detail::NotRouted { reason, .. } => tracing::debug!(run, agent, %reason, "not routed"),
+        Detail::EditRefused { name, .. } => tracing::info!(run, tool = name, "edit refused"),
         Detail::Correction { .. } => tracing::debug!(run, agent, "model corrected"),
     }
 }

@@ -19,6 +19,7 @@ mod run;
 mod run_id;
 mod secrets;
 mod start;
+mod takeover;
 mod world;
 
 use std::path::Path;
@@ -216,8 +217,9 @@ pub fn answer(text: String) -> Decision {
     Decision {
         approved: true,
         reason: Some(text),
-        by: "the user".into(),
+        by: Decision::BY_USER.into(),
         time: now(),
+        ..Decision::default()
     }
 }
 

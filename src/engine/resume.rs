@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::journal_writer::JournalWriter;
 use super::{Engine, Live, Run, World, preflight};
@@ -9,6 +10,10 @@ use crate::error::{Cause, Error};
 use crate::journal::{Event, Id, Outcome, RunId, State, Status};
 use crate::store::{Claim, RunSummary, Store};
 use crate::team::{Definition, Environment, Limits, Options, Team};
+
+/// How long a person's action waits for a process that is working on the same run.
+pub(super) const CLAIM_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const CLAIM_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A stored run that this process has claimed, and may resume or cancel.
 pub struct ClaimedRun {
@@ -95,11 +100,17 @@ impl ClaimedRun {
 
     /// Ends the run as cancelled, so that none of its calls stays pending.
     pub async fn cancel(self, engine: &Arc<Engine>, reason: &str) -> Result<(), Error> {
+        let error = Some(Error::cancelled(reason));
+        self.append(engine, Event::Stopped { error }).await
+    }
+
+    /// Adds one event to the run's journal, and does not drive the run.
+    pub(super) async fn append(self, engine: &Arc<Engine>, event: Event) -> Result<(), Error> {
         let world = Box::new(Live::new(engine.clone()));
         let journal = JournalWriter::new(Some(self.claim));
         let mut run = Run::new(engine.clone(), world, self.state, journal);
 
-        run.record_failure(Error::cancelled(reason));
+        run.record(event);
         run.commit().await
     }
 
@@ -172,6 +183,7 @@ impl Run {
         reachable.check_prices(limits)?;
 
         self.begin(Event::Resumed { limits });
+        self.reject_expired();
         Ok(self)
     }
 }

@@ -119,7 +119,9 @@ impl Run {
         log_stop(&report, self.state.active_ms);
 
         // A run that continues in another process runs its hooks there.
-        if report.status != Status::Running && self.world.notifies() {
+        // After a refused edit, the run only waits as it did.
+        let has_news = report.status != Status::Running && report.refused_edit().is_none();
+        if has_news && self.world.notifies() {
             tokio::select! {
                 biased;
                 () = self.run_notification_hooks(&report) => {}
@@ -317,7 +319,7 @@ impl Run {
     /// Runs the `on_pause` or `on_end` hooks. One that fails only causes a warning.
     async fn run_notification_hooks(&mut self, report: &Report) {
         let hook = match report.status {
-            Status::Paused => "on_pause",
+            Status::Paused | Status::Escalated => "on_pause",
             _ => "on_end",
         };
 
@@ -346,11 +348,18 @@ impl Run {
     /// Buffers an event for the next commit, applies it to the state, and shows the host the steps
     /// that it began or finished.
     pub(super) fn record(&mut self, mut event: Event) {
-        // The fingerprint takes I/O, so the planner cannot fill it in.
+        // The fingerprint and the time take I/O, so the planner cannot fill them in.
         if let Event::ApprovalRequested {
-            pending, programs, ..
+            pending,
+            programs,
+            timeout,
+            ..
         } = &mut event
         {
+            let now = super::now();
+            pending.since = Some(now);
+            pending.expires = timeout.map(|timeout| now.saturating_add(timeout.as_millis() as u64));
+
             let team = &self.engine.team;
             *programs = team.programs_fingerprint(&pending.agent, &pending.tool);
         }

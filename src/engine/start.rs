@@ -31,6 +31,8 @@ pub struct RunRequest {
     pub limits: Limits,
     /// Whether the message replaces the user's last one, and all that followed it.
     pub replaces_last: bool,
+    /// Whether the message is to be those that the session holds, in place of `message`.
+    pub delivers_held: bool,
     /// The conversation so far, from a caller that keeps it itself.
     pub history: Vec<Message>,
     /// Whether the conversation had earlier turns whose tool calls are not known.
@@ -64,8 +66,11 @@ impl Engine {
         world: Box<dyn World>,
         request: RunRequest,
     ) -> Result<Run, Error> {
-        let message = request.message;
-        if message.text.trim().is_empty() && message.attachments.is_empty() {
+        let mut message = request.message;
+        if message.text.trim().is_empty()
+            && message.attachments.is_empty()
+            && !request.delivers_held
+        {
             return Err(Error::usage("the message is empty"));
         }
 
@@ -92,7 +97,10 @@ impl Engine {
         };
         let vars = self.vars(request.vars, session_vars)?;
 
-        if run.state.status() == Status::Paused {
+        if request.delivers_held {
+            message = held_messages(&run.state)?.into();
+        }
+        if run.state.status() == Status::Paused && !has_only_expired_calls(&run.state) {
             return Box::pin(run.resume_with_answer(message.text)).await;
         }
 
@@ -143,6 +151,7 @@ impl Engine {
             session: request.session,
             limits: request.limits,
             replaces_last: request.replaces_last,
+            delivers_held: request.delivers_held,
             history: request.history,
             lacks_earlier_calls: request.lacks_earlier_calls,
             marks_redactions: true,
@@ -206,8 +215,9 @@ impl Engine {
         Ok(Run::new(self.clone(), world, state, journal))
     }
 
-    /// Picks the agent that receives a message: the `requested` one, or else the one that answered
-    /// last if the team still has it, or else the team's start agent.
+    /// Picks the agent that receives a message: the `requested` one, or else the one that staff
+    /// released the session to or that answered last, if the team still has it, or else the team's
+    /// start agent.
     fn starting_agent(&self, requested: Option<&str>, earlier: &State) -> Result<AgentId, Error> {
         if self.team.agents.is_empty() {
             return Err(
@@ -219,11 +229,23 @@ impl Engine {
             return self.team.find(name);
         }
 
+        if let Some(released_to) = earlier
+            .released_to
+            .as_ref()
+            .and_then(|name| self.team.find(name).ok())
+        {
+            return Ok(released_to);
+        }
+
         let path = earlier.root().map_or([].as_slice(), |root| &root.path);
         let Some(last) = path.last().and_then(|name| self.team.find(name).ok()) else {
             return Ok(self.team.start);
         };
 
+        // A person keeps a conversation only until it is released.
+        if self.team[last].is_human && earlier.takeover.is_none() {
+            return Ok(self.team.start);
+        }
         if self.team[last].steps.is_empty() {
             return Ok(last);
         }
@@ -237,8 +259,14 @@ impl Engine {
 }
 
 impl Run {
-    /// Ends the session's last run if its process died, so that none of its calls stays pending.
+    /// Ends the session's last run if its process died or its approvals expired, so that none of its
+    /// calls stays pending.
     async fn close_if_abandoned(&mut self) -> Result<(), Error> {
+        if self.state.status() == Status::Paused {
+            self.record_failure(Error::cancelled(
+                "its approvals expired, and a new message followed",
+            ));
+        }
         if self.state.start.session.is_some() && self.state.status() == Status::Running {
             self.record_failure(Error::cancelled(
                 "it was interrupted, and a new message followed",
@@ -248,11 +276,26 @@ impl Run {
     }
 }
 
+/// Returns whether all that a paused run waits for has expired.
+fn has_only_expired_calls(state: &State) -> bool {
+    state.pending.values().all(|call| call.has_expired(now()))
+}
+
+/// Returns the messages that a session holds, as one. Fails unless they are due.
+fn held_messages(state: &State) -> Result<String, Error> {
+    if state.held_messages.is_empty() || matches!(state.status(), Status::Running | Status::Paused)
+    {
+        return Err(Error::busy("the session has no message to deliver now"));
+    }
+    Ok(state.held_messages.join("\n\n"))
+}
+
 /// Returns the state that a session's last run left. Reading the journals is skipped if `cached`
-/// is that run and it completed.
+/// is that run, it completed, and nothing has been added to it.
 async fn load_session(store: &dyn Store, session: Filter, cached: State) -> Result<State, Error> {
     let latest = store.runs(session.clone(), 1).await?.pop();
-    let is_latest = latest.is_some_and(|latest| latest.run == cached.start.run);
+    let is_latest = latest
+        .is_some_and(|latest| latest.run == cached.start.run && latest.entries == cached.length);
     if is_latest && cached.status() == Status::Completed {
         return Ok(cached);
     }

@@ -72,7 +72,10 @@ fn to_labelled(row: Row, settings: &Settings) -> Result<LabelledRow, String> {
     let label = as_text(label.clone());
 
     let mut vars = settings.vars.clone();
-    vars.extend(row_vars);
+    for (name, value) in row_vars {
+        let text = value.as_str().map(spreadsheet::unescaped).map(Value::from);
+        vars.insert(name, text.unwrap_or(value));
+    }
     Ok(LabelledRow {
         line: row.line,
         id: row.id,

@@ -110,6 +110,8 @@ pub struct RouterSummary {
 pub struct Comparison {
     pub baseline: String,
     pub variant: String,
+    /// The number of rows that both measured.
+    pub rows: usize,
     /// The baseline's misses that the variant gets right.
     pub better: Vec<Miss>,
     /// The variant's misses that the baseline gets right.
@@ -313,9 +315,11 @@ impl Comparison {
         variant: &Variant,
         pairs: impl Iterator<Item = (Measured<'a>, Measured<'a>)>,
     ) -> Self {
+        let mut rows = 0;
         let mut better = Vec::new();
         let mut worse = Vec::new();
         for (before, after) in pairs {
+            rows += 1;
             match (before.outcome.is_correct, after.outcome.is_correct) {
                 (false, true) => better.push(before.to_miss()),
                 (true, false) => worse.push(after.to_miss()),
@@ -327,6 +331,7 @@ impl Comparison {
         Self {
             baseline: baseline.name.clone(),
             variant: variant.name.clone(),
+            rows,
             better,
             worse,
             p_value,

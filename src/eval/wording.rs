@@ -96,6 +96,9 @@ pub(super) fn notes(variant: &VariantSummary) -> Vec<String> {
 pub(super) fn verdict(comparison: &Comparison) -> String {
     let better = comparison.better.len();
     let worse = comparison.worse.len();
+    if comparison.rows == 0 {
+        return "No row was measured with both.".into();
+    }
     if better + worse == 0 {
         return "Both get the same rows right.".into();
     }
@@ -111,8 +114,8 @@ pub(super) fn verdict(comparison: &Comparison) -> String {
         format!("p = {:.3}", comparison.p_value)
     };
     format!(
-        "{} got better, and {worse} worse. {conclusion} ({p_value}).",
-        text::counted(better, "row")
+        "Of {}, {better} got better and {worse} worse. {conclusion} ({p_value}).",
+        text::counted(comparison.rows, "row")
     )
 }
 

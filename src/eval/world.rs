@@ -18,12 +18,15 @@ use crate::tool::ToolContext;
 /// The result of a tool that was not run.
 pub(super) const NOT_RUN: &str = "This tool's result is not available now. Go on without it.";
 
-/// Removes the parts of a team that choose no agent, and that would cost requests or act.
+/// Removes the parts of a team that would blur the measurement, cost requests or act.
 pub(super) fn keep_only_routing(team: &mut Team) {
     team.checks = Checks::default();
 
     for agent in &mut team.agents {
         agent.checks = Checks::default();
+
+        // A fallback's choices would be counted for the first model.
+        agent.models.truncate(1);
 
         // The provider runs these, so no world could stop them.
         agent.tools.retain(|tool| match &tool.kind {

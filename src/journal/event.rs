@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Doubt, Id, Match, Message, ModelError, Output, Reply, RunId, ToolList, UserMessage, is_default,
+    Decision, Doubt, Id, Match, Message, ModelError, Output, PendingCall, Reply, RunId,
+    StaffAction, ToolList, UserMessage, is_default,
 };
 use crate::error::Error;
 use crate::team::Limits;
@@ -157,6 +159,9 @@ pub enum Event {
         /// A fingerprint of the local programs that an approval would run.
         #[serde(default, skip_serializing_if = "is_default")]
         programs: Option<String>,
+        /// How long it may wait. The engine turns this into the call's `expires`.
+        #[serde(skip)]
+        timeout: Option<Duration>,
     },
     /// A person decided on a pending call.
     Decided {
@@ -165,6 +170,33 @@ pub enum Event {
         /// The approval, rejection or answer.
         decision: Decision,
     },
+    /// The changes that came with an approval have passed every check.
+    Edited {
+        /// The call.
+        id: Id,
+        /// The arguments that it now runs with.
+        args: Arc<Value>,
+    },
+    /// The changes that came with an approval were refused, so the call waits again as it was.
+    EditRefused {
+        /// The id of the `ApprovalRequested` event.
+        id: Id,
+        /// What is wrong with them.
+        reason: String,
+    },
+    /// The run ends with no answer, because the conversation is for staff.
+    Escalated,
+    /// Staff took the session, replied in it or released it. This follows a run's end.
+    StaffActed(StaffAction),
+    /// The user wrote while the run waited for an approval. A later run delivers the message.
+    MessageHeld {
+        /// The message.
+        text: String,
+        /// When it came, in Unix milliseconds.
+        time: u64,
+    },
+    /// A guardrail tripped on what the user wrote during a takeover, so no model is to see that.
+    TakeoverMessagesBlocked,
     /// An attempt at a job is about to begin. This is committed first, so that a resumed run knows
     /// of it.
     #[serde(rename = "began")]
@@ -254,7 +286,10 @@ impl Event {
     pub fn must_be_durable(&self) -> bool {
         match self {
             Self::AttemptStarted { process_tag, .. } => process_tag.is_some(),
-            Self::ApprovalRequested { .. } | Self::Decided { .. } => true,
+            Self::ApprovalRequested { .. }
+            | Self::Decided { .. }
+            | Self::StaffActed(_)
+            | Self::MessageHeld { .. } => true,
             Self::Started(_)
             | Self::Resumed { .. }
             | Self::Listed { .. }
@@ -274,6 +309,10 @@ impl Event {
             | Self::StateSet { .. }
             | Self::Skipped { .. }
             | Self::Redacted
+            | Self::Edited { .. }
+            | Self::EditRefused { .. }
+            | Self::Escalated
+            | Self::TakeoverMessagesBlocked
             | Self::HandedOff { .. }
             | Self::Closed { .. }
             | Self::Stopped { .. } => false,
@@ -314,6 +353,9 @@ pub struct Start {
     /// Whether the user's last message, and all that followed it, leave the model's view.
     #[serde(skip_serializing_if = "is_default")]
     pub replaces_last: bool,
+    /// Whether the message is those that were held during a pause, joined.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delivers_held: bool,
     /// The validated values of the team's vars.
     pub vars: Value,
     /// The session's state as the run finds it.
@@ -328,48 +370,6 @@ pub struct Start {
     /// A hash of each environment variable that says where a call goes, by the variable's name.
     #[serde(rename = "places")]
     pub target_fingerprints: BTreeMap<String, String>,
-}
-
-/// A call that waits for a person.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PendingCall {
-    /// The id that a person decides it by. It begins with the run's id.
-    pub id: String,
-    /// The agent that made the call.
-    pub agent: String,
-    /// The tool's name.
-    pub tool: String,
-    /// The arguments that the tool would run with.
-    pub args: Arc<Value>,
-    /// Why it needs approval or, for a question, the question.
-    pub reason: String,
-    /// Whether it waits for an answer, and not for an approval.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_question: bool,
-}
-
-/// A person's response to a [`PendingCall`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Decision {
-    /// Whether the call may proceed.
-    pub approved: bool,
-    /// The person's reason or, for a question, the answer.
-    pub reason: Option<String>,
-    /// Who decided.
-    pub by: String,
-    /// When, in Unix milliseconds.
-    pub time: u64,
-}
-
-impl Decision {
-    /// Reads a decision on a question. Returns None if the person declined to answer.
-    pub fn answer(&self) -> Option<&str> {
-        if self.approved {
-            self.reason.as_deref()
-        } else {
-            None
-        }
-    }
 }
 
 /// How one attempt at a job ended.
@@ -401,13 +401,6 @@ impl Outcome {
             Self::Unknown(reason) => Self::Unknown(shorten(reason)),
             Self::Interrupted => Self::Interrupted,
         }
-    }
-}
-
-impl PendingCall {
-    /// Returns the id of the run that a pending call's id belongs to.
-    pub(crate) fn run_of(call: &str) -> RunId {
-        call.rsplit_once('-').map_or(call, |(run, _)| run).into()
     }
 }
 

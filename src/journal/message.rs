@@ -34,7 +34,7 @@ impl Message {
     }
 
     /// Creates a message that the engine sends in the user's role, such as a correction.
-    pub(super) fn from_engine(text: String) -> Self {
+    pub(crate) fn from_engine(text: String) -> Self {
         let message = UserMessage {
             text,
             from_engine: true,
@@ -155,6 +155,21 @@ impl AgentMessage {
         }
     }
 
+    /// Returns the message as its model sees it, with each result's note at the end of its text.
+    pub(super) fn with_notes_in_results(mut self: Arc<Self>) -> Arc<Self> {
+        if self.results().all(|(_, output)| output.note.is_none()) {
+            return self;
+        }
+
+        let calls = Arc::make_mut(&mut self).calls.iter_mut();
+        for output in calls.filter_map(|call| call.result.as_mut()) {
+            if let Some(note) = output.note.take() {
+                output.text = format!("{}\n[{note}]", output.text).into();
+            }
+        }
+        self
+    }
+
     /// Iterates over the images in its calls' results.
     pub fn images(&self) -> impl Iterator<Item = &Attachment> {
         self.results().flat_map(|(_, output)| &output.images)
@@ -267,6 +282,9 @@ pub struct Output {
     /// once one of them changes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files_read: Vec<String>,
+    /// What the model is told after `text` about the call's approval. It is no part of the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<Arc<str>>,
     /// Whether `text` is instructions, which stay in the conversation when that is summarised.
     #[serde(skip_serializing_if = "is_default")]
     pub is_pinned: bool,

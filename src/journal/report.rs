@@ -59,6 +59,8 @@ pub enum Status {
     Invalid,
     /// It waits for a person.
     Paused,
+    /// The conversation has gone to staff.
+    Escalated,
     /// A guardrail tripped.
     Blocked,
     /// It reached a limit on its turns, tokens, cost or time.
@@ -84,6 +86,11 @@ impl Status {
         }
     }
 
+    /// Returns whether a run with this status has nothing left to do, even if it is resumed.
+    pub(crate) fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Escalated)
+    }
+
     /// Returns the status as it is spelled in JSON.
     pub fn name(self) -> &'static str {
         match self {
@@ -92,6 +99,7 @@ impl Status {
             Self::Failed => "failed",
             Self::Invalid => "invalid",
             Self::Paused => "paused",
+            Self::Escalated => "escalated",
             Self::Blocked => "blocked",
             Self::Limit => "limit",
             Self::Cancelled => "cancelled",
@@ -217,10 +225,20 @@ pub enum Detail {
         approved: bool,
         /// The reason that the person gave.
         reason: Option<String>,
+        /// The arguments that the person changed, with their new values.
+        #[serde(skip_serializing_if = "Map::is_empty")]
+        changes: Map<String, Value>,
         /// Who decided.
         by: String,
         /// When, in RFC 3339 format.
         time: String,
+    },
+    /// The changes that came with an approval were refused, so the call waits again.
+    EditRefused {
+        /// The tool's name.
+        name: String,
+        /// What is wrong with them.
+        reason: String,
     },
     /// A summary replaced the older messages.
     Summary {
@@ -254,6 +272,7 @@ impl State {
             Phase::Running => Status::Running,
             Phase::Failed(error) => Status::of(error),
             Phase::Stopped if self.answer().is_some() => Status::Completed,
+            Phase::Stopped if self.has_escalated => Status::Escalated,
             Phase::Stopped => Status::Paused,
         }
     }
@@ -314,6 +333,16 @@ impl Report {
             Detail::Handoff { .. } => has_handoff_with_effects(team),
             _ => false,
         })
+    }
+
+    /// Returns an error if the run paused again because a person's changes to a call were refused.
+    pub(crate) fn refused_edit(&self) -> Option<Error> {
+        let Detail::EditRefused { reason, .. } = &self.steps.last()?.detail else {
+            return None;
+        };
+        Some(Error::usage(format!(
+            "{reason}. Nothing ran, and the call still waits"
+        )))
     }
 
     /// Turns this into the report of a run whose end is not known, because it may continue

@@ -94,6 +94,23 @@ impl Segment {
         Self::named("gate")
     }
 
+    /// The check of a person's changes to `call`, after so many were refused. It stands beside the
+    /// call, because a job inside a call counts as its start.
+    pub fn edit(call: &Id, refused: usize) -> Self {
+        Self {
+            name: "edit-",
+            suffix: Suffix::Key(format!(
+                "{}-{refused}",
+                crate::text::digest([call.as_str()], 6)
+            )),
+        }
+    }
+
+    /// The guardrails on what the user wrote during a takeover.
+    pub fn takeover_guardrails() -> Self {
+        Self::named("takeover")
+    }
+
     /// The job that assesses a built-in tool's call.
     pub fn permission() -> Self {
         Self::named("permission")
@@ -232,6 +249,7 @@ impl Id {
     pub(crate) fn is_in_guardrail(&self) -> bool {
         self.has_any(&[
             Segment::input_guardrails(),
+            Segment::takeover_guardrails(),
             Segment::output_guardrails(),
             Segment::question_guardrails(),
             Segment::question(),

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{
     AgentMessage, Citation, Decision, Entry, FinishReason, Id, Match, Message, ModelError, Outcome,
-    PendingCall, PromptSize, SessionState, Start, Step, ToolList, ToolStatus, Usage, UserMessage,
-    WriteResult,
+    PendingCall, PromptSize, SessionState, Start, Step, Takeover, ToolList, ToolStatus, Usage,
+    UserMessage, WriteResult,
 };
 use crate::error::Error;
 use crate::team::Limits;
@@ -59,6 +59,24 @@ pub struct State {
     pub may_hold_redactions: bool,
     /// For each pending call, the fingerprint of its programs when it began to wait.
     pub pending_programs: HashMap<Id, String>,
+    /// Set while staff have the session.
+    pub takeover: Option<Takeover>,
+    /// The agent that staff have released the session to, since this run began.
+    pub released_to: Option<String>,
+    /// The messages that the user wrote during a pause, and that no run has delivered yet.
+    pub held_messages: Vec<String>,
+    /// What staff have written to the user since this run began.
+    pub staff_replies: Vec<String>,
+    /// Whether this run began during a takeover.
+    pub(crate) began_in_takeover: bool,
+    /// Whether this run has ended by leaving the conversation to staff.
+    pub(crate) has_escalated: bool,
+    /// What the user wrote during a takeover, until the guardrails that ask a model have judged it.
+    pub(crate) takeover_messages: Vec<Arc<UserMessage>>,
+    /// The Unix time in milliseconds at which the active time would be 0, had there been no pause.
+    pub(crate) clock_origin: u64,
+    /// The approvals that came with changes, by their ids.
+    pub(crate) edits: HashMap<Id, Edit>,
     /// The conversations of this run, both open and closed.
     pub(crate) frames: HashMap<Id, Frame>,
     /// The latest tool list of each server, by the server's name.
@@ -97,6 +115,8 @@ pub struct Frame {
     pub(crate) session_state: Arc<SessionState>,
     /// The message that waits for its guardrails.
     pub(crate) message: Option<Arc<UserMessage>>,
+    /// What staff have said during the open turn. It joins `view` after that turn's results.
+    pub(crate) after_turn: Vec<Message>,
     /// How many replies the frame has had in this run.
     pub(crate) turns: u64,
     /// The latest reply, until it has been dealt with.
@@ -161,6 +181,17 @@ pub(crate) struct Turn {
     pub hidden_tools: Vec<String>,
 }
 
+/// A person's attempts to change the arguments of one pending call.
+#[derive(Clone)]
+pub(crate) struct Edit {
+    /// The call as it waited, which waits again if the changes are refused.
+    pub pending: PendingCall,
+    /// How many attempts have been refused.
+    pub refused: usize,
+    /// Whether one has passed, so that the call has its new arguments.
+    pub is_applied: bool,
+}
+
 /// One write to the session's state.
 #[derive(Clone)]
 pub(crate) struct Write {
@@ -214,6 +245,11 @@ impl State {
         self.frames.get(Id::root().as_str())
     }
 
+    /// Returns about when the latest event happened, in Unix milliseconds.
+    pub fn time(&self) -> u64 {
+        self.clock_origin + self.active_ms
+    }
+
     /// Returns the innermost frame that contains `id`, with that frame's id.
     pub fn frame_of(&self, id: &Id) -> Option<(&Id, &Frame)> {
         id.outwards().find_map(|id| self.frames.get_key_value(id))
@@ -248,10 +284,20 @@ impl State {
 
     /// Returns the decision on the call whose [`PendingCall::id`] was `name`.
     pub fn decision_on(&self, name: &str) -> Option<&Decision> {
+        self.decisions.get(self.find_decided(name)?)
+    }
+
+    /// Returns the step of the call that was decided under the [`PendingCall::id`] `name`.
+    pub fn step_of_decided(&self, name: &str) -> Option<&Step> {
+        let mut enclosing = self.find_decided(name)?.outwards();
+        let record = enclosing.find_map(|id| self.call_index.get(id))?;
+        self.steps.get(self.calls[*record].step?)
+    }
+
+    fn find_decided(&self, name: &str) -> Option<&Id> {
         self.decisions
-            .iter()
-            .find(|(id, _)| self.pending_name(id) == name)
-            .map(|(_, decision)| decision)
+            .keys()
+            .find(|id| self.pending_name(id) == name)
     }
 
     /// Returns whether the run's message has passed its guardrails.

@@ -276,6 +276,7 @@ impl ListedTool {
             bind,
             set: set.map(|(_, set)| set.clone()),
             approval: server.approval.of(&self.name),
+            approval_timeout: server.approval_timeout,
             idempotent: is_read_only || server.idempotent.of(&self.name),
             ..Tool::new(signature, server.span.clone(), kind)
         }

@@ -1,5 +1,7 @@
 //! What a program decides about a pending call.
 
+use serde_json::{Map, Value};
+
 use crate::{engine, journal};
 
 /// A person's decision on a [`PendingCall`](crate::PendingCall).
@@ -7,6 +9,7 @@ use crate::{engine, journal};
 #[must_use]
 pub struct Decision {
     verdict: Verdict,
+    changes: Map<String, Value>,
     by: String,
 }
 
@@ -36,6 +39,13 @@ impl Decision {
         Self::new(Verdict::Answer { text: text.into() })
     }
 
+    /// Changes an argument of the call that is approved. If the change is refused, the run pauses
+    /// again on the same call, and its last step says why.
+    pub fn set(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.changes.insert(name.into(), value.into());
+        self
+    }
+
     /// Names who decided, for the run's trace.
     pub fn by(mut self, name: impl Into<String>) -> Self {
         self.by = name.into();
@@ -45,6 +55,7 @@ impl Decision {
     fn new(verdict: Verdict) -> Self {
         Self {
             verdict,
+            changes: Map::new(),
             by: "the host program".into(),
         }
     }
@@ -63,6 +74,7 @@ impl Decision {
         journal::Decision {
             approved,
             reason,
+            changes: self.changes,
             by: self.by,
             time: engine::now(),
         }

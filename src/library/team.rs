@@ -14,7 +14,7 @@ use super::stream::{self, EventSender};
 use super::{Decision, Message, RunStream};
 use crate::engine::{ClaimedCall, ClaimedRun, Engine, Host, Run, Unattended};
 use crate::error::Error;
-use crate::journal::{PendingCall, Report, RunId, Status};
+use crate::journal::{PendingCall, Report, RunId};
 use crate::store::{Filter, Store};
 use crate::team::Limits;
 
@@ -132,7 +132,7 @@ impl Team {
         let claimed = ClaimedCall::claim(self.store()?, call).await?;
 
         // An answer is stored as an approval, so refuse it unless the call is a question.
-        if decision.is_answer() && !claimed.is_question() {
+        if decision.is_answer() && !claimed.pending.is_question {
             return Err(Error::usage(format!(
                 "{call} is not a question; approve or reject it"
             )));
@@ -171,7 +171,7 @@ impl Team {
         self.check_own_run(run).await?;
 
         let claimed = ClaimedRun::claim(self.store()?, &run.into()).await?;
-        if claimed.state.status() == Status::Completed {
+        if claimed.state.status().is_final() {
             return Ok(claimed.state.report());
         }
 

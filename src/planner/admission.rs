@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
     /// Validates the arguments that the model may set, then adds the bound ones, which it may not.
     pub(super) fn prepare_args(&self, tool: &Tool, mut args: Value) -> Result<Value, String> {
         if let Some(fields) = args.as_object_mut() {
-            fields.retain(|name, _| !tool.bind.iter().any(|(bound, _)| bound == name));
+            fields.retain(|name, _| !tool.binds(name));
         }
 
         let parameters = &tool.signature.parameters;

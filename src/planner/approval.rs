@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Halt, Planned, Planner};
 use crate::journal::{Decision, Event, Id, PendingCall};
-use crate::team::Agent;
+use crate::team::{Agent, Tool};
 
 /// The reason why a call needs approval when it may already have taken effect.
 pub(super) const REPEATS_UNKNOWN: &str =
@@ -21,6 +21,19 @@ pub(super) struct ApprovalSubject<'s> {
     pub name: &'s str,
     /// The arguments that it runs with.
     pub args: &'s Arc<Value>,
+    /// The tool, unless it is a handoff or a step.
+    pub tool: Option<&'s Tool>,
+}
+
+/// What a person is asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Asking {
+    /// The answer to a question.
+    Answer,
+    /// An approval of the call as it is.
+    Approval,
+    /// An approval that may change the call's arguments.
+    EditableApproval,
 }
 
 /// A person's decision on a call.
@@ -39,20 +52,18 @@ impl<'a> Planner<'a> {
         subject: ApprovalSubject,
         reason: &str,
     ) -> Planned<ApprovalVerdict> {
-        let is_question = false;
-        let decision = self.await_decision(id, subject, reason, is_question)?;
-        if decision.approved {
-            return Ok(ApprovalVerdict::Approved);
+        let decision = self.await_decision(id, subject, reason, Asking::Approval)?;
+        if !decision.approved {
+            return Ok(ApprovalVerdict::Rejected(rejection_message(decision)));
         }
 
-        let mut message = String::from("Tool execution was not approved.");
-        if let Some(reason) = &decision.reason
-            && !reason.is_empty()
-        {
-            message.push_str(" Reason: ");
-            message.push_str(reason);
+        if !decision.changes.is_empty() {
+            return self.record(Event::EditRefused {
+                id: id.clone(),
+                reason: "this call has begun before, so its arguments cannot be changed".into(),
+            });
         }
-        Ok(ApprovalVerdict::Rejected(message))
+        Ok(ApprovalVerdict::Approved)
     }
 
     /// Returns a person's decision on `id`, and requests it if that has not been done yet.
@@ -61,7 +72,7 @@ impl<'a> Planner<'a> {
         id: &Id,
         subject: ApprovalSubject,
         reason: &str,
-        is_question: bool,
+        asking: Asking,
     ) -> Planned<&'a Decision> {
         if let Some(decision) = self.state.decisions.get(id) {
             return Ok(decision);
@@ -70,18 +81,43 @@ impl<'a> Planner<'a> {
             return Err(Halt::Wait);
         }
 
+        let mut editable = Vec::new();
+        if asking == Asking::EditableApproval
+            && let Some(tool) = subject.tool
+            && let Some(args) = subject.args.as_object()
+        {
+            editable.extend(args.keys().filter(|name| !tool.binds(name)).cloned());
+        }
+
+        // The engine fills in what depends on the clock or on files.
         let pending = PendingCall {
             id: self.state.pending_name(id),
             agent: subject.agent.name.clone(),
             tool: subject.name.into(),
             args: subject.args.clone(),
             reason: reason.into(),
-            is_question,
+            is_question: asking == Asking::Answer,
+            editable,
+            since: None,
+            expires: None,
         };
         self.record(Event::ApprovalRequested {
             id: id.clone(),
             pending,
             programs: None,
+            timeout: subject.tool.and_then(|tool| tool.approval_timeout),
         })
     }
+}
+
+/// Returns what the model is told of a rejection.
+pub(super) fn rejection_message(decision: &Decision) -> String {
+    let mut message = String::from("Tool execution was not approved.");
+    if let Some(reason) = &decision.reason
+        && !reason.is_empty()
+    {
+        message.push_str(" Reason: ");
+        message.push_str(reason);
+    }
+    message
 }

@@ -145,6 +145,7 @@ impl Planner<'_> {
         if let Some((attempt_id, attempt)) = last_attempt
             && let Some(Outcome::Done(recorded)) = &attempt.outcome
             && Arc::ptr_eq(&recorded.text, &output.text)
+            && output.note.is_none()
         {
             return self.record(Event::ReturnedUnchanged {
                 id,

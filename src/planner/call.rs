@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::admission::Admission;
-use super::approval::{ApprovalSubject, ApprovalVerdict};
+use super::approval::{ApprovalSubject, ApprovalVerdict, Asking};
 use super::attempts::{REDACTED_INPUT, RetryPolicy};
 use super::callable::{Callable, ToolSpec};
 use super::context::{FrameContext, ToolCall};
@@ -107,10 +107,11 @@ impl<'a> Planner<'a> {
             agent: call.context.agent,
             name: &call.written.name,
             args: &record.args,
+            tool: Some(call.tool),
         };
         if let Some(reason) = &record.approval_reason
             && let ApprovalVerdict::Rejected(rejection) =
-                self.await_approval(&Segment::approval().under(&call.id), subject, reason)?
+                self.await_editable_approval(call, turn, subject, reason)?
         {
             return Ok(Output::new(ToolStatus::Refused, rejection));
         }
@@ -133,7 +134,11 @@ impl<'a> Planner<'a> {
 
         let changes = output.changes.take();
         let output = self.after_tool(call, &record.args, output)?;
-        let output = self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))?;
+        let mut output =
+            self.withhold_blocked_answer(call, output.shortened(call.tool.max_output))?;
+        if record.approval_reason.is_some() {
+            output.note = self.approval_note(call, &record.args).map(Arc::from);
+        }
 
         let writes = Writes {
             by_function: changes.as_deref(),
@@ -185,8 +190,7 @@ impl<'a> Planner<'a> {
     fn ask_user(&mut self, call: &ToolCall<'a>, subject: ApprovalSubject) -> Planned<Output> {
         let id = Segment::question().under(&call.id);
         let question = subject.args["question"].as_str().unwrap_or_default();
-        let is_question = true;
-        let decision = self.await_decision(&id, subject, question, is_question)?;
+        let decision = self.await_decision(&id, subject, question, Asking::Answer)?;
 
         let Some(answer) = decision.answer() else {
             return Ok(Output::new(ToolStatus::Refused, "the user did not answer"));

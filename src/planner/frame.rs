@@ -47,6 +47,7 @@ impl<'a> Planner<'a> {
     /// Plans the next move of an open frame, and returns its answer if it has one.
     fn advance(&mut self, context: FrameContext<'a>) -> Planned<Value> {
         if let Some(message) = &context.frame.message {
+            self.guard_takeover_messages(context)?;
             self.guard_input(context, message)?;
             return self.record(Event::InputAccepted {
                 frame: context.id.clone(),
@@ -55,6 +56,9 @@ impl<'a> Planner<'a> {
 
         if self.stops_at(context, StopPoint::OnArrival) {
             return Ok(Value::Null);
+        }
+        if context.agent.is_human || (context.id.is_root() && self.state.began_in_takeover) {
+            return self.escalate(context);
         }
         if !context.agent.steps.is_empty() {
             return self.run_steps(context);
@@ -71,7 +75,24 @@ impl<'a> Planner<'a> {
         {
             return Ok(answer);
         }
+
+        // Staff took the session during a pause. What they approved has run, but no agent speaks.
+        if context.id.is_root() && self.state.takeover.is_some() {
+            return self.escalate(context);
+        }
         self.ask_model(context)
+    }
+
+    /// Ends the run, and leaves the conversation to staff.
+    fn escalate<T>(&mut self, context: FrameContext) -> Planned<T> {
+        if context.id.is_root() {
+            return self.record(Event::Escalated);
+        }
+
+        let name = &context.agent.name;
+        Err(Halt::Fail(Error::tool(format!(
+            "{name} is a person, who can take over only the conversation with the user"
+        ))))
     }
 
     /// Acts on the latest reply. Returns the answer, or None if the model is to be asked again.

@@ -41,9 +41,10 @@ impl<'a> Planner<'a> {
         context: FrameContext<'a>,
         message: &Arc<UserMessage>,
     ) -> Planned<()> {
-        let of_team = context.team_checks_if_root(&self.team.checks.input_guardrails);
-        let of_agent = &context.agent.checks.input_guardrails;
-        let guardrails: Vec<_> = of_team.iter().chain(of_agent).collect();
+        let mut guardrails = self.input_guardrails(context);
+        if context.id.is_root() && self.state.began_in_takeover {
+            guardrails.retain(|guardrail| !asks_model(guardrail));
+        }
         let blocking = guardrails
             .iter()
             .filter(|guardrail| !guardrail.parallel)
@@ -68,6 +69,36 @@ impl<'a> Planner<'a> {
             self.prefetch(context, message);
         }
         verdict
+    }
+
+    /// Runs the guardrails that ask a model on what the user wrote during a takeover, which went
+    /// without them. If one trips, the agent does not see those messages, and the run goes on.
+    pub(super) fn guard_takeover_messages(&mut self, context: FrameContext<'a>) -> Planned<()> {
+        let messages = &self.state.takeover_messages;
+        if !context.id.is_root() || self.state.began_in_takeover || messages.is_empty() {
+            return Ok(());
+        }
+
+        let mut guardrails = self.input_guardrails(context);
+        guardrails.retain(|guardrail| asks_model(guardrail));
+        let texts: Vec<_> = messages
+            .iter()
+            .map(|message| message.text.as_str())
+            .collect();
+        let content = Value::from(texts.join("\n\n"));
+
+        let id = Segment::takeover_guardrails().under(context.id);
+        match self.guard(context, &id, guardrails, &content, ContentKind::Message) {
+            Err(Halt::Fail(_)) => self.record(Event::TakeoverMessagesBlocked),
+            other => other,
+        }
+    }
+
+    /// Returns the guardrails that the frame's incoming message must pass.
+    fn input_guardrails(&self, context: FrameContext<'a>) -> Vec<&'a Guardrail> {
+        let of_team = context.team_checks_if_root(&self.team.checks.input_guardrails);
+        let of_agent = &context.agent.checks.input_guardrails;
+        of_team.iter().chain(of_agent).collect()
     }
 
     /// Runs the input guardrails on what the user replied to `ask_user`.
@@ -329,6 +360,10 @@ fn escalate_to_abort(halt: Halt) -> Halt {
         Halt::Fail(error) => Halt::Abort(error),
         other => other,
     }
+}
+
+fn asks_model(guardrail: &Guardrail) -> bool {
+    matches!(guardrail.judge, Judge::Agent(_))
 }
 
 fn is_pattern(guardrail: &Guardrail) -> bool {

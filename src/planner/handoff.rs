@@ -98,6 +98,7 @@ impl<'a> Planner<'a> {
             agent: context.agent,
             name: &call.name,
             args: &args,
+            tool: None,
         };
         let action_output = match &handoff.on_handoff {
             Some(action) => self.run_on_handoff(id, action, subject, to)?,

@@ -179,6 +179,7 @@ impl<'a> Planner<'a> {
                     agent: call.context.agent,
                     name: &call.written.name,
                     args: &args.clone().into(),
+                    tool: Some(call.tool),
                 };
                 let reason = format!(
                     "it has run; approve to pass its result on. {}",
@@ -248,7 +249,7 @@ pub fn notifications(team: &Team, state: &State, report: &Report) -> Vec<Job> {
         .map(|agent| &team[agent].checks);
     let all_checks = [&team.checks].into_iter().chain(agent_checks);
     let hooks = all_checks.flat_map(|checks| match report.status {
-        Status::Paused => &checks.on_pause,
+        Status::Paused | Status::Escalated => &checks.on_pause,
         _ => &checks.on_end,
     });
 

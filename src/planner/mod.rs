@@ -13,6 +13,7 @@ mod attempts;
 mod call;
 mod callable;
 mod context;
+mod edits;
 mod effect;
 mod frame;
 mod guardrails;
@@ -72,6 +73,13 @@ pub fn plan<'a>(
     settings: PlanSettings,
     cache: &mut PlanCache,
 ) -> Plan<'a> {
+    if state.has_escalated {
+        return Plan {
+            effects: Vec::new(),
+            end: Some(Ok(())),
+        };
+    }
+
     let mut planner = Planner::new(team, state);
     planner.settings = settings;
     planner.cache = std::mem::take(cache);

@@ -63,10 +63,13 @@ impl<'a> Planner<'a> {
             .map(|call| call.name.as_str())
             .collect();
 
+        let is_stuck_again = repeats::is_stuck_again(context);
+
         let mut hidden_tools = Vec::new();
         tool_specs.retain(|spec| {
             let when = spec.callable.when();
             let is_offered = when.is_none_or(|when| self.when_holds(when))
+                && !is_stuck_again
                 && !stopped.contains(&&*spec.name)
                 && !self.is_forbidden_hosted_tool(context, spec);
             if !is_offered {

@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
+
 use super::context::FrameContext;
 use super::{Planned, Planner};
 use crate::journal::state::Turn;
+use crate::journal::view::remove_all_tools;
 use crate::journal::{AgentMessage, Call, Message, Output, ToolStatus};
 use crate::text;
 
@@ -92,15 +95,56 @@ impl Planner<'_> {
             return Ok(());
         }
 
-        let question = text::excerpt(context.frame.latest_message(), MAX_QUOTE);
-        let form = if context.output_schema().is_some() {
-            ""
-        } else {
-            " in plain words"
-        };
-        let message = format!("Now answer my message{form}, with what you know: {question}");
-        self.ask_again(context, message)
+        self.ask_again(context, request_for_answer(context))
     }
+}
+
+fn request_for_answer(context: FrameContext) -> String {
+    let question = text::excerpt(context.frame.latest_message(), MAX_QUOTE);
+    let form = if context.output_schema().is_some() {
+        ""
+    } else {
+        " in plain words"
+    };
+    format!("Now answer my message{form}, with what you know: {question}")
+}
+
+/// Returns whether stopping a loop has not helped: the model began another, or wrote its call as
+/// text. It is then offered no tools, and shown [`view_without_calls`].
+pub(super) fn is_stuck_again(context: FrameContext) -> bool {
+    let view = &context.frame.view;
+    if context.agent.must_hand_off || just_stopped(view).next().is_none() {
+        return false;
+    }
+
+    let was_stopped =
+        |reply: &&AgentMessage| reply.results().any(|(_, output)| output.stopped_loop);
+    context.frame.unusable_replies > 0 || latest_replies(view).filter(was_stopped).count() > 1
+}
+
+/// Returns the conversation with no call left to imitate. The latest results are given as text.
+pub(super) fn view_without_calls(context: FrameContext) -> Vec<Message> {
+    let view = &context.frame.view;
+    let after_user = view.iter().rposition(|message| message.as_user().is_some());
+    let (earlier, latest) = view.split_at(after_user.map_or(0, |index| index + 1));
+
+    let mut results = IndexSet::new();
+    for reply in latest_replies(latest).collect::<Vec<_>>().into_iter().rev() {
+        for (call, output) in reply.results() {
+            if !output.stopped_loop && output.status != ToolStatus::Transferred {
+                results.insert(format!("- {} gave: {}\n", call.name, output.text));
+            }
+        }
+    }
+
+    let results = String::from_iter(results);
+    let message = format!(
+        "What your tools gave so far:\n{results}\n{}",
+        request_for_answer(context)
+    );
+    let mut plain = remove_all_tools(earlier);
+    plain.push(Message::from_engine(message));
+    plain
 }
 
 /// Returns the calls that were stopped in the latest reply that made any. The next request leaves

@@ -17,7 +17,13 @@ use crate::text;
 impl<'a> Planner<'a> {
     /// Emits the request for the frame's next turn, or for a summary if one must come first.
     pub(super) fn ask_model<T>(&mut self, context: FrameContext<'a>) -> Planned<T> {
-        let request = self.next_request(context)?;
+        let mut request = self.next_request(context)?;
+        if repeats::is_stuck_again(context) {
+            request.view = repeats::view_without_calls(context).into();
+            // No revision of the frame has these messages, so none of its cached ones is used.
+            request.revision = u64::MAX - context.frame.turns;
+            request.last_prompt_size = None;
+        }
         self.wait_for(Effect::ModelRequest(request))
     }
 
@@ -25,7 +31,10 @@ impl<'a> Planner<'a> {
     ///
     /// Whatever stands in the way comes up again once the message has passed, and is left for then.
     pub(super) fn prefetch(&mut self, context: FrameContext<'a>, message: &Arc<UserMessage>) {
-        if !self.settings.prefetches || self.is_summary_due(context) {
+        if !self.settings.prefetches
+            || self.state.takeover.is_some()
+            || self.is_summary_due(context)
+        {
             return;
         }
 
@@ -42,7 +51,7 @@ impl<'a> Planner<'a> {
             || agent
                 .instruction_actions()
                 .any(|action| action.may_have_side_effects());
-        if runs_tools || self.is_summary_due(asking) {
+        if runs_tools || agent.is_human || self.is_summary_due(asking) {
             return;
         }
 

@@ -297,6 +297,7 @@ impl<'a> Planner<'a> {
                 agent: context.agent,
                 name: &step.name,
                 args: &record.args,
+                tool: None,
             };
             let policy = RetryPolicy {
                 retries: 0,

@@ -2,7 +2,7 @@
 
 /// Returns `rows` as lines of CSV. Each cell is quoted, so that a spreadsheet which expects
 /// semicolons does not split one.
-pub fn to_csv<const N: usize>(rows: &[[String; N]]) -> String {
+pub fn to_csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::Always)
         .from_writer(Vec::new());

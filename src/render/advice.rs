@@ -17,6 +17,7 @@ fn advice(cause: &Cause) -> Option<String> {
         Cause::QuestionNeedsAnswer(run) => {
             format!("; answer it with `crumb-agents resume {run} --answer TEXT`")
         }
+        Cause::NotTaken => "; `crumb-agents sessions take NAME` does that".into(),
         Cause::NoSuchRun => "; `crumb-agents runs` lists them".into(),
         Cause::NoSuchCall => "; `crumb-agents approvals` lists those that are".into(),
         Cause::InvalidVars => ". Give each as --var NAME=VALUE".into(),

@@ -14,6 +14,7 @@ mod steps;
 mod style;
 mod table;
 mod terminal;
+pub mod transcript;
 
 pub use advice::with_advice;
 pub use customer::{customer_text, guardrail_message};

@@ -2,7 +2,7 @@
 
 use anstyle::Style;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use unicode_width::UnicodeWidthStr;
 
 use super::{ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint};
@@ -86,6 +86,14 @@ impl StepText {
     fn with_cost(self, cost: String) -> Self {
         Self { cost, ..self }
     }
+}
+
+/// Lists each argument that a person changed, with its old and its new value.
+fn describe_changes(args: &Value, changes: &Map<String, Value>) -> String {
+    let changes = changes
+        .iter()
+        .map(|(name, new)| format!("{name} from {} to {new}", args[name]));
+    Vec::from_iter(changes).join(", ")
 }
 
 /// Describes a step. A tool's arguments get a third of `width`, so that its result is seen too.
@@ -191,15 +199,24 @@ pub(super) fn step_text(step: &Step, width: usize) -> StepText {
             name,
             approved,
             reason,
+            args,
+            changes,
             by,
             time,
-            ..
         } => {
             let decision = if *approved { "approved" } else { "rejected" };
             let reason = reason.as_deref().unwrap_or("");
-            let detail = format!("by {by} at {time} {reason}");
+            let mut detail = format!("by {by} at {time} {reason}");
+            if !changes.is_empty() {
+                detail = format!("changed {} {detail}", describe_changes(args, changes));
+            }
             StepText::new(Tone::Warn, format!("{decision} {name}"), detail)
         }
+        Detail::EditRefused { name, reason } => StepText::new(
+            Tone::Bad,
+            format!("refused the change to {name}"),
+            reason.clone(),
+        ),
         Detail::Summary {
             messages,
             summary,

@@ -142,6 +142,8 @@ impl Terminal {
             } else {
                 output::error(&error.message);
             }
+        } else if report.status == Status::Escalated {
+            output::note(&paint(WARN, "Escalated: the conversation is with staff."));
         } else if let Some(agent) = &report.last_agent
             && report.status == Status::Completed
             && self.verbosity != Verbosity::Quiet
@@ -270,12 +272,12 @@ impl Host for Terminal {
     }
 
     async fn decide(&self, pending: &PendingCall) -> Option<Decision> {
-        self.ask(&prompt::describe(pending), prompt::decision())
+        self.ask(&prompt::describe(pending), prompt::decision(pending))
             .await
     }
 
     async fn prompt_user(&self, question: &str) -> Option<String> {
-        self.ask(&paint(ACCENT, question), prompt::read_line("? "))
+        self.ask(&paint(ACCENT, question), prompt::read_line("? ", ""))
             .await
     }
 

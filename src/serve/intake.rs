@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use serde_json::{Map, Value};
 
 use super::service::{POLL_INTERVAL, Service};
 use super::submission::{Accepted, Refusal, Submission};
@@ -14,6 +15,15 @@ use crate::journal::{Decision, PendingCall, Report, RunId};
 /// How long a message waits for its session. The last run may have answered a moment before
 /// another replica sees its claim released.
 const SESSION_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a patient message waits for the run before it.
+const PATIENT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What became of a message that was taken in.
+enum Started {
+    Run(Box<Run>),
+    /// The run with this id keeps it for later.
+    Held(RunId),
+}
 
 impl Service {
     /// Accepts a message, and waits for its run to end.
@@ -64,7 +74,16 @@ impl Service {
         }
 
         let client = self.claim_client(&mut submission).await?;
-        let mut run = self.start(submission).await?;
+        let mut run = match self.start(submission).await? {
+            Started::Run(run) => *run,
+            Started::Held(run) => {
+                if let Some(key) = &key {
+                    self.remember_key(key, &run).await?;
+                }
+                let report = self.stored_state(&run).await?.report();
+                return Ok(Accepted::ended(run, report));
+            }
+        };
         let id = run.state.start.run.clone();
         if let Some(client) = client {
             self.remember_client(client, &id).await?;
@@ -87,10 +106,7 @@ impl Service {
             let report = self
                 .after_store_failure(&start, last_known, committed, error)
                 .await?;
-            return Ok(Accepted {
-                run: id,
-                report: std::future::ready(Ok(report)).boxed(),
-            });
+            return Ok(Accepted::ended(id, report));
         }
         Ok(self.launch(run, watcher, permit))
     }
@@ -104,38 +120,62 @@ impl Service {
         }
     }
 
-    async fn start(&self, mut submission: Submission) -> Result<Run, Refusal> {
+    async fn start(self: &Arc<Self>, mut submission: Submission) -> Result<Started, Refusal> {
         self.check(&submission)?;
+        let patient_session = if submission.is_patient {
+            submission.session.clone()
+        } else {
+            None
+        };
+        if let Some(session) = &patient_session {
+            submission.vars = self.kept_vars(session).await?;
+        }
         submission.vars.extend(self.vars.clone());
 
+        let timeout = if submission.is_patient {
+            PATIENT_TIMEOUT
+        } else {
+            SESSION_TIMEOUT
+        };
         let since = Instant::now();
         loop {
+            if let Some(session) = &patient_session
+                && let Some(run) = self.hold_if_due(session, &submission.message).await?
+            {
+                return Ok(Started::Held(run));
+            }
+
             let error = match self.engine.start(run_request(submission.clone())).await {
-                Ok(run) => return Ok(run),
+                Ok(run) => return Ok(Started::Run(run.into())),
                 Err(error) => error,
             };
 
             // The engine's own message names the waiting calls' arguments, which are for staff.
-            if error.cause == Some(Cause::SessionPaused) {
-                return Err(Refusal::Paused);
-            }
-            if error.kind != ErrorKind::Busy || since.elapsed() >= SESSION_TIMEOUT {
-                return Err(error.into());
+            let is_paused = error.cause == Some(Cause::SessionPaused);
+            let may_pass = error.kind == ErrorKind::Busy || (is_paused && submission.is_patient);
+            if !may_pass || since.elapsed() >= timeout || self.stopping.is_cancelled() {
+                return Err(if is_paused {
+                    Refusal::Paused
+                } else {
+                    error.into()
+                });
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    fn check(&self, submission: &Submission) -> Result<(), Error> {
-        if let Some(fixed) = submission
-            .vars
-            .keys()
-            .find(|name| self.vars.contains_key(*name))
-        {
-            return Err(Error::usage(format!(
+    /// Fails if a caller gives a var that the server sets itself.
+    pub(super) fn check_vars_are_free(&self, vars: &Map<String, Value>) -> Result<(), Error> {
+        match vars.keys().find(|name| self.vars.contains_key(*name)) {
+            Some(fixed) => Err(Error::usage(format!(
                 "the server sets the var `{fixed}` itself; leave it out"
-            )));
+            ))),
+            None => Ok(()),
         }
+    }
+
+    fn check(&self, submission: &Submission) -> Result<(), Error> {
+        self.check_vars_are_free(&submission.vars)?;
 
         let session = submission.session.as_deref();
         if session.is_some_and(|name| name.trim().is_empty()) {
@@ -164,8 +204,14 @@ impl Service {
         }
 
         let claimed = ClaimedCall::claim(&self.store, call).await?;
+        let expiry = claimed.expiry_error();
         let run = claimed.decide(Some(&self.engine), decision).await?;
-        Ok(self.launch(run, None, permit).report.await?)
+        let report = self.launch(run, None, permit).report.await?;
+
+        match expiry.or_else(|| report.refused_edit()) {
+            Some(error) => Err(error.into()),
+            None => Ok(report),
+        }
     }
 }
 

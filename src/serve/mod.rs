@@ -4,12 +4,13 @@
 //! protocols in front of it.
 
 mod clients;
+mod customer_tokens;
 mod health;
+mod held_messages;
 pub mod http;
 mod idempotency;
 mod intake;
 mod known_runs;
-
 pub mod mcp_team;
 pub mod mcp_tools;
 mod outcome;
@@ -17,7 +18,10 @@ mod public;
 mod random;
 mod recovery;
 mod service;
+mod sessions;
 mod submission;
 mod vars;
+mod watchers;
 
+pub use customer_tokens::TokenPolicy;
 pub use service::Service;

@@ -33,7 +33,7 @@ impl Service {
             ErrorKind::Guardrail => {
                 return Some(Error::new(
                     error.kind,
-                    guardrail_message(report, &self.engine.team),
+                    guardrail_message(&report.steps, &self.engine.team),
                 ));
             }
             ErrorKind::Tool => "a tool failed",

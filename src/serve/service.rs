@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::health::Health;
 use super::known_runs::KnownRuns;
 use super::submission::{Accepted, Refusal};
+use super::watchers::{Publisher, Watchers};
 use crate::engine::{DrivenRun, Engine, Host, Run, Unattended};
 use crate::error::Error;
 use crate::journal::{Report, RunId, State};
@@ -40,6 +41,7 @@ pub struct Service {
     handover: CancellationToken,
     health: Health,
     pub(super) known_runs: KnownRuns,
+    pub(super) watchers: Watchers,
 }
 
 impl Service {
@@ -60,6 +62,7 @@ impl Service {
             handover: CancellationToken::new(),
             health: Health::default(),
             known_runs: KnownRuns::default(),
+            watchers: Watchers::default(),
         })
     }
 
@@ -92,7 +95,15 @@ impl Service {
 
         let service = self.clone();
         let committed = run.committed();
-        let host = watcher.unwrap_or_else(|| Arc::new(Unattended));
+        let mut host = watcher.unwrap_or_else(|| Arc::new(Unattended));
+        if let Some(session) = &run.state.start.session
+            && let Some(channel) = self.watchers.get(session)
+        {
+            host = Arc::new(Publisher {
+                channel,
+                inner: host,
+            });
+        }
         let driving = run.drive(host, std::future::pending()).boxed();
 
         // Each phase is boxed apart, so that an open conversation holds memory for only one.
@@ -120,6 +131,13 @@ impl Service {
         // Recovery may need this permit to take the run up again.
         self.known_runs.drive_ended(&driven);
         drop(permit);
+
+        if let Some(session) = &driven.state.start.session {
+            self.watchers.run_stopped(session);
+            if !driven.state.held_messages.is_empty() {
+                self.deliver_held_soon(session, driven.report.status);
+            }
+        }
 
         if let Some(error) = driven.store_error {
             let start = &driven.state.start;

@@ -22,6 +22,9 @@ pub(super) struct Submission {
     pub agent: Option<String>,
     /// Whether that conversation had turns whose calls are not known.
     pub lacks_earlier_calls: bool,
+    /// Whether it comes from a person in a chat. It then waits for a run of its session to end,
+    /// and is held during a pause.
+    pub is_patient: bool,
     /// The client's own ids for the conversation and then for its user.
     pub client_ids: Vec<String>,
 }
@@ -40,6 +43,14 @@ pub(super) struct Accepted {
     pub run: RunId,
     /// How the run ends. An error means that the store took nothing of it, so nothing was done.
     pub report: BoxFuture<'static, Result<Report, Error>>,
+}
+
+impl Accepted {
+    /// Returns a submission whose run has nothing more to wait for.
+    pub fn ended(run: RunId, report: Report) -> Self {
+        let report = Box::pin(std::future::ready(Ok(report)));
+        Self { run, report }
+    }
 }
 
 /// Why a request started no run.

@@ -121,11 +121,15 @@ impl IndexEntry {
 
         // As in the run's summary, a message counts only once it has passed its guardrails.
         if state.is_admitted() {
-            terms.extend(index_words(&start.message.text));
+            terms.extend(index_words(&words::with_joined_forms(&start.message.text)));
         }
         if let Some(answer) = state.answer() {
-            terms.extend(index_words(&as_text(answer.clone())));
+            terms.extend(index_words(&words::with_joined_forms(&as_text(
+                answer.clone(),
+            ))));
         }
+
+        terms.extend(index_words(&state.staff_replies.join(" ")));
 
         Self {
             terms: terms.into_iter().collect(),
@@ -159,6 +163,9 @@ impl Totals {
             match &step.detail {
                 Detail::Model { model, usage, .. } | Detail::Summary { model, usage, .. } => {
                     totals.models.entry(model.clone()).or_default().add(usage);
+                }
+                Detail::Fault { model, .. } => {
+                    totals.models.entry(model.clone()).or_default().requests += 1;
                 }
                 Detail::Tool { name, error, .. } => {
                     let tool = totals.tools.entry(name.clone()).or_default();

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::index::{Facet, IndexEntry, Query, ToolTotals, Totals, index_words};
 use self::sqlite::Sqlite;
 use crate::error::{Cause, Error};
-use crate::journal::{Entry, Event, PendingCall, RunId, Status};
+use crate::journal::{Entry, Event, PendingCall, RunId, Status, Takeover};
 use crate::os;
 
 /// The version of the tables and of the events in them.
@@ -28,6 +28,12 @@ pub const ID_LENGTH: usize = 14;
 const UNFINISHED: i64 = 1;
 /// The bit of a run's `state` column that is set while a call waits for a person.
 const WAITING: i64 = 2;
+/// The bit that is set on a session's latest run while staff have the session.
+const TAKEN: i64 = 4;
+/// The bit that is set on a session's latest run while the session holds messages.
+const HOLDING: i64 = 8;
+/// The bits that say something of the run itself. A run keeps only these once its session goes on.
+const OWN_BITS: i64 = UNFINISHED | WAITING;
 
 /// The result of a store operation.
 pub type StoreResult<T> = Result<T, Error>;
@@ -60,6 +66,13 @@ pub trait Store: Send + Sync {
     /// Adds runs to the index, apart from those that it has and those that have been deleted.
     async fn add_to_index(&self, runs: Vec<(RunSummary, IndexEntry)>) -> StoreResult<()>;
 
+    /// Returns the latest run of each of these sessions of `team`, apart from those that have none.
+    async fn latest_runs(
+        &self,
+        team: String,
+        sessions: Vec<String>,
+    ) -> StoreResult<Vec<RunSummary>>;
+
     /// Returns each session's latest run and its number of runs, newest first.
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>>;
 
@@ -71,6 +84,9 @@ pub trait Store: Send + Sync {
 
     /// Stores `entry` under `key`, replacing any earlier entry.
     async fn kv_set(&self, key: &str, entry: KvEntry) -> StoreResult<()>;
+
+    /// Deletes the key-value entries whose `run` sorts between these two texts.
+    async fn kv_delete_between(&self, after: String, before: String) -> StoreResult<()>;
 
     /// Deletes runs with their index and key-value entries in one transaction. Other writers wait for it, so
     /// pass only a few runs at a time.
@@ -95,6 +111,21 @@ pub struct KvEntry {
     pub run: RunId,
     /// The stored value, whose meaning depends on the key.
     pub value: String,
+}
+
+impl KvEntry {
+    /// Creates an entry that belongs to no run, and is deleted after `time`, in Unix milliseconds.
+    pub fn expiring(value: String, time: u64) -> Self {
+        Self {
+            run: expiry_owner(time).into(),
+            value,
+        }
+    }
+}
+
+/// Returns what stands for the run of an entry that expires at `time`. No run's id has a `u`.
+fn expiry_owner(time: u64) -> String {
+    format!("until{time:020}")
 }
 
 /// How thoroughly [`Store::erase_deleted`] removed the deleted text.
@@ -155,6 +186,18 @@ pub struct RunSummary {
     /// Whether `serve` started the run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub served: bool,
+    /// The length of its journal when this summary was written.
+    #[serde(default)]
+    pub entries: u64,
+    /// Set if staff had the session when this summary was written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takeover: Option<Takeover>,
+    /// The agent that staff have released the session to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub released_to: Option<String>,
+    /// Whether the session held messages for a later run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_messages: bool,
 }
 
 /// A run that a search found.
@@ -185,6 +228,10 @@ pub enum Filter {
     SessionName(String),
     /// Runs with a call that waits for a person.
     Waiting,
+    /// The latest run of each session that staff have.
+    Taken,
+    /// The latest run of each session that holds messages.
+    Holding,
     /// Runs that have not stopped, whether or not their owner is alive.
     Unfinished,
 }
@@ -194,6 +241,13 @@ impl RunSummary {
     fn state(&self) -> i64 {
         i64::from(self.status == Status::Running) * UNFINISHED
             + i64::from(!self.pending.is_empty()) * WAITING
+            + i64::from(self.takeover.is_some() && self.session.is_some()) * TAKEN
+            + i64::from(self.holds_messages) * HOLDING
+    }
+
+    /// Returns whether a person still has to act on the run, or on the session that it ends.
+    pub fn needs_person(&self) -> bool {
+        self.state() & !UNFINISHED != 0
     }
 
     /// Returns the key that the run's owner claims.
@@ -240,7 +294,8 @@ impl dyn Store + '_ {
 
         let mut calls = Vec::new();
         for run in runs.into_iter().rev() {
-            for call in run.pending {
+            for mut call in run.pending {
+                call.since.get_or_insert(run.time);
                 calls.push(StoredCall {
                     call,
                     run: run.run.clone(),
@@ -250,6 +305,12 @@ impl dyn Store + '_ {
             }
         }
         Ok(calls)
+    }
+
+    /// Deletes the key-value entries that have expired by `now`.
+    pub async fn kv_delete_expired(&self, now: u64) -> StoreResult<()> {
+        self.kv_delete_between(expiry_owner(0), expiry_owner(now))
+            .await
     }
 
     /// Returns whether the run has not stopped and has no owner.

@@ -47,6 +47,8 @@ pub struct Agent {
     pub max_turns: Option<u64>,
     /// Whether the agent must hand off instead of answering.
     pub must_hand_off: bool,
+    /// Whether it stands for a person, so that a handoff to it leaves the conversation to staff.
+    pub is_human: bool,
     /// The agent's own `permissions:` block.
     pub permissions: Permissions,
     /// Fixed steps. If there are any, they run in place of a model.
@@ -58,9 +60,11 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Returns whether it ever asks a model. Fixed steps do not, nor does a router with `otherwise`.
+    /// Returns whether it ever asks a model. A person and fixed steps do not, nor does a router with
+    /// `otherwise`.
     pub fn asks_model(&self) -> bool {
-        self.steps.is_empty()
+        !self.is_human
+            && self.steps.is_empty()
             && self
                 .router
                 .as_ref()

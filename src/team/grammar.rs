@@ -68,6 +68,11 @@ pub static TEAM: Shape = Of(&Record {
                 Named(&Text),
                 "Environment variables for each of the team's programs and Python modules.",
             ),
+            Key(
+                "messages",
+                Of(&MESSAGES),
+                "What a customer is told where no agent speaks.",
+            ),
             Key("limits", Of(&LIMITS), "How far a run may go."),
             Key("check", Of(&CHECK), "Settings for `crumb-agents check`."),
             Key(
@@ -90,6 +95,21 @@ pub static TEAM: Shape = Of(&Record {
         &CHECKS,
     ],
 });
+
+const APPROVAL_TIMEOUT: Key = Key(
+    "approval_timeout",
+    Duration,
+    "How long a call waits for approval before it is rejected. Default: for ever.",
+);
+
+static MESSAGES: Record = Record {
+    noun: "the messages",
+    keys: &[&[
+        Key("paused", Text, "While a call waits for approval."),
+        Key("failed", Text, "When a run fails, or reaches a limit."),
+        Key("escalated", Text, "When the conversation goes to a person."),
+    ]],
+};
 
 /// The keys that an included file may have.
 pub const INCLUDED: [&str; 6] = [
@@ -327,6 +347,11 @@ static AGENT: Record = Record {
                 "router",
                 Either(&[Flag, Of(&ROUTER)]),
                 "Hands a message off with no model request, if it is like an agent's examples.",
+            ),
+            Key(
+                "human",
+                Flag,
+                "Makes it a person: a handoff to it leaves the conversation to staff.",
             ),
             Key(
                 "must_hand_off",
@@ -684,7 +709,7 @@ static TOOL_IN_PLACE: Record = Record {
     ],
 };
 
-static TOOL_KEYS: [Key; 15] = [
+static TOOL_KEYS: [Key; 16] = [
     Key("description", Text, "What the model reads about it."),
     Key(
         "parameters",
@@ -701,6 +726,7 @@ static TOOL_KEYS: [Key; 15] = [
         Either(&[Flag, Text]),
         "`true`, or a condition under which a person must approve.",
     ),
+    APPROVAL_TIMEOUT,
     Key(
         "when",
         Text,
@@ -824,6 +850,7 @@ static SERVER: Record = Record {
             Either(&[Flag, Named(&Text), Text, List(&Text)]),
             "`true`, tools, or tool: condition.",
         ),
+        APPROVAL_TIMEOUT,
         Key(
             "idempotent",
             Either(&[Flag, Named(&Flag), Text, List(&Text)]),

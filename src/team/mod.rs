@@ -18,6 +18,7 @@ mod helpers;
 mod jinja;
 mod limits;
 mod load;
+mod messages;
 pub mod names;
 mod permissions;
 mod prices;
@@ -55,6 +56,7 @@ pub use exact_json::check_exact;
 pub use jinja::Scope;
 pub use limits::Limits;
 pub use load::pattern;
+pub use messages::Messages;
 pub use permissions::{Mode, PermissionDecision, Permissions};
 pub use prices::{Billed, Pricing};
 pub use provider::*;
@@ -111,6 +113,8 @@ pub struct Team {
     pub timezone: time::Zone,
     /// Whether any template or condition reads `now` or `today`.
     pub reads_time: bool,
+    /// What a customer is told where no agent speaks.
+    pub messages: Messages,
     /// The limits that apply where a run sets none of its own.
     pub limits: Limits,
     /// The team-wide guardrails and hooks.
@@ -200,6 +204,7 @@ impl Team {
             checks: Checks::default(),
             max_turns: None,
             must_hand_off: false,
+            is_human: false,
             permissions: Permissions::default(),
             steps: Vec::new(),
             examples: Vec::new(),

@@ -26,6 +26,8 @@ pub struct Server {
     pub timeout: Duration,
     /// When a call needs a person's approval.
     pub approval: PerTool<Approval>,
+    /// How long a call waits for approval before it is rejected, or None for no limit.
+    pub approval_timeout: Option<Duration>,
     /// Whether a call with an unknown outcome may run again.
     pub idempotent: PerTool<bool>,
     /// Arguments that the model neither sees nor sets, for every tool that has them.

@@ -39,6 +39,8 @@ pub struct Tool {
     pub bind: Vec<(String, Arc<ValueTemplate>)>,
     /// When a call needs a person's approval.
     pub approval: Approval,
+    /// How long a call waits for approval before it is rejected, or None for no limit.
+    pub approval_timeout: Option<Duration>,
     /// A condition that must hold for the tool to be offered.
     pub when: Option<Condition>,
     /// What a successful call writes to the state.
@@ -68,6 +70,7 @@ impl Tool {
             kind,
             bind: Vec::new(),
             approval: Approval::default(),
+            approval_timeout: None,
             when: None,
             set: None,
             retries: 0,
@@ -112,6 +115,11 @@ impl Tool {
     /// Returns whether the tool's `set` writes `field`.
     pub fn sets(&self, field: &str) -> bool {
         self.set.as_ref().is_some_and(|set| set.writes(field))
+    }
+
+    /// Returns whether `bind` sets the argument `name`.
+    pub fn binds(&self, name: &str) -> bool {
+        self.bind.iter().any(|(bound, _)| bound == name)
     }
 
     /// Returns the name that the model calls.

@@ -22,8 +22,8 @@ pub(super) struct Case {
     pub engine: Arc<Engine>,
     /// The engine for a direct call, the judge, the simulated customer and the setup, or None if the case has none.
     pub direct_engine: Option<Arc<Engine>>,
-    /// Whether it or its file has a `setup`.
-    pub has_setup: bool,
+    /// The actions of its file's `setup` and of its own, if there are any.
+    pub setup: Option<Value>,
     /// The agent that gets the first message, or None for the team's starting agent.
     pub agent: Option<String>,
     /// The file's vars, overridden by the case's own.
@@ -76,6 +76,8 @@ pub(super) struct ScriptedDecision {
     pub tool: NameRef,
     /// Whether the call is approved.
     pub approved: bool,
+    /// The arguments that an approval changes.
+    pub changes: Map<String, Value>,
     /// The reason for a rejection, if one is given.
     pub reason: Option<String>,
 }

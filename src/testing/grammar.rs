@@ -112,7 +112,11 @@ static TURN_KEYS: [Key; 4] = [
         Text,
         "The user's message. Without one, a turn continues the pause before it.",
     ),
-    Key("approve", List(&Text), "Tools whose calls are approved."),
+    Key(
+        "approve",
+        CALLS,
+        "Tools whose calls are approved, each a name or name: the arguments to change.",
+    ),
     Key(
         "reject",
         Either(&[Named(&Text), List(&Text)]),
@@ -135,7 +139,14 @@ static EXPECT: Record = Record {
         ),
         Key(
             "status",
-            Word(&["completed", "paused", "blocked", "limit", "failed"]),
+            Word(&[
+                "completed",
+                "paused",
+                "escalated",
+                "blocked",
+                "limit",
+                "failed",
+            ]),
             "Default `completed`, or `paused` with `pending`.",
         ),
         Key("pending", CALLS, "Exactly the calls that wait."),

@@ -146,6 +146,13 @@ fn build_case(runs: &[&[Entry]], team: &Arc<Team>) -> Result<(Value, Vec<Box<dyn
         return Err(Error::usage("there is no conversation to save yet"));
     };
 
+    let mut earlier_entries = runs[..runs.len() - 1].iter().copied().flatten();
+    if earlier_entries.any(|Entry(_, event)| matches!(event, Event::StaffActed(_))) {
+        return Err(Error::usage(
+            "staff took part in this conversation, which a case cannot hold; add a run from before that",
+        ));
+    }
+
     let mut turns = Vec::new();
     let mut worlds: Vec<Box<dyn World>> = Vec::new();
     let mut mocks = Map::new();
@@ -237,7 +244,11 @@ fn add_decision(turns: &mut Vec<Value>, call: &PendingCall, decision: &Decision)
     if !decision.approved {
         turn["reject"][&call.tool] = json!(decision.reason.as_deref().unwrap_or_default());
     } else if let Some(approved) = turn["approve"].as_array_mut() {
-        approved.push(json!(call.tool));
+        if decision.changes.is_empty() {
+            approved.push(json!(call.tool));
+        } else {
+            approved.push(json!({&call.tool: decision.changes}));
+        }
     }
 }
 

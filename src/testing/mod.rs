@@ -159,7 +159,7 @@ async fn run_suite(suite: &Suite, settings: &Settings) -> Result<Vec<CaseResult>
     }
 
     // What one case's `setup` resets, another may be using.
-    let has_setup = cases.iter().any(|case| case.has_setup);
+    let has_setup = cases.iter().any(|case| case.setup.is_some());
     let jobs = if has_setup { 1 } else { settings.jobs };
 
     // Tasks are spawned lazily, `jobs` at a time. Their results keep the order of the cases, so
@@ -198,7 +198,11 @@ async fn run_suite(suite: &Suite, settings: &Settings) -> Result<Vec<CaseResult>
 
     if !recorded.is_empty() {
         save_recording(suite, recorded)?;
-    } else if settings.record && !settings.again && !suite.recording.cases.is_empty() {
+    } else if settings.record
+        && !settings.again
+        && !suite.recording.cases.is_empty()
+        && results.iter().all(CaseResult::passed)
+    {
         output::note(
             "Nothing was recorded. To ask again for requests that have not changed, add --again.",
         );

@@ -42,7 +42,7 @@ impl CaseResult {
         self.trials.iter().any(|trial| trial.error.is_some())
     }
 
-    fn passed(&self) -> bool {
+    pub fn passed(&self) -> bool {
         let required = self.threshold * self.trials.len() as f64 - THRESHOLD_TOLERANCE;
         !self.has_error() && self.pass_count() as f64 >= required
     }

@@ -17,7 +17,8 @@ pub(super) struct ScriptedHost {
 
 struct Entry {
     decision: ScriptedDecision,
-    is_used: bool,
+    /// The id of the call that it decided last, if it has been used.
+    decided_call: Option<String>,
 }
 
 impl ScriptedHost {
@@ -25,7 +26,7 @@ impl ScriptedHost {
     pub fn new(decisions: &[ScriptedDecision]) -> Self {
         let entries = decisions.iter().map(|decision| Entry {
             decision: decision.clone(),
-            is_used: false,
+            decided_call: None,
         });
         Self {
             entries: Mutex::new(entries.collect()),
@@ -36,7 +37,7 @@ impl ScriptedHost {
     pub fn unused_decision_failures(&self) -> Vec<AssertionFailure> {
         lock(&self.entries)
             .iter()
-            .filter(|entry| !entry.is_used)
+            .filter(|entry| entry.decided_call.is_none())
             .map(|entry| {
                 let ScriptedDecision { tool, approved, .. } = &entry.decision;
                 let label = if *approved { "approve" } else { "reject" };
@@ -57,14 +58,20 @@ impl Host for ScriptedHost {
         let is_for_tool = |entry: &Entry| entry.decision.tool.name == pending.tool;
         let first_unused = entries
             .iter()
-            .position(|entry| is_for_tool(entry) && !entry.is_used);
+            .position(|entry| is_for_tool(entry) && entry.decided_call.is_none());
         let index = first_unused.or_else(|| entries.iter().rposition(is_for_tool))?;
 
+        // The same changes would be refused again, for ever.
         let entry = &mut entries[index];
-        entry.is_used = true;
+        if entry.decided_call.as_ref() == Some(&pending.id) {
+            return None;
+        }
+
+        entry.decided_call = Some(pending.id.clone());
         Some(Decision {
             approved: entry.decision.approved,
             reason: entry.decision.reason.clone(),
+            changes: entry.decision.changes.clone(),
             by: "the test".into(),
             time: engine::now(),
         })

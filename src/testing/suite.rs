@@ -163,19 +163,20 @@ impl Loader<'_> {
         self.check_decisions_are_in_turns(node);
 
         let has_judge = expectations.iter().any(|expect| expect.rubric.is_some());
-        let has_setup = self.setting(node, "setup").is_some();
-        let direct_engine = if call.is_some() || simulation.is_some() || has_judge || has_setup {
-            Some(self.engine(node, true)?)
-        } else {
-            None
-        };
+        let setup = setup::agent(self.root, node).map(|(_, agent)| agent.json());
+        let direct_engine =
+            if call.is_some() || simulation.is_some() || has_judge || setup.is_some() {
+                Some(self.engine(node, true)?)
+            } else {
+                None
+            };
 
         Ok(Case {
             name: case_name(node, first_message),
             span: node.span.clone(),
             engine,
             direct_engine,
-            has_setup,
+            setup,
             agent,
             vars: read_vars(self.root, node),
             state,
@@ -392,12 +393,25 @@ fn read_expectations(parent: &Node, names: &mut NameChecker) -> Option<Expectati
 /// Reads a turn's approvals and then its rejections.
 fn read_decisions(turn: &Node, names: &mut NameChecker) -> Vec<ScriptedDecision> {
     let mut decisions = Vec::new();
-    for tool in turn.items_of("approve") {
-        decisions.push(ScriptedDecision {
-            tool: names.tool(tool),
-            approved: true,
-            reason: None,
-        });
+    for entry in turn.items_of("approve") {
+        let mut approve = |tool: &Node, changes: &[(Node, Node)]| {
+            let changes = changes
+                .iter()
+                .map(|(name, value)| (name.text().into(), value.json()));
+            decisions.push(ScriptedDecision {
+                tool: names.tool(tool),
+                approved: true,
+                changes: changes.collect(),
+                reason: None,
+            });
+        };
+
+        if entry.is_scalar() {
+            approve(entry, &[]);
+        }
+        for (tool, changes) in entry.entries() {
+            approve(tool, changes.entries());
+        }
     }
 
     // `reject` is either a map from tool to reason, or a list of tools.
@@ -405,6 +419,7 @@ fn read_decisions(turn: &Node, names: &mut NameChecker) -> Vec<ScriptedDecision>
         decisions.push(ScriptedDecision {
             tool: names.tool(tool),
             approved: false,
+            changes: Map::new(),
             reason: Some(reason.text().to_owned()),
         });
     }
@@ -413,6 +428,7 @@ fn read_decisions(turn: &Node, names: &mut NameChecker) -> Vec<ScriptedDecision>
             decisions.push(ScriptedDecision {
                 tool: names.tool(tool),
                 approved: false,
+                changes: Map::new(),
                 reason: None,
             });
         }

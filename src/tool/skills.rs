@@ -76,7 +76,11 @@ fn instructions(skill: &Skill, files: &[PathBuf], team: &Team) -> Output {
 fn file(skill: &Skill, files: &[PathBuf], name: &str, team: &Team) -> Result<Output, String> {
     let wanted = Path::new(name.trim_start_matches("./"));
     if !files.iter().any(|file| file == wanted) {
-        let help = text::suggest(name, files.iter().map(|file| file.to_string_lossy()));
+        let help = if files.is_empty() {
+            "it has only its instructions".into()
+        } else {
+            text::suggest(name, files.iter().map(|file| file.to_string_lossy()))
+        };
         return Err(format!(
             "the skill `{}` has no file `{name}`; {help}",
             skill.name

@@ -42,8 +42,8 @@ def bank(project, credit="echo $ARG_AMOUNT >> ledger; echo credited $ARG_CUSTOME
 
 
 class Served:
-    def __init__(self, project, *flags):
-        self.port = free_port()
+    def __init__(self, project, *flags, port=None):
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         command = [BINARY, "serve", "team.yaml", "--listen", str(self.port), *flags]
         self.process = project.start(*command, port=self.port, CRUMB_TOKEN=CALLER, CRUMB_STAFF_TOKEN=STAFF)

@@ -89,6 +89,19 @@ def test_ctrl_c_stops_a_stream_or_a_question_and_the_chat_goes_on(project):
     assert "was not run" in project.model.results()[0] and not (project.folder / "ledger").exists()
 
 
+def test_e_edits_a_call_and_a_refused_change_is_asked_again(project, chat):
+    project.model.replies = [[("transfer_to_refunds", {})], [("pay", {"n": 200})], "Paid."]
+    chat.type("cracked jar\r", until="e to edit")
+    for typed, shown in [("x", "refused the change[\\s\\S]*Approve\\?"), ("\x7f", "Refunds> ")]:
+        chat.type("e\r", until="n: 200")
+        chat.type(f"{typed}\r", until="A note")
+        chat.type("One jar.\r", until=r"The call is now[\s\S]*Approve\?")
+        chat.type("y\r", until=shown)
+
+    assert (project.folder / "ledger").read_text() == "20\n"
+    assert "with this note: One jar." in project.model.results()[-1]
+
+
 def test_reload_keeps_the_conversation_and_survives_a_mistake(project, chat):
     chat.type("first\r", until=r"Done[\s\S]*Triage> ")
     project.write("team.yaml", "agents: {Triage: {instrctions: x}}")

@@ -48,6 +48,7 @@ def postgres():
 
 def test_the_suite_of_the_file_store_passes(postgres):
     modules = ["approvals::", "crashes::", "questions::", "sessions::", "batch::", "identity::", "runs::"]
+    modules += ["takeover::", "edits::", "chat_box::"]
     command = ["cargo", "test", "--locked", "--test", "it", "--", *modules]
     env = os.environ | {"TEST_POSTGRES": postgres.database("suite")}
     ran = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)

@@ -10,7 +10,6 @@ import pytest
 from harness import BINARY, wait_until
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
-from playwright.sync_api import expect
 from served import CALLER, STAFF, Served, bank, ledger
 
 HELD = "touch began; while [ ! -e go ]; do sleep 0.02; done; echo $ARG_AMOUNT >> ledger; echo credited"
@@ -160,28 +159,6 @@ def test_the_mcp_client_holds_a_conversation(served, project, transport):
     assert (asyncio.run(converse()).structured_content["status"], ledger(project)) == ("paused", [])
     served.decide(served.json("/v1/approvals", token=STAFF)[0]["id"])
     assert ledger(project) == ["9000"]
-
-
-def test_staff_approve_on_the_page(served, project, browser):
-    hostile = "<img src=x onerror=document.title='hacked'> refund 9000"
-    served.run(hostile)
-    page = browser.new_page()
-    page.goto(served.url)
-    for token, shown in [(CALLER, "needs the staff token"), (STAFF, "wants to call credit")]:
-        page.get_by_label("Staff token").fill(token)
-        page.get_by_role("button", name="Sign in").click()
-        expect(page.locator("main")).to_contain_text(shown)
-    expect(page.locator(".conversation")).to_contain_text(hostile)
-    expect(page.locator(".whose")).to_contain_text("customer: nobody")
-    page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("status")).to_have_text("Refunds: Result: credited nobody")
-    page.get_by_label("Message").fill("refund 8000")
-    page.get_by_role("button", name="Send").click()
-    page.get_by_role("button", name="Reject").click()
-    expect(page.get_by_role("status")).to_contain_text("not approved")
-    page.locator(".run").last.click()
-    expect(page.frame_locator("#trace").locator("main")).to_contain_text("credited nobody")
-    assert (ledger(project), page.title()) == (["9000"], "team")
 
 
 def test_a_team_that_moves_keeps_its_sessions_or_does_not_start(project):

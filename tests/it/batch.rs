@@ -235,7 +235,7 @@ fn resume_runs_only_the_failed_mended_and_new_rows_in_any_order() {
     let project = project.replies([call("pay", json!({"who": "a"})), failed(), failed()]);
     batch(&project, &[])
         .exits(1)
-        .tells("--resume tries only the rows that failed");
+        .tells("--resume runs only the rows that did not finish");
 
     project.write("rows.csv", "message\nA\nb\nc\nd");
     batch(&project, &["--resume"])

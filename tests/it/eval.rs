@@ -176,6 +176,14 @@ fn part_of_a_file_never_passes_the_gate() {
 }
 
 #[test]
+fn a_fallback_does_not_answer_for_the_model_that_is_measured() {
+    let project = Project::new("{model: [openai/a, openai/b], agents: {A: {}}}")
+        .file("rows.csv", "message,agent\nhi,A")
+        .replies([status(404, "no such model")]);
+    eval(&project, &[]).exits(1).prints("no such model");
+}
+
+#[test]
 fn a_bad_file_is_refused_before_any_request() {
     for (rows, cause) in [
         (
@@ -255,6 +263,20 @@ fn with_no_key_the_router_is_measured_alone() {
     eval(&project, &["--model", "anthropic/other"])
         .exits(2)
         .tells("needs a key");
+    project.write(
+        "seen.csv",
+        "message,agent\nI was charged twice,Payments\nzzz,Shops",
+    );
+    let gate = [
+        "eval",
+        "team.yaml",
+        "seen.csv",
+        "--state",
+        "known=true",
+        "--min-accuracy",
+        "0.5",
+    ];
+    project.cli(&gate).exits(3).tells("not among its examples");
     eval(&project, &["--router-only"])
         .ok()
         .tells("`Payments` depends on the state");

@@ -316,3 +316,30 @@ fn what_was_repaired_or_stopped_replays() {
         .ok()
         .prints("1 passed");
 }
+
+#[test]
+fn a_model_that_loops_again_is_asked_with_no_call_left_to_imitate() {
+    let team = "agents: {A: {tools: [{name: a, template: first}], handoffs: [B]}, B: {tools: [{name: b, template: second}]}}";
+    for wire in WIRES {
+        let looping = |name: &'static str| (0..4).map(move |_| call(name, json!({})));
+        let replies = looping("a").chain([transfer("b")]).chain(looping("b"));
+        let project = Project::on(wire, team).replies(replies.chain([say("Nine."), say("Bye.")]));
+        assert_eq!(
+            project
+                .run_with(&["--session", "s"])
+                .ok()
+                .text("/final_output"),
+            "Nine."
+        );
+
+        let last = project.requests().pop().unwrap();
+        assert!(last.tool_names().is_empty() && last.results().is_empty());
+        assert_has(
+            last.user_messages().concat(),
+            "- a gave: first\n- b gave: second\n",
+        );
+
+        project.run_with(&["--session", "s"]).ok();
+        assert_eq!(project.results().len(), 9);
+    }
+}

@@ -142,3 +142,36 @@ fn a_session_can_be_saved_after_one_of_its_runs_was_cancelled() {
     test(&project, &["--from-run", &run]).ok();
     test(&project, &[]).ok().prints("1 passed");
 }
+
+#[test]
+fn a_case_that_asks_for_nothing_needs_no_recording() {
+    let project = Project::new("{input_guardrails: [{pattern: card}], agents: {A: {}}}").file(
+        "a.test.yaml",
+        "{team: team.yaml, cases: [{user: my card, expect: {status: blocked}}]}",
+    );
+    test(&project, &[]).ok();
+
+    project.write(
+        "a.test.yaml",
+        project.read("a.test.yaml").replace("card", "jar"),
+    );
+    test(&project, &[]).exits(2).prints("has no recording");
+}
+
+#[test]
+fn another_setup_makes_a_recording_stale() {
+    let project = recorded_desk();
+    let tests = project.read("a.test.yaml");
+
+    for setup in ["echo a", "echo b"] {
+        project.write(
+            "a.test.yaml",
+            tests.replace("cases:", &format!("setup: {setup}, cases:")),
+        );
+        test(&project, &[])
+            .exits(3)
+            .prints("the `setup` is not what was recorded");
+        test(&project, &["--record"]).ok();
+        test(&project, &[]).ok();
+    }
+}

@@ -111,7 +111,7 @@ const LAYERS: [&[&str]; 12] = [
     &[
         "batch", "chat", "check", "serve", "testing", "eval", "library",
     ],
-    &["render", "direct"],
+    &["render", "direct", "runs"],
     &["engine"],
     &["router", "tool"],
     &["encoder"],

@@ -181,6 +181,11 @@ fn totals_add_up_by_agent_model_tool_and_day() {
         stats("tool", ["name", "calls", "errors"]),
         json!([["pay", 1, 0]])
     );
+    project.say("down", &[]).exits(1);
+    assert_eq!(
+        stats("model", ["runs", "failed", "requests"]),
+        json!([[3, 1, 5]])
+    );
     project
         .cli(&["runs", "stats", "--by", "day", "--agent", "Refunds"])
         .ok()
@@ -221,6 +226,18 @@ fn the_csv_has_whole_first_messages_that_stay_text_and_feed_eval() {
             .user_messages(),
         ["=HYPERLINK(1)"]
     );
+}
+
+#[test]
+fn the_csv_has_the_vars_that_the_routing_saw() {
+    let project =
+        Project::new("{vars: {code: string}, agents: {A: {instructions: '{{ vars.code }}'}}}")
+            .answering(|_| say("Hi."));
+    project.run_with(&["--var", "code=007"]).ok();
+
+    let exported = project.cli(&["runs", "--csv"]).ok().prints("'007").stdout;
+    project.piped(&["eval", "team.yaml", "-"], exported).ok();
+    assert_eq!(project.requests()[1].instructions(), "007");
 }
 
 #[test]

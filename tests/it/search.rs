@@ -274,3 +274,26 @@ fn read_file_reads_the_text_of_a_pdf() {
     project.run().ok();
     assert_has(&project.results()[0], "covered for two years");
 }
+
+#[test]
+fn a_page_gives_its_main_part_with_its_code_and_tables_and_a_comment_is_no_text() {
+    let page = "<div>Press ? for the jar menu</div><main><h2>Install<button>Copy</button></h2>\
+        <pre>\n# as root\n<code>make</code><button>Copy</button></pre><p>Write to a_b@example.com on Wi-Fi.</p>\
+        <table><tr><td>Small</td><td>200</td></tr></table><div id=footer>All jars reserved</div></main>";
+    let project = Project::new(TEAM).file("help/a.html", page).file(
+        "help/b.md",
+        "# Lids\n<!-- jar:\n\nnever tell -->\nLids <!-- jar --> fit. `<!-- code -->`",
+    );
+
+    let hit = &hits(&project, "wifi")[0];
+    assert_eq!(hit["heading"], "Install");
+    assert_eq!(
+        hit["text"],
+        "```\n# as root\nmake\n```\n\nWrite to a_b@example.com on Wi-Fi.\n\nSmall | 200"
+    );
+    assert_eq!(
+        hits(&project, "lids")[0]["text"],
+        "Lids  fit. `<!-- code -->`"
+    );
+    assert_eq!(paths(&project, "jar"), [""; 0]);
+}

@@ -142,3 +142,32 @@ fn a_changed_skill_makes_its_recordings_stale() {
         .exits(3)
         .prints("SKILL.md has changed");
 }
+
+#[test]
+fn front_matter_that_is_not_yaml_keeps_its_description_and_its_flag() {
+    let project = Project::new("agents: {A: {skills: [skills]}}").replies([say("Hi.")]);
+    for (name, front_matter) in [
+        ("a", "description: Use when: it\n  rains\nmetadata:\n\tx: 1"),
+        ("b", "Description:\"Refund\" means money"),
+        (
+            "c",
+            "description: Hidden when: asked\ndisable-model-invocation: true # manual",
+        ),
+        (
+            "d",
+            "description: Hidden too\ndisable-model-invocation: 'Yes'",
+        ),
+    ] {
+        project.write(
+            &format!("skills/{name}/SKILL.md"),
+            format!("---\n{front_matter}\n---\nBody."),
+        );
+    }
+    project.run().ok();
+
+    let instructions = project.requests()[0].instructions();
+    assert_has(&instructions, "Use when: it rains");
+    assert_has(&instructions, "Refund");
+    assert_lacks(&instructions, "Hidden");
+    assert_lacks(&instructions, "Body");
+}

@@ -3,52 +3,86 @@
 use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
+use indexmap::IndexSet;
+use serde_json::{Map, Value};
 
-use super::selection::Selection;
 use crate::error::Error;
 use crate::journal::{RunId, State, Status, timestamp};
 use crate::records::spreadsheet;
 use crate::render::output;
+use crate::runs::Pages;
 use crate::store::{Filter, RunSummary, Store};
+use crate::team::as_text;
 
 /// How many journals are read at once.
 const JOURNALS_AT_ONCE: usize = 100;
 
+/// The columns that come before the vars.
+const COLUMNS: [&str; 4] = ["message", "agent", "run", "started"];
+
+/// One conversation's first message.
+struct Opening {
+    /// The cells under [`COLUMNS`].
+    cells: [String; 4],
+    vars: Value,
+}
+
 /// Prints a header, and up to `limit` rows, newest first.
-pub(super) async fn print(
+pub(super) async fn print(store: &dyn Store, pages: Pages<'_>, limit: usize) -> Result<(), Error> {
+    let openings = read_openings(store, pages, limit).await?;
+
+    let all_vars = openings
+        .iter()
+        .filter_map(|opening| opening.vars.as_object());
+    let mut var_names: IndexSet<_> = all_vars.flat_map(Map::keys).collect();
+    var_names.retain(|name| !COLUMNS.contains(&name.as_str()));
+
+    let header = COLUMNS
+        .into_iter()
+        .chain(var_names.iter().map(|name| name.as_str()));
+    output::data(&spreadsheet::to_csv([Vec::from_iter(
+        header.map(String::from),
+    )]));
+
+    let to_row = |opening: &Opening| {
+        let vars = var_names.iter().map(|name| match &opening.vars[name] {
+            Value::Null => String::new(),
+            value => as_text(value.clone()),
+        });
+        opening.cells.iter().cloned().chain(vars).collect()
+    };
+    output::data(&spreadsheet::to_csv(openings.iter().map(to_row)));
+    Ok(())
+}
+
+async fn read_openings(
     store: &dyn Store,
-    selection: &Selection,
+    mut pages: Pages<'_>,
     limit: usize,
-) -> Result<(), Error> {
-    let mut pages = selection.pages(store, usize::MAX).await?;
+) -> Result<Vec<Opening>, Error> {
     let mut first_runs = FirstRuns::default();
-    let mut left = limit;
-    output::data("message,agent,run,started\n");
+    let mut openings = Vec::new();
 
     while let Some(page) = pages.next().await? {
-        let mut openings = Vec::new();
+        let mut filters = Vec::new();
         for run in page {
             if first_runs.contains(store, &run.summary).await? {
-                openings.push(Filter::Run(run.summary.run));
+                filters.push(Filter::Run(run.summary.run));
             }
         }
 
-        for runs in openings.chunks(JOURNALS_AT_ONCE) {
+        for runs in filters.chunks(JOURNALS_AT_ONCE) {
             let journals = try_join_all(runs.iter().map(|run| store.entries(run.clone()))).await?;
             let states = journals.into_iter().map(State::of);
-            let rows: Vec<_> = states
-                .filter_map(|state| to_row(&state))
-                .take(left)
-                .collect();
-            output::data(&spreadsheet::to_csv(&rows));
+            openings.extend(states.filter_map(|state| to_opening(&state)));
 
-            left -= rows.len();
-            if left == 0 || output::is_stdout_closed() {
-                return Ok(());
+            if openings.len() >= limit {
+                openings.truncate(limit);
+                return Ok(openings);
             }
         }
     }
-    Ok(())
+    Ok(openings)
 }
 
 /// The first run of each session that has been looked up, by the session's lock key.
@@ -71,8 +105,8 @@ impl FirstRuns {
     }
 }
 
-/// Returns a run's row, or None if it continues a conversation or ended before its agent was known.
-fn to_row(state: &State) -> Option<[String; 4]> {
+/// Returns a run's opening, or None if it continues a conversation or ended before its agent was known.
+fn to_opening(state: &State) -> Option<Opening> {
     let start = &state.start;
     let root = state.root()?;
 
@@ -83,10 +117,14 @@ fn to_row(state: &State) -> Option<[String; 4]> {
         return None;
     }
 
-    Some([
+    let cells = [
         start.message.text.clone(),
         root.agent().into(),
         start.run.to_string(),
         timestamp(start.time),
-    ])
+    ];
+    Some(Opening {
+        cells,
+        vars: start.vars.clone(),
+    })
 }

@@ -1,18 +1,21 @@
 //! The `runs` command, which finds, totals, exports and deletes stored runs.
 
 mod export;
-mod selection;
 mod stats;
+
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{Args, Subcommand};
 
-use self::selection::Selection;
 use super::exit::Exit;
 use super::listing::{print_list, run_row};
-use super::options::StoreOptions;
+use super::options::{StoreOptions, resolve_team_id};
 use super::retention::{self, Age, IfInUse};
 use crate::error::Error;
 use crate::journal::RunId;
+use crate::render::LoadingBar;
+use crate::runs::{self, Grouping, Pages, Selection};
 use crate::store::{Filter, Store};
 
 /// How many runs are listed unless `--limit` says otherwise.
@@ -36,6 +39,15 @@ pub(super) struct Runs {
     /// Print each conversation's first message with its agent, for `eval` or a router
     #[arg(long, global = true, conflicts_with = "json")]
     csv: bool,
+    /// Only this team's runs
+    #[arg(
+        long = "team",
+        id = "of_team",
+        global = true,
+        value_name = "FILE|ID",
+        help_heading = "Filters"
+    )]
+    team: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -50,7 +62,7 @@ enum RunsAction {
     Stats {
         /// What to total by
         #[arg(long, value_enum, default_value = "agent")]
-        by: stats::Grouping,
+        by: Grouping,
     },
     /// Delete a run that belongs to no session
     #[command(after_help = "Example:\n  crumb-agents runs delete d1x4k7m2q9s5t0")]
@@ -69,16 +81,33 @@ impl Runs {
         let store = &*store.required().await?;
         let limit = self.limit.unwrap_or(usize::MAX);
         match action {
-            RunsAction::List if self.csv => export::print(store, &self.selection, limit).await?,
+            RunsAction::List if self.csv => {
+                export::print(store, self.pages(store, usize::MAX).await?, limit).await?
+            }
             RunsAction::List => self.list(store).await?,
             RunsAction::Stats { by } => {
-                let pages = self.selection.pages(store, limit).await?;
-                stats::print(pages, by, self.json).await?;
+                let rows = runs::totals(self.pages(store, limit).await?, by).await?;
+                stats::print(&rows, by, self.json);
             }
             RunsAction::Delete { run } => delete(store, &run).await?,
             RunsAction::Prune(age) => prune(store, &age).await?,
         }
         Ok(Exit::Completed)
+    }
+
+    fn has_filters(&self) -> bool {
+        self.team.is_some() || self.selection != Selection::default()
+    }
+
+    async fn pages<'a>(&self, store: &'a dyn Store, limit: usize) -> Result<Pages<'a>, Error> {
+        let team = self
+            .team
+            .as_deref()
+            .map(|team| resolve_team_id(team).display().to_string());
+        let bar = Arc::new(LoadingBar::default());
+        self.selection
+            .pages(store, team.as_deref(), limit, bar)
+            .await
     }
 
     /// Refuses a flag that `action` would ignore. A deletion would take more than was meant.
@@ -88,7 +117,7 @@ impl Runs {
         }
 
         let deletes = matches!(action, RunsAction::Delete { .. } | RunsAction::Prune(_));
-        if deletes && self.selection != Selection::default() {
+        if deletes && self.has_filters() {
             return Err(Error::usage(
                 "nothing was deleted: the filters go only with a list of runs, or with `stats`",
             ));
@@ -98,17 +127,12 @@ impl Runs {
 
     async fn list(&self, store: &dyn Store) -> Result<(), Error> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
-        let mut pages = self.selection.pages(store, limit).await?;
-
         let mut rows = Vec::new();
-        while let Some(page) = pages.next().await? {
-            for run in page {
-                let mut row = run_row(store, &run.summary).await?;
-                row["cost_usd"] = run.totals.usage().cost_usd.into();
-                rows.push(row);
-            }
+        for run in self.pages(store, limit).await?.collect().await? {
+            let mut row = run_row(store, &run.summary).await?;
+            row["cost_usd"] = run.totals.usage().cost_usd.into();
+            rows.push(row);
         }
-        drop(pages);
 
         let columns = [
             ("RUN", "run"),
@@ -120,10 +144,10 @@ impl Runs {
             ("COST", "cost_usd"),
             ("MESSAGE", "message"),
         ];
-        let if_none = if self.selection == Selection::default() {
-            "No runs are stored."
-        } else {
+        let if_none = if self.has_filters() {
             "No run fits these filters."
+        } else {
+            "No runs are stored."
         };
         print_list(self.json, &rows, columns, if_none);
         Ok(())

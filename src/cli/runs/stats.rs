@@ -1,139 +1,14 @@
-//! `runs stats`, which totals runs by agent, model, tool or day.
+//! Prints the totals of `runs stats`.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use serde_json::Value;
 
-use clap::ValueEnum;
-use serde_json::{Value, json};
-
-use super::selection::Pages;
 use crate::cli::listing::print_list;
-use crate::error::Error;
-use crate::journal::{Status, Usage, timestamp};
 use crate::render::output;
-use crate::store::{FoundRun, ToolTotals};
-use crate::team::time;
+use crate::runs::Grouping;
 
 const IF_NONE: &str = "There is nothing to total.";
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Grouping {
-    Agent,
-    Model,
-    Tool,
-    Day,
-}
-
-/// The totals of one agent, model, tool or day.
-#[derive(Default)]
-struct Group {
-    runs: u64,
-    /// How many of the runs failed, or reached a limit.
-    failed: u64,
-    usage: Usage,
-    /// The sum of the costs that are known.
-    known_cost: Option<f64>,
-    /// How many runs used tokens that have no price.
-    unpriced_runs: u64,
-    tool: ToolTotals,
-}
-
-impl Group {
-    fn add_run(&mut self, run: &FoundRun) {
-        let has_failed = matches!(
-            run.summary.status,
-            Status::Failed | Status::Invalid | Status::Limit
-        );
-        self.runs += 1;
-        self.failed += u64::from(has_failed);
-    }
-
-    fn add_usage(&mut self, usage: &Usage) {
-        self.usage.add(usage);
-        match usage.cost_usd {
-            Some(cost) => *self.known_cost.get_or_insert(0.0) += cost,
-            None => self.unpriced_runs += u64::from(usage.total_tokens() > 0),
-        }
-    }
-
-    fn to_json(&self, name: &str, by: Grouping) -> Value {
-        if by == Grouping::Tool {
-            let ToolTotals { calls, errors, ms } = self.tool;
-            let mean_ms = ms / calls.max(1);
-            return json!({"name": name, "runs": self.runs, "calls": calls, "errors": errors, "mean_ms": mean_ms});
-        }
-
-        json!({
-            "name": name,
-            "runs": self.runs,
-            "failed": self.failed,
-            "requests": self.usage.requests,
-            "input_tokens": self.usage.input_tokens,
-            "output_tokens": self.usage.output_tokens,
-            "cost_usd": self.known_cost,
-            "unpriced_runs": self.unpriced_runs,
-        })
-    }
-}
-
-type Groups = BTreeMap<String, Group>;
-
-fn group<'a>(groups: &'a mut Groups, name: &str) -> &'a mut Group {
-    groups.entry(name.into()).or_default()
-}
-
-fn add(groups: &mut Groups, run: &FoundRun, by: Grouping) {
-    match by {
-        // A run counts for the agent that ended it, and a request for the agent that made it.
-        Grouping::Agent => {
-            group(groups, &run.summary.last_agent).add_run(run);
-            for (name, usage) in &run.totals.agents {
-                group(groups, name).add_usage(usage);
-            }
-        }
-        Grouping::Model => {
-            for (name, usage) in &run.totals.models {
-                let model = group(groups, name);
-                model.add_run(run);
-                model.add_usage(usage);
-            }
-        }
-        Grouping::Tool => {
-            for (name, totals) in &run.totals.tools {
-                let group = group(groups, name);
-                group.add_run(run);
-                group.tool.calls += totals.calls;
-                group.tool.errors += totals.errors;
-                group.tool.ms += totals.ms;
-            }
-        }
-        Grouping::Day => {
-            let day = group(groups, time::today(&timestamp(run.summary.time)));
-            day.add_run(run);
-            day.add_usage(&run.totals.usage());
-        }
-    }
-}
-
-/// Totals the runs, and prints the days in order or else the busiest group first.
-pub(super) async fn print(mut pages: Pages<'_>, by: Grouping, as_json: bool) -> Result<(), Error> {
-    let mut groups = Groups::new();
-    while let Some(page) = pages.next().await? {
-        for run in &page {
-            add(&mut groups, run, by);
-        }
-    }
-    drop(pages);
-
-    let mut groups = Vec::from_iter(groups);
-    if by != Grouping::Day {
-        groups.sort_by_key(|(_, group)| Reverse(group.runs));
-    }
-    let rows: Vec<_> = groups
-        .iter()
-        .map(|(name, group)| group.to_json(name, by))
-        .collect();
-
+pub(super) fn print(rows: &[Value], by: Grouping, as_json: bool) {
     let title = match by {
         Grouping::Agent => "AGENT",
         Grouping::Model => "MODEL",
@@ -146,8 +21,8 @@ pub(super) async fn print(mut pages: Pages<'_>, by: Grouping, as_json: bool) -> 
                 ("ERRORS", "errors"),
                 ("MEAN MS", "mean_ms"),
             ];
-            print_list(as_json, &rows, columns, IF_NONE);
-            return Ok(());
+            print_list(as_json, rows, columns, IF_NONE);
+            return;
         }
     };
     let columns = [
@@ -159,10 +34,9 @@ pub(super) async fn print(mut pages: Pages<'_>, by: Grouping, as_json: bool) -> 
         ("TOKENS OUT", "output_tokens"),
         ("COST", "cost_usd"),
     ];
-    print_list(as_json, &rows, columns, IF_NONE);
+    print_list(as_json, rows, columns, IF_NONE);
 
-    if !as_json && groups.iter().any(|(_, group)| group.unpriced_runs > 0) {
+    if !as_json && rows.iter().any(|row| row["unpriced_runs"] != 0) {
         output::note("The cost leaves out the runs of models that had no price.");
     }
-    Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{NO_DURATION, StepIndex};
-use crate::journal::state::{Attempt, CallRecord};
+use crate::journal::state::{Attempt, CallRecord, Edit};
 use crate::journal::{
     AgentMessage, Call, Decision, Detail, Frame, Id, Message, Output, Segment, State, ToolStatus,
     timestamp,
@@ -48,11 +48,21 @@ impl State {
     /// Stores a person's decision on a pending call.
     pub(super) fn on_decided(&mut self, id: Id, decision: Decision) -> Option<StepIndex> {
         let pending = self.pending.shift_remove(&id)?;
+        self.set_time(decision.time);
+        if !decision.changes.is_empty() {
+            self.edits.entry(id.clone()).or_insert(Edit {
+                pending: pending.clone(),
+                refused: 0,
+                is_applied: false,
+            });
+        }
+
         let detail = Detail::Approval {
             name: pending.tool,
             args: pending.args,
             approved: decision.approved,
             reason: decision.reason.clone(),
+            changes: decision.changes.clone(),
             by: decision.by.clone(),
             time: timestamp(decision.time),
         };
@@ -63,6 +73,27 @@ impl State {
             return None;
         }
         self.add_step(id, NO_DURATION, detail)
+    }
+
+    /// Gives a call the arguments that a person approved in place of the model's.
+    pub(super) fn on_edited(&mut self, id: &Id, args: Arc<Value>) {
+        if let Some(&record) = self.call_index.get(id)
+            && let Some(edit) = self.edits.get_mut(&Segment::approval().under(id))
+        {
+            self.calls[record].args = args;
+            edit.is_applied = true;
+        }
+    }
+
+    /// Undoes a decision whose changes were refused.
+    pub(super) fn on_edit_refused(&mut self, id: Id, reason: String) -> Option<StepIndex> {
+        let edit = self.edits.get_mut(&id)?;
+        edit.refused += 1;
+        let name = edit.pending.tool.clone();
+
+        self.pending.insert(id.clone(), edit.pending.clone());
+        self.decisions.remove(&id);
+        self.add_step(id, NO_DURATION, Detail::EditRefused { name, reason })
     }
 
     /// Records an attempt, and begins the step of its call if that has none yet.
@@ -251,7 +282,9 @@ impl Frame {
         call.result = Some(output);
 
         if turn.message.calls.iter().all(|call| call.result.is_some()) {
-            self.view.push(Message::Agent(turn.message.clone()));
+            self.view
+                .push(Message::Agent(turn.message.clone().with_notes_in_results()));
+            self.view.append(&mut self.after_turn);
         }
         Some(turn.message.clone())
     }

@@ -62,8 +62,11 @@ impl State {
         if let Some(frame) = self.frames.get_mut(id)
             && let Some(message) = frame.message.take()
         {
-            frame.view.push(Message::User(message));
+            frame.view.push(Message::User(message.clone()));
             frame.session_state = self.session_state.clone();
+            if id.is_root() {
+                self.on_user_message_accepted(message);
+            }
         }
     }
 

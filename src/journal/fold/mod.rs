@@ -9,6 +9,7 @@ mod frames;
 mod replies;
 mod routes;
 mod session_state;
+mod takeover;
 
 use std::mem::take;
 use std::sync::Arc;
@@ -109,6 +110,26 @@ impl State {
                 None
             }
 
+            // Staff.
+            Event::Escalated => {
+                self.on_escalated();
+                None
+            }
+            Event::StaffActed(action) => {
+                self.on_staff_acted(action);
+                None
+            }
+            Event::MessageHeld { text, time } => {
+                self.set_time(time);
+                self.customer_waits();
+                self.held_messages.push(text);
+                None
+            }
+            Event::TakeoverMessagesBlocked => {
+                self.on_takeover_messages_blocked();
+                None
+            }
+
             // Routers.
             Event::Matched { id, found, ms } => {
                 self.matches.insert(id, (found, ms));
@@ -148,6 +169,7 @@ impl State {
                 id,
                 pending,
                 programs,
+                ..
             } => {
                 if let Some(programs) = programs {
                     self.pending_programs.insert(id.clone(), programs);
@@ -156,6 +178,11 @@ impl State {
                 None
             }
             Event::Decided { id, decision } => self.on_decided(id, decision),
+            Event::Edited { id, args } => {
+                self.on_edited(&id, args);
+                None
+            }
+            Event::EditRefused { id, reason } => self.on_edit_refused(id, reason),
             Event::AttemptStarted { id, process_tag } => self.on_attempt_started(id, process_tag),
             Event::AttemptFinished { id, outcome } => {
                 self.attempts.get_mut(&id)?.outcome = Some(outcome);
@@ -180,7 +207,16 @@ impl State {
         let may_hold_redactions =
             self.may_hold_redactions || start.lacks_earlier_calls || !start.marks_redactions;
 
+        if start.delivers_held {
+            self.held_messages.clear();
+        }
+
         *self = Self {
+            began_in_takeover: self.takeover.is_some(),
+            takeover: self.takeover.take(),
+            takeover_messages: take(&mut self.takeover_messages),
+            held_messages: take(&mut self.held_messages),
+            clock_origin: start.time,
             limits: start.limits,
             session_state: SessionState::default().with_changes(start.state.clone()),
             may_hold_redactions,
@@ -227,6 +263,11 @@ impl State {
             self.pending.clear();
         }
         self.phase = error.map_or(Phase::Stopped, Phase::Failed);
+    }
+
+    /// Makes [`Self::time`] give `time` now, which follows a pause of unknown length.
+    fn set_time(&mut self, time: u64) {
+        self.clock_origin = time.saturating_sub(self.active_ms);
     }
 
     /// Returns the innermost frame that contains `id`.

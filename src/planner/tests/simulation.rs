@@ -214,9 +214,8 @@ impl<'a> Simulation<'a> {
         for id in self.state.pending.keys().cloned().collect::<Vec<_>>() {
             let decision = Decision {
                 approved,
-                reason: None,
                 by: "a test".into(),
-                time: 0,
+                ..Decision::default()
             };
             self.record(Event::Decided { id, decision });
         }

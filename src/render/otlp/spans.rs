@@ -237,6 +237,7 @@ fn step_span(step: &Step, parent_key: String, with_text: bool) -> Span {
         Detail::State { .. } => internal("state".into(), json!({})),
         Detail::Skipped { name, .. } => internal(format!("skipped {name}"), json!({})),
         Detail::NotRouted { .. } => internal("not routed".into(), json!({})),
+        Detail::EditRefused { name, .. } => internal(format!("edit refused {name}"), json!({})),
         Detail::Correction { .. } => internal("correction".into(), json!({})),
     }
 }

@@ -33,8 +33,15 @@ struct Position {
 
 /// Returns the boxes and arrows that the template draws, marking those that `steps` used.
 pub(super) fn draw(team: &Team, steps: &[Step]) -> Value {
-    let active_agents: HashSet<_> = steps.iter().map(|step| step.agent.as_str()).collect();
     let used = used_edges(steps);
+    let mut active_agents = HashSet::new();
+    for step in steps {
+        active_agents.insert(step.agent.as_str());
+        // A person takes no step of their own.
+        if let Detail::Handoff { to, .. } = &step.detail {
+            active_agents.insert(to);
+        }
+    }
     let first_step = steps.iter().find(|step| step.depth == 0);
     let mut first_agent = first_step.and_then(|step| team.find(&step.agent).ok());
 

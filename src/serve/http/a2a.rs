@@ -176,6 +176,7 @@ fn task_state(report: &Report) -> &'static str {
     match report.status {
         Status::Running => "TASK_STATE_WORKING",
         Status::Completed => "TASK_STATE_COMPLETED",
+        Status::Escalated => "TASK_STATE_INPUT_REQUIRED",
         Status::Paused if has_question => "TASK_STATE_INPUT_REQUIRED",
         Status::Paused => "TASK_STATE_AUTH_REQUIRED",
         Status::Blocked => "TASK_STATE_REJECTED",

@@ -2,19 +2,32 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::error::ApiError;
+use super::rate_limits::RateLimits;
 use super::request::{MAX_BODY, body_too_large, header};
 use crate::error::Error;
+use crate::serve::TokenPolicy;
 use crate::serve::random::random_name;
+
+// The only routes that a page of another site may call.
+pub(super) const SESSION_ROUTE: &str = "/v1/sessions/{name}";
+pub(super) const EVENTS_ROUTE: &str = "/v1/sessions/{name}/events";
+pub(super) const MESSAGES_ROUTE: &str = "/v1/sessions/{name}/messages";
+pub(super) const WIDGET_ROUTE: &str = "/widget.js";
+
+/// How long a browser may remember that a site is allowed.
+const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(600);
 
 /// The tokens and host names that the server accepts.
 pub struct Access {
@@ -26,6 +39,10 @@ pub struct Access {
     pub hosts: Vec<String>,
     /// Whether the server listens on loopback alone.
     pub is_loopback_only: bool,
+    /// The sites whose pages may use the chat box, as browsers name them in `Origin`.
+    pub origins: Vec<String>,
+    pub customer_tokens: TokenPolicy,
+    pub rate_limits: RateLimits,
 }
 
 /// A bearer token.
@@ -84,12 +101,19 @@ impl Access {
         is_own_address || own_names.any(|own| own.eq_ignore_ascii_case(name))
     }
 
-    /// Returns the role that an `Authorization` header proves, if any.
-    fn role(&self, authorization: &str) -> Option<Role> {
-        let (scheme, token) = authorization.split_once(' ')?;
-        if !scheme.eq_ignore_ascii_case("bearer") {
-            None
-        } else if self.caller.matches(token) {
+    /// Returns the layer that lets the pages of `origins` read their responses.
+    pub(super) fn cors(&self) -> CorsLayer {
+        let origins = self.origins.iter().filter_map(|origin| origin.parse().ok());
+        CorsLayer::new()
+            .allow_origin(AllowOrigin::list(origins))
+            .allow_methods([Method::GET, Method::POST])
+            .allow_headers(AllowHeaders::mirror_request())
+            .max_age(PREFLIGHT_LIFETIME)
+    }
+
+    /// Returns the role that a token proves, if it is one of the server's own.
+    pub(super) fn role(&self, token: &str) -> Option<Role> {
+        if self.caller.matches(token) {
             Some(Role::Caller)
         } else if self.staff.matches(token) {
             Some(Role::Staff)
@@ -97,6 +121,25 @@ impl Access {
             None
         }
     }
+}
+
+/// Returns the token of an `Authorization` header, or an empty text if there is none.
+pub(super) fn bearer_token(headers: &HeaderMap) -> String {
+    let authorization = header(headers, "authorization").unwrap_or_default();
+    match authorization.split_once(' ') {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.into(),
+        _ => String::new(),
+    }
+}
+
+/// Returns the `Origin` of a request from the page of another site.
+pub(super) fn foreign_origin(headers: &HeaderMap) -> Option<String> {
+    let origin = header(headers, "origin")?;
+    let host = header(headers, "host").unwrap_or_default();
+
+    let origin_host = origin.split_once("://").map(|(_, host)| host);
+    let is_own = origin_host.is_some_and(|it| it.eq_ignore_ascii_case(&host));
+    (!is_own).then_some(origin)
 }
 
 /// Refuses a request for another host, from another site's page, or with too large a body.
@@ -114,14 +157,24 @@ pub(super) async fn check_host_and_origin(
         ));
     }
 
-    if let Some(origin) = header(headers, "origin") {
-        let is_same_site = origin
-            .split_once("://")
-            .is_some_and(|(_, origin_host)| origin_host.eq_ignore_ascii_case(&host));
-        if !is_same_site {
+    if let Some(origin) = foreign_origin(headers) {
+        let route = request.extensions().get().map_or("", MatchedPath::as_str);
+        let is_for_chat_box =
+            [SESSION_ROUTE, EVENTS_ROUTE, MESSAGES_ROUTE, WIDGET_ROUTE].contains(&route);
+        if !is_for_chat_box {
             return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 "pages of another Origin may not call this server",
+            ));
+        }
+        if !access.origins.contains(&origin) {
+            tracing::warn!(
+                origin,
+                "a page tried to use the chat box; allow its site with --allow-origin"
+            );
+            return Err(ApiError::new(
+                StatusCode::FORBIDDEN,
+                "this Origin may not use the chat box; name it with --allow-origin",
             ));
         }
     }
@@ -139,8 +192,7 @@ pub(super) async fn require_token(
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let authorization = header(request.headers(), "authorization").unwrap_or_default();
-    let Some(role) = access.role(&authorization) else {
+    let Some(role) = access.role(&bearer_token(request.headers())) else {
         return Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             "send the server's token as `Authorization: Bearer TOKEN`",

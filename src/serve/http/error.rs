@@ -36,7 +36,7 @@ impl From<Refusal> for ApiError {
             Refusal::Paused => StatusCode::CONFLICT,
             Refusal::Failed(error) => match error.kind {
                 ErrorKind::Store => StatusCode::SERVICE_UNAVAILABLE,
-                ErrorKind::Usage => StatusCode::BAD_REQUEST,
+                ErrorKind::Usage | ErrorKind::Guardrail => StatusCode::BAD_REQUEST,
                 ErrorKind::Busy => StatusCode::CONFLICT,
                 _ => StatusCode::INTERNAL_SERVER_ERROR,
             },

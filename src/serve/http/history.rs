@@ -69,7 +69,8 @@ pub(super) async fn recall(
         }
 
         if let Some(KvEntry { run, value: agent }) = exchange {
-            if team.find(&agent).is_ok() {
+            // With no session, no person could answer or release the conversation.
+            if team.find(&agent).is_ok_and(|id| !team[id].is_human) {
                 submission.agent = Some(agent);
             }
             last_exchange = Some((run, answer.clone()));

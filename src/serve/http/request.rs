@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{FromRequest, FromRequestParts, Query, Request, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use serde::de::DeserializeOwned;
 
@@ -31,6 +32,20 @@ pub(super) fn invalid_body(error: serde_json::Error) -> ApiError {
     ApiError::invalid(format!("the body is not valid: {error}"))
 }
 
+/// The parameters of a URL's query.
+pub(super) struct Parameters<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Parameters<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        match Query::try_from_uri(&request.uri) {
+            Ok(Query(parameters)) => Ok(Self(parameters)),
+            Err(rejection) => Err(ApiError::invalid(rejection.body_text())),
+        }
+    }
+}
+
 /// A JSON body, whatever its content type: `curl -d` calls it a form.
 pub(super) struct Body<T>(pub T);
 
@@ -46,8 +61,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             Err(rejection) => return Err(ApiError::new(rejection.status(), rejection.body_text())),
         };
 
-        serde_json::from_slice(&bytes)
-            .map(Self)
-            .map_err(invalid_body)
+        // Where every field is optional, so is the body.
+        let json: &[u8] = if bytes.is_empty() { b"{}" } else { &bytes };
+        serde_json::from_slice(json).map(Self).map_err(invalid_body)
     }
 }

@@ -19,8 +19,8 @@ use tokio_postgres::types::Type;
 
 use self::session::{BoxError, Parameter, Session, int_param, text_param};
 use super::{
-    Append, Claim, Erased, Filter, FoundRun, IndexEntry, KvEntry, Query, RunSummary, Store,
-    StoreResult, UNFINISHED, WAITING, kv_owners, parse_lines,
+    Append, Claim, Erased, Filter, FoundRun, HOLDING, IndexEntry, KvEntry, OWN_BITS, Query,
+    RunSummary, Store, StoreResult, TAKEN, UNFINISHED, WAITING, kv_owners, parse_lines,
 };
 use crate::error::Error;
 use crate::journal::{Entry, RunId};
@@ -35,10 +35,13 @@ const CLAIM: &str =
 const IS_CLAIMED: &str = "SELECT FROM crumb_claims WHERE subject = $1 \
     AND (owner = $2 OR NOT pg_try_advisory_xact_lock_shared(owner))";
 /// Writes journal lines and, if they are given, the definition and the run's summary. With a
-/// summary, it also sets the run's index entry, or removes it if none is given.
+/// summary, it also sets the run's index entry, or removes it if none is given. A session's earlier
+/// runs keep only the bits `$12` of their state.
 const APPEND: &str = "WITH added AS (INSERT INTO crumb_journal VALUES ($1, $2, $3)),
     defined AS (INSERT INTO crumb_definitions SELECT $6, $8 WHERE $8 IS NOT NULL \
         ON CONFLICT DO NOTHING),
+    cleared AS (UPDATE crumb_runs SET state = state & $12 \
+        WHERE $2 = 0 AND state > 0 AND state > $12 AND session = $4 AND id <> $1),
     unindexed AS (DELETE FROM crumb_run_index WHERE run = $1 AND $7 IS NOT NULL AND $11 IS NULL),
     indexed AS (INSERT INTO crumb_run_index SELECT $1, $9, array_to_tsvector($10), $11 \
         WHERE $11 IS NOT NULL \
@@ -87,30 +90,33 @@ fn hashed_key(name: &str) -> String {
     text::digest([name], 26)
 }
 
+/// Returns the value of the `session` column of a session's runs.
+fn session_key(team: &str, name: &str) -> String {
+    hashed_key(&super::lock_key(team, Some(name), ""))
+}
+
 /// Returns the SQL condition for `filter`, and the value to bind to its `$1`.
 fn condition(filter: Filter) -> (String, String) {
     match filter {
         Filter::All => ("true".into(), String::new()),
         Filter::Run(id) => ("id = $1".into(), id.replace('\0', " ")),
         Filter::Before(id) => ("id < $1".into(), id),
-        Filter::Session { team, name } => (
-            "session = $1".into(),
-            hashed_key(&super::lock_key(&team, Some(&name), "")),
-        ),
+        Filter::Session { team, name } => ("session = $1".into(), session_key(&team, &name)),
         Filter::Batch(id) => ("id > $1 AND id < $1 || '~'".into(), id),
         Filter::SessionName(name) => (
             "session IS NOT NULL AND strpos(summary, $1) > 0".into(),
             format!(r#","session":{},"time":"#, json!(name)),
         ),
-        Filter::Waiting => (
-            format!("state > 0 AND state & {WAITING} > 0"),
-            String::new(),
-        ),
-        Filter::Unfinished => (
-            format!("state > 0 AND state & {UNFINISHED} > 0"),
-            String::new(),
-        ),
+        Filter::Waiting => in_state(WAITING),
+        Filter::Taken => in_state(TAKEN),
+        Filter::Holding => in_state(HOLDING),
+        Filter::Unfinished => in_state(UNFINISHED),
     }
+}
+
+/// Returns the condition that a run's `state` column has `bit` set, which needs no value.
+fn in_state(bit: i64) -> (String, String) {
+    (format!("state > 0 AND state & {bit} > 0"), String::new())
 }
 
 /// Claims a hashed key for `session`. Returns None if the key already has a live owner.
@@ -243,6 +249,7 @@ impl Store for Postgres {
             int_param(&time),
             (&terms, Type::TEXT_ARRAY),
             text_param(&totals),
+            int_param(&OWN_BITS),
         ];
         guard
             .session
@@ -288,6 +295,22 @@ impl Store for Postgres {
         let session = self.session().await?;
         let added = run_index::add_missing(&session, &runs).await;
         added.map_err(|error| self.store_error(error))
+    }
+
+    async fn latest_runs(
+        &self,
+        team: String,
+        sessions: Vec<String>,
+    ) -> StoreResult<Vec<RunSummary>> {
+        let sql = "SELECT summary FROM unnest($1) AS key, LATERAL \
+            (SELECT summary FROM crumb_runs WHERE session = key ORDER BY id DESC LIMIT 1) AS latest";
+        let keys: Vec<_> = sessions
+            .iter()
+            .map(|name| session_key(&team, name))
+            .collect();
+
+        let rows = self.query(sql, &[(&keys, Type::TEXT_ARRAY)]).await?;
+        rows.iter().map(|row| self.summary(row)).collect()
     }
 
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {
@@ -336,6 +359,13 @@ impl Store for Postgres {
             ],
         )
         .await?;
+        Ok(())
+    }
+
+    async fn kv_delete_between(&self, after: String, before: String) -> StoreResult<()> {
+        let sql = "DELETE FROM crumb_notes WHERE run > $1 AND run < $2";
+        self.query(sql, &[text_param(&after), text_param(&before)])
+            .await?;
         Ok(())
     }
 

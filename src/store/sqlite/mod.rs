@@ -140,6 +140,26 @@ impl Store for Sqlite {
             .await
     }
 
+    async fn latest_runs(
+        &self,
+        team: String,
+        sessions: Vec<String>,
+    ) -> StoreResult<Vec<RunSummary>> {
+        self.with_connection(move |connection| {
+            let mut latest = Vec::new();
+            for name in sessions {
+                let team = team.clone();
+                latest.extend(queries::runs(
+                    connection,
+                    &Filter::Session { team, name },
+                    1,
+                )?);
+            }
+            Ok(latest)
+        })
+        .await
+    }
+
     async fn sessions(&self) -> StoreResult<Vec<(RunSummary, u64)>> {
         self.with_connection(|connection| queries::sessions(connection))
             .await
@@ -161,6 +181,17 @@ impl Store for Sqlite {
         let key = key.to_owned();
         self.with_connection(move |connection| queries::kv_set(connection, &key, &entry))
             .await
+    }
+
+    async fn kv_delete_between(&self, after: String, before: String) -> StoreResult<()> {
+        self.with_connection(move |connection| {
+            connection.execute(
+                "DELETE FROM notes WHERE run > ? AND run < ?",
+                [after, before],
+            )?;
+            Ok(())
+        })
+        .await
     }
 
     async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()> {

@@ -9,13 +9,17 @@ use rusqlite::{
 use super::error::SqliteError;
 use super::run_index;
 use crate::journal::Entry;
-use crate::store::{Append, Filter, KvEntry, RunSummary, UNFINISHED, WAITING, parse_lines};
+use crate::store::{
+    Append, Filter, HOLDING, KvEntry, OWN_BITS, RunSummary, TAKEN, UNFINISHED, WAITING, parse_lines,
+};
 
 /// How long a statement waits for another process's lock on the database.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
 
 const ADD_LINES: &str = "INSERT INTO journal VALUES (?, ?, ?)";
 const SET_SUMMARY: &str = "REPLACE INTO runs VALUES (?, ?, ?, ?, ?)";
+const CLEAR_SESSION_BITS: &str = "UPDATE runs INDEXED BY open_runs SET state = state & ?1 \
+    WHERE state > 0 AND state > ?1 AND session = ?2 AND team = ?3";
 const ADD_DEFINITION: &str = "INSERT OR IGNORE INTO definitions VALUES (?, ?)";
 
 /// Compiles and caches the statements of an append. This runs while the team is still loading,
@@ -52,6 +56,12 @@ pub(super) fn append(connection: &mut Connection, appends: &[Append]) -> Result<
         };
         // The team is part of a session's key, so it is stored only with a session.
         let team = summary.session.is_some().then_some(&summary.team);
+        if append.after == 0 && summary.session.is_some() {
+            transaction
+                .prepare_cached(CLEAR_SESSION_BITS)?
+                .execute(params![OWN_BITS, summary.session, team])?;
+        }
+
         let summary_json = serde_json::to_string(summary)?;
         let row = params![
             append.run.as_str(),
@@ -88,6 +98,8 @@ fn condition(filter: &Filter) -> (String, Vec<&str>) {
         Filter::Batch(id) => ("id > ?1 AND id < ?1 || '~'".into(), vec![id]),
         Filter::SessionName(name) => ("session = ?".into(), vec![name]),
         Filter::Waiting => (in_state(WAITING), vec![]),
+        Filter::Taken => (in_state(TAKEN), vec![]),
+        Filter::Holding => (in_state(HOLDING), vec![]),
         Filter::Unfinished => (in_state(UNFINISHED), vec![]),
     }
 }

@@ -99,6 +99,7 @@ impl Loader<'_> {
             checks: self.checks(node),
             max_turns: node.count_of("max_turns"),
             must_hand_off: node.is_set("must_hand_off"),
+            is_human: self.is_human(node),
             permissions: self.permissions(node),
             steps: self.steps(node),
             examples: self.own_examples(node),

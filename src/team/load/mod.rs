@@ -16,6 +16,7 @@ mod grammar_tests;
 mod hosted;
 mod http;
 mod models;
+mod people;
 mod permissions;
 mod pitfalls;
 mod providers;
@@ -181,6 +182,7 @@ impl Loader<'_> {
             .unwrap_or_default();
         let workspace = self.workspace(root);
         let permissions = self.permissions(root);
+        let messages = self.messages(root);
 
         let mut servers = self.servers();
         self.load_top_level_tools();
@@ -191,6 +193,7 @@ impl Loader<'_> {
 
         self.check_tools_exist(&checks, &agents);
         self.check_judges(&checks, &agents);
+        self.check_humans_are_not_nested(&agents);
         if agents.is_empty() && self.tools.is_empty() {
             let help = "the smallest team is `agents: {Helper: {instructions: Be brief.}}`";
             self.problems
@@ -220,6 +223,7 @@ impl Loader<'_> {
             state_writes: self.state_writes,
             timezone,
             reads_time: self.reads_time,
+            messages,
             limits: root.get("limits").map(limits).unwrap_or_default(),
             checks,
             workspace,

@@ -232,6 +232,7 @@ impl Loader<'_> {
                 only: None,
                 depends_on: Vec::new(),
                 approval: PerTool::default(),
+                approval_timeout: None,
                 idempotent: PerTool::default(),
                 bind: Vec::new(),
                 set: Vec::new(),

@@ -50,6 +50,7 @@ impl Loader<'_> {
                 .and_then(Node::duration)
                 .unwrap_or(DEFAULT_TIMEOUT),
             approval: self.per_tool(node.get("needs_approval"), Approval::Always, approval),
+            approval_timeout: node.get("approval_timeout").and_then(Node::duration),
             idempotent: self.per_tool(node.get("idempotent"), true, |_, rule| {
                 rule.flag().unwrap_or(false)
             }),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ignore::WalkBuilder;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::Loader;
 use crate::team::{
@@ -117,15 +117,20 @@ fn files_below(root: &Path) -> Vec<PathBuf> {
 /// Reads a `SKILL.md`. Returns None for a skill that says that no model may load it.
 fn parse_skill(source: &Source) -> Option<Skill> {
     let (front_matter, body) = documents::split_front_matter(&source.text);
-    let fields = parse_fields(front_matter.into())
-        .or_else(|| parse_fields(with_quoted_values(front_matter)))
-        .unwrap_or_default();
-    if fields["disable-model-invocation"] == true {
+    let fields = yaml_fields(front_matter).unwrap_or_else(|| loose_fields(front_matter));
+    let field = |name: &str| {
+        let (_, value) = fields
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+        Some(value.trim()).filter(|value| !value.is_empty())
+    };
+
+    let flag = field("disable-model-invocation").and_then(|value| value.split(['#', ' ']).next());
+    if flag.is_some_and(|flag| ["true", "yes", "on"].contains(&flag.to_lowercase().as_str())) {
         return None;
     }
 
     let folder = source.path.parent()?;
-    let field = |name: &str| fields[name].as_str().filter(|text| !text.trim().is_empty());
     let first_line = body
         .lines()
         .find(|line| line.starts_with(char::is_alphanumeric));
@@ -140,27 +145,47 @@ fn parse_skill(source: &Source) -> Option<Skill> {
     })
 }
 
-fn parse_fields(text: String) -> Option<Value> {
+/// Returns the keys and the texts of front matter, or None unless it is a YAML mapping.
+fn yaml_fields(front_matter: &str) -> Option<Vec<(String, String)>> {
     let source = Arc::new(Source {
         path: SKILL_FILE.into(),
-        text,
+        text: front_matter.into(),
     });
-    let root = yaml::parse(&source, &mut Problems::default())?;
-    root.is_map().then(|| root.json())
+    let root = yaml::parse(&source, &mut Problems::default()).filter(Node::is_map)?;
+
+    let scalars = root
+        .entries()
+        .iter()
+        .filter(|(_, value)| value.is_scalar() && !value.is_null());
+    Some(
+        scalars
+            .map(|(key, value)| (key.text().into(), value.text().into()))
+            .collect(),
+    )
 }
 
-/// Quotes each value that stands beside its key, as in `description: Use when: it rains`, which
-/// is common and is not YAML.
-fn with_quoted_values(front_matter: &str) -> String {
-    let quote = |line: &str| match line.split_once(": ") {
-        Some((key, value))
-            if !key.starts_with(' ') && !value.starts_with(['>', '|']) && value != "true" =>
+/// Reads front matter that is not YAML, such as `description: Use when: it rains`. A line that is
+/// not indented begins a field, and an indented one continues it.
+fn loose_fields(front_matter: &str) -> Vec<(String, String)> {
+    let mut fields: Vec<(String, String)> = Vec::new();
+    for line in front_matter.lines().filter(|line| !line.starts_with('#')) {
+        if !line.starts_with(char::is_whitespace)
+            && let Some((key, value)) = line.split_once(':')
         {
-            format!("{key}: {}\n", json!(value.trim_matches(['"', '\''])))
+            let is_block = matches!(value.trim().trim_end_matches(['-', '+']), ">" | "|");
+            fields.push((key.trim().into(), if is_block { "" } else { value }.into()));
+        } else if let Some((_, value)) = fields.last_mut() {
+            *value += &format!(" {line}");
         }
-        _ => format!("{line}\n"),
-    };
-    front_matter.lines().map(quote).collect()
+    }
+
+    for (_, value) in &mut fields {
+        let inside = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
+        if let Some(unquoted) = inside('"').or_else(|| inside('\'')) {
+            *value = unquoted.into();
+        }
+    }
+    fields
 }
 
 /// Makes the tool that loads one of `skills`, or one of its files.

@@ -138,6 +138,7 @@ impl Loader<'_> {
                 .get("needs_approval")
                 .map(|rule| self.approval(rule, arg_fields.as_deref()))
                 .unwrap_or_default(),
+            approval_timeout: node.get("approval_timeout").and_then(Node::duration),
             when: self.when(node),
             set: self.assignments(node.get("set"), template_vars),
             retries: node.count_of("retries").unwrap_or(0),

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use serde_json::Value;
 
 use super::case::Case;
 use super::expectation::AssertionFailure;
@@ -15,7 +16,7 @@ use super::recorded::Recorded;
 use super::recorder::{Backend, Divergence, FileUse, Recorder, RunLabel, TrialLog};
 use super::recording::{self, Exchanges, READS_FILES, Recording};
 use super::scripted_host::ScriptedHost;
-use super::{setup, steps};
+use super::{diff, setup, steps};
 use crate::direct;
 use crate::engine::{Engine, Live, Run, RunRequest, Unattended, World};
 use crate::error::{Error, ErrorKind};
@@ -23,6 +24,9 @@ use crate::journal::{Report, State, Status};
 use crate::sync::lock;
 use crate::team::Limits;
 use crate::yaml::Problem;
+
+/// The key under which a recording keeps the `setup` that its results followed.
+const SETUP: &str = "setup";
 
 /// Where a trial's model replies come from, and whether they are recorded.
 pub(super) enum Mode {
@@ -120,6 +124,12 @@ async fn play(case: &Case, recording: &Arc<Recording>, mode: &Mode) -> TrialResu
     let mut result = trial.result;
     let mut log = lock(&trial.log);
     result.divergence = log.divergence.take();
+    if result.divergence.is_some() && !recording.cases.contains_key(&case.name) {
+        return TrialResult {
+            error: Some(no_recording_error(case)),
+            ..TrialResult::default()
+        };
+    }
     match &result.divergence {
         // Other failures and errors may only follow from the stale recording, so it replaces them.
         Some(divergence) => result.failures = vec![stale_recording_failure(case, divergence)],
@@ -130,9 +140,23 @@ async fn play(case: &Case, recording: &Arc<Recording>, mode: &Mode) -> TrialResu
     if log.file_use == FileUse::Reads && !matches!(mode, Mode::Import(_)) {
         log.exchanges.insert(READS_FILES.into(), true.into());
     }
+    if let Some(setup) = &case.setup
+        && !log.exchanges.is_empty()
+    {
+        log.exchanges.insert(SETUP.into(), setup.clone());
+    }
     result.exchanges = recording::sorted(std::mem::take(&mut log.exchanges));
     result.duration = started.elapsed();
     result
+}
+
+fn no_recording_error(case: &Case) -> Error {
+    let problem = Problem::new(
+        &case.span,
+        "this case needs a model, and has no recording",
+        "run `crumb-agents test --record` once, with a key; or give the case a `script`",
+    );
+    problem.into()
 }
 
 fn stale_recording_failure(case: &Case, divergence: &Divergence) -> AssertionFailure {
@@ -164,6 +188,7 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     async fn run_and_check(&mut self) -> Result<(), Error> {
+        self.compare_setup();
         self.set_up().await?;
         match &self.case.simulation {
             Some(simulation) => self.simulate(simulation).await?,
@@ -203,6 +228,25 @@ impl Trial<'_> {
         Ok(())
     }
 
+    /// Logs a divergence if a replay's results were recorded after another `setup`.
+    fn compare_setup(&self) {
+        let case = self.case;
+        let is_replay =
+            matches!(self.mode, Mode::Offline) && case.script.is_none() && case.call.is_none();
+        let Some(exchanges) = self.recording.cases.get(&case.name) else {
+            return;
+        };
+
+        let recorded = exchanges.get(SETUP).unwrap_or(&Value::Null);
+        let current = case.setup.as_ref().unwrap_or(&Value::Null);
+        if is_replay && recorded != current {
+            lock(&self.log).divergence = Some(Divergence {
+                subject: "the `setup`".into(),
+                difference: diff::changed_lines(recorded, current),
+            });
+        }
+    }
+
     /// Runs the case's `setup`, unless a recording stands in for all that it could affect.
     async fn set_up(&self) -> Result<(), Error> {
         let case = self.case;
@@ -217,7 +261,7 @@ impl Trial<'_> {
             }
             _ => true,
         };
-        if !case.has_setup || !is_needed {
+        if case.setup.is_none() || !is_needed {
             return Ok(());
         }
 
@@ -379,7 +423,13 @@ impl Trial<'_> {
             Mode::Offline if self.needs_no_recording() => {
                 Ok(Backend::PassThrough(live_world(engine)))
             }
-            Mode::Offline => self.replay_backend(),
+            // A case that asks for nothing, such as one that a pattern blocks, has no recording.
+            Mode::Offline => Ok(Backend::Replay(self.recorded().unwrap_or_else(|| {
+                Recorded {
+                    recording: self.recording.clone(),
+                    exchanges: Arc::default(),
+                }
+            }))),
         }
     }
 
@@ -390,19 +440,6 @@ impl Trial<'_> {
         !self.recording.cases.contains_key(&self.case.name)
             && (agents.iter().any(|agent| agent.router.is_some()) || !team.document_sets.is_empty())
             && !agents.iter().any(|agent| agent.asks_model())
-    }
-
-    fn replay_backend(&self) -> Result<Backend, Error> {
-        let Some(recorded) = self.recorded() else {
-            let problem = Problem::new(
-                &self.case.span,
-                "this case needs a model, and has no recording",
-                "run `crumb-agents test --record` once, with a key; or give the case a `script`",
-            );
-            return Err(problem.into());
-        };
-
-        Ok(Backend::Replay(recorded))
     }
 
     /// Returns what has been recorded of the case, if anything.

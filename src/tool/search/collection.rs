@@ -18,7 +18,7 @@ use crate::team::{DocumentSource, Embeddings, HubRepository};
 use crate::{os, text};
 
 /// Changes whenever the same documents would give another index.
-const INDEX_VERSION: &str = "1";
+const INDEX_VERSION: &str = "2";
 /// The files are listed again once this many times the length of the last listing has passed. So a
 /// small folder is as good as always current, and a large one costs a busy server little.
 const RELIST_FACTOR: u32 = 20;

@@ -230,8 +230,9 @@ fn insert_rows(transaction: &Transaction, file: &IndexedFile) -> Result<()> {
         let pieces = postcard::to_stdvec(vectors).unwrap_or_default();
         statement("INSERT INTO vectors VALUES (?, ?)")?.execute((id, pieces))?;
 
-        let headings = words::with_word_breaks(&passage.context);
-        let text = words::with_word_breaks(&passage.plain_text());
+        let searchable = |text: &str| words::with_word_breaks(&words::with_joined_forms(text));
+        let headings = searchable(&passage.context);
+        let text = searchable(&passage.plain_text());
         statement("INSERT INTO words (rowid, headings, text) VALUES (?, ?, ?)")?
             .execute((id, headings, text))?;
     }

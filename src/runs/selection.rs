@@ -1,25 +1,26 @@
-//! The flags that select runs, and the reading of those runs a page at a time.
+//! The filters that select runs, and the reading of those runs a page at a time.
 
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
-use crate::cli::options::resolve_team_id;
 use crate::engine::{self, Host, Update};
 use crate::error::Error;
 use crate::journal::RunId;
-use crate::render::LoadingBar;
 use crate::store::{Facet, FoundRun, Query, Store, index_words};
 use crate::team::time;
 
 /// How many runs are read at once.
 const PAGE_SIZE: usize = 5000;
 
-const STATUSES: [&str; 9] = [
+const STATUSES: [&str; 10] = [
     "completed",
     "failed",
     "invalid",
     "paused",
+    "escalated",
     "blocked",
     "limit",
     "cancelled",
@@ -27,12 +28,11 @@ const STATUSES: [&str; 9] = [
     "interrupted",
 ];
 
-#[derive(Args, Default, PartialEq)]
+// The filters, as flags and as the parameters of a query.
+#[derive(Args, Default, PartialEq, Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Filters")]
-pub(super) struct Selection {
-    /// Only this team's runs
-    #[arg(long = "team", id = "of_team", global = true, value_name = "FILE|ID")]
-    team: Option<PathBuf>,
+pub struct Selection {
     /// Only the runs of sessions with this name
     #[arg(long, global = true, value_name = "NAME")]
     session: Option<String>,
@@ -44,9 +44,11 @@ pub(super) struct Selection {
     agent: Option<String>,
     /// Only runs that started since then: 7d ago, or 2027-03-01 in UTC
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_time)]
+    #[serde(deserialize_with = "deserialize_time")]
     since: Option<u64>,
     /// Only runs that started before then
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_time)]
+    #[serde(deserialize_with = "deserialize_time")]
     until: Option<u64>,
     /// Only runs whose message and answer have all of these words, or words that begin so
     #[arg(long, global = true, value_name = "WORDS")]
@@ -65,13 +67,25 @@ fn parse_time(argument: &str) -> Result<u64, &'static str> {
     time::to_unix_ms(argument).ok_or("write it as 7d, 12h, 2027-03-01 or 2027-03-01T09:30+05:30")
 }
 
-impl Selection {
-    /// Prepares to read up to `limit` of the selected runs, newest first.
-    pub async fn pages<'a>(&self, store: &'a dyn Store, limit: usize) -> Result<Pages<'a>, Error> {
-        let query = self.query(store).await?;
+fn deserialize_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    parse_time(&text).map(Some).map_err(D::Error::custom)
+}
 
-        let bar = LoadingBar::default();
-        let report = |count| bar.update(Update::Progress(&format!("Indexing older runs: {count}")));
+impl Selection {
+    /// Prepares to read up to `limit` of the selected runs, newest first. `team` is the id of the only
+    /// team whose runs count. `host` is shown how far the reading has got.
+    pub async fn pages<'a>(
+        &self,
+        store: &'a dyn Store,
+        team: Option<&str>,
+        limit: usize,
+        host: Arc<dyn Host>,
+    ) -> Result<Pages<'a>, Error> {
+        let query = self.query(store, team).await?;
+
+        let report =
+            |count| host.update(Update::Progress(&format!("Indexing older runs: {count}")));
         store.index_old_runs(report).await?;
 
         Ok(Pages {
@@ -79,17 +93,13 @@ impl Selection {
             query,
             left: limit,
             count: 0,
-            bar,
+            host,
         })
     }
 
-    async fn query(&self, store: &dyn Store) -> Result<Query, Error> {
-        let team = self
-            .team
-            .as_deref()
-            .map(|team| resolve_team_id(team).display().to_string());
+    async fn query(&self, store: &dyn Store, team: Option<&str>) -> Result<Query, Error> {
         let facets = [
-            team.as_deref().map(Facet::Team),
+            team.map(Facet::Team),
             self.session.as_deref().map(Facet::Session),
             self.status.as_deref().map(Facet::Status),
             self.agent.as_deref().map(Facet::Agent),
@@ -102,7 +112,7 @@ impl Selection {
             .collect();
         if self.search.is_some() && words.is_empty() {
             return Err(Error::usage(
-                "--search needs a word or a number; punctuation is not searched",
+                "a search needs a word or a number; punctuation is not searched",
             ));
         }
 
@@ -122,17 +132,26 @@ impl Selection {
 }
 
 /// The selected runs that have not been read yet.
-pub(super) struct Pages<'a> {
+pub struct Pages<'a> {
     store: &'a dyn Store,
     query: Query,
     /// How many more may be read.
     left: usize,
     /// How many have been read.
     count: usize,
-    bar: LoadingBar,
+    host: Arc<dyn Host>,
 }
 
 impl Pages<'_> {
+    /// Reads all of the runs.
+    pub async fn collect(mut self) -> Result<Vec<FoundRun>, Error> {
+        let mut runs = Vec::new();
+        while let Some(page) = self.next().await? {
+            runs.extend(page);
+        }
+        Ok(runs)
+    }
+
     /// Returns the next runs, or None if there are no more.
     pub async fn next(&mut self) -> Result<Option<Vec<FoundRun>>, Error> {
         let size = self.left.min(PAGE_SIZE);
@@ -140,7 +159,7 @@ impl Pages<'_> {
             return Ok(None);
         }
         if self.count > 0 {
-            self.bar
+            self.host
                 .update(Update::Progress(&format!("Reading runs: {}", self.count)));
         }
 
