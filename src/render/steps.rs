@@ -205,10 +205,12 @@ pub(super) fn step_text(step: &Step, width: usize) -> StepText {
             time,
         } => {
             let decision = if *approved { "approved" } else { "rejected" };
-            let reason = reason.as_deref().unwrap_or("");
-            let mut detail = format!("by {by} at {time} {reason}");
+            let mut detail = format!("by {by} at {time}");
             if !changes.is_empty() {
-                detail = format!("changed {} {detail}", describe_changes(args, changes));
+                detail += &format!(", who changed {}", describe_changes(args, changes));
+            }
+            if let Some(reason) = reason {
+                detail += &format!(": {reason}");
             }
             StepText::new(Tone::Warn, format!("{decision} {name}"), detail)
         }
