@@ -80,6 +80,10 @@ agents:
       - The cream had gone sour
       - The packaging was torn and the loaf was damaged
       - One item was left out
+      - I need to return this item
+      - How can I exchange what I bought?
+      - My refund has not been credited yet
+      - What is happening with my return request?
     handoffs: [Desk, Staff]
 
   Staff:
@@ -98,6 +102,9 @@ agents:
       - I need a human being, not a machine
       - Transfer me to customer care
       - Can somebody from the bakery take over?
+      - I wish to file a complaint
+      - Nobody picks up your helpline
+      - Please have support call me back
 
 tools:
   search_help:

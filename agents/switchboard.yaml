@@ -10,17 +10,6 @@ agents:
   Switchboard:
     router: {precision: 0.9, otherwise: Front desk}
     handoffs: [Delivery, Refunds, Payments, Menu, Shops]
-    examples:  # Messages that sound like one of the desks, and belong to none.
-      - I would like to order a cake
-      - How do I place a new order?
-      - Can I order online?
-      - The parcel came today, thank you
-      - Everything was lovely
-      - Your brownies are the best I have had
-      - Thanks, it all arrived safely
-      - Are you hiring?
-      - When does the post office open?
-      - Do you sponsor school events?
 
   Delivery:
     steps: {template: This is Delivery. We find parcels and change addresses.}

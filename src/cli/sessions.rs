@@ -14,8 +14,8 @@ use crate::engine::{ClaimedRun, Engine, stored_definition};
 use crate::error::Error;
 use crate::journal::{StaffActionKind, State, Takeover, view};
 use crate::render::{self, BOLD, output, paint};
-use crate::store::{Filter, RunSummary, Store};
-use crate::{os, text};
+use crate::store::{Filter, RunSummary, Store, session_key_prefix};
+use crate::text;
 
 /// List, show, take over or delete stored conversations
 #[derive(Args)]
@@ -111,9 +111,9 @@ impl SessionSelector {
 struct StaffArgs {
     #[command(flatten)]
     session: SessionSelector,
-    /// Your name, which the customer and the agents see [default: your user name]
-    #[arg(long, value_name = "NAME")]
-    by: Option<String>,
+    /// Your name, which the customer and the agents see
+    #[arg(long, value_name = "NAME", default_value = "staff")]
+    by: String,
 }
 
 impl StaffArgs {
@@ -129,9 +129,7 @@ impl StaffArgs {
 
         let definition = stored_definition(&**store, &claimed.state.start.definition).await?;
         let engine = Engine::new(definition, Some(store.clone()))?;
-        claimed
-            .act_as_staff(&engine, kind, self.by.unwrap_or_else(os::user_name))
-            .await?;
+        claimed.act_as_staff(&engine, kind, self.by, None).await?;
 
         output::note(confirmation);
         Ok(())
@@ -170,6 +168,10 @@ impl Sessions {
             }
             SessionsAction::Delete(selector) => {
                 let latest = selector.find(store).await?;
+
+                // Its customer tokens go first, so that none can begin the session again.
+                let prefix = session_key_prefix(&latest.team, &selector.name);
+                store.kv_delete_prefixed(prefix).await?;
                 retention::delete(store, vec![latest], IfInUse::Fail).await?;
             }
             SessionsAction::Prune(age) => {

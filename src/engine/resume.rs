@@ -101,17 +101,20 @@ impl ClaimedRun {
     /// Ends the run as cancelled, so that none of its calls stays pending.
     pub async fn cancel(self, engine: &Arc<Engine>, reason: &str) -> Result<(), Error> {
         let error = Some(Error::cancelled(reason));
-        self.append(engine, Event::Stopped { error }).await
+        self.append(engine, Event::Stopped { error }).await?;
+        Ok(())
     }
 
-    /// Adds one event to the run's journal, and does not drive the run.
-    pub(super) async fn append(self, engine: &Arc<Engine>, event: Event) -> Result<(), Error> {
+    /// Adds one event to the run's journal, and releases the claim. It does not drive the run.
+    pub(super) async fn append(self, engine: &Arc<Engine>, event: Event) -> Result<Run, Error> {
         let world = Box::new(Live::new(engine.clone()));
         let journal = JournalWriter::new(Some(self.claim));
         let mut run = Run::new(engine.clone(), world, self.state, journal);
 
         run.record(event);
-        run.commit().await
+        run.commit().await?;
+        run.journal.claim = None;
+        Ok(run)
     }
 
     /// Builds the [`Run`] on an engine that has its definition, and records the supplied outcomes.

@@ -317,7 +317,7 @@ impl Run {
     }
 
     /// Runs the `on_pause` or `on_end` hooks. One that fails only causes a warning.
-    async fn run_notification_hooks(&mut self, report: &Report) {
+    pub(super) async fn run_notification_hooks(&mut self, report: &Report) {
         let hook = match report.status {
             Status::Paused | Status::Escalated => "on_pause",
             _ => "on_end",

@@ -33,6 +33,9 @@ pub struct RunRequest {
     pub replaces_last: bool,
     /// Whether the message is to be those that the session holds, in place of `message`.
     pub delivers_held: bool,
+    /// When the message came, in Unix milliseconds, if it has waited its turn in a chat. It then
+    /// neither answers a later question nor overtakes held messages.
+    pub arrived: Option<u64>,
     /// The conversation so far, from a caller that keeps it itself.
     pub history: Vec<Message>,
     /// Whether the conversation had earlier turns whose tool calls are not known.
@@ -99,6 +102,9 @@ impl Engine {
 
         if request.delivers_held {
             message = held_messages(&run.state)?.into();
+        }
+        if let Some(arrived) = request.arrived {
+            check_is_next(&run.state, arrived)?;
         }
         if run.state.status() == Status::Paused && !has_only_expired_calls(&run.state) {
             return Box::pin(run.resume_with_answer(message.text)).await;
@@ -281,7 +287,21 @@ fn has_only_expired_calls(state: &State) -> bool {
     state.pending.values().all(|call| call.has_expired(now()))
 }
 
-/// Returns the messages that a session holds, as one. Fails unless they are due.
+/// Fails if a message that `arrived` at this time must wait for something in its session.
+fn check_is_next(state: &State, arrived: u64) -> Result<(), Error> {
+    let is_next = match state.question() {
+        Some(question) => question.is_asked_by(arrived),
+        None => state.held_messages.is_empty(),
+    };
+    if !is_next {
+        return Err(Error::busy(
+            "earlier messages are being answered; try again",
+        ));
+    }
+    Ok(())
+}
+
+/// Returns the messages that a session holds, as one. Fails unless its last run is over.
 fn held_messages(state: &State) -> Result<String, Error> {
     if state.held_messages.is_empty() || matches!(state.status(), Status::Running | Status::Paused)
     {

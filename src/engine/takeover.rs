@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::resume::{CLAIM_POLL_INTERVAL, CLAIM_TIMEOUT};
 use super::{ClaimedRun, Engine, now};
 use crate::error::{Cause, Error};
-use crate::journal::{Event, StaffAction, StaffActionKind, State};
+use crate::journal::{Event, StaffAction, StaffActionKind, State, Status};
 use crate::store::{self, Filter, Store};
 use crate::team::{Checks, Judge};
 
@@ -48,20 +48,28 @@ impl ClaimedRun {
         Ok(Self::new(state, store.clone(), claim))
     }
 
-    /// Stores what the member of staff `by` does with the session.
+    /// Stores what the member of staff `by` does with the session, unless it repeats a `key`.
     pub async fn act_as_staff(
         self,
         engine: &Arc<Engine>,
         mut kind: StaffActionKind,
         by: String,
+        key: Option<String>,
     ) -> Result<(), Error> {
-        let needs_takeover = !matches!(kind, StaffActionKind::Take);
-        if needs_takeover && self.state.takeover.is_none() {
-            let error = Error::busy("the agents have this session, and staff have not taken it");
-            return Err(error.caused_by(Cause::NotTaken));
+        if self.has_used(&key) {
+            return Ok(());
         }
 
+        let is_taken = self.state.takeover.is_some();
         match &mut kind {
+            StaffActionKind::Reply(_) if !is_taken => {
+                let error =
+                    Error::busy("the agents have this session, and staff have not taken it");
+                return Err(error.caused_by(Cause::NotTaken));
+            }
+            StaffActionKind::Release(_) if !is_taken => {
+                return Err(Error::busy("the agents have this session already"));
+            }
             StaffActionKind::Reply(text) if text.trim().is_empty() => {
                 return Err(Error::usage("the reply is empty"));
             }
@@ -78,13 +86,27 @@ impl ClaimedRun {
         }
 
         let time = now();
-        self.append(engine, Event::StaffActed(StaffAction { kind, by, time }))
-            .await
+        let action = StaffAction {
+            kind,
+            by,
+            time,
+            key,
+        };
+        self.append(engine, Event::StaffActed(action)).await?;
+        Ok(())
     }
 
     /// Keeps a user's message for a later run. Staff read it at once, so it must pass the team's
     /// patterns now. The other guardrails judge it when it is delivered.
-    pub async fn hold_message(self, engine: &Arc<Engine>, text: String) -> Result<(), Error> {
+    pub async fn hold_message(
+        self,
+        engine: &Arc<Engine>,
+        text: String,
+        key: Option<String>,
+    ) -> Result<(), Error> {
+        if self.has_used(&key) {
+            return Ok(());
+        }
         if text.trim().is_empty() {
             return Err(Error::usage("the message is empty"));
         }
@@ -96,7 +118,20 @@ impl ClaimedRun {
         check_patterns(&engine.team.checks, &text)?;
 
         let time = now();
-        self.append(engine, Event::MessageHeld { text, time }).await
+        let event = Event::MessageHeld { text, time, key };
+        let mut run = self.append(engine, event).await?;
+
+        if run.state.takeover.is_some() {
+            let mut report = run.state.report();
+            report.status = Status::Escalated;
+            run.run_notification_hooks(&report).await;
+        }
+        Ok(())
+    }
+
+    fn has_used(&self, key: &Option<String>) -> bool {
+        key.as_ref()
+            .is_some_and(|key| self.state.used_keys.contains(key))
     }
 }
 

@@ -71,6 +71,12 @@ impl PendingCall {
         self.expires.is_some_and(|expires| expires <= now)
     }
 
+    /// Returns whether this is a question that had been asked by `time`, so that a message of that
+    /// time can be its answer.
+    pub(crate) fn is_asked_by(&self, time: u64) -> bool {
+        self.is_question && self.since.is_none_or(|since| since <= time)
+    }
+
     /// Returns the value that a person means by typing `text` for the argument `name`.
     pub(crate) fn typed_value(&self, name: &str, text: &str) -> Value {
         let is_text = self.args.get(name).is_some_and(Value::is_string);

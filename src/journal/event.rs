@@ -188,12 +188,16 @@ pub enum Event {
     Escalated,
     /// Staff took the session, replied in it or released it. This follows a run's end.
     StaffActed(StaffAction),
-    /// The user wrote while the run waited for an approval. A later run delivers the message.
+    /// The user wrote while the run waited for an approval. A later run delivers the message,
+    /// unless staff have the session by then.
     MessageHeld {
         /// The message.
         text: String,
         /// When it came, in Unix milliseconds.
         time: u64,
+        /// A digest of its request's idempotency key.
+        #[serde(default, skip_serializing_if = "is_default")]
+        key: Option<String>,
     },
     /// A guardrail tripped on what the user wrote during a takeover, so no model is to see that.
     TakeoverMessagesBlocked,

@@ -341,7 +341,7 @@ impl Report {
             return None;
         };
         Some(Error::usage(format!(
-            "{reason}. Nothing ran, and the call still waits"
+            "nothing ran, and the call still waits: {reason}"
         )))
     }
 

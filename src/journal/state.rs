@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{
     AgentMessage, Citation, Decision, Entry, FinishReason, Id, Match, Message, ModelError, Outcome,
-    PendingCall, PromptSize, SessionState, Start, Step, Takeover, ToolList, ToolStatus, Usage,
-    UserMessage, WriteResult,
+    PendingCall, PromptSize, SessionState, Start, Status, Step, Takeover, ToolList, ToolStatus,
+    Usage, UserMessage, WriteResult,
 };
 use crate::error::Error;
 use crate::team::Limits;
@@ -65,13 +65,15 @@ pub struct State {
     pub released_to: Option<String>,
     /// The messages that the user wrote during a pause, and that no run has delivered yet.
     pub held_messages: Vec<String>,
+    /// The idempotency keys of the session's held messages and staff actions.
+    pub(crate) used_keys: Vec<String>,
     /// What staff have written to the user since this run began.
     pub staff_replies: Vec<String>,
     /// Whether this run began during a takeover.
     pub(crate) began_in_takeover: bool,
     /// Whether this run has ended by leaving the conversation to staff.
     pub(crate) has_escalated: bool,
-    /// What the user wrote during a takeover, until the guardrails that ask a model have judged it.
+    /// What the user wrote during a takeover, until a later message passes an agent's guardrails.
     pub(crate) takeover_messages: Vec<Arc<UserMessage>>,
     /// The Unix time in milliseconds at which the active time would be 0, had there been no pause.
     pub(crate) clock_origin: u64,
@@ -115,7 +117,7 @@ pub struct Frame {
     pub(crate) session_state: Arc<SessionState>,
     /// The message that waits for its guardrails.
     pub(crate) message: Option<Arc<UserMessage>>,
-    /// What staff have said during the open turn. It joins `view` after that turn's results.
+    /// What staff and the user have said during the open turn. It joins `view` after that turn's results.
     pub(crate) after_turn: Vec<Message>,
     /// How many replies the frame has had in this run.
     pub(crate) turns: u64,
@@ -303,6 +305,11 @@ impl State {
     /// Returns whether the run's message has passed its guardrails.
     pub fn is_admitted(&self) -> bool {
         self.root().is_some_and(|root| root.message.is_none())
+    }
+
+    /// Returns whether this run was to deliver held messages, and was cancelled before it did.
+    pub(crate) fn is_cancelled_delivery(&self) -> bool {
+        self.start.delivers_held && !self.is_admitted() && self.status() == Status::Cancelled
     }
 
     /// Returns the outcome of each attempt that has one.

@@ -22,6 +22,9 @@ pub struct StaffAction {
     pub by: String,
     /// When, in Unix milliseconds.
     pub time: u64,
+    /// A digest of the request's idempotency key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 /// What staff can do with a session.

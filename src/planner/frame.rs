@@ -60,6 +60,18 @@ impl<'a> Planner<'a> {
         if context.agent.is_human || (context.id.is_root() && self.state.began_in_takeover) {
             return self.escalate(context);
         }
+
+        // If staff took the session during a pause, what they approved runs, but nobody answers.
+        let result = self.work_towards_answer(context);
+        let is_over = matches!(result, Ok(_) | Err(Halt::Fail(_)));
+        if is_over && context.id.is_root() && self.state.takeover.is_some() {
+            return self.escalate(context);
+        }
+        result
+    }
+
+    /// Runs the frame's fixed steps, or its agent's next turn.
+    fn work_towards_answer(&mut self, context: FrameContext<'a>) -> Planned<Value> {
         if !context.agent.steps.is_empty() {
             return self.run_steps(context);
         }
@@ -76,10 +88,12 @@ impl<'a> Planner<'a> {
             return Ok(answer);
         }
 
-        // Staff took the session during a pause. What they approved has run, but no agent speaks.
-        if context.id.is_root() && self.state.takeover.is_some() {
-            return self.escalate(context);
+        if self.state.takeover.is_some() && !context.id.is_in_guardrail() {
+            let reason = "the agent stopped, because staff have taken the conversation over";
+            return Err(Halt::Fail(Error::tool(reason)));
         }
+        // Staff may have taken the session and released it again during a pause.
+        self.guard_takeover_messages(context)?;
         self.ask_model(context)
     }
 

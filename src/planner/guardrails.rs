@@ -71,23 +71,24 @@ impl<'a> Planner<'a> {
         verdict
     }
 
-    /// Runs the guardrails that ask a model on what the user wrote during a takeover, which went
-    /// without them. If one trips, the agent does not see those messages, and the run goes on.
+    /// Runs the input guardrails on what the user wrote during a takeover, which passed only some
+    /// of them. If one trips, the agent does not see those messages, and the run goes on.
     pub(super) fn guard_takeover_messages(&mut self, context: FrameContext<'a>) -> Planned<()> {
         let messages = &self.state.takeover_messages;
         if !context.id.is_root() || self.state.began_in_takeover || messages.is_empty() {
             return Ok(());
         }
 
-        let mut guardrails = self.input_guardrails(context);
-        guardrails.retain(|guardrail| asks_model(guardrail));
+        let guardrails = self.input_guardrails(context);
         let texts: Vec<_> = messages
             .iter()
             .map(|message| message.text.as_str())
             .collect();
         let content = Value::from(texts.join("\n\n"));
 
-        let id = Segment::takeover_guardrails().under(context.id);
+        // One run can see several takeovers, and a verdict must not stand for later messages.
+        let takeover_id = Segment::takeover_guardrails().under(context.id);
+        let id = Segment::guardrail(messages.len()).under(&takeover_id);
         match self.guard(context, &id, guardrails, &content, ContentKind::Message) {
             Err(Halt::Fail(_)) => self.record(Event::TakeoverMessagesBlocked),
             other => other,
@@ -116,7 +117,7 @@ impl<'a> Planner<'a> {
 
         let content = Value::from(answer);
         self.guard(context, id, guardrails, &content, ContentKind::Message)
-            .map_err(escalate_to_abort)
+            .map_err(fail_whole_run)
     }
 
     /// Runs the output guardrails on a question of `ask_user`.
@@ -130,7 +131,7 @@ impl<'a> Planner<'a> {
 
         let id = Segment::question_guardrails().under(&call.id);
         self.guard(context, &id, guardrails, question, ContentKind::Answer)
-            .map_err(escalate_to_abort)
+            .map_err(fail_whole_run)
     }
 
     /// Returns the guardrails that the frame's answer must pass.
@@ -355,7 +356,7 @@ impl<'a> Planner<'a> {
 }
 
 /// Turns the failure of a frame into the failure of the whole run.
-fn escalate_to_abort(halt: Halt) -> Halt {
+fn fail_whole_run(halt: Halt) -> Halt {
     match halt {
         Halt::Fail(error) => Halt::Abort(error),
         other => other,

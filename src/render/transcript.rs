@@ -102,6 +102,7 @@ impl Transcript {
         Some(match self.state.status() {
             _ if self.state.takeover.is_some() => Status::Escalated,
             Status::Escalated => Status::Completed,
+            _ if self.state.began_in_takeover => Status::Completed,
             status => status,
         })
     }
@@ -210,7 +211,7 @@ impl Builder<'_> {
     /// Adds what the customer is told when a run stops.
     fn add_ending(&mut self) {
         let messages = &self.team.messages;
-        let is_lost = !self.state.is_admitted() && !self.state.start.delivers_held;
+        let is_lost = !self.state.is_admitted() && !self.state.is_cancelled_delivery();
         if is_lost && self.told.insert(Told::NotDelivered) {
             self.push(Role::Customer, None, NOT_DELIVERED.into());
         }

@@ -12,7 +12,7 @@ use super::Service;
 use super::random::random_name;
 use crate::engine;
 use crate::error::Error;
-use crate::store::KvEntry;
+use crate::store::{KvEntry, session_key_prefix};
 
 /// The longest name of a session that has a token, in bytes. The name is part of the token.
 const MAX_SESSION_NAME: usize = 200;
@@ -71,7 +71,12 @@ impl Service {
     }
 
     fn token_key(&self, token: &str, session: &str, policy: &TokenPolicy) -> String {
-        self.kv_key("token", &[&policy.salt, token, session])
+        let prefix = session_key_prefix(&self.team_id(), session);
+        prefix + &self.kv_key("token", &[&policy.salt, token])
+    }
+
+    fn vars_key(&self, session: &str) -> String {
+        session_key_prefix(&self.team_id(), session) + "vars"
     }
 
     /// Checks `vars` as a message with them would, and keeps them if the session has not begun.
@@ -106,14 +111,12 @@ impl Service {
             return Ok(());
         }
         let entry = KvEntry::expiring(Value::from(vars).to_string(), expires);
-        self.store
-            .kv_set(&self.kv_key("vars", &[session]), entry)
-            .await
+        self.store.kv_set(&self.vars_key(session), entry).await
     }
 
     /// Returns the vars that were given with the tokens of a session, before it began.
     pub(super) async fn kept_vars(&self, session: &str) -> Result<Map<String, Value>, Error> {
-        let entry = self.store.kv_get(&self.kv_key("vars", &[session])).await?;
+        let entry = self.store.kv_get(&self.vars_key(session)).await?;
         let vars = entry.and_then(|entry| serde_json::from_str(&entry.value).ok());
         Ok(vars.unwrap_or_default())
     }

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use super::Service;
+use super::submission::Submission;
 use crate::engine::{self, ClaimedRun, RunRequest};
 use crate::error::Error;
 use crate::journal::{PendingCall, RunId, Status};
 
 impl Service {
-    /// Holds a message if it must wait. Returns the run that keeps it, or None if it need not wait.
-    pub(super) async fn hold_if_due(
+    /// Holds a message that `arrived` at this time, if its session is paused and it is no answer to
+    /// a question. Returns the run that keeps it.
+    pub(super) async fn hold_if_paused(
         self: &Arc<Self>,
         session: &str,
-        text: &str,
+        submission: &Submission,
+        arrived: u64,
     ) -> Result<Option<RunId>, Error> {
         let latest = self.latest_run(session).await?;
-        if !latest.is_some_and(|run| must_wait(&run.pending, run.holds_messages)) {
+        if !latest.is_some_and(|run| must_wait(&run.pending, arrived)) {
             return Ok(None);
         }
 
@@ -23,16 +26,17 @@ impl Service {
         let claimed = ClaimedRun::claim_session(&self.store, &self.team_id(), session).await?;
         let state = &claimed.state;
         let pending: Vec<_> = state.pending.values().cloned().collect();
-        if !must_wait(&pending, !state.held_messages.is_empty()) {
+        if !must_wait(&pending, arrived) {
             return Ok(None);
         }
 
         let run = state.start.run.clone();
-        let status = state.status();
-        claimed.hold_message(&self.engine, text.into()).await?;
+        let text = submission.message.clone();
+        claimed
+            .hold_message(&self.engine, text, submission.key.clone())
+            .await?;
 
         self.watchers.changed(session);
-        self.deliver_held_soon(session, status);
         Ok(Some(run))
     }
 
@@ -70,10 +74,9 @@ impl Service {
     }
 }
 
-/// Returns whether a new message must wait: for an approval, or behind others that do. The answer
-/// to a question never waits.
-fn must_wait(pending: &[PendingCall], holds_messages: bool) -> bool {
-    let has_question = pending.iter().any(|call| call.is_question);
-    let awaits_approval = pending.iter().any(|call| !call.has_expired(engine::now()));
-    !has_question && (awaits_approval || holds_messages)
+/// Returns whether a message that `arrived` at this time must wait for the end of a pause.
+fn must_wait(pending: &[PendingCall], arrived: u64) -> bool {
+    let is_answer = pending.iter().any(|call| call.is_asked_by(arrived));
+    let is_paused = pending.iter().any(|call| !call.has_expired(engine::now()));
+    is_paused && !is_answer
 }

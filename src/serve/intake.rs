@@ -15,8 +15,8 @@ use crate::journal::{Decision, PendingCall, Report, RunId};
 /// How long a message waits for its session. The last run may have answered a moment before
 /// another replica sees its claim released.
 const SESSION_TIMEOUT: Duration = Duration::from_millis(500);
-/// How long a patient message waits for the run before it.
-const PATIENT_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a message from a chat waits for the run before it.
+const CHAT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What became of a message that was taken in.
 enum Started {
@@ -122,25 +122,21 @@ impl Service {
 
     async fn start(self: &Arc<Self>, mut submission: Submission) -> Result<Started, Refusal> {
         self.check(&submission)?;
-        let patient_session = if submission.is_patient {
-            submission.session.clone()
-        } else {
-            None
-        };
-        if let Some(session) = &patient_session {
+        let chat = submission.session.clone().zip(submission.chat_arrival);
+        if let Some((session, _)) = &chat {
             submission.vars = self.kept_vars(session).await?;
         }
         submission.vars.extend(self.vars.clone());
 
-        let timeout = if submission.is_patient {
-            PATIENT_TIMEOUT
+        let timeout = if chat.is_some() {
+            CHAT_TIMEOUT
         } else {
             SESSION_TIMEOUT
         };
         let since = Instant::now();
         loop {
-            if let Some(session) = &patient_session
-                && let Some(run) = self.hold_if_due(session, &submission.message).await?
+            if let Some((session, arrived)) = &chat
+                && let Some(run) = self.hold_if_paused(session, &submission, *arrived).await?
             {
                 return Ok(Started::Held(run));
             }
@@ -152,7 +148,7 @@ impl Service {
 
             // The engine's own message names the waiting calls' arguments, which are for staff.
             let is_paused = error.cause == Some(Cause::SessionPaused);
-            let may_pass = error.kind == ErrorKind::Busy || (is_paused && submission.is_patient);
+            let may_pass = error.kind == ErrorKind::Busy || (is_paused && chat.is_some());
             if !may_pass || since.elapsed() >= timeout || self.stopping.is_cancelled() {
                 return Err(if is_paused {
                     Refusal::Paused
@@ -223,6 +219,7 @@ fn run_request(submission: Submission) -> RunRequest {
         history: submission.history,
         agent: submission.agent,
         lacks_earlier_calls: submission.lacks_earlier_calls,
+        arrived: submission.chat_arrival,
         served: true,
         ..RunRequest::default()
     }

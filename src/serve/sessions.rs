@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Service;
 use super::submission::{Refusal, Submission};
-use crate::engine::{ClaimedRun, Unattended};
+use crate::engine::{self, ClaimedRun, Unattended};
 use crate::error::Error;
 use crate::journal::StaffActionKind;
 use crate::render::transcript::{Reader, Transcript};
@@ -33,17 +33,21 @@ impl Service {
         key: Option<String>,
     ) -> Result<(), Refusal> {
         // With the channel open, a client that connects in the middle still gets the whole reply.
-        let _channel = self.watchers.open(session);
+        let channel = self.watchers.open(session);
 
         let submission = Submission {
             message,
             session: Some(session.into()),
             // A customer chooses the key, and must not reach another session's run with it.
             key: key.map(|key| self.kv_key("session", &[session, &key])),
-            is_patient: true,
+            chat_arrival: Some(engine::now()),
             ..Submission::default()
         };
+
+        let queue = channel.borrow().queue.clone();
+        let turn = queue.lock().await;
         let accepted = self.accept(submission, Some(Arc::new(Unattended))).await?;
+        drop(turn);
         self.watchers.changed(session);
 
         accepted.report.await?;
@@ -56,9 +60,11 @@ impl Service {
         session: &str,
         kind: StaffActionKind,
         by: String,
+        key: Option<String>,
     ) -> Result<(), Error> {
+        let key = key.map(|key| self.kv_key("staff", &[&key]));
         let claimed = ClaimedRun::claim_session(&self.store, &self.team_id(), session).await?;
-        claimed.act_as_staff(&self.engine, kind, by).await?;
+        claimed.act_as_staff(&self.engine, kind, by, key).await?;
 
         self.watchers.changed(session);
         Ok(())

@@ -22,9 +22,9 @@ pub(super) struct Submission {
     pub agent: Option<String>,
     /// Whether that conversation had turns whose calls are not known.
     pub lacks_earlier_calls: bool,
-    /// Whether it comes from a person in a chat. It then waits for a run of its session to end,
-    /// and is held during a pause.
-    pub is_patient: bool,
+    /// When it came, in Unix milliseconds, if it is from a person in a chat. It then has the vars of
+    /// the session's tokens, waits for the run before it, and is held during a pause.
+    pub chat_arrival: Option<u64>,
     /// The client's own ids for the conversation and then for its user.
     pub client_ids: Vec<String>,
 }

@@ -24,6 +24,8 @@ pub(super) struct Live {
     pub version: u64,
     /// The reply that is being written, if one is.
     pub draft: Draft,
+    /// Each new message holds this until it is taken in, which keeps them in order.
+    pub queue: Arc<tokio::sync::Mutex<()>>,
     /// The session's latest run and the length of its journal, when the store was last asked.
     stored: Option<(RunId, u64)>,
 }

@@ -10,7 +10,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::journal::{Detail, RunId, State, Usage};
+use crate::journal::{Detail, RunId, State, ToolStatus, Usage};
 use crate::team::as_text;
 use crate::{text, words};
 
@@ -170,7 +170,7 @@ impl Totals {
                 Detail::Tool { name, error, .. } => {
                     let tool = totals.tools.entry(name.clone()).or_default();
                     tool.calls += 1;
-                    tool.errors += u64::from(error.is_some());
+                    tool.errors += u64::from(error.is_some_and(|it| it != ToolStatus::Refused));
                     tool.ms += step.ms;
                 }
                 _ => {}

@@ -88,6 +88,9 @@ pub trait Store: Send + Sync {
     /// Deletes the key-value entries whose `run` sorts between these two texts.
     async fn kv_delete_between(&self, after: String, before: String) -> StoreResult<()>;
 
+    /// Deletes the key-value entries whose keys begin with `prefix`.
+    async fn kv_delete_prefixed(&self, prefix: String) -> StoreResult<()>;
+
     /// Deletes runs with their index and key-value entries in one transaction. Other writers wait for it, so
     /// pass only a few runs at a time.
     async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()>;
@@ -285,6 +288,11 @@ pub fn lock_key(team: &str, session: Option<&str>, run: &str) -> String {
         Some(session) => format!("{team}\n{session}"),
         None => run.to_owned(),
     }
+}
+
+/// Returns how the keys of the key-value entries begin that go when this session is deleted.
+pub fn session_key_prefix(team: &str, session: &str) -> String {
+    format!("of {} ", crate::text::digest([team, session], 26))
 }
 
 impl dyn Store + '_ {

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use crate::support::*;
 
 const TEAM: &str = "
+    hooks: {on_pause: {sh: echo $ARG_STATUS >> told}}
     messages: {paused: Checking., failed: Oops., escalated: One moment.}
     vars: {customer: string}
     input_guardrails: [{pattern: '\\d{16}', message: No cards.}]
@@ -20,6 +21,7 @@ fn desk() -> Project {
             _ if request.results_this_turn() > 0 => say("Done."),
             "pay" => call("pay", json!({"amount": 987})),
             "ask" => call("ask_user", json!({"question": "Which?"})),
+            "ask slowly" => call("ask_user", json!({"question": "Sure?"})).after(1500),
             "person" => transfer("staff"),
             "down" => status(401, "secret cause"),
             "slow" => say("Slowly.").after(700),
@@ -277,6 +279,97 @@ fn a_message_waits_for_the_answer_before_it() {
         texts(&write(&served, &token, "next").1),
         ["slow", "Slowly.", "next", "Heard next"]
     );
+}
+
+#[test]
+fn a_message_does_not_answer_a_question_that_was_asked_after_it() {
+    let project = desk();
+    let served = project.serve("team.yaml", &[]);
+    let token = token(&served, "s");
+
+    let message = json!({"message": "ask slowly"});
+    let _asking = served.send(&token, "/v1/sessions/s/messages", &[], &message);
+    wait_until("the model is asked", || project.requests().len() == 1);
+    assert_eq!(write(&served, &token, "yes").1["status"], "paused");
+
+    write(&served, &token, "no");
+    assert_eq!(
+        texts(&write(&served, &token, "bye").1),
+        [
+            "ask slowly",
+            "Sure?",
+            "yes",
+            "no",
+            "Done.",
+            "Heard yes",
+            "bye",
+            "Heard bye"
+        ]
+    );
+}
+
+#[test]
+fn messages_of_a_pause_go_to_staff_who_take_over_and_keep_their_order() {
+    for releases_first in [false, true] {
+        let project = desk();
+        let served = project.serve("team.yaml", &[]);
+        let token = token(&served, "s");
+
+        write(&served, &token, "pay");
+        write(&served, &token, "before");
+        as_staff(&served, "/v1/sessions/s/take", json!({}));
+        write(&served, &token, "during");
+        for _ in 0..2 {
+            let reply = json!({"message": "Paid by hand."});
+            served.ask_as(
+                "staff",
+                "/v1/sessions/s/reply",
+                &["Idempotency-Key: k"],
+                &reply,
+            );
+        }
+        assert_eq!(project.read("told"), "paused\nescalated\n");
+
+        let call = format!("/v1/approvals/{}", waiting_call(&served));
+        let mut actions = [
+            (call.as_str(), json!({"decision": "reject"})),
+            ("/v1/sessions/s/release", json!({})),
+        ];
+        if releases_first {
+            actions.reverse();
+        }
+        for (path, body) in actions {
+            assert_eq!(as_staff(&served, path, body).0, 200);
+        }
+        write(&served, &token, "after");
+
+        let requests = project.requests();
+        assert_eq!(requests.len(), 2 + usize::from(releases_first));
+        let sent = requests.last().unwrap().body.to_string();
+        let places = ["\"before", "\"during", "Paid by hand", "\"after"].map(|part| {
+            assert_eq!(sent.matches(part).count(), 1, "{part} in {sent}");
+            sent.find(part)
+        });
+        assert!(places.is_sorted(), "{sent}");
+    }
+}
+
+#[test]
+fn deleting_a_session_ends_its_tokens_and_forgets_their_vars() {
+    let project = desk();
+    let served = project.serve("team.yaml", &[]);
+    let (token, other) = (token(&served, "s"), token(&served, "t"));
+    write(&served, &token, "hi");
+
+    project.cli(&["sessions", "delete", "s"]).ok();
+    assert_eq!(write(&served, &token, "hi").0, 401);
+    assert_eq!(
+        served.ask_as(&other, "/v1/sessions/t", &[], &Value::Null).0,
+        200
+    );
+
+    let anew = json!({"session": "s", "vars": {"customer": "C8"}});
+    assert_eq!(served.post("/v1/sessions", &[], anew).0, 200);
 }
 
 #[test]

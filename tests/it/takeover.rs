@@ -181,3 +181,51 @@ fn a_test_can_expect_an_escalation() {
     project.cli(&["test"]).ok();
     assert!(!project.has("told"));
 }
+
+#[test]
+fn a_nested_agent_stops_and_fixed_steps_give_no_answer_during_a_takeover() {
+    for desk in [
+        "{instructions: Desk., tools: [{as_tool: Clerk}]}",
+        "{steps: [{agent: Clerk}, {template: Answered.}]}",
+        "{instructions: Clerk., tools: [pay], tool_use_behavior: stop_on_first_tool}",
+    ] {
+        let team = format!(
+            "
+            agents:
+              Desk: {desk}
+              Clerk: {{instructions: Clerk., tools: [pay]}}
+            tools: {{pay: {{sh: echo paid >> ledger, needs_approval: true}}}}"
+        );
+        let project = Project::new(&team).answering(|request| {
+            match request.instructions().starts_with("Desk.") {
+                true => call("clerk", json!({"input": "Pay."})),
+                false => call("pay", json!({})),
+            }
+        });
+        let call = write(&project, "Pay me").exits(4).text("/pending/0/id");
+        let asked = project.requests().len();
+        staff(&project, &["take"]).ok();
+
+        let ran = project.cli(&["approve", &call, "--json"]).exits(4);
+        assert_eq!(ran.text("/status"), "escalated", "{desk}");
+        assert_eq!(
+            (project.requests().len(), project.read("ledger").as_str()),
+            (asked, "paid\n")
+        );
+    }
+}
+
+#[test]
+fn what_was_written_during_a_takeover_passes_the_agents_own_guardrails() {
+    let team = TEAM.replace(
+        "instructions: Desk.,",
+        "instructions: Desk., input_guardrails: [{pattern: swordfish}],",
+    );
+    let project = Project::new(&team).replies([transfer("staff"), say("Back.")]);
+    write(&project, "person").exits(4);
+    write(&project, "It is swordfish").exits(4);
+
+    staff(&project, &["release"]).ok();
+    write(&project, "hi").ok();
+    assert_lacks(project.requests()[1].body.to_string(), "swordfish");
+}

@@ -119,10 +119,8 @@ impl State {
                 self.on_staff_acted(action);
                 None
             }
-            Event::MessageHeld { text, time } => {
-                self.set_time(time);
-                self.customer_waits();
-                self.held_messages.push(text);
+            Event::MessageHeld { text, time, key } => {
+                self.on_message_held(text, time, key);
                 None
             }
             Event::TakeoverMessagesBlocked => {
@@ -202,20 +200,24 @@ impl State {
     fn on_started(&mut self, start: Arc<Start>) {
         self.close_open_calls();
 
+        if start.delivers_held {
+            self.held_messages.clear();
+        } else if self.is_cancelled_delivery() {
+            self.held_messages
+                .insert(0, self.start.message.text.clone());
+        }
+
         let previous_root = self.frames.remove(&Id::root()).unwrap_or_default();
         let root = previous_root.into_next_run(&start);
         let may_hold_redactions =
             self.may_hold_redactions || start.lacks_earlier_calls || !start.marks_redactions;
-
-        if start.delivers_held {
-            self.held_messages.clear();
-        }
 
         *self = Self {
             began_in_takeover: self.takeover.is_some(),
             takeover: self.takeover.take(),
             takeover_messages: take(&mut self.takeover_messages),
             held_messages: take(&mut self.held_messages),
+            used_keys: take(&mut self.used_keys),
             clock_origin: start.time,
             limits: start.limits,
             session_state: SessionState::default().with_changes(start.state.clone()),

@@ -23,18 +23,40 @@ impl State {
                 returns_to: path.iter().nth_back(1).cloned(),
             });
         }
-        self.customer_waits();
+        self.note_customer_waiting();
+        self.leave_held_messages_to_staff();
     }
 
-    /// Notes that the customer waits for staff, if there is a takeover.
-    pub(super) fn customer_waits(&mut self) {
+    pub(super) fn on_message_held(&mut self, text: String, time: u64, key: Option<String>) {
+        self.set_time(time);
+        self.used_keys.extend(key);
+        self.held_messages.push(text);
+        self.leave_held_messages_to_staff();
+    }
+
+    /// Puts the held messages into the conversation, if there is a takeover. Delivered after the
+    /// replies of staff, they would read as new requests.
+    fn leave_held_messages_to_staff(&mut self) {
+        if self.takeover.is_none() {
+            return;
+        }
+
+        for text in take(&mut self.held_messages) {
+            let message = Arc::new(UserMessage::from(text));
+            self.takeover_messages.push(message.clone());
+            self.tell_agent(Message::User(message));
+            self.note_customer_waiting();
+        }
+    }
+
+    fn note_customer_waiting(&mut self) {
         let time = self.time();
         if let Some(takeover) = &mut self.takeover {
             takeover.waiting_since.get_or_insert(time);
         }
     }
 
-    /// Keeps count of the messages that have passed only the guardrails which ask no model.
+    /// Keeps track of the messages that an agent's guardrails have yet to judge.
     pub(super) fn on_user_message_accepted(&mut self, message: Arc<UserMessage>) {
         if self.began_in_takeover {
             self.takeover_messages.push(message);
@@ -60,8 +82,15 @@ impl State {
         root.replace_view(view);
     }
 
-    pub(super) fn on_staff_acted(&mut self, StaffAction { kind, by, time }: StaffAction) {
+    pub(super) fn on_staff_acted(&mut self, action: StaffAction) {
+        let StaffAction {
+            kind,
+            by,
+            time,
+            key,
+        } = action;
         self.set_time(time);
+        self.used_keys.extend(key);
 
         match kind {
             StaffActionKind::Take => {
@@ -73,6 +102,7 @@ impl State {
                         .and_then(|it| it.returns_to)
                         .or(self.released_to.take()),
                 });
+                self.leave_held_messages_to_staff();
             }
             StaffActionKind::Reply(text) => {
                 self.staff_replies.push(text.clone());

@@ -144,9 +144,10 @@ pub(super) struct Take {
 pub(super) async fn take(
     State(service): ServiceState,
     Path(session): Path<String>,
+    headers: HeaderMap,
     Body(body): Body<Take>,
 ) -> Answer {
-    act(&service, &session, StaffActionKind::Take, body.by).await
+    act(&service, &session, StaffActionKind::Take, body.by, &headers).await
 }
 
 /// The body of `POST /v1/sessions/NAME/reply`.
@@ -161,6 +162,7 @@ pub(super) struct Reply {
 pub(super) async fn reply(
     State(service): ServiceState,
     Path(session): Path<String>,
+    headers: HeaderMap,
     Body(body): Body<Reply>,
 ) -> Answer {
     act(
@@ -168,6 +170,7 @@ pub(super) async fn reply(
         &session,
         StaffActionKind::Reply(body.message),
         body.by,
+        &headers,
     )
     .await
 }
@@ -184,6 +187,7 @@ pub(super) struct Release {
 pub(super) async fn release(
     State(service): ServiceState,
     Path(session): Path<String>,
+    headers: HeaderMap,
     Body(body): Body<Release>,
 ) -> Answer {
     act(
@@ -191,6 +195,7 @@ pub(super) async fn release(
         &session,
         StaffActionKind::Release(body.to),
         body.by,
+        &headers,
     )
     .await
 }
@@ -200,6 +205,7 @@ async fn act(
     session: &str,
     kind: StaffActionKind,
     by: Option<String>,
+    headers: &HeaderMap,
 ) -> Answer {
     if service.latest_run(session).await?.is_none() {
         return Err(ApiError::new(
@@ -208,7 +214,10 @@ async fn act(
         ));
     }
 
-    service.act_as_staff(session, kind, staff_name(by)).await?;
+    let key = header(headers, "idempotency-key");
+    service
+        .act_as_staff(session, kind, staff_name(by), key)
+        .await?;
     show(service, session, Reader::Staff).await
 }
 

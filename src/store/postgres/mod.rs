@@ -369,6 +369,12 @@ impl Store for Postgres {
         Ok(())
     }
 
+    async fn kv_delete_prefixed(&self, prefix: String) -> StoreResult<()> {
+        let sql = "DELETE FROM crumb_notes WHERE starts_with(key, $1)";
+        self.query(sql, &[text_param(&prefix)]).await?;
+        Ok(())
+    }
+
     async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()> {
         let owners = kv_owners(&runs);
         let runs: Vec<_> = runs.iter().map(RunId::as_str).collect();

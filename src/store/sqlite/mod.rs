@@ -194,6 +194,15 @@ impl Store for Sqlite {
         .await
     }
 
+    async fn kv_delete_prefixed(&self, prefix: String) -> StoreResult<()> {
+        self.with_connection(move |connection| {
+            let sql = "DELETE FROM notes WHERE key >= ?1 AND key < ?1 || '~'";
+            connection.execute(sql, [prefix])?;
+            Ok(())
+        })
+        .await
+    }
+
     async fn delete(&self, runs: Vec<RunId>) -> StoreResult<()> {
         self.with_connection(move |connection| erase::delete(connection, &runs))
             .await

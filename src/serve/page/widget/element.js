@@ -13,6 +13,7 @@ const WORDS = {
   sources: "Sources",
   lost: "The connection is lost. Trying again…",
   expired: "This chat has expired. Reload the page to go on.",
+  long: "This message is too long. Please send it in parts.",
 };
 
 function element(tag, className, properties = {}, ...children) {
@@ -46,7 +47,7 @@ class ChatBox extends HTMLElement {
     this.scroller = element("div", "scroller", { tabIndex: 0 }, welcome, this.entries, this.unsent, this.draft, this.typing);
     this.problem = element("p", "problem", { role: "status" });
 
-    this.input = element("textarea", "", { rows: 1, maxLength: MAX_MESSAGE, placeholder, ariaLabel: placeholder });
+    this.input = element("textarea", "", { rows: 1, placeholder, ariaLabel: placeholder });
     this.input.oninput = () => this.rememberInput();
     this.input.onkeydown = event => {
       if (event.key === "Enter" && !event.shiftKey && !event.isComposing) this.submit(event);
@@ -93,6 +94,10 @@ class ChatBox extends HTMLElement {
     event.preventDefault();
     const text = this.input.value.trim();
     if (!text) return;
+    if ([...text].length > MAX_MESSAGE) {
+      this.problem.textContent = this.words.long;
+      return;
+    }
 
     this.input.value = "";
     this.rememberInput();
