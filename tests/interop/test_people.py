@@ -284,6 +284,13 @@ def test_the_try_box_shows_the_reply_after_an_approval_keeps_typing_and_starts_a
     expect(page.locator(".message:visible")).to_have_text(["again", "DeskDesk heard again"])
 
 
+def test_a_message_that_is_too_long_stays_whole_in_the_box(shop, pages):
+    page = customer(pages, shop.site)
+    write(page, "x" * 4001)
+    expect(page.get_by_text("This message is too long")).to_be_visible()
+    expect(page.get_by_label("Write a message")).to_have_value("x" * 4001)
+
+
 def test_the_example_shop_chats_with_the_desk_and_renews_its_token(project, pages):
     port = free_port()
     project.write("team.yaml", (ROOT / "agents/desk.yaml").read_text())

@@ -355,6 +355,29 @@ fn messages_of_a_pause_go_to_staff_who_take_over_and_keep_their_order() {
 }
 
 #[test]
+fn a_held_message_outlives_a_crash_during_its_guardrail() {
+    let guardrail = "{sh: 'if [ -e slow ]; then rm slow; sleep 5; fi'}";
+    let team = TEAM.replace("{pattern: '\\d{16}', message: No cards.}", guardrail);
+    let project = desk().file("team.yaml", &team);
+    let served = project.serve("team.yaml", &[]);
+    let token = token(&served, "s");
+    write(&served, &token, "pay");
+    write(&served, &token, "held");
+
+    let project = project.file("slow", "");
+    project.cli(&["approve", &waiting_call(&served)]).ok();
+    wait_until("its guardrail runs", || !project.has("slow"));
+    signal(&served.child, "KILL");
+    drop(served);
+    project.say("later", &["--session", "s"]).ok();
+
+    let served = project.serve("team.yaml", &[]);
+    wait_until("it is answered", || {
+        texts(&read(&served, &token)).contains(&"Heard held")
+    });
+}
+
+#[test]
 fn deleting_a_session_ends_its_tokens_and_forgets_their_vars() {
     let project = desk();
     let served = project.serve("team.yaml", &[]);

@@ -9,7 +9,7 @@ use super::Project;
 
 /// `serve` on a free loopback port, until this is dropped.
 pub struct Served {
-    child: Child,
+    pub child: Child,
     address: String,
     log: Arc<Mutex<String>>,
 }
