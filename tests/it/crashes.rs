@@ -79,11 +79,16 @@ fn random_kills_never_double_an_entry_or_lose_a_session() {
         )
         .after(2),
     });
+    // The first run may be killed before it has paid anything.
+    project.write("ledger", "");
+
     let (mut random, mut killed, mut heard) = (fastrand::Rng::with_seed(3), 0, Vec::new());
     for round in (0..).map(|round: u32| format!("m{round}")) {
         let session = format!("s{}", heard.len() / 10);
         let mut child = project.spawn(&["run", "team.yaml", &round, "--session", &session]);
-        std::thread::sleep(Duration::from_micros(random.u64(..90_000)));
+        // On a slow machine, the delay grows until a run has had time to begin.
+        let longest = 90_000 * u64::from(1 + killed / kills);
+        std::thread::sleep(Duration::from_micros(random.u64(..longest)));
         child.kill().unwrap();
         killed += u32::from(child.wait().unwrap().code().is_none());
 
@@ -109,12 +114,12 @@ fn random_kills_never_double_an_entry_or_lose_a_session() {
         } else {
             assert_lacks(project.read("ledger"), &format!("{round}/"));
         }
-        if killed == kills {
+        if killed >= kills && !heard.is_empty() {
             break;
         }
     }
     let ledger = project.read("ledger");
-    assert!(!heard.is_empty() && !ledger.is_empty());
+    assert!(!ledger.is_empty());
     assert_eq!(
         ledger
             .lines()
