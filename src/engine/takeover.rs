@@ -8,7 +8,7 @@ use super::{ClaimedRun, Engine, now};
 use crate::error::{Cause, Error};
 use crate::journal::{Event, StaffAction, StaffActionKind, State, Status};
 use crate::store::{self, Filter, Store};
-use crate::team::{Checks, Judge};
+use crate::team::{Checks, Judge, Messages};
 
 /// The most messages that a session holds during a pause.
 const MAX_HELD_MESSAGES: usize = 20;
@@ -141,9 +141,7 @@ fn check_patterns(checks: &Checks, text: &str) -> Result<(), Error> {
             && pattern.is_match(text)
         {
             let message = guardrail.message.as_deref();
-            return Err(Error::guardrail(
-                message.unwrap_or("The request was blocked by a guardrail."),
-            ));
+            return Err(Error::guardrail(message.unwrap_or(Messages::BLOCKED)));
         }
     }
     Ok(())

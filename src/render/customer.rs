@@ -1,7 +1,7 @@
 //! What a customer reads of a run. It holds nothing of a tool's or a provider's own.
 
 use crate::journal::{Detail, Report, Status, Step};
-use crate::team::{Checks, Team, as_text};
+use crate::team::{Checks, Messages, Team, as_text};
 
 /// What a customer is told of an escalation, unless the team's `messages` say otherwise.
 pub(super) const ESCALATED: &str = "A member of staff will reply here.";
@@ -48,5 +48,5 @@ pub fn guardrail_message<'a>(steps: &[Step], team: &'a Team) -> &'a str {
     let guardrails = team.all_checks().flat_map(Checks::guardrails);
     let mut messages = guardrails.filter_map(|guardrail| guardrail.message.as_deref());
     let message = messages.find(|message| Some(*message) == reason);
-    message.unwrap_or("The request was blocked by a guardrail.")
+    message.unwrap_or(Messages::BLOCKED)
 }

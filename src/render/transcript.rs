@@ -16,7 +16,6 @@ use crate::team::{Team, as_text};
 use crate::text;
 
 const PAUSED: &str = "A member of staff is checking this. The answer will appear here.";
-const FAILED: &str = "Sorry, something went wrong.";
 /// What stands for a message that did not pass its guardrails.
 const NOT_DELIVERED: &str = "[This message was not delivered.]";
 
@@ -234,7 +233,7 @@ impl Builder<'_> {
             }
             Status::Blocked => self.add_notice(guardrail_message(&self.state.steps, self.team)),
             Status::Failed | Status::Invalid | Status::Limit => {
-                self.add_notice(messages.failed.as_deref().unwrap_or(FAILED));
+                self.add_notice(messages.failed_in_chat());
             }
             Status::Cancelled | Status::Running => {}
         }

@@ -1,4 +1,4 @@
-//! Keeps a message that comes while its session waits for an approval, and delivers it afterwards.
+//! Keeps a message that comes while its session is paused, and delivers it afterwards.
 
 use std::sync::Arc;
 

@@ -129,8 +129,7 @@ fn without_details(service: &Service, error: Error) -> Error {
     }
 
     tracing::error!(error = error.message, "a customer's message was refused");
-    let failed = service.engine.team.messages.failed.as_deref();
-    Error::usage(failed.unwrap_or("Sorry, something went wrong."))
+    Error::usage(service.engine.team.messages.failed_in_chat())
 }
 
 /// The body of `POST /v1/sessions/NAME/take`.

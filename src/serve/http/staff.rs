@@ -26,7 +26,7 @@ const MAX_LIMIT: usize = 1000;
 
 /// The parameters beside the filters.
 #[derive(Deserialize)]
-pub(super) struct Shape {
+pub(super) struct ListOptions {
     limit: Option<usize>,
     #[serde(default)]
     by: Grouping,
@@ -47,9 +47,9 @@ async fn pages<'a>(
 pub(super) async fn runs(
     State(service): ServiceState,
     Parameters(selection): Parameters<Selection>,
-    Parameters(shape): Parameters<Shape>,
+    Parameters(options): Parameters<ListOptions>,
 ) -> Result<Json<Value>, ApiError> {
-    let limit = shape.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
+    let limit = options.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
 
     let mut listed = Vec::new();
     for run in pages(&service, &selection, limit).await?.collect().await? {
@@ -64,10 +64,10 @@ pub(super) async fn runs(
 pub(super) async fn stats(
     State(service): ServiceState,
     Parameters(selection): Parameters<Selection>,
-    Parameters(shape): Parameters<Shape>,
+    Parameters(options): Parameters<ListOptions>,
 ) -> Result<Json<Vec<Value>>, ApiError> {
     let pages = pages(&service, &selection, usize::MAX).await?;
-    Ok(Json(runs::totals(pages, shape.by).await?))
+    Ok(Json(runs::totals(pages, options.by).await?))
 }
 
 /// `GET /v1/team`
